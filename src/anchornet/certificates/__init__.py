@@ -1,0 +1,1 @@
+"""Bounds, each labelled as proved or estimated."""

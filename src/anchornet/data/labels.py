@@ -1,0 +1,28 @@
+"""One spelling for each level, group or class, however a table stores it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,14})(\.\d+)?")
+
+
+def key(value: Any) -> str:
+    """The text by which a label is matched: 1, 1.0 and " 1" agree, as do True and "TRUE"; "007" stays as it is."""
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if float(value).is_integer() else str(value)
+    text = str(value).strip()
+    if _PLAIN_NUMBER.fullmatch(text):
+        whole, _, fraction = text.lstrip("+").partition(".")
+        return text.lstrip("+") if fraction.strip("0") else whole
+    return text.capitalize() if text.lower() in ("true", "false") else text
+
+
+def codes(values: Any, labels: Sequence[Any]) -> np.ndarray:
+    """The position of each value among the labels; -1 where it is missing and -2 where it is not among them."""
+    positions, distinct = pd.factorize(values if isinstance(values, pd.Series) else np.asarray(values, dtype=object))
+    index = {key(label): position for position, label in enumerate(labels)}
+    return np.array([*(index.get(key(value), -2) for value in distinct), -1], dtype=np.int64)[positions]

@@ -1,0 +1,43 @@
+"""The error and the warning that users see, and the checks that several layers share."""
+
+import difflib
+import math
+import numbers
+import warnings
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something about the data or the options that the user can mend."""
+
+
+class FitWarning(UserWarning):
+    """The result stands, but the user should know something about it."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, FitWarning, stacklevel=3)
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
+    """The error for a name that does not exist, with the nearest ones that do."""
+    names = [str(item) for item in known]
+    by_lower = {item.lower(): item for item in names}
+    near = [by_lower[item] for item in difflib.get_close_matches(str(name).lower()[:200], by_lower)]
+    if near:
+        return InputError(f"There is no {kind} {name!r}. Did you mean {' or '.join(map(repr, near))}?")
+    more = ", ..." if len(names) > 20 else ""
+    return InputError(f"There is no {kind} {name!r}. Choose from {', '.join(map(repr, names[:20]))}{more}.")
+
+
+def check_whole(name: str, value: object, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
+
+
+def check_number(name: str, value: object, low: float = 0.0, high: float = math.inf, *, closed: bool = False) -> None:
+    """Require low < value < high; `closed` admits low itself."""
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not real or not (low < value < high or (closed and value == low)):  # type: ignore[operator]
+        top = "" if math.isinf(high) else f" and below {high:g}"
+        raise InputError(f"{name} must be a number {'of at least' if closed else 'above'} {low:g}{top}, not {value!r}.")
