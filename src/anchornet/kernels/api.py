@@ -1,0 +1,61 @@
+"""The kernels as users call them: check the inputs, choose a path, and answer in the caller's type."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anchornet.errors import InputError
+from anchornet.kernels.empirical import initial_parameters, tangent_gram
+from anchornet.kernels.plain import KINDS, check_size, limit
+from anchornet.networks import Network
+from anchornet.networks.network import as_points
+
+
+def nngp(net: Network, x1: Any, x2: Any = None) -> Any:
+    """The covariance of the infinitely wide network's output under its prior, of shape (rows of x1, rows of x2).
+
+    x2 defaults to x1. Arrays give an array, and tensors give a tensor on their device.
+    """
+    return _kernels(net, x1, x2, ("nngp",))[0]
+
+
+def ntk(net: Network, x1: Any, x2: Any = None) -> Any:
+    """The infinitely wide network's tangent kernel in its standard normal parameters. Called like `nngp`."""
+    return _kernels(net, x1, x2, ("ntk",))[0]
+
+
+def both(net: Network, x1: Any, x2: Any = None) -> tuple[Any, Any]:
+    """The NNGP and the NTK from one pass."""
+    first, second = _kernels(net, x1, x2, KINDS)
+    return first, second
+
+
+def empirical_ntk(net: Network, x1: Any, x2: Any = None, *, seed: int = 0) -> Any:
+    """The tangent kernel of one finite network, drawn from the prior. Called like `nngp`."""
+    a, b = _points(net, x1, x2)
+    return _like(tangent_gram(net, initial_parameters(net, a.shape[1], seed), a, b), x1, x2)
+
+
+def _kernels(net: Network, x1: Any, x2: Any, kinds: tuple[str, ...]) -> list[Any]:
+    a, b = _points(net, x1, x2)
+    results = [limit(net, a, b, kind) for kind in kinds]
+    return [_like(result, x1, x2) for result in results]
+
+
+def _points(net: Network, x1: Any, x2: Any) -> tuple[Tensor, Tensor | None]:
+    if not isinstance(net, Network):
+        raise InputError(f"The first argument must be an an.Network, not a {type(net).__name__}.")
+    a, b = as_points(x1, "x1"), None if x2 is None else as_points(x2, "x2")
+    if b is not None:
+        devices = {x.device for x in (x1, x2) if isinstance(x, Tensor)} or {a.device}
+        if len(devices) > 1:
+            raise InputError(f"x1 is on {a.device} but x2 is on {b.device}. Move them to one device.")
+        device, dtype = devices.pop(), torch.promote_types(a.dtype, b.dtype)
+        a, b = a.to(device, dtype), b.to(device, dtype)
+    check_size(a, b)
+    return a, b
+
+
+def _like(result: Tensor, *inputs: Any) -> Any:
+    return result if any(isinstance(x, Tensor) for x in inputs) else result.detach().numpy()
