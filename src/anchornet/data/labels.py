@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+MISSING = "(missing)"
 _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,14})(\.\d+)?")
 
 
@@ -17,7 +18,7 @@ def key(value: Any) -> str:
     text = str(value).strip()
     if _PLAIN_NUMBER.fullmatch(text):
         whole, _, fraction = text.lstrip("+").partition(".")
-        return text.lstrip("+") if fraction.strip("0") else whole
+        return f"{whole}.{fraction}".rstrip("0").rstrip(".")
     return text.capitalize() if text.lower() in ("true", "false") else text
 
 
@@ -26,3 +27,23 @@ def codes(values: Any, labels: Sequence[Any]) -> np.ndarray:
     positions, distinct = pd.factorize(values if isinstance(values, pd.Series) else np.asarray(values, dtype=object))
     index = {key(label): position for position, label in enumerate(labels)}
     return np.array([*(index.get(key(value), -2) for value in distinct), -1], dtype=np.int64)[positions]
+
+
+def distinct(values: pd.Series) -> list[Any]:
+    """The labels that occur, as JSON values: in a categorical's own order, else numbers by size and text by letter."""
+    present = values.dropna().unique()
+    ordered = isinstance(values.dtype, pd.CategoricalDtype)
+    found = {key(value): _plain(value) for value in (present.sort_values() if ordered else present)}
+    if ordered:
+        return list(found.values())
+    return sorted(found.values(), key=lambda value: (isinstance(value, str), value))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, int | np.integer):
+        return int(value)
+    if isinstance(value, float | np.floating) and np.isfinite(value):
+        return int(value) if float(value).is_integer() else float(key(value))
+    return str(value).strip()

@@ -1,0 +1,132 @@
+"""Encoded rows, and the re-iterable sources that methods read them from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from anchornet.runtime import Runtime, generator
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows as tensors. x is float32; the other numbers are float64 and in the user's units, except t."""
+
+    x: Tensor  # (rows, inputs), scaled and centred
+    row: Tensor  # the position in the table, which decides whether a row is held out
+    weight: Tensor
+    y: Tensor | None = None
+    group: Tensor | None = None  # numbers from the count of training groups up stand for unseen groups
+    t: Tensor | None = None  # (rows, varying slopes), scaled
+    offset: Tensor | None = None
+    trials: Tensor | None = None
+    censored: Tensor | None = None  # -1 left, 0 observed, 1 right
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Any) -> "Batch":
+        return self.apply(lambda tensor: tensor[rows])
+
+    def fields(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def apply(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        return Batch(**{name: function(value) for name, value in self.fields().items()})
+
+    def to(self, device: torch.device | str) -> "Batch":
+        return self.apply(lambda tensor: tensor.to(device))
+
+    def chunks(self, size: int) -> Iterator["Batch"]:
+        """At least one chunk, so that no rows still give results of the right shape."""
+        return (self[start : start + size] for start in range(0, max(len(self), 1), size))
+
+    def weighted(self, weight: Tensor) -> "Batch":
+        return replace(self, weight=weight)
+
+    @staticmethod
+    def concatenate(batches: Sequence["Batch"]) -> "Batch":
+        return Batch(**{name: torch.cat([batch.fields()[name] for batch in batches]) for name in batches[0].fields()})
+
+
+def lottery(ids: np.ndarray, seed: int) -> np.ndarray:
+    """A uniform number for each id that does not depend on how rows are split into chunks (SplitMix64)."""
+    z = (ids.astype(np.uint64) + np.uint64(seed % 2**62 + 1)) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+class Source(ABC):
+    """Training rows that can be read again and again. `sample` is all of them, or a random part that fits in memory."""
+
+    rows: int
+    weight: float
+    sample: Batch
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Batch]:
+        """Every row once."""
+
+    @abstractmethod
+    def shuffled(self, seed: int) -> Iterator[Batch]:
+        """Every row once, in a random order."""
+
+    @abstractmethod
+    def partitions(self) -> Sequence[Any]:
+        """Iterables of batches that together hold every row once, for separate workers to read."""
+
+    def chunks(self, size: int, device: torch.device | str = "cpu") -> Iterator[Batch]:
+        return (chunk.to(device) for batch in self for chunk in batch.chunks(size))
+
+    def total(self, statistics: Callable[[Batch], list[Tensor]], size: int, runtime: Runtime) -> list[Tensor]:
+        """The sum of `statistics` over all rows, taken partition by partition where there is a cluster."""
+        task = partial(_total, statistics, size)
+        if runtime.client is None:
+            return task(self, runtime)
+        parts = replace(runtime, progress=False).map(task, self.partitions(), "partitions")
+        return [torch.stack(terms).sum(0) for terms in zip(*filter(None, parts), strict=True)]
+
+    def subset(self, rows: int, seed: int = 0) -> Batch:
+        if len(self.sample) <= rows:
+            return self.sample
+        return self.sample[torch.randperm(len(self.sample), generator=generator(seed))[:rows].sort().values]
+
+    def minibatches(self, size: int, seed: int, device: str) -> Iterator[Batch]:
+        """Shuffled batches of exactly `size` rows, without end."""
+        pending = self.sample[:0].to(device)
+        for epoch in range(2**62):
+            for batch in self.shuffled(seed + epoch):
+                pending = Batch.concatenate([pending, batch.to(device)])
+                whole = len(pending) // size * size
+                yield from (pending[start : start + size] for start in range(0, whole, size))
+                pending = pending[whole:]
+
+
+def _total(statistics: Callable[[Batch], list[Tensor]], size: int, batches: Any, runtime: Runtime) -> list[Tensor]:
+    sums: list[Tensor] = []
+    for batch in batches:
+        for chunk in batch.chunks(size):
+            terms = statistics(chunk.to(runtime.device))
+            sums = [total + term for total, term in zip(sums, terms, strict=True)] if sums else terms
+    return sums
+
+
+class MemorySource(Source):
+    def __init__(self, batch: Batch) -> None:
+        self.sample, self.rows, self.weight = batch, len(batch), float(batch.weight.sum())
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield self.sample
+
+    def shuffled(self, seed: int) -> Iterator[Batch]:
+        order = torch.randperm(self.rows, generator=generator(seed))
+        return (self.sample[rows] for rows in order.split(2**16))
+
+    def partitions(self) -> Sequence[Any]:
+        return [[chunk.apply(torch.clone)] for chunk in self.sample.chunks(max(2**12, -(-self.rows // 16)))]

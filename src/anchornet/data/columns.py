@@ -1,0 +1,173 @@
+"""Column types: which text is a number, a date or a missing value, and when that is ambiguous."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from anchornet.errors import InputError
+
+MISSING_WORDS = frozenset({"", "na", "n/a", "nan", "null", "<na>", "#n/a", "#na", "nat", "\\n"})
+# Among numbers or dates these mean "missing" too. Among words they may be a real level.
+MISSING_MARKS = MISSING_WORDS | {"none", "nil", "missing", "n.a.", "-", "--", "\u2013", "\u2014", ".", "?"}
+
+_DECORATION = str.maketrans({"\u2212": "-", **dict.fromkeys("$\u20ac\u00a3\u00a5")})
+_SPACED = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
+_NUMBER = {
+    decimal: re.compile(
+        rf"[+-]?(?:(?:(?:[1-9]\d{{0,2}}(?:\{other}\d{{3}})+|\d+)(?:\{decimal}\d*)?|\{decimal}\d+)"
+        r"(?:e[+-]?\d+)?|inf|infinity)",
+        re.IGNORECASE | re.ASCII,
+    )
+    for decimal, other in (".,", ",.")
+}
+_CLOCK = r"(?:[ T,]+\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?)?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_CLEAR_DATE = re.compile(
+    rf"(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|(?:[a-z]+day, )?(?:{_DAY}[ -]{_MONTH}|{_MONTH} {_DAY}),?[ -]\d\d(?:\d\d)?)"
+    + _CLOCK,
+    re.IGNORECASE,
+)
+_SHORT_DATE = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d\d)" + _CLOCK, re.IGNORECASE)
+
+
+class Text:
+    """The distinct spellings of a text column, so that each is examined once."""
+
+    def __init__(self, values: pd.Series) -> None:
+        self.name = values.name
+        try:
+            self.positions, found = pd.factorize(values)
+        except TypeError:
+            raise InputError(f"Column {self.name!r} holds lists or other nested values.") from None
+        self.spellings = [str(value).strip() for value in found]
+        self.present = np.array([text.lower() not in MISSING_MARKS for text in self.spellings], dtype=bool)
+
+    def spread(self, per_spelling: Any, missing: Any) -> np.ndarray:
+        return np.append(per_spelling, missing)[self.positions]
+
+    def share(self, matches: np.ndarray) -> float:
+        """The share of rows with a value whose spelling matches."""
+        return float(self.spread(matches & self.present, False).sum() / max(self.spread(self.present, False).sum(), 1))
+
+    def first(self, mask: np.ndarray) -> str:
+        row = int(self.spread(mask, False).argmax())
+        return f"{self.spellings[self.positions[row]][:60]!r} in row {row + 1}"
+
+    def read_as(self, decimal: str) -> np.ndarray:
+        """Each spelling as a number, NaN where it is not one."""
+        return np.array([_number(text, decimal) for text in self.spellings], dtype=float)
+
+    def decimal_mark(self) -> str | None:
+        """The decimal mark, if the column can be read with one and not with the other."""
+        fits = [mark for mark in ".," if not (np.isnan(self.read_as(mark)) & self.present).any()]
+        return fits[0] if len(fits) == 1 else None
+
+    def numbers(self, decimal: str | None = None) -> np.ndarray:
+        values = self.read_as(decimal or ".")
+        if decimal is None and any("," in text for text in self.spellings):
+            other = self.read_as(",")
+            if np.isnan(other).sum() < np.isnan(values).sum():
+                values = other
+            elif not (np.isnan(other) & self.present).any():
+                raise InputError(
+                    f"Column {self.name!r} has {self.first((values != other) & self.present)}, where the comma may mark "
+                    "decimals or thousands. Say which mark is the decimal one, with --decimal or "
+                    "read_table(..., decimal=)."
+                )
+        stray = np.isnan(values) & self.present
+        if stray.any():
+            raise InputError(
+                f"Column {self.name!r} should hold numbers, but has {self.first(stray)}. Mend or empty that cell, "
+                f"or fit with C(`{self.name}`) if the values are categories."
+            )
+        return self.spread(values, np.nan)
+
+    def like_dates(self) -> np.ndarray:
+        return np.array([bool(_CLEAR_DATE.fullmatch(s) or _SHORT_DATE.fullmatch(s)) for s in self.spellings], bool)
+
+    def dates(self, order: str | None = None) -> np.ndarray:
+        short = [_SHORT_DATE.fullmatch(text) for text in self.spellings]
+        pairs = np.array([(int(m[1]), int(m[2])) if m else (0, 0) for m in short]).reshape(-1, 2)
+        if order is None:
+            day_first, month_first = (pairs > 12).any(0)
+            if day_first == month_first and (pairs[:, 0] != pairs[:, 1]).any():
+                raise InputError(
+                    f"Column {self.name!r} has {self.first(pairs[:, 0] != pairs[:, 1])}, where the day or the month "
+                    "may come first. Say which, with --date-order dmy or mdy, or read_table(..., date_order=)."
+                )
+            order = "dmy" if day_first else "mdy"
+        usable = self.like_dates() & (pairs[:, int(order == "dmy")] <= 12)
+        parsed = np.full(len(short), np.datetime64("NaT"), "datetime64[us]")
+        for chosen, day_first in ((pairs[:, 0] > 0, order == "dmy"), (pairs[:, 0] == 0, False)):
+            texts = np.array(self.spellings, dtype=object)[chosen & usable]
+            stamps = pd.to_datetime(texts, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
+            parsed[chosen & usable] = stamps.tz_localize(None).as_unit("us").to_numpy()
+        stray = np.isnat(parsed) & self.present
+        if stray.any():
+            raise InputError(f"Column {self.name!r} should hold dates, but has {self.first(stray)}.")
+        return self.spread(parsed, np.datetime64("NaT"))
+
+    def kind(self) -> str:
+        numeric = ~np.isnan(self.read_as("."))
+        if any("," in text for text in self.spellings):
+            numeric |= ~np.isnan(self.read_as(","))
+        # Leading zeros and more digits than a float holds both mark a code, whose spelling must survive.
+        codes = any(text.isdigit() and (len(text) > 15 or (text[0] == "0" and text != "0")) for text in self.spellings)
+        if not self.present.any() or (self.share(numeric) > 0.5 and not codes):
+            return "number"
+        return "date" if self.share(self.like_dates()) > 0.5 else "category"
+
+
+def _number(text: str, decimal: str) -> float:
+    if not _NUMBER[decimal].fullmatch(text):
+        text = _SPACED.sub("", text.translate(_DECORATION)).strip()
+        if text.endswith("%") and "%" not in text[:-1]:
+            return _number(text[:-1], decimal) / 100
+        if text.startswith("(") and text.endswith(")"):
+            text = "-" + text[1:-1]
+        if not _NUMBER[decimal].fullmatch(text):
+            return np.nan
+    return float(text.replace(",", "") if decimal == "." else text.replace(".", "").replace(",", "."))
+
+
+def kind_of(values: pd.Series) -> str:
+    """ "number", "date" or "category". A column that is mostly numbers is a number, so that a stray word is reported."""
+    if isinstance(values.dtype, pd.CategoricalDtype) or types.is_bool_dtype(values):
+        return "category"
+    if types.is_numeric_dtype(values) or types.is_timedelta64_dtype(values):
+        return "number"
+    return "date" if types.is_datetime64_any_dtype(values) else Text(values).kind()
+
+
+def numbers(values: pd.Series) -> np.ndarray:
+    """The column in float64, with NaN where it is missing. Durations are in days, and truth values 0 and 1."""
+    if types.is_complex_dtype(values):
+        raise InputError(f"Column {values.name!r} holds complex numbers.")
+    if types.is_timedelta64_dtype(values):
+        values = values / pd.Timedelta(days=1)
+    if types.is_numeric_dtype(values):
+        return values.to_numpy(dtype=np.float64, na_value=np.nan)
+    text = Text(values)
+    text.spellings = [{"true": "1", "false": "0"}.get(spelling.lower(), spelling) for spelling in text.spellings]
+    return text.numbers()
+
+
+def days(values: pd.Series) -> np.ndarray:
+    """Dates as days since 1970, in UTC where they have a zone."""
+    if types.is_datetime64_any_dtype(values):
+        stamps = pd.DatetimeIndex(pd.to_datetime(values, utc=True)).tz_localize(None).as_unit("us").to_numpy()
+    else:
+        stamps = Text(values).dates()
+    return (stamps - np.datetime64("1970-01-01", "us")) / np.timedelta64(1, "D")
+
+
+def words(values: pd.Series) -> pd.Series:
+    """The column with the usual spellings of "missing" made missing. A categorical's levels are taken as meant."""
+    if not types.is_object_dtype(values) and not isinstance(values.dtype, pd.StringDtype):
+        return values
+    text = Text(values)
+    return values.mask(text.spread(np.array([s.lower() in MISSING_WORDS for s in text.spellings], bool), True))

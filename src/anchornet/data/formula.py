@@ -1,0 +1,217 @@
+"""Formulas, parsed and interpreted here so that none can run code."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anchornet.data.columns import numbers
+from anchornet.errors import InputError, unknown
+
+MAX_LENGTH = 200_000
+MAX_NESTING = 30
+
+FUNCTIONS: dict[str, Callable[[Any], Any]] = {
+    "I": np.positive,
+    **{name: getattr(np, name) for name in "log log2 log10 log1p exp sqrt abs sin cos tanh floor ceil".split()},  # noqa: SIM905
+}
+_OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power, "**": np.power}
+_NAME = r"\.?[^\W\d][\w.]*"
+_TOKEN = re.compile(
+    rf"\s*(?:(?P<quoted>`(?:[^`]|``)*`)|(?P<name>{_NAME})|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
+    r"|(?P<symbol>\*\*|\S))"
+)
+_INTERACTIONS = "The network finds interactions itself, so join columns with +. For arithmetic, write I(a * b)."
+_HINTS = {
+    **dict.fromkeys(("*", ":", "/", "^", "**"), _INTERACTIONS),
+    "|": "Give groups as group=, and random slopes as varying=.",
+    "`": "A backtick is not closed.",
+}
+
+
+@dataclass(frozen=True)
+class Term:
+    """A column, C(column), or arithmetic on columns held as a postfix program of (instruction, argument)."""
+
+    source: str
+    program: tuple[tuple[str, Any], ...]
+    categorical: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(argument for instruction, argument in self.program if instruction == "column"))
+
+    @property
+    def plain(self) -> bool:
+        return len(self.program) == 1 and self.program[0][0] == "column"
+
+    @property
+    def name(self) -> str:
+        return self.columns[0] if self.plain else self.source
+
+    def evaluate(self, frame: pd.DataFrame) -> pd.Series:
+        for name in self.columns:
+            if name not in frame.columns:
+                raise unknown("column", name, frame.columns)
+        if self.plain:
+            return frame[self.name]
+        stack: list[Any] = []
+        missing = np.zeros(len(frame), dtype=bool)
+        with np.errstate(all="ignore"):
+            for instruction, argument in self.program:
+                if instruction == "column":
+                    stack.append(numbers(frame[argument]))
+                    missing |= np.isnan(stack[-1])
+                elif instruction == "number":
+                    stack.append(argument)
+                elif instruction == "call":
+                    stack.append(FUNCTIONS[argument](stack.pop()))
+                else:
+                    stack[-2:] = [_OPERATORS[argument](*stack[-2:])]
+        undefined = ~np.isfinite(stack[0]) & ~missing
+        if undefined.any():
+            raise InputError(f"{self.source} is undefined or infinite in row {undefined.argmax() + 1}.")
+        return pd.Series(stack[0], index=frame.index, name=self.source)
+
+
+@dataclass(frozen=True)
+class Formula:
+    response: Term
+    added: tuple[Term, ...]
+    removed: tuple[Term, ...]
+    dot: bool
+
+
+def quote(name: str) -> str:
+    return name if re.fullmatch(_NAME, name) else "`" + name.replace("`", "``") + "`"
+
+
+def column(name: str) -> Term:
+    return Term(quote(name), (("column", name),))
+
+
+@lru_cache(maxsize=8192)
+def parse_term(text: str) -> Term:
+    parser = _Parser(text)
+    term = parser.term()
+    parser.expect("")
+    return term
+
+
+def parse(text: str) -> Formula:
+    if not isinstance(text, str) or "~" not in text:
+        raise InputError(f"A formula looks like 'y ~ a + b' or 'y ~ .', not {str(text)[:60]!r}.")
+    parser = _Parser(text)
+    response = parser.term()
+    parser.expect("~")
+    terms: dict[str, list[Term]] = {"+": [], "-": []}
+    sign, dot = parser.take("+", "-") or "+", False
+    while sign:
+        if sign == "+" and parser.take("."):
+            dot = True
+        elif parser.peek() in ("0", "1"):
+            if (sign, parser.take("0", "1")) != ("+", "1"):
+                raise InputError("The intercept cannot be removed: it is the reference that every row is anchored to.")
+        else:
+            terms[sign].append(parser.term())
+        sign = parser.take("+", "-")
+    parser.expect("")
+    return Formula(response, tuple(terms["+"]), tuple(terms["-"]), dot)
+
+
+class _Parser:
+    """Recursive descent over sums, products, signs, powers and calls, with a limit on the depth."""
+
+    def __init__(self, text: str) -> None:
+        if len(text) > MAX_LENGTH:
+            raise InputError(f"The formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}. Try 'y ~ .'.")
+        self.text = text
+        self.tokens = list(_TOKEN.finditer(text.rstrip()))
+        self.position = 0
+        self.program: list[tuple[str, Any]] = []
+
+    def peek(self, ahead: int = 0) -> str:
+        at = self.position + ahead
+        return self.tokens[at][0].strip() if at < len(self.tokens) else ""
+
+    def take(self, *choices: str) -> str:
+        found = self.peek() if self.peek() in choices else ""
+        self.position += bool(found)
+        return found
+
+    def expect(self, symbol: str) -> None:
+        if self.peek() != symbol:
+            raise self.unexpected()
+        self.position += 1
+
+    def unexpected(self) -> InputError:
+        if not self.peek():
+            return InputError("The formula ends too soon: a column or a closing bracket is missing.")
+        hint = _HINTS.get(self.peek(), "Put a name with spaces or signs in backticks: `my column`.")
+        return InputError(f"Unexpected {self.peek()[:40]!r} at character {self.tokens[self.position].end()}. {hint}")
+
+    def term(self) -> Term:
+        start, self.program = self.position, []
+        if self.peek() == "(":
+            raise InputError(f"A term cannot start with a bracket. {_HINTS['|']} For arithmetic, write I(a + b).")
+        categorical = self.peek() in ("C", "factor") and self.peek(1) == "("
+        self.position += categorical
+        self.atom(0)
+        term = Term(
+            self.text[self.tokens[start].start() : self.tokens[self.position - 1].end()].strip(),
+            tuple(self.program),
+            categorical,
+        )
+        if not term.columns:
+            raise InputError(f"The term {term.source[:40]} uses no column. A name that is a number needs backticks.")
+        return term
+
+    def chain(self, depth: int, symbols: tuple[str, ...] = ("+", "-")) -> None:
+        symbol = ""
+        while True:
+            if "+" in symbols:
+                self.chain(depth, ("*", "/"))
+            else:
+                self.signed(depth)
+            if symbol:
+                self.program.append(("operator", symbol))
+            if not (symbol := self.take(*symbols)):
+                return
+
+    def signed(self, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise InputError(f"The formula is nested more than {MAX_NESTING} deep.")
+        if symbol := self.take("+", "-"):
+            self.program.append(("number", 0.0))
+        else:
+            self.atom(depth)
+            symbol = self.take("^", "**")
+        if symbol:
+            self.signed(depth + 1)
+            self.program.append(("operator", symbol))
+
+    def atom(self, depth: int) -> None:
+        text = self.peek()
+        kind = self.tokens[self.position].lastgroup if text else "symbol"
+        if kind == "symbol" and text != "(":
+            raise self.unexpected()
+        self.position += 1
+        if text == "(":
+            self.chain(depth + 1)
+            self.expect(")")
+        elif kind == "number":
+            self.program.append(("number", float(text)))
+        elif kind == "name" and self.peek() == "(":
+            function = text.removeprefix("np.")
+            if function == "offset":
+                raise InputError("Give an offset as offset=, for example offset='log(exposure)'.")
+            if function not in FUNCTIONS:
+                raise unknown("function", text[:40], [*FUNCTIONS, "C"])
+            self.atom(depth)
+            self.program.append(("call", function))
+        else:
+            self.program.append(("column", text[1:-1].replace("``", "`") if kind == "quoted" else text))

@@ -1,0 +1,74 @@
+"""Looks at the columns that end in a note: identifiers, duplicates, leaks and group-level columns."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from anchornet.data.columns import kind_of, numbers
+from anchornet.data.inputs import Input, LevelInput
+
+_ID_NAME = re.compile(r"(.*[_ .])?(id|index|idx)|row.?(names?|num(ber)?)?|unnamed: \d+|__index_level_\d+__", re.I)
+
+
+def is_identifier(values: pd.Series) -> bool:
+    """A row counter, or text that is different in nearly every row."""
+    rows, kind = len(values), kind_of(values)
+    if rows < 10 or kind == "date" or values.nunique() < (rows if kind == "number" else 0.95 * rows):
+        return False
+    if kind == "category":
+        return True
+    found = numbers(values)
+    if not np.isfinite(found).all() or (found % 1).any():
+        return False
+    # Rows may have been shuffled or some dropped since they were numbered, but hardly both without a telling name.
+    dense = found.min() in (0, 1) and found.max() <= rows
+    rising = (np.diff(found) > 0).all() and found[0] >= 0 and found[-1] <= 2 * rows
+    return bool(dense or rising or _ID_NAME.fullmatch(str(values.name)))
+
+
+def duplicates(x: np.ndarray, names: Sequence[str]) -> list[str]:
+    seen: dict[bytes, str] = {}
+    notes = []
+    for name, values in zip(names, x.T, strict=True):
+        first = seen.setdefault((np.round(values, 4) + 0.0).tobytes(), name)
+        if first != name:
+            notes.append(f"{name!r} duplicates {first!r}, so the two share their effect.")
+    return notes
+
+
+def constant_within(x: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Which inputs never change inside a group."""
+    _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
+    return np.array([(values == values[first][inverse]).all() for values in x.T], dtype=bool)
+
+
+def leaks(inputs: Sequence[Input], frame: pd.DataFrame, target: np.ndarray, name: str, *, labels: bool) -> list[str]:
+    """Name each column whose bins alone predict the target almost perfectly, leaving one row out at a time."""
+    if len(frame) < 50:
+        return []
+    scores = (
+        np.eye(int(target.max()) + 1)[target.astype(int)] if labels else pd.Series(target).rank().to_numpy()[:, None]
+    )
+    scores = scores - scores.mean(0)
+
+    def tells(bins: np.ndarray) -> bool:
+        bins = np.unique(bins, return_inverse=True)[1]
+        sums = np.column_stack([np.bincount(bins, score) for score in scores.T])
+        others = (sums[bins] - scores) / np.maximum(np.bincount(bins)[bins] - 1, 1)[:, None]
+        return bool(((scores - others) ** 2).sum() < (0.03 if labels else 0.004) * (scores**2).sum())
+
+    notes = []
+    for item in inputs:
+        values = item.read(frame)
+        if isinstance(item, LevelInput):
+            missing = item.term.evaluate(frame).isna().to_numpy()
+        else:
+            missing = np.isnan(values)
+            ranks = pd.Series(values).rank(pct=True).to_numpy()
+            values = np.nan_to_num(np.ceil(ranks * min(len(frame) // 4, 200)), nan=-1)
+        cause = f"Whether {item.term.name!r} is missing" if tells(missing) else tells(values) and repr(item.term.name)
+        if cause:
+            notes.append(f"{cause} almost determines {name!r}. If it is not known beforehand it is a leak: remove it.")
+    return notes

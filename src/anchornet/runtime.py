@@ -1,0 +1,112 @@
+"""Where and how work runs: devices, threads, progress bars, Dask tasks and atomic writes."""
+
+import os
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from anchornet.errors import InputError
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_users: list[int] = []
+_threads_before = 1
+
+
+@contextmanager
+def single_thread() -> Iterator[int]:
+    """Run torch on one thread, and give the caller's count.
+
+    Its threads wait for each other in every small operation, so a busy core would slow a fit tenfold. The count is
+    restored afterwards, also when fits overlap.
+    """
+    global _threads_before
+    me = threading.get_ident()
+    with _lock:
+        current = torch.get_num_threads()
+        if not _users:
+            _threads_before = current
+        _users.append(me)
+        torch.set_num_threads(1)
+    try:
+        yield _threads_before
+    finally:
+        with _lock:
+            _users.remove(me)
+            if me not in _users:
+                torch.set_num_threads(_threads_before)
+
+
+def generator(*keys: int, device: torch.device | str = "cpu") -> torch.Generator:
+    """A stream of random numbers that depends on the keys alone."""
+    return torch.Generator(device).manual_seed(derive_seed(*keys))
+
+
+def derive_seed(*keys: int) -> int:
+    return int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0] >> np.uint64(2))
+
+
+def check_device(device: Any) -> str:
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError):
+        chosen = None
+    if chosen is None or chosen.type not in ("cpu", "cuda"):
+        raise InputError(f"device must be 'cpu' or 'cuda', not {device!r}.")
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device={str(device)!r} was asked for, but PyTorch finds no such GPU here. Use 'cpu'.")
+    return str(chosen)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """The choices that change where a fit runs, and not what it is."""
+
+    device: str = "cpu"
+    client: Any = None
+    progress: bool = False
+
+    def bar(self, total: int, label: str) -> tqdm:
+        """A progress bar that shows only on a terminal, and only once the work has taken a second."""
+        return tqdm(total=total, desc=label, leave=False, delay=1.0, disable=None if self.progress else True)
+
+    def map(self, task: Callable[[Any, "Runtime"], T], items: Sequence[Any], label: str) -> list[T]:
+        """task(item, runtime) for each item, on the cluster if there is one. Tasks start no tasks of their own."""
+        inner = Runtime(self.device)
+        if self.client is None:
+            results: Any = (task(item, inner) for item in items)
+        else:
+            futures = [self.client.submit(task, item, inner, pure=False) for item in items]
+            results = (future.result() for future in futures)
+        done = []
+        with self.bar(len(items), label) as bar:
+            for result in results:
+                done.append(result)
+                bar.update()
+        return done
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Give a temporary path that becomes `path` once it is complete, so that a failure leaves the old file intact."""
+    target = Path(path).expanduser().resolve()
+    temporary = target.with_name(f".{uuid.uuid4().hex[:12]}-{target.name}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if temporary.is_file():
+            temporary.unlink()
