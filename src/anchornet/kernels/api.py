@@ -7,27 +7,29 @@ from torch import Tensor
 
 from anchornet.errors import InputError
 from anchornet.kernels.empirical import initial_parameters, tangent_gram
-from anchornet.kernels.plain import KINDS, check_size, limit
+from anchornet.kernels.plain import KINDS, check_size, dual_of, limit, prepare
+from anchornet.kernels.tiles import compute
 from anchornet.networks import Network
 from anchornet.networks.network import as_points
 
 
-def nngp(net: Network, x1: Any, x2: Any = None) -> Any:
+def nngp(net: Network, x1: Any, x2: Any = None, *, fused: bool = False) -> Any:
     """The covariance of the infinitely wide network's output under its prior, of shape (rows of x1, rows of x2).
 
-    x2 defaults to x1. Arrays give an array, and tensors give a tensor on their device.
+    x2 defaults to x1. Arrays give an array, and tensors give a tensor on their device. On CUDA, `fused`
+    compiles the recursion with torch.compile.
     """
-    return _kernels(net, x1, x2, ("nngp",))[0]
+    return _kernels(net, x1, x2, ("nngp",), fused)[0]
 
 
-def ntk(net: Network, x1: Any, x2: Any = None) -> Any:
+def ntk(net: Network, x1: Any, x2: Any = None, *, fused: bool = False) -> Any:
     """The infinitely wide network's tangent kernel in its standard normal parameters. Called like `nngp`."""
-    return _kernels(net, x1, x2, ("ntk",))[0]
+    return _kernels(net, x1, x2, ("ntk",), fused)[0]
 
 
-def both(net: Network, x1: Any, x2: Any = None) -> tuple[Any, Any]:
+def both(net: Network, x1: Any, x2: Any = None, *, fused: bool = False) -> tuple[Any, Any]:
     """The NNGP and the NTK from one pass."""
-    first, second = _kernels(net, x1, x2, KINDS)
+    first, second = _kernels(net, x1, x2, KINDS, fused)
     return first, second
 
 
@@ -37,9 +39,13 @@ def empirical_ntk(net: Network, x1: Any, x2: Any = None, *, seed: int = 0) -> An
     return _like(tangent_gram(net, initial_parameters(net, a.shape[1], seed), a, b), x1, x2)
 
 
-def _kernels(net: Network, x1: Any, x2: Any, kinds: tuple[str, ...]) -> list[Any]:
+def _kernels(net: Network, x1: Any, x2: Any, kinds: tuple[str, ...], fused: bool) -> list[Any]:
     a, b = _points(net, x1, x2)
-    results = [limit(net, a, b, kind) for kind in kinds]
+    if torch.is_grad_enabled() and (a.requires_grad or (b is not None and b.requires_grad)):
+        results = [limit(net, a, b, kind) for kind in kinds]
+    else:
+        with torch.no_grad():
+            results = compute(prepare(net, a, b, dual_of(net, "ntk" in kinds)), a, b, kinds, fused)
     return [_like(result, x1, x2) for result in results]
 
 

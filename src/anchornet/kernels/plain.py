@@ -5,6 +5,7 @@ The first layer has K = Theta = w x.x' / inputs + b. Each later layer, with (u, 
     K <- w E[phi(u) phi(v)] + b,        Theta <- K + w E[phi'(u) phi'(v)] Theta.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,7 @@ MAX_ENTRIES = 2**31
 STRIP = 2**16  # entries worked on at once, so that temporaries stay in the cache
 
 Variance = float | Tensor
+Kernels = tuple[Tensor, Tensor]
 
 
 class Recursion(NamedTuple):
@@ -84,7 +86,7 @@ def prepare(
     for weight, bias in variances[1:]:
         table, value, slope = dual.rows(nngp)
         tables.append(table)
-        nngp, ntk = _layer(value, slope, ntk, weight, bias)
+        nngp, ntk = advance(value, slope, ntk, weight, bias)
     if not (finite := ntk.detach().to(x1.dtype).isfinite()).all():
         row = int((~finite).nonzero()[0])
         where = f"row {row + 1} of x1" if row < len(x1) else f"row {row - len(x1) + 1} of x2"
@@ -95,25 +97,26 @@ def prepare(
     return Recursion(dual, variances, points, tables, nngp, ntk)
 
 
-def _layer(value: Tensor, slope: Tensor | None, ntk: Tensor, weight: Variance, bias: Variance) -> tuple[Tensor, Tensor]:
+def advance(value: Tensor, slope: Tensor | None, ntk: Tensor, weight: Variance, bias: Variance) -> Kernels:
+    """Both kernels one layer on, from that layer's two expectations."""
     nngp = weight * value + bias
     return nngp, nngp if slope is None else torch.addcmul(nngp, weight * slope, ntk)
 
 
 def propagate(
     dual: Dual, variances: list[tuple[Variance, Variance]], products: Tensor, left: list[Tensor], right: list[Tensor]
-) -> tuple[Tensor, Tensor]:
+) -> Kernels:
     """Both kernels, from products of scaled points and each layer's features, shaped to broadcast against them."""
     nngp = ntk = products + variances[0][1]
     for (weight, bias), a, b in zip(variances[1:], left, right, strict=True):
-        nngp, ntk = _layer(*dual.pair(nngp, a, b), ntk, weight, bias)
+        nngp, ntk = advance(*dual.pair(nngp, a, b), ntk, weight, bias)
     return nngp, ntk
 
 
-def block(state: Recursion, rows: slice, columns: slice) -> tuple[Tensor, Tensor]:
+def block(state: Recursion, rows: slice, columns: slice, run: Callable[..., Kernels] = propagate) -> Kernels:
     left = [table[:, rows, None] for table in state.tables]
     right = [table[:, None, columns] for table in state.tables]
-    return propagate(state.dual, state.variances, state.points[rows] @ state.points[columns].T, left, right)
+    return run(state.dual, state.variances, state.points[rows] @ state.points[columns].T, left, right)
 
 
 def limit(
