@@ -1,0 +1,240 @@
+"""The contract of a family: a distribution for y, given parameters on the link scale."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from anchornet.errors import InputError
+from anchornet.families.inversion import from_line, invert, to_line
+from anchornet.families.numerics import differenced, hermite, in_front, log_odds, log_rate, moments, on_host
+
+_INVERSE_LINKS: dict[str, Any] = {"identity": lambda eta: eta, "log": torch.exp, "logit": torch.sigmoid}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of a family.
+
+    `link` is "identity", "log" or "logit". A `shared` parameter has one value for all rows and groups. `spread` marks
+    one that sets the width of the distribution and not its centre, so that calibration may adjust it.
+    """
+
+    name: str
+    link: str = "identity"
+    shared: bool = False
+    spread: bool = False
+
+    def __post_init__(self) -> None:
+        if self.link not in _INVERSE_LINKS:
+            raise InputError(f"The link of {self.name!r} must be 'identity', 'log' or 'logit', not {self.link!r}.")
+
+
+class Family:
+    """A distribution for y. `eta` has shape (..., rows, p) and is on the link scale, in the response's own units.
+
+    Everything is float64, and y broadcasts against eta[..., 0]. Labels arrive as codes 0, 1, ...
+
+    A subclass needs `name`, `parameters`, `log_prob` and `cdf`, and `kind` or `bounds` unless y can be any number.
+    Everything else is then found numerically.
+    """
+
+    name: ClassVar[str]
+    kind: ClassVar[str] = "continuous"  # or "count", "mixed" (a mass at zero and a density), "label", "ordinal"
+    support: ClassVar[str] = "finite numbers"  # completes the sentence "This family takes ..."
+    bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # the open interval that holds the density
+    needs_trials: ClassVar[bool] = False
+    capturable: ClassVar[bool] = True  # whether log_prob is free of host synchronisation
+    parameters: tuple[Parameter, ...]
+    trials: Tensor | None = None
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(parameter.name for parameter in self.parameters)})"
+
+    @property
+    def leading(self) -> int:
+        """How many of the first parameters set the centre: 1, or the number of logits."""
+        return 1
+
+    def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:
+        """The JSON settings that the training responses decide, such as their resolution."""
+        return {}
+
+    def configured(self, settings: dict[str, Any]) -> Self:
+        """A copy with these settings. They may come from a stranger's model file, so they are checked."""
+        self._expect(settings)
+        return copy.copy(self)
+
+    def given(self, trials: Tensor | None) -> Self:
+        """The family for rows with these numbers of trials, which broadcast like y."""
+        if not self.needs_trials:
+            return self
+        family = copy.copy(self)
+        family.trials = trials
+        return family
+
+    def valid(self, y: np.ndarray) -> np.ndarray:
+        """Which finite values lie in the support."""
+        if self.kind == "continuous":
+            return (y > self.bounds[0]) & (y < self.bounds[1])
+        return y >= 0 if self.kind == "mixed" else (y >= 0) & (y == np.floor(y))
+
+    def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(origin, unit), each (p,): a rough, robust, finite fit without covariates, and the size of a large change.
+
+        Methods work on (eta - origin) / unit, so both must follow a change of y's units. `offset` adds to eta[0].
+        """
+        origin, unit = np.zeros(len(self.parameters)), np.ones(len(self.parameters))
+        if self.parameters[0].link == "log":
+            origin[0] = log_rate(np.abs(y), weights, offset)
+        elif self.parameters[0].link == "logit":
+            origin[0] = log_odds(y, weights) - np.average(offset, weights=weights)
+        else:
+            origin[0], unit[0] = moments(y - offset, weights)
+            origin[self._scales()] = math.log(unit[0])
+        return origin, unit
+
+    def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
+        """The log density or mass; differentiable, and free of host synchronisation if `capturable`."""
+        raise self._lacks("log_prob(y, eta)", "fitting")
+
+    def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
+        """log P(Y > y) if upper, else log P(Y <= y); differentiable once."""
+        step = torch.full_like(eta, 1e-5)
+        if self.parameters[0].link == "identity" and self._scales():
+            step[..., 0] *= eta.detach()[..., self._scales()[0]].exp()
+        return differenced(lambda point: self._log_tail(y, point, upper), eta, step)
+
+    def log_likelihood(self, y: Tensor, eta: Tensor, censored: Tensor | None = None) -> Tensor:
+        """log_prob, but the upper tail where censored is 1 and the lower tail where it is -1.
+
+        With `censored` it synchronises with the host.
+        """
+        result = self.log_prob(y, eta)
+        if censored is not None:
+            for side in (1, -1):
+                if (censored == side).any():
+                    result = torch.where(censored == side, self.log_tail(y, eta, side == 1), result)
+        return result
+
+    def information(self, eta: Tensor) -> Tensor:
+        """The Fisher information of one row about eta, of shape (..., rows, p, p)."""
+        y, weights = self.outcomes(eta.detach())
+        with torch.inference_mode(False), torch.enable_grad():
+            copies = eta.detach().expand(*y.shape, -1).clone().requires_grad_()
+            (scores,) = torch.autograd.grad(self.log_prob(y.clone(), copies).sum(), copies)
+        scores = (scores * weights.sqrt()[..., None]).nan_to_num(0.0, 0.0, 0.0).movedim(0, -1)
+        return scores @ scores.mT
+
+    def outcomes(self, eta: Tensor) -> tuple[Tensor, Tensor]:
+        """(values of y, weights), each (nodes, ..., rows): a quadrature rule for the distribution."""
+        first = eta[..., 0]
+        if self.kind in ("label", "ordinal"):
+            masses = self.probabilities(eta).movedim(-1, 0)
+            return in_front(range(len(masses)), first).expand_as(masses), masses
+        nodes, shares = hermite(16)
+        levels, weights = in_front(special.ndtr(nodes), first), in_front(shares, first)
+        if self.kind == "continuous":
+            y = self.quantile(levels, eta)
+            return y, weights.expand_as(y)
+        atoms = in_front(range(16 if self.kind == "count" else 1), first).expand(-1, *first.shape)
+        masses = self.log_prob(atoms, eta).exp()
+        rest = (1 - masses.sum(0)).clamp(min=0)
+        y = self.quantile((1 - rest * levels).clamp(1e-300, 1 - 1e-12), eta)
+        return torch.cat([atoms, y]), torch.cat([masses, rest * weights])
+
+    def absorb(self, eta: Tensor, variance: Tensor) -> Tensor | None:
+        """The eta whose distribution is exactly that with Normal(0, variance) added to eta[0], where one exists."""
+        return None
+
+    def natural(self, eta: Tensor) -> dict[str, Tensor]:
+        """Each parameter off the link scale, by name."""
+        pairs = zip(self.parameters, eta.unbind(-1), strict=True)
+        return {parameter.name: _INVERSE_LINKS[parameter.link](value) for parameter, value in pairs}
+
+    def centre(self, eta: Tensor) -> Tensor:
+        """A cheap guess at a typical y, from which the search for a quantile starts."""
+        return _INVERSE_LINKS[self.parameters[0].link](eta[..., 0])
+
+    def mean(self, eta: Tensor) -> Tensor:
+        if self.parameters[0].name == "mean":
+            return self.centre(eta)
+        y, weights = self.outcomes(eta)
+        return (weights * y).sum(0)
+
+    def variance(self, eta: Tensor) -> Tensor:
+        y, weights = self.outcomes(eta)
+        return (weights * (y - self.mean(eta)).square()).sum(0)
+
+    def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
+        """P(Y <= y), for any finite y. It need not be differentiable."""
+        raise self._lacks("cdf(y, eta)", "quantiles, moments, samples, censoring and the Fisher information")
+
+    def survival(self, y: Tensor, eta: Tensor) -> Tensor:
+        """P(Y > y)."""
+        rest = 1 - self.cdf(y, eta)
+        return torch.where(rest > 1e-10, rest, 0.0)  # Below this the difference is mostly rounding.
+
+    def quantile(self, q: Tensor, eta: Tensor) -> Tensor:
+        """The smallest y with cdf(y) >= q, for 0 < q < 1."""
+        shape = torch.broadcast_shapes(q.shape, eta.shape[:-1])
+        flat = eta.detach().expand(*shape, -1).reshape(-1, eta.shape[-1])
+        trials = None if self.trials is None else self.trials.expand(shape).reshape(-1)
+
+        def evaluate(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            family, y = self.given(None if trials is None else trials[rows]), torch.as_tensor(values, device=eta.device)
+            return family.cdf(y, flat[rows]).cpu().numpy(), family.log_prob(y, flat[rows]).exp().cpu().numpy()
+
+        def solve(levels: np.ndarray, guess: np.ndarray) -> np.ndarray:
+            return invert(evaluate, levels, guess, self.kind, self.bounds)
+
+        return on_host(solve, q.expand(shape).reshape(-1), self.given(trials).centre(flat)).reshape(shape)
+
+    def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
+        """One draw for each eta."""
+        levels = torch.as_tensor(generator.random(eta.shape[:-1]), device=eta.device)
+        return self.quantile(levels.clamp(1e-16, 1 - 1e-12), eta)
+
+    def probabilities(self, eta: Tensor) -> Tensor:
+        """For labels and ordinal scores: (..., rows, classes)."""
+        raise self._lacks("probabilities(eta)", "class probabilities")
+
+    def _scales(self) -> list[int]:
+        """The parameters that are in the units of y, if the first is."""
+        return [index for index, item in enumerate(self.parameters) if item.link == "log" and item.name == "scale"]
+
+    def _log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
+        tail = self.survival(y, eta) if upper else self.cdf(y, eta)
+        far = tail < 1e-280
+        return torch.where(far, self._far_tail(y, eta, upper), tail.log()) if far.any() else tail.log()
+
+    def _far_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
+        """Where a tail underflows, treat its decay as geometric, so that a censored row still pulls on the fit."""
+        sign = 1.0 if upper else -1.0
+        if self.kind == "count":
+            first = y.floor() + upper
+            near, beyond = self.log_prob(first, eta), self.log_prob(first + sign, eta)
+            tail = near - torch.log1p(-(beyond - near).exp().nan_to_num(0.0))
+        else:
+            with np.errstate(all="ignore"):
+                t = on_host(lambda values: to_line(values, self.bounds), y)
+                step = 1e-6 * ((t - self.centre(eta)).abs() if math.isinf(self.bounds[0]) else 1.0)
+                near, beyond = (self._log_prob_on_line(point, eta) for point in (t, t + sign * step))
+            tail = near - ((near - beyond) / step).log()
+        return tail.nan_to_num(-math.inf, -math.inf, -math.inf)
+
+    def _log_prob_on_line(self, t: Tensor, eta: Tensor) -> Tensor:
+        y, stretch = (torch.as_tensor(part, device=t.device) for part in from_line(t.cpu().numpy(), self.bounds))
+        return self.log_prob(y, eta) + stretch.log()
+
+    def _expect(self, settings: Any, *names: str) -> None:
+        if not isinstance(settings, dict) or set(settings) != set(names):
+            raise InputError(f"The family {self.name!r} takes the settings {list(names)}, not {settings!r:.80}.")
+
+    def _lacks(self, method: str, purpose: str) -> InputError:
+        return InputError(f"The family {self.name!r} does not define {method}, which is needed for {purpose}.")

@@ -1,0 +1,79 @@
+"""Arithmetic that several families share: SciPy on tensors, numerical gradients and weighted statistics."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Differences of lgamma lose about shape * 1e-15. At exp(16) a family is at its limit and they are still good to 1e-7.
+LOG_SHAPE_LIMIT = 16.0
+
+
+def on_host(function: Callable[..., Any], *arguments: Tensor) -> Tensor:
+    """A NumPy or SciPy function of tensors, without a gradient."""
+    result = function(*(argument.detach().cpu().numpy() for argument in arguments))
+    return torch.as_tensor(np.asarray(result, dtype=np.float64), device=arguments[0].device)
+
+
+def differenced(function: Callable[[Tensor], Tensor], point: Tensor, step: Tensor | float = 1e-5) -> Tensor:
+    """function(point), which maps (..., p) to (...), with a gradient by central differences."""
+    fixed = point.detach()
+    value = function(fixed)
+    if not (point.requires_grad and torch.is_grad_enabled()):
+        return value
+    axes = torch.eye(point.shape[-1], dtype=point.dtype, device=point.device)
+    slopes = torch.stack([function(fixed + step * axis) - function(fixed - step * axis) for axis in axes], -1)
+    return value + ((slopes / (2 * step)).nan_to_num(0.0, 0.0, 0.0) * (point - fixed)).sum(-1)
+
+
+def diagonal(*entries: Tensor) -> Tensor:
+    return torch.diag_embed(torch.stack(torch.broadcast_tensors(*entries), -1))
+
+
+def in_front(values: Any, like: Tensor) -> Tensor:
+    """A vector, shaped to broadcast along a new first dimension of `like`."""
+    return torch.as_tensor(values, dtype=like.dtype, device=like.device).reshape(-1, *[1] * like.dim())
+
+
+@cache
+def hermite(points: int) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes and weights of Gauss's rule for a standard normal."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(points)
+    return nodes, weights / weights.sum()
+
+
+def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The weighted mean and a standard deviation that is never zero."""
+    mean = float(np.average(values, weights=weights))
+    largest = float(np.abs(values - mean).max()) or 1.0
+    deviation = largest * math.sqrt(np.average(((values - mean) / largest) ** 2, weights=weights))
+    return mean, deviation or abs(mean) or 1.0
+
+
+def quantiles(values: np.ndarray, weights: np.ndarray, levels: Any) -> np.ndarray:
+    return np.quantile(values, levels, weights=weights, method="inverted_cdf")
+
+
+def robust_moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The median and a standard deviation from the quartiles, or the plain one where they coincide."""
+    low, median, high = quantiles(values, weights, [0.25, 0.5, 0.75])
+    return float(median), float(high - low) / 1.349 or moments(values, weights)[1]
+
+
+def log_rate(y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> float:
+    """The log of the response's total over the total of exp(offset)."""
+    top = float(offset.max())
+    total = np.average(y, weights=weights) or 0.5 / len(y)
+    return math.log(total / np.average(np.exp(offset - top), weights=weights)) - top
+
+
+def log_odds(share: np.ndarray, weights: np.ndarray) -> float:
+    """The logit of a weighted mean, kept half a row away from 0 and 1."""
+    edge = 0.5 / (len(share) + 1)
+    mean = float(np.clip(np.average(share, weights=weights), edge, 1 - edge))
+    return math.log(mean / (1 - mean))

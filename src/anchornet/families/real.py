@@ -1,0 +1,124 @@
+"""Families for any real number."""
+
+import math
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from anchornet.families.base import Family, Parameter
+from anchornet.families.numerics import (
+    LOG_ROOT_TWO_PI,
+    LOG_SHAPE_LIMIT,
+    diagonal,
+    differenced,
+    on_host,
+    robust_moments,
+)
+
+
+def standardised(y: Tensor, eta: Tensor) -> Tensor:
+    return (y - eta[..., 0]) / eta[..., 1].exp()
+
+
+def normal_cdf(z: Tensor) -> Tensor:
+    """torch's ndtr rounds the lower tail to zero beyond eight standard deviations."""
+    return 0.5 * torch.erfc(z * -math.sqrt(0.5))
+
+
+class Normal(Family):
+    name = "normal"
+    parameters = (Parameter("mean"), Parameter("scale", "log", spread=True))
+
+    def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
+        mean, log_scale = eta.unbind(-1)
+        z = (y - mean) / log_scale.exp()
+        return torch.addcmul(-LOG_ROOT_TWO_PI - log_scale, z, z, value=-0.5)
+
+    def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
+        return log_normal_cdf(-standardised(y, eta) if upper else standardised(y, eta))
+
+    def information(self, eta: Tensor) -> Tensor:
+        return diagonal((-2 * eta[..., 1]).exp(), eta.new_tensor(2.0))
+
+    def absorb(self, eta: Tensor, variance: Tensor) -> Tensor | None:
+        log_scale = 0.5 * ((2 * eta[..., 1]).exp() + variance).log()
+        return torch.stack(torch.broadcast_tensors(eta[..., 0], log_scale), -1)
+
+    def variance(self, eta: Tensor) -> Tensor:
+        return (2 * eta[..., 1]).exp()
+
+    def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
+        return normal_cdf(standardised(y, eta))
+
+    def quantile(self, q: Tensor, eta: Tensor) -> Tensor:
+        return eta[..., 0] + eta[..., 1].exp() * torch.special.ndtri(q)
+
+    def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
+        return on_host(generator.normal, eta[..., 0], eta[..., 1].exp())
+
+
+def log_normal_cdf(z: Tensor) -> Tensor:
+    """The gradient of torch's log_ndtr cancels far in the lower tail, so the leading terms take over there."""
+    far = z.clamp(max=-1e3)
+    limit = -0.5 * far.square() - (-far).log() - LOG_ROOT_TWO_PI
+    return torch.where(z < -1e3, limit, torch.special.log_ndtr(z.clamp(min=-1e3)))
+
+
+def _df(log_excess: Tensor) -> Tensor:
+    return log_excess.clamp(max=LOG_SHAPE_LIMIT).exp() + 2
+
+
+class StudentT(Family):
+    """df = 2 + exp(eta[2]), so that every prediction has a mean and a standard deviation."""
+
+    name = "student_t"
+    parameters = (Parameter("mean"), Parameter("scale", "log", spread=True), Parameter("df", "log"))
+
+    def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        median, deviation = robust_moments(y - offset, weights)
+        return np.array([median, math.log(deviation), math.log(4.0)]), np.array([deviation, 1.0, 1.0])
+
+    def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
+        mean, log_scale, log_excess = eta.unbind(-1)
+        df = _df(log_excess)
+        half = 0.5 * df
+        power = half + 0.5
+        constant = power.lgamma() - half.lgamma() - 0.5 * (math.pi * df).log()
+        return constant - log_scale - power * (((y - mean) / log_scale.exp()).square() / df).log1p()
+
+    def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
+        # Differences in z, not in the mean, which may be far larger than the scale.
+        def tail(point: Tensor) -> Tensor:
+            unit = torch.nn.functional.pad(point[..., 1:], (2, 0))
+            return self._log_tail(point[..., 0].sinh(), unit, upper)
+
+        return differenced(tail, torch.stack(torch.broadcast_tensors(standardised(y, eta).asinh(), eta[..., 2]), -1))
+
+    def information(self, eta: Tensor) -> Tensor:
+        df = _df(eta[..., 2])
+        exact = 0.25 * (_trigamma(df / 2) - _trigamma((df + 1) / 2)) - (df + 5) / (2 * df * (df + 1) * (df + 3))
+        about_df = torch.where(df < 500, exact, (3.5 - 13 / df) / df**4) * (df - 2).square()
+        result = diagonal((df + 1) / (df + 3) * (-2 * eta[..., 1]).exp(), 2 * df / (df + 3), about_df)
+        result[..., 1, 2] = result[..., 2, 1] = -2 * (df - 2) / ((df + 1) * (df + 3))
+        return result
+
+    def natural(self, eta: Tensor) -> dict[str, Tensor]:
+        return super().natural(eta) | {"df": _df(eta[..., 2])}
+
+    def variance(self, eta: Tensor) -> Tensor:
+        return (2 * eta[..., 1]).exp() * (1 + 2 * (-eta[..., 2].clamp(max=LOG_SHAPE_LIMIT)).exp())
+
+    def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
+        return on_host(special.stdtr, _df(eta[..., 2]), standardised(y, eta))
+
+    def survival(self, y: Tensor, eta: Tensor) -> Tensor:
+        return on_host(special.stdtr, _df(eta[..., 2]), -standardised(y, eta))
+
+    def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
+        return eta[..., 0] + eta[..., 1].exp() * on_host(generator.standard_t, _df(eta[..., 2]))
+
+
+def _trigamma(x: Tensor) -> Tensor:
+    return torch.special.zeta(2.0, x)  # torch's polygamma(1, x) is good to only 1e-9.

@@ -1,0 +1,228 @@
+"""What `Fit.predict` returns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchornet.errors import InputError, check_number, check_whole
+from anchornet.families import Family
+from anchornet.predictive import arguments
+from anchornet.predictive.marginals import Marginals
+from anchornet.predictive.mixture import Mixture
+from anchornet.predictive.quadrature import CELLS, chunks
+from anchornet.runtime import single_thread
+
+MAX_SAMPLES = 10**9
+
+
+class Predictive:
+    """A distribution of the response for each row, with the uncertainty of its parameters integrated out.
+
+    Summaries are NumPy arrays of shape (rows,), in the response's units. They are deterministic, and a row's do not
+    depend on the other rows. An argument is one value, or one for each row by position.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        marginals: Marginals,
+        extrapolating: np.ndarray,
+        *,
+        trials: Tensor | None = None,
+        classes: list | None = None,
+        index: pd.Index | None = None,
+    ) -> None:
+        self.family, self.marginals, self.extrapolating = family, marginals, extrapolating
+        self.trials, self.classes = trials, classes
+        self.index = pd.RangeIndex(len(self)) if index is None else index
+        if classes is None and family.kind in ("label", "ordinal"):
+            self.classes = list(range(family.probabilities(marginals.mean[:1, :0]).shape[-1]))
+
+    def __len__(self) -> int:
+        return self.marginals.mean.shape[1]
+
+    def __getitem__(self, key: Any) -> "Predictive":
+        """Some rows, by position: an integer, a slice, a list or a mask."""
+        rows = np.arange(len(self))[key].reshape(-1)
+        return Predictive(
+            self.family,
+            self.marginals.rows(rows),
+            self.extrapolating[rows],
+            trials=None if self.trials is None else self.trials[rows],
+            classes=self.classes,
+            index=self.index[rows],
+        )
+
+    def __repr__(self) -> str:
+        head = f"Predictive: {self.family.name}, {len(self):,} rows, {int(self.extrapolating.sum()):,} extrapolating"
+        return f"{head}\n{self[:5].to_frame()}" + ("\n..." if len(self) > 5 else "") if len(self) else head
+
+    def mean(self) -> np.ndarray:
+        if self.classes is None:
+            return self._map(Mixture.mean)
+        return self._table() @ self._scores("mean")
+
+    def std(self) -> np.ndarray:
+        if self.classes is None:
+            return self._map(Mixture.std)
+        scores, table = self._scores("standard deviation"), self._table()
+        return np.sqrt((table * (scores - (table @ scores)[:, None]) ** 2).sum(1))
+
+    def quantile(self, q: Any) -> np.ndarray:
+        """The smallest y with cdf(y) >= q. For ordered text labels, a label."""
+        return self._quantiles(arguments.levels(q, len(self))[:, None])[:, 0]
+
+    def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """(lower, upper), with equal tails. For counts and scores it holds at least `level`."""
+        lower, upper = self._quantiles(self._tails(level)).T
+        return lower, upper
+
+    def cdf(self, y: Any) -> np.ndarray:
+        """P(Y <= y)."""
+        self._need_order("cdf")
+        if self.classes is not None and self._numeric():
+            values = arguments.numbers("y", y, len(self))
+            codes = np.searchsorted(self._scores("cdf"), values, side="right") - 1
+            return self._cdf(np.where(np.isnan(values), np.nan, codes))
+        return self._cdf(self._response(y))
+
+    def log_prob(self, y: Any, event: Any = None, *, censored: Any = None) -> np.ndarray:
+        """The log density or mass; for a censored row, the log probability of its tail. NaN where y is missing."""
+        values = self._response(y)
+        return self._map(Mixture.log_likelihood, values, arguments.censoring(event, censored, values))
+
+    def log_likelihood(self, y: Tensor, censored: Tensor | None = None) -> Tensor:
+        """log_prob for numbers or class codes, with censoring as -1, 0 and 1."""
+        sides = None if censored is None else censored.cpu().numpy()
+        return torch.from_numpy(self._map(Mixture.log_likelihood, y.cpu().double().numpy(), sides))
+
+    def crps(self, y: Any) -> np.ndarray:
+        """The continuous ranked probability score; lower is better. Ordered text labels count as 0, 1, ..."""
+        self._need_order("CRPS")
+        if self.classes is None:
+            values = self._response(y)
+            finite = np.isfinite(values)
+            return np.where(finite, self._map(Mixture.crps, np.where(finite, values, 0.0)), np.abs(values))
+        scores = self._scores("CRPS") if self._numeric() else np.arange(len(self.classes))
+        values = arguments.numbers("y", y, len(self)) if self._numeric() else self._response(y)
+        cdf, gaps = self._table().cumsum(1)[:, :-1], np.diff(scores)
+        above = np.clip((scores[1:] - values[:, None]) / gaps, 0, 1)
+        return (cdf**2 + above * (1 - 2 * cdf)) @ gaps + np.abs(values - values.clip(scores[0], scores[-1]))
+
+    def pit(self, y: Any, event: Any = None, *, censored: Any = None, seed: int = 0) -> np.ndarray:
+        """cdf(y), drawn at random within a jump or a censored tail, so that it is uniform if the fit is calibrated."""
+        values = self._response(y)
+        sides = arguments.censoring(event, censored, values)
+        low = high = self._cdf(values)
+        if self.family.kind == "mixed":
+            low = np.where(values == 0, 0.0, high)
+        elif self.family.kind != "continuous":
+            low = self._cdf(np.ceil(values) - 1)
+        if sides is not None:
+            low, high = np.select([sides > 0, sides < 0], [high, 0.0], low), np.where(sides > 0, 1.0, high)
+        return low + _generator(seed).random(len(self)) * (high - low)
+
+    def sample(self, draws: int, seed: int = 0) -> np.ndarray:
+        """(draws, rows), independent across rows."""
+        check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(self), 1)))
+        generator, marginals = _generator(seed), self.marginals
+        members, count, size = marginals.mean.shape
+        result, shares = np.empty(count * draws), marginals.weights.numpy()
+        step = max(1, CELLS // (size * max(size, members)))
+        with single_thread():
+            for first in range(0, len(result), step):
+                rows = np.arange(first, min(first + step, len(result))) // draws
+                part, within = marginals.rows(slice(rows[0], rows[-1] + 1)), rows - rows[0]
+                member = generator.choice(members, len(rows), p=shares / shares.sum())
+                eta = part.mean[member, within]
+                if part.covariance is not None:
+                    root = part.root().expand(*part.mean.shape, size)[member, within]
+                    eta = eta + (root * torch.from_numpy(generator.standard_normal((len(rows), 1, size)))).sum(-1)
+                result[first : first + step] = self._family(rows).sample(eta, generator).numpy()
+        result = result.reshape(count, draws).T
+        return result if self.classes is None else self._labels(result)
+
+    def probabilities(self) -> pd.DataFrame:
+        """For labels and ordinal scores: a column for each class."""
+        if self.classes is None:
+            raise InputError(f"The family {self.family.name!r} has no classes. Use cdf(y), log_prob(y) or interval().")
+        return pd.DataFrame(self._table(), index=self.index, columns=self.classes)
+
+    def to_frame(self, level: float = 0.9) -> pd.DataFrame:
+        """mean, sd, lower and upper; for classes, the likeliest label and p_CLASS. Numeric scores get both."""
+        tails, names = self._tails(level), pd.Index(np.array(["mean", "sd", "lower", "upper"], dtype=object))
+        if self.classes is None:
+            return pd.DataFrame(self._map(_summary, tails, shape=(4,)), index=self.index, columns=names)
+        table, columns = self._table(), {}
+        if self._numeric():
+            columns = dict(zip(names, (self.mean(), self.std(), *self.interval(level)), strict=True))
+        columns["label"] = self._labels(table.argmax(1))
+        columns |= {f"p_{label}": column for label, column in zip(self.classes, table.T, strict=True)}
+        return pd.DataFrame(columns, index=self.index)
+
+    def _family(self, rows: np.ndarray) -> Family:
+        return self.family.given(None if self.trials is None else self.trials[rows])
+
+    def _map(self, summary: Callable[..., np.ndarray], *values: Any, shape: tuple[int, ...] = ()) -> np.ndarray:
+        result = np.empty((len(self), *shape))
+        with single_thread(), torch.no_grad():
+            for rows, weights, eta in chunks(self.family, self.marginals, self.trials):
+                mixture = Mixture(self._family(rows), weights, eta)
+                result[rows] = summary(mixture, *(None if value is None else value[rows] for value in values))
+        return result
+
+    def _table(self) -> np.ndarray:
+        return self._map(Mixture.probabilities, shape=(len(self.classes or ()),))
+
+    def _tails(self, level: float) -> np.ndarray:
+        check_number("level", level, 0, 1)
+        return np.broadcast_to([(1 - level) / 2, (1 + level) / 2], (len(self), 2))
+
+    def _quantiles(self, levels: np.ndarray) -> np.ndarray:
+        self._need_order("quantiles")
+        if self.classes is None:
+            return self._map(Mixture.quantiles, levels, shape=levels.shape[1:])
+        return self._labels((self._table().cumsum(1)[:, None, :-1] < levels[..., None]).sum(-1))
+
+    def _cdf(self, values: np.ndarray) -> np.ndarray:
+        finite = np.isfinite(values)
+        return np.where(finite, self._map(Mixture.cdf, np.where(finite, values, 0.0)), values.clip(0, 1))
+
+    def _response(self, y: Any) -> np.ndarray:
+        if self.classes is None:
+            return arguments.numbers("y", y, len(self))
+        return arguments.class_codes(y, self.classes, len(self))
+
+    def _labels(self, codes: np.ndarray) -> np.ndarray:
+        return pd.Series(self.classes).to_numpy()[codes.astype(np.int64)]
+
+    def _numeric(self) -> bool:
+        """Whether the classes are increasing numbers, so that arithmetic on them means something."""
+        classes = self.classes or []
+        plain = not any(isinstance(label, str | bool) for label in classes)
+        return self.family.kind == "ordinal" and plain and classes == sorted(classes)
+
+    def _scores(self, what: str) -> np.ndarray:
+        if not self._numeric():
+            raise self._labels_lack(what)
+        return np.array(self.classes, dtype=np.float64)
+
+    def _need_order(self, what: str) -> None:
+        if self.family.kind == "label":
+            raise self._labels_lack(what)
+
+    def _labels_lack(self, what: str) -> InputError:
+        return InputError(f"Labels have no {what}. Use probabilities(), or to_frame() for the likeliest label.")
+
+
+def _summary(mixture: Mixture, tails: np.ndarray) -> np.ndarray:
+    return np.column_stack([mixture.mean(), mixture.std(), mixture.quantiles(tails)])
+
+
+def _generator(seed: int) -> np.random.Generator:
+    check_whole("seed", seed, 0, 2**63 - 1)
+    return np.random.default_rng(seed)

@@ -1,0 +1,123 @@
+"""Summaries of a finite mixture of one family, for a chunk of rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from anchornet.families import Family
+from anchornet.families.inversion import invert
+from anchornet.families.real import Normal
+
+_KNOTS = np.array([1e-7, 1e-4, 0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995, 1 - 1e-4, 1 - 1e-7])
+_LEGENDRE = np.polynomial.legendre.leggauss(8)
+_BLOCKS = 16
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """`weights` is (K,), `eta` is (K, rows, p), and the family has been given these rows' trials."""
+
+    family: Family
+    weights: Tensor
+    eta: Tensor
+
+    def average(self, values: Tensor) -> np.ndarray:
+        return np.einsum("k,k...->...", self.weights.numpy(), values.numpy())
+
+    def mean(self) -> np.ndarray:
+        return self.average(self.family.mean(self.eta))
+
+    def std(self) -> np.ndarray:
+        means = self.family.mean(self.eta)
+        between = (means - torch.from_numpy(self.average(means))).square()
+        return np.sqrt(self.average(self.family.variance(self.eta) + between))
+
+    def probabilities(self) -> np.ndarray:
+        return self.average(self.family.probabilities(self.eta))
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return self.average(self.family.cdf(torch.from_numpy(y), self.eta)).clip(0, 1)
+
+    def log_likelihood(self, y: np.ndarray, censored: np.ndarray | None) -> np.ndarray:
+        """-inf outside the support, and NaN where y is."""
+        family, missing = self.family, np.isnan(y)
+        inside = np.isfinite(y) & family.valid(y)
+        safe = np.where(inside, y, 0.0) if family.kind in ("label", "ordinal") else y
+        terms = family.log_likelihood(
+            torch.from_numpy(safe), self.eta, None if censored is None else torch.from_numpy(censored)
+        )
+        result = (terms + self.weights.log()[:, None]).logsumexp(0).numpy()
+        if family.kind in ("count", "label", "ordinal"):
+            result = result.clip(max=0.0)  # The weights sum to one only up to rounding.
+        result[~inside] = -np.inf
+        if censored is not None and (outside := ~inside & ~missing & (censored != 0)).any():
+            below = np.where(np.isinf(y), y > 0, self.cdf(np.where(np.isfinite(y), y, 0.0)))
+            with np.errstate(divide="ignore"):
+                result[outside] = np.log(np.where(censored > 0, 1 - below, below))[outside]
+        return np.where(missing, np.nan, result)
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        """(rows, n), for levels of that shape."""
+        family, each = self.family, levels.shape[1]
+        if len(self.weights) == 1:
+            return family.quantile(torch.tensor(levels.T), self.eta).numpy().T
+
+        def evaluate(y: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            part = self._rows(positions // each)
+            return part.cdf(y), part.average(part.family.log_prob(torch.from_numpy(y), part.eta).exp())
+
+        guess = self.average(family.centre(self.eta)).repeat(each)
+        return invert(evaluate, levels.ravel(), guess, family.kind, family.bounds).reshape(levels.shape)
+
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        """The integral of (cdf(t) - [y <= t])**2, in panels that end at quantiles and at y."""
+        if type(self.family) is Normal and len(self.weights) <= 256:
+            return self._normal_crps(y)
+        counting = self.family.kind == "count"
+        knots = self.quantiles(np.broadcast_to(_KNOTS, (len(y), len(_KNOTS))))
+        split = np.floor(y)[:, None] + [0, 1] if counting else y[:, None]
+        knots, total = np.sort(np.hstack([knots, split, knots[:, -1:] + counting])), np.zeros(len(y))
+        for low, high in zip(knots.T[:-1, :, None], knots.T[1:, :, None], strict=True):
+            t, widths = _blocks(low, high) if counting else _panel(low, high)
+            rows, columns = np.nonzero(widths > 0)
+            at = t[rows, columns]
+            cdf = self._rows(rows).cdf(at)
+            above = np.clip(at + 1 - y[rows], 0, 1) if counting else high[rows, 0] > y[rows]
+            total += np.bincount(rows, widths[rows, columns] * (cdf**2 + above * (1 - 2 * cdf)), len(y))
+        return total
+
+    def _normal_crps(self, y: np.ndarray) -> np.ndarray:
+        """E|X - y| - E|X - X'| / 2 (Grimit and others, 2006)."""
+        weights, mean, variance = self.weights.numpy(), self.eta[..., 0].numpy(), self.family.variance(self.eta).numpy()
+        total = weights @ _mean_absolute(mean - y, variance) - weights**2 @ np.sqrt(variance / math.pi)
+        for k in range(1, len(weights)):
+            total -= weights[k] * weights[:k] @ _mean_absolute(mean[:k] - mean[k], variance[:k] + variance[k])
+        return total
+
+    def _rows(self, rows: np.ndarray) -> "Mixture":
+        index, trials = torch.from_numpy(rows), self.family.trials
+        family = self.family.given(None if trials is None else trials[index])
+        return Mixture(family, self.weights, self.eta.index_select(1, index))
+
+
+def _mean_absolute(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    z = mean / np.sqrt(2 * variance)
+    return mean * special.erf(z) + np.sqrt(2 * variance / math.pi) * np.exp(-z * z)
+
+
+def _panel(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    half = 0.5 * (high - low)
+    return low + half * (1 + _LEGENDRE[0]), half * _LEGENDRE[1]
+
+
+def _blocks(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A sum over the integers from low to high - 1: exact for a few, else by two mirrored points in each block."""
+    edges = np.floor(low + (high - low) * np.linspace(0, 1, _BLOCKS + 1))
+    widths = np.diff(edges)
+    inset = np.floor(widths * (0.5 - math.sqrt(1 / 12)))
+    shares = np.hstack([np.where(widths == 1, 1, widths / 2), np.where(widths == 1, 0, widths / 2)])
+    return np.hstack([edges[:, :-1] + inset, edges[:, 1:] - 1 - inset]), shares
