@@ -1,6 +1,7 @@
 """The recursion on one tile, as numba loops that work in place. `closed` and `series` define what they compute.
 
-Each innermost loop must vectorise: it calls no library function, and its branches are selects.
+Each innermost loop must vectorise: it calls no library function, and its branches are selects. Long formulas
+are cut into several loops, because the processor overlaps the iterations of a short loop far better.
 """
 
 import math
@@ -28,82 +29,93 @@ _compiled = njit(cache=True, nogil=True, fastmath={"contract"}, error_model="num
 _inlined = njit(inline="always")
 
 
+@_compiled
+def aligned(rows: int, columns: int) -> ndarray:
+    """An empty matrix that starts on a cache line. A vector that straddles two takes twice as long to load."""
+    flat = np.empty(rows * columns + 8)
+    start = (64 - np.int64(flat.ctypes.data) % 64) // 8
+    return flat[start : start + rows * columns].reshape(rows, columns)
+
+
 @_inlined
 def _snap(rho: float) -> float:
     return math.copysign(1.0, rho) if abs(rho) > 1 - SNAP else rho
 
 
 @_inlined
-def _angle(sine: float, cosine: float) -> float:
+def _angles(sines: ndarray, cosines: ndarray, angles: ndarray) -> None:
     """atan2 on the right half of the unit circle."""
-    z = min(abs(sine), cosine)
-    u = z * z
-    square, even, odd = u * u, _ASIN[16], _ASIN[17]
-    for n in range(8):
-        even, odd = even * square + _ASIN[14 - 2 * n], odd * square + _ASIN[15 - 2 * n]
-    small = z * (even + u * odd)
-    return math.copysign(small if abs(sine) < cosine else math.pi / 2 - small, sine)
-
-
-@_inlined
-def _smooth(k: float, a: tuple[float, ...], b: ndarray, j: int) -> tuple[float, float, float, float]:
-    scale, most = a[0] * b[0, j], a[1] * b[1, j]
-    sine = k * scale
-    gap = most - sine * sine
-    cosine = math.sqrt(a[2] + a[1] * b[2, j] + (gap if gap > 2 * SNAP * most else 0.0))
-    return _angle(sine, cosine), sine, cosine, scale
+    c = _ASIN
+    for j in range(len(angles)):
+        z = min(abs(sines[j]), cosines[j])
+        u = z * z
+        u2 = u * u
+        u4 = u2 * u2
+        low = (c[0] + c[1] * u) + (c[2] + c[3] * u) * u2 + ((c[4] + c[5] * u) + (c[6] + c[7] * u) * u2) * u4
+        high = (c[8] + c[9] * u) + (c[10] + c[11] * u) * u2 + ((c[12] + c[13] * u) + (c[14] + c[15] * u) * u2) * u4
+        small = z * (low + (high + (c[16] + c[17] * u) * (u4 * u4)) * (u4 * u4))
+        angles[j] = math.copysign(small if abs(sines[j]) < cosines[j] else math.pi / 2 - small, sines[j])
 
 
 @_compiled
-def products(left: ndarray, right: ndarray, bias: float) -> ndarray:
-    """left.T @ right + bias, for a multiple of UNROLL inputs. BLAS would bring threads of its own."""
-    result = np.full((left.shape[1], right.shape[1]), bias)
-    for start in range(0, len(left), UNROLL):
-        b = right[start : start + UNROLL]
-        for i in range(len(result)):
-            a, row = left[start : start + UNROLL, i], result[i]
-            a0, a1, a2, a3, a4, a5, a6, a7 = a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]
-            for j in range(len(row)):
-                low = a0 * b[0, j] + a1 * b[1, j] + a2 * b[2, j] + a3 * b[3, j]
-                row[j] += low + a4 * b[4, j] + a5 * b[5, j] + a6 * b[6, j] + a7 * b[7, j]
-    return result
+def products(nngp: ndarray, ntk: ndarray, left: ndarray, right: ndarray, bias: float) -> None:
+    """Set both kernels to left.T @ right + bias, for a multiple of UNROLL inputs. BLAS would bring its own threads."""
+    for band in range(0, len(nngp), UNROLL):
+        nngp[band : band + UNROLL] = bias
+        for start in range(0, len(left), UNROLL):
+            b = right[start : start + UNROLL]
+            for i in range(band, min(band + UNROLL, len(nngp))):
+                a, k = left[start : start + UNROLL, i], nngp[i]
+                a0, a1, a2, a3, a4, a5, a6, a7 = a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]
+                for j in range(len(k)):
+                    low = a0 * b[0, j] + a1 * b[1, j] + a2 * b[2, j] + a3 * b[3, j]
+                    k[j] = low + (k[j] + a4 * b[4, j] + a5 * b[5, j] + a6 * b[6, j] + a7 * b[7, j])
+        for i in range(band, min(band + UNROLL, len(nngp))):
+            for j in range(nngp.shape[1]):
+                ntk[i, j] = nngp[i, j]
 
 
 @_compiled
-def closed(form: int, leak: float, nngp: ndarray, left: ndarray, right: ndarray, variances: ndarray) -> ndarray:
-    """Take `nngp` through every layer, and return the NTK. Features have shape (layers, features, rows)."""
-    ntk = np.empty_like(nngp)
+def closed(
+    nngp: ndarray, ntk: ndarray, left: ndarray, right: ndarray, variances: ndarray, form: int, leak: float
+) -> None:
+    """Take both kernels through every layer. Features have shape (layers, features, rows)."""
+    width = nngp.shape[1]
+    sine, cosine, angle = aligned(1, width)[0], aligned(1, width)[0], aligned(1, width)[0]
     for i in range(len(nngp)):
         k, t = nngp[i], ntk[i]
-        for j in range(len(k)):
-            t[j] = k[j]
         for layer in range(len(left)):
             a, b, weight, bias = left[layer, :, i], right[layer], variances[layer, 0], variances[layer, 1]
+            a0, a1 = a[0], a[1]
             if form == RELU:
-                root, inverse, gain, linear = a[0], a[1], weight * (1 - leak) ** 2 / TAU, weight * leak
-                for j in range(len(k)):
-                    rho = _snap(k[j] * inverse * b[1, j])
-                    sine = math.sqrt((1 - rho) * (1 + rho))
-                    angle = _angle(rho, sine) + math.pi / 2
-                    new = (sine + rho * angle) * (gain * root) * b[0, j] + (linear * k[j] + bias)
-                    k[j], t[j] = new, new + (gain * angle + linear) * t[j]
-                continue
-            row = (a[0], a[1], a[2], a[3])
-            if form == ERF:
-                gain = weight * 2 / math.pi
-                for j in range(len(k)):
-                    angle, _, cosine, scale = _smooth(2 * k[j], row, b, j)
-                    new = gain * angle + bias
-                    k[j], t[j] = new, new + 2 * gain * scale / cosine * t[j]
+                for j in range(width):
+                    rho = _snap(k[j] * a1 * b[1, j])
+                    sine[j], cosine[j] = rho, math.sqrt((1 - rho) * (1 + rho))
             else:
-                gain = weight / TAU
-                for j in range(len(k)):
-                    angle, sine, cosine, scale = _smooth(k[j], row, b, j)
-                    angle, secant = angle + math.pi / 2, 1 / cosine
-                    tangent, ratio = sine * secant, scale * secant
-                    new = gain * (k[j] * angle + cosine * (row[3] * b[3, j] + tangent * tangent * scale)) + bias
-                    k[j], t[j] = new, new + gain * (angle + tangent * (row[2] + b[2, j] + ratio * ratio)) * t[j]
-    return ntk
+                a2, factor = a[2], 2 * a0 if form == ERF else a0
+                for j in range(width):
+                    s, most = k[j] * (factor * b[0, j]), a1 * b[1, j]
+                    gap = most - s * s
+                    sine[j], cosine[j] = s, math.sqrt(a2 + a1 * b[2, j] + (gap if gap > 2 * SNAP * most else 0.0))
+            _angles(sine, cosine, angle)
+            if form == RELU:
+                gain, linear = weight * (1 - leak) ** 2 / TAU, weight * leak
+                for j in range(width):
+                    turn = angle[j] + math.pi / 2
+                    new = (cosine[j] + sine[j] * turn) * (gain * a0) * b[0, j] + (linear * k[j] + bias)
+                    k[j], t[j] = new, new + (gain * turn + linear) * t[j]
+            elif form == ERF:
+                gain = weight * 2 / math.pi
+                for j in range(width):
+                    new = gain * angle[j] + bias
+                    k[j], t[j] = new, new + 2 * gain * a0 * b[0, j] / cosine[j] * t[j]
+            else:
+                a2, a3, gain = a[2], a[3], weight / TAU
+                for j in range(width):
+                    turn, secant, scale = angle[j] + math.pi / 2, 1 / cosine[j], a0 * b[0, j]
+                    tangent, ratio = sine[j] * secant, scale * secant
+                    new = gain * (k[j] * turn + cosine[j] * (a3 * b[3, j] + tangent * tangent * scale)) + bias
+                    k[j], t[j] = new, new + gain * (turn + tangent * (a2 + b[2, j] + ratio * ratio)) * t[j]
 
 
 @_compiled
@@ -114,16 +126,13 @@ def series(
     """Take both kernels through one layer. Pairs that need the fallback are left as they were, and marked.
 
     Each side has the head of its table, coefficients of shape (functions, terms, rows), and for every UNROLL terms
-    the root of the share of E[f^2] that lies in those and all later ones.
+    the root of the share of E[f^2] that lies in those and all later ones; a last column holds the largest.
     """
     (head1, terms1, tails1), (head2, terms2, tails2) = left, right
     width = nngp.shape[1]
-    rho, sums, hard = np.empty(width), np.zeros((2, width)), np.zeros(nngp.shape, np.bool_)
-    worst, most_rest = np.zeros(len(tails2)), 0.0
-    for j in range(width):
-        most_rest = max(most_rest, head2[REST, j])
-        for stage in range(len(worst)):
-            worst[stage] = max(worst[stage], tails2[stage, j])
+    rho, sums, hard = aligned(1, width)[0], aligned(2, width), np.zeros(nngp.shape, np.bool_)
+    sums[:] = 0.0
+    worst, most_rest = tails2[:, -1], head2[REST].max()
     for i in range(len(nngp)):
         k, t, scale, rest = nngp[i], ntk[i], head1[SCALE, i], head1[REST, i]
         # Doubles that are not negative order like their bits, and a maximum of integers vectorises.
@@ -144,8 +153,10 @@ def series(
                 a0, a1, a2, a3, a4, a5, a6, a7 = a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]
                 for j in range(width):
                     r = rho[j]
-                    high = (((total[j] * r + a7 * b[7, j]) * r + a6 * b[6, j]) * r + a5 * b[5, j]) * r + a4 * b[4, j]
-                    total[j] = (((high * r + a3 * b[3, j]) * r + a2 * b[2, j]) * r + a1 * b[1, j]) * r + a0 * b[0, j]
+                    r2 = r * r
+                    odd = ((total[j] * r + a7 * b[7, j]) * r2 + a5 * b[5, j]) * r2 + a3 * b[3, j]
+                    even = (a6 * b[6, j] * r2 + a4 * b[4, j]) * r2 + a2 * b[2, j]
+                    total[j] = (odd * r2 + a1 * b[1, j]) * r + (even * r2 + a0 * b[0, j])
         skip = hard[i]
         if fallback and largest**TERMS * rest * most_rest > TOLERANCE:
             for j in range(width):

@@ -26,6 +26,7 @@ TERMS = 256  # the most for a named activation, which has a mixture to fall back
 CUSTOM_TERMS = 2048
 STAGE = 32
 CHUNK = 128
+MAX_REACH = 8  # the sqrt(q) past which the midpoint rule saves no nodes
 
 # A table's features: the variance, the factor that turns k into the series' argument, the root of the share of
 # E[f^2] that the series misses, and then the coefficients, those of phi and of phi' in turn if both are needed.
@@ -97,18 +98,25 @@ class Finite(Series):
 
 
 @cache
-def _rule(terms: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _rule(terms: int, reach: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Nodes z > 0, weights for an even integrand, and weighted Hermite polynomials of shape (2, nodes, terms / 2).
 
-    Gauss-Legendre panels are short enough for the last polynomial, and shrink geometrically towards 0, where an
+    `reach` promises that the activation's poles lie pi / (2 reach) or more from the real z axis. The midpoint rule
+    then converges geometrically once it resolves the last polynomial, and needs the fewest nodes. Otherwise
+    Gauss-Legendre panels are short enough for that polynomial, and shrink geometrically towards 0, where an
     activation at a large norm changes fastest and where most have their kink.
     """
-    width = 7 / math.sqrt(terms)
-    edges = np.concatenate([[0], width * 4.0 ** np.arange(-20, 0), np.arange(width, 11 + width, width)])
-    nodes, weights = np.polynomial.legendre.leggauss(12)
-    half = np.diff(edges)[:, None] / 2
-    z = (edges[:-1, None] + half * (1 + nodes)).ravel()
-    mass = (half * weights).ravel() * np.exp(-(z**2) / 2) * math.sqrt(2 / math.pi)
+    if reach:
+        step = 2 * math.pi / (math.sqrt(terms) + 6 + 27 * reach)
+        z = np.arange(step / 2, 11, step)
+        mass = np.full_like(z, step)
+    else:
+        width = 7 / math.sqrt(terms)
+        edges = np.concatenate([[0], width * 4.0 ** np.arange(-20, 0), np.arange(width, 11 + width, width)])
+        nodes, weights = np.polynomial.legendre.leggauss(12)
+        half = np.diff(edges)[:, None] / 2
+        z, mass = (edges[:-1, None] + half * (1 + nodes)).ravel(), (half * weights).ravel()
+    mass = mass * np.exp(-(z**2) / 2) * math.sqrt(2 / math.pi)
     basis = [mass, mass * z]
     for n in range(1, terms - 1):
         basis.append((z * basis[n] - math.sqrt(n) * basis[n - 1]) / math.sqrt(n + 1))
@@ -125,14 +133,16 @@ class Hermite(Series):
 
     def features(self, q: Tensor) -> Tensor:
         root, inverse = roots(q)
-        rule = [torch.as_tensor(array, device=q.device) for array in _rule(self.terms)]
-        parts = [self._expand(chunk, *rule) for chunk in root.split(CHUNK)]
+        parts = [self._expand(chunk) for chunk in root.split(CHUNK)]
         length = max(map(len, parts))
         body = torch.cat([torch.nn.functional.pad(part, (0, 0, 0, length - len(part))) for part in parts], 1)
         return torch.cat([q[None], inverse[None], body])
 
-    def _expand(self, root: Tensor, z: Tensor, mass: Tensor, basis: Tensor) -> Tensor:
+    def _expand(self, root: Tensor) -> Tensor:
         """The REST feature and the coefficients, with as many terms as these rows need."""
+        top = max(root.tolist(), default=0.0)
+        reach = max(math.ceil(top), 1) if self.fallback and top <= MAX_REACH else None
+        z, mass, basis = (torch.as_tensor(array, device=root.device) for array in _rule(self.terms, reach))
         values = evaluate(self.phi.function, torch.stack([z, -z])[:, None] * root[:, None], self.tangent)
         # Twice the even and the odd part of phi and of phi', as (parity, function, row, node).
         halves = torch.stack([f[0] + sign * f[1] for sign in (1, -1) for f in values]).unflatten(0, (2, -1))

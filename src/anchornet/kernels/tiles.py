@@ -13,7 +13,7 @@ from anchornet.kernels.plain import KINDS, Recursion, block, propagate
 from anchornet.kernels.series import Series
 from anchornet.runtime import single_thread
 
-SIDE = 256
+SIDE = 416  # whole vectors, but no power of two, whose columns would compete for the same cache sets
 CUDA_SIDE = 2048
 SMALL = 2**16  # entries up to which plain torch takes less time than loading numba
 

@@ -1,5 +1,9 @@
 """The CPU path: lay the rows' features out for the numba loops, and run those on a tile."""
 
+import math
+import threading
+from typing import Any
+
 import numpy as np
 import torch
 from numpy import ndarray
@@ -13,30 +17,27 @@ FORMS = {Relu: loops.RELU, Erf: loops.ERF, Gelu: loops.GELU}
 
 
 class Tiler:
-    """Called with two slices of a recursion's rows, it gives both kernels between them. Threads may share it."""
+    """Called with two slices of a recursion's rows, it gives both kernels between them.
+
+    Threads may share it. What it gives a thread is overwritten by that thread's next call.
+    """
 
     def __init__(self, state: Recursion) -> None:
-        self.dual = state.dual
-        self.variances = np.array(state.variances)
-        self.points = _padded(state.points.numpy().T)
-        if isinstance(self.dual, Series) or not state.tables:
-            self.tables = None
-            self.layers = [_split(table.numpy(), 1 + self.dual.tangent) for table in state.tables]
-        else:
-            self.tables = torch.stack(state.tables).numpy()
+        self.state, self.variances = state, np.array(state.variances)
+        self.is_closed = bool(state.tables) and not isinstance(state.dual, Series)
+        self.sides: dict[tuple[int, int], tuple[ndarray, Any]] = {}
+        self.local = threading.local()
 
     def __call__(self, rows: slice, columns: slice) -> tuple[ndarray, ndarray]:
-        nngp = loops.products(_cut(self.points, rows), _cut(self.points, columns), self.variances[0, 1])
-        if self.tables is not None:
-            form, leak = FORMS[type(self.dual)], getattr(self.dual, "leak", 0.0)
-            left, right = _cut(self.tables, rows), _cut(self.tables, columns)
-            return nngp, loops.closed(form, leak, nngp, left, right, self.variances[1:])
-        ntk = nngp.copy()
-        hermite = isinstance(self.dual, Hermite)
-        fallback = self.dual.fallback if isinstance(self.dual, Hermite) else None
-        for layer, (weight, bias) in zip(self.layers, self.variances[1:].tolist(), strict=True):
-            a, b = (tuple(_cut(array, side) for array in layer) for side in (rows, columns))
-            hard = loops.series(nngp, ntk, a, b, weight, bias, hermite, fallback is not None)
+        (points1, left), (points2, right), dual = self._side(rows), self._side(columns), self.state.dual
+        nngp, ntk = self._scratch(points1.shape[1], points2.shape[1])
+        loops.products(nngp, ntk, points1, points2, self.variances[0, 1])
+        if self.is_closed:
+            loops.closed(nngp, ntk, left, right, self.variances[1:], FORMS[type(dual)], getattr(dual, "leak", 0.0))
+            return nngp, ntk
+        fallback = getattr(dual, "fallback", None)
+        for a, b, (weight, bias) in zip(left, right, self.variances[1:].tolist(), strict=True):
+            hard = loops.series(nngp, ntk, a, b, weight, bias, isinstance(dual, Hermite), fallback is not None)
             if fallback and hard.any():
                 i, j = hard.nonzero()
                 k, t, q1, q2 = map(torch.from_numpy, (nngp[i, j], ntk[i, j], a[0][VARIANCE, i], b[0][VARIANCE, j]))
@@ -44,24 +45,37 @@ class Tiler:
                 nngp[i, j], ntk[i, j] = (part.numpy() for part in exact)
         return nngp, ntk
 
+    def _side(self, rows: slice) -> tuple[ndarray, Any]:
+        """These rows' points and features. They are copies: a whole table's stride would thrash the cache."""
+        key = (rows.start, rows.stop)
+        if key not in self.sides:
+            tables = [table.numpy()[:, rows] for table in self.state.tables]
+            functions = 1 + self.state.dual.tangent
+            features = _packed(np.stack(tables), 1) if self.is_closed else [_split(t, functions) for t in tables]
+            self.sides[key] = _packed(self.state.points.numpy()[rows].T, loops.UNROLL), features
+        return self.sides[key]
 
-def _cut(array: ndarray, rows: slice) -> ndarray:
-    # A copy: features a whole table row apart would compete for the same cache sets.
-    return np.ascontiguousarray(array[..., rows])
+    def _scratch(self, height: int, width: int) -> ndarray:
+        # Fresh memory for each tile would cost page faults, a third of the whole.
+        if getattr(self.local, "shape", None) != (height, width):
+            self.local.shape, self.local.scratch = (height, width), loops.aligned(2 * height, width)
+        return self.local.scratch.reshape(2, height, width)
 
 
-def _padded(array: ndarray) -> ndarray:
-    """With zeros that bring the last axis but one to a multiple of UNROLL."""
+def _packed(array: ndarray, multiple: int) -> ndarray:
+    """An aligned copy, with zeros that bring the last axis but one to a multiple of `multiple`."""
     *outer, count, rows = array.shape
-    result = np.zeros((*outer, count + -count % loops.UNROLL, rows))
-    result[..., :count, :] = array
+    length = count + -count % multiple
+    result = loops.aligned(math.prod(outer) * length, rows).reshape(*outer, length, rows)
+    result[..., :count, :], result[..., count:, :] = array, 0.0
     return result
 
 
 def _split(table: ndarray, functions: int) -> tuple[ndarray, ndarray, ndarray]:
     """A series' table as `loops.series` takes it."""
     rows = table.shape[1]
-    terms = _padded(table[HEAD:].reshape(-1, functions, rows).swapaxes(0, 1))
+    terms = _packed(table[HEAD:].reshape(-1, functions, rows).swapaxes(0, 1), loops.UNROLL)
     stages = terms.reshape(functions, -1, loops.UNROLL, rows)
     tails = np.einsum("fsur,fsur->fsr", stages, stages)[:, ::-1].cumsum(1)[:, ::-1]
-    return table[:HEAD], terms, np.sqrt((tails / tails[:, :1].clip(np.finfo(float).tiny)).max(0))
+    shares = np.sqrt((tails / tails[:, :1].clip(np.finfo(float).tiny)).max(0))
+    return _packed(table[:HEAD], 1), terms, np.ascontiguousarray(np.column_stack([shares, shares.max(1)]))
