@@ -1,0 +1,284 @@
+"""The width certificate as users see it."""
+
+import math
+import textwrap
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from anchornet.certificates.width.coupling import MIN_DRAWS, work
+from anchornet.certificates.width.curves import Unavailable, Value
+from anchornet.certificates.width.points import OnPoints, check_size
+from anchornet.certificates.width.problem import Problem
+from anchornet.certificates.width.regions import Ball, Box
+from anchornet.certificates.width.sets import OnSet
+from anchornet.errors import InputError, check_number, check_whole, unknown
+from anchornet.networks import Activation, Network, Polynomial
+from anchornet.networks.activations import MAX_DEGREE
+from anchornet.networks.network import as_points
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LABELS = {
+    "published": "published upper bound",
+    "bound": "best upper bound",
+    "estimate": "sampled upper bound",
+    "coupling": "simulated coupling",
+    "lower": "lower bound",
+}
+SCOPE = "This concerns the prior: the network before it sees data. It says nothing about a trained network."
+MAX_REQUIRED = 10**30
+
+
+class WidthCertificate:
+    """Bounds on the 2-Wasserstein distance between a network's prior and its Gaussian process, in output units.
+
+    Each figure is computed on first use. It is None where no result gives it, and `reasons` then says why.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._found: dict[str, Value | str] = {}
+        self.network = problem.net
+
+    def _figure(self, name: str) -> Value | None:
+        if name not in self._found:
+            try:
+                self._found[name] = getattr(self._problem, name)(self.network.widths)
+            except Unavailable as reason:
+                self._found[name] = str(reason)
+        found = self._found[name]
+        return None if isinstance(found, str) else found
+
+    def _field(self, name: str, field: str = "value") -> Any:
+        return getattr(self._figure(name), field, None)
+
+    @property
+    def bound(self) -> float | None:
+        """The least upper bound that needs no sampling."""
+        return self._field("bound")
+
+    @property
+    def result(self) -> str | None:
+        """The name of the result that gave `bound`."""
+        return self._field("bound", "result")
+
+    @property
+    def published(self) -> float | None:
+        """The bound of Wiederhold, Ayday and Ghoshdastidar."""
+        return self._field("published")
+
+    @property
+    def estimate(self) -> float | None:
+        """The least upper bound when moments may be sampled. It equals `bound` where sampling adds nothing."""
+        return self._field("estimate")
+
+    @property
+    def estimate_error(self) -> float | None:
+        """The standard error of `estimate`."""
+        return self._field("estimate", "error")
+
+    @property
+    def coupling(self) -> float | None:
+        """The distance that one coupling achieves in simulation. It estimates an upper bound."""
+        return self._field("coupling")
+
+    @property
+    def coupling_error(self) -> float | None:
+        """The standard error of `coupling`."""
+        return self._field("coupling", "error")
+
+    @property
+    def lower(self) -> float | None:
+        """A lower bound, from the outputs at single inputs."""
+        return self._field("lower")
+
+    @property
+    def size(self) -> float:
+        """The process's standard deviation: its root mean square over the points, or its largest on the set."""
+        return self._problem.size
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        """Why each figure that is None is missing."""
+        return {name: str(self._found[name]) for name in LABELS if self._figure(name) is None}
+
+    @cached_property
+    def constants(self) -> dict[str, Any]:
+        """The intermediate quantities that could be computed, under the names in docs/width.md."""
+        return self._problem.constants()
+
+    def required_width(self, tolerance: float, *, by: str = "bound") -> int | None:
+        """The least width, the same in every layer, at which a figure is within the tolerance; None if there is none.
+
+        `by` is "bound", "estimate" or "published".
+        """
+        check_number("tolerance", tolerance)
+        if by not in (choices := ("bound", "estimate", "published")):
+            raise unknown("figure", by, choices)
+
+        def enough(width: int) -> bool:
+            return getattr(self._problem, by)([width] * self.network.depth).value <= tolerance
+
+        low, high = 0, MAX_REQUIRED
+        with suppress(Unavailable):
+            if enough(high):
+                while high - low > 1:
+                    middle = (low + high) // 2
+                    low, high = (low, middle) if enough(middle) else (middle, high)
+                return high
+        return None
+
+    def effective_rank(self, order: int) -> float | None:
+        """lambda+(K) / n on the box's midpoint grid with `order` points a side, or None if it is below rounding.
+
+        The published sup-norm bound needs this to stay above `constants["nu"]` from order `constants["k_1"]` on.
+        """
+        if not isinstance(self._problem, OnSet) or self.network.depth > 1:
+            raise InputError("The effective-rank check needs a box or a ball, and one hidden layer.")
+        return self._problem.effective_rank(order)
+
+    def _status(self, name: str) -> str:
+        if name == "coupling" or (name == "estimate" and (self.estimate_error or self.bound is None)):
+            return "estimated"
+        assumed = name == "published" and self._problem.sup and not self._problem.polynomial
+        return "proved if alpha and nu hold" if assumed else "proved"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as plain JSON. The kernel matrix is left out of the constants."""
+        problem = self._problem
+        if isinstance(problem, OnSet):
+            where = {type(problem.region).__name__.lower(): _plain(asdict(problem.region))}
+            where["inputs"] = problem.region.inputs
+        else:
+            where = {"points": len(problem.kappas), "inputs": problem.inputs}
+        fields = (*LABELS, "result", "estimate_error", "coupling_error", "size", "reasons")
+        return {
+            "network": _plain(self.network.to_json()),
+            "norm": "sup" if problem.sup else "per point",
+            **where,
+            **{name: getattr(self, name) for name in fields},
+            "status": {name: self._status(name) for name in LABELS if self._figure(name)},
+            "constants": _plain({name: value for name, value in self.constants.items() if name != "K"}),
+            "scope": SCOPE,
+        }
+
+    def plot(self) -> "Figure":
+        """Every figure against width, the same in each layer. The lower bound is drawn in its closed form."""
+        from anchornet.plots.width import against_width
+
+        problem, depth, own = self._problem, self.network.depth, self.network.widths
+        top = max(6, math.ceil(math.log10(max(own))) + 1)
+        widths = [round(width) for width in np.logspace(0, top, 31)]
+        series: dict[str, dict[int, float]] = {name: {} for name in LABELS}
+        for name, options in {"published": (), "bound": (), "estimate": (), "lower": (False,)}.items():
+            with suppress(Unavailable):
+                series[name] = {m: getattr(problem, name)([m] * depth, *options).value for m in widths}
+        with suppress(Unavailable):
+            points = len(problem.layers[0].factor)
+            cheap = [4**k for k in range(1, 9) if MIN_DRAWS * work([4**k] * depth, points) <= 1e7 * max(points, 50)]
+            series["coupling"] = {m: problem.coupling([m] * depth, 1e9).value for m in cheap}
+        if len(set(own)) == 1 and self.coupling is not None:
+            series["coupling"][own[0]] = self.coupling
+        if series["estimate"] == series["bound"]:
+            del series["estimate"]
+        labelled = {name: (LABELS[name], values) for name, values in series.items()}
+        return against_width(labelled, self.size, own[0] if len(set(own)) == 1 else None, problem.sup)
+
+    def __repr__(self) -> str:
+        problem, net = self._problem, self.network
+        if isinstance(problem, OnSet):
+            where = f"at the worst input of a {type(problem.region).__name__.lower()}"
+        else:
+            where = f"per point, over {_count(len(problem.kappas), 'point')}"
+        width = f"{net.width:,}" if isinstance(net.width, int) else " then ".join(f"{m:,}" for m in net.widths)
+        title = (
+            f"Distance (W2) from a {problem.phi.name} network with {_count(net.depth, 'hidden layer')} of width {width}"
+            f" to its Gaussian process, {where} in {_count(problem.inputs, 'input')}. The output has size "
+            f"{self.size:.3g}."
+        )
+        rows, notes = [f"{'':<23}{'distance':>10}{'of output':>12}"], []
+        for name, label in LABELS.items():
+            found = self._figure(name)
+            if found is None:
+                notes.append(f"No {label}. {self._found[name]}")
+            elif name != "estimate" or self._status(name) == "estimated":
+                ratio = found.value / self.size if self.size else 0.0
+                share = f"{100 * ratio:.3g}%" if ratio < 10 else f"{ratio:.3g} x"
+                detail = f", standard error {found.error:.1g}" if found.error else f": {found.result}"
+                rows.append(f"{label:<23}{found.value:>10.3g}{share:>12}   {self._status(name)}{detail.rstrip(': ')}")
+        if self.bound and self.bound >= self.size:
+            notes.insert(0, "The best upper bound exceeds the size of the output, so it says little at this width.")
+        paragraphs = [textwrap.fill(text, 100) for text in (title, *notes, SCOPE)]
+        return "\n".join([paragraphs[0], "", *rows, "", *paragraphs[1:]])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _plain(record: dict[str, Any]) -> dict[str, Any]:
+    def convert(value: Any) -> Any:
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else None
+        return list(value) if isinstance(value, tuple) else value
+
+    return {name: convert(value) for name, value in record.items()}
+
+
+def certify_width(
+    net: Network, where: Any, *, seed: int = 0, growth: tuple[float, int] | None = None,
+    lipschitz: float | None = None, alpha: float | None = None, nu: float | None = None,
+) -> WidthCertificate:  # fmt: skip
+    """How far the network's prior is from its Gaussian process.
+
+    `where` is an array of points, a row each, for the distance per point; or a Box or a Ball, for the sup norm.
+    For a custom activation, `growth` = (A, p) promises |phi(z)| <= A (1 + |z|)^p, and `lipschitz` bounds its slope.
+    `alpha` and `nu` assume lambda+ >= nu n^(1 - alpha) on midpoint grids, which gives the published sup-norm bound
+    for an activation that is not a polynomial.
+    """
+    if not isinstance(net, Network):
+        raise InputError(f"The first argument must be an an.Network, not a {type(net).__name__}.")
+    if net.parametrization == "mean_field":
+        raise InputError(
+            "A mean_field network has no Gaussian process to approach: its prior shrinks to its bias as it widens. "
+            'Use parametrization="ntk".'
+        )
+    if not net.depth:
+        raise InputError("A network of depth 0 has no width to certify: its prior is exactly a Gaussian process.")
+    check_whole("seed", seed, 0, 2**63 - 1)
+    phi, decay = _promised(net, growth, lipschitz), None
+    if alpha is not None or nu is not None:
+        if alpha is None or nu is None or not isinstance(where, Box | Ball) or isinstance(net.activation, Polynomial):
+            raise InputError("alpha and nu go together, on a box or a ball, for an activation that is no polynomial.")
+        check_number("alpha", alpha)
+        check_number("nu", nu)
+        decay = (float(alpha), float(nu))
+    if isinstance(where, Box | Ball):
+        return WidthCertificate(OnSet(net, phi, seed, where, decay))
+    points = as_points(where, "points")
+    if not points.numel():
+        raise InputError("points must have at least one row and one input.")
+    check_size(len(points), net.depth)
+    return WidthCertificate(OnPoints(net, phi, seed, points.detach().cpu().double().numpy().copy()))
+
+
+def _promised(net: Network, growth: Any, lipschitz: float | None) -> Activation:
+    """The activation, with the constants that the user vouches for."""
+    if growth is None and lipschitz is None:
+        return net.phi
+    if net.phi.growth is not None:
+        raise InputError(f"growth and lipschitz are for custom activations; those of {net.phi.name} are known.")
+    if lipschitz is not None:
+        check_number("lipschitz", lipschitz, high=1e50, closed=True)
+    if growth is not None:
+        if not isinstance(growth, tuple | list) or len(growth) != 2:
+            raise InputError(f"growth must be a pair (A, p), with |phi(z)| <= A (1 + |z|)^p, not {growth!r}.")
+        check_number("growth's A", growth[0], high=1e50)
+        check_whole("growth's p", growth[1], 0, MAX_DEGREE)
+        growth = (float(growth[0]), int(growth[1]))
+    return replace(net.phi, growth=growth, lipschitz=lipschitz)

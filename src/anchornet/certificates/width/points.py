@@ -1,0 +1,97 @@
+"""Which results apply on a finite set of points."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from anchornet.certificates.width import published, spectral
+from anchornet.certificates.width.curves import Curve, Unavailable, Value
+from anchornet.certificates.width.harmonics import Harmonics
+from anchornet.certificates.width.layers import Hidden, hidden_layers
+from anchornet.certificates.width.problem import Problem
+from anchornet.certificates.width.published import Constants
+from anchornet.errors import InputError
+from anchornet.networks import Activation, Network
+
+MAX_POINTS = 4_000
+MAX_ENTRIES = 2 * MAX_POINTS**2  # in the kernels of all layers
+
+
+def check_size(points: int, depth: int) -> None:
+    if points > (most := min(MAX_POINTS, math.isqrt(MAX_ENTRIES // depth))):
+        raise InputError(f"At depth {depth}, width bounds take up to {most:,} points, not {points:,}. Use a subset.")
+
+
+class OnPoints(Problem):
+    sup = False
+
+    def __init__(self, net: Network, phi: Activation, seed: int, points: np.ndarray) -> None:
+        super().__init__(net, phi, seed)
+        self.points, self.inputs, self.unit = points, points.shape[1], 1 / math.sqrt(len(points))
+        self.kappas = self.kappa(np.einsum("ij,ij->i", points, points), points.shape[1])
+        self.size = math.sqrt(self.layers[-1].kernel.diagonal().mean() + net.output_bias_var)
+
+    @cached_property
+    def layers(self) -> list[Hidden]:
+        return list(hidden_layers(self.net, self.points))
+
+    @cached_property
+    def proved(self) -> list[list[Curve]]:
+        found = [
+            [spectral.two_point(layer), *([sharp] if sharp else [])]
+            for layer, sharp in zip(self.layers, self._sharp, strict=True)
+        ]
+        if self.polynomial:
+            spectrum = self.layers[0].spectrum
+            spread = Harmonics(self.net, self.polynomial, self.points.shape[1]).any_set
+            found[0].append(Curve("any-set bound", (spectrum.values[0] + spectrum.noise) * spread))
+        with suppress(Unavailable):
+            found[0].append(Curve("published bound", (self.published([1]).value / self.unit) ** 2))
+        # The next layer is computed from this layer's rounded kernel.
+        for curves, layer in zip(found[:-1], self.layers, strict=False):
+            curves[:] = [replace(curve, floor=curve.floor + 2 * layer.spectrum.floor) for curve in curves]
+        return found
+
+    @cached_property
+    def sampled(self) -> list[list[Curve]]:
+        rng = self.rng(0)
+        return [
+            curves if sharp and len(sharp.slopes) > layer.spectrum.resolved else [*curves, spectral.sampled(layer, rng)]
+            for layer, curves, sharp in zip(self.layers, self.proved, self._sharp, strict=True)
+        ]
+
+    def published(self, widths: Sequence[int]) -> Value:
+        constants, reason = self._paper
+        if reason:
+            raise Unavailable(reason)
+        return Value(constants["C"] * self.unit / math.sqrt(widths[0]))
+
+    def constants(self) -> Constants:
+        constants = {"K": self.layers[-1].kernel, **self._paper[0]}
+        if self.net.depth == 1 and (sharp := self._sharp[0]) and sharp.offsets[-1] == 0:
+            constants["C_a"] = math.sqrt(sharp.slopes[-1])
+        return constants
+
+    @cached_property
+    def _sharp(self) -> list[Curve | None]:
+        """Each layer's spectral bound, where its moments need no sampling."""
+        found: list[Curve | None] = [None] * self.net.depth
+        for index, layer in enumerate(self.layers):
+            with suppress(Unavailable):
+                found[index] = spectral.unsampled(layer)
+        return found
+
+    @cached_property
+    def _paper(self) -> tuple[Constants, str]:
+        constants: Constants = {}
+        try:
+            self.need_one_layer("The published bound")
+            constants.update(published.growth_constants(self.need_growth(), float(self.kappas.max())))
+            published.on_points(self.layers[0], self.points, constants)
+        except Unavailable as reason:
+            return constants, str(reason)
+        return constants, ""

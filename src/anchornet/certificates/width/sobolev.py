@@ -1,0 +1,120 @@
+"""The sup norm for activations that are not polynomials: the spectral bound in a Sobolev norm that dominates it."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+
+import numpy as np
+from scipy.linalg import cholesky_banded
+
+from anchornet.certificates.width.curves import Curve, Unavailable
+from anchornet.certificates.width.gaussian import SMOOTH, Rule, activate, derivatives, line, panels, rule_pair, sample
+from anchornet.certificates.width.layers import ROUNDING, Spectrum
+from anchornet.certificates.width.regions import Box, grid
+from anchornet.certificates.width.spectral import REPLICATES, Features, covariance, integrated, slopes_under
+from anchornet.networks import Network
+
+RESULT = "Sobolev bound"
+CELLS = 256
+NODES = {1: 128, 2: 16, 3: 6}  # a side, by the number of inputs
+DIRECTIONS = 256
+
+
+def on_interval(net: Network, name: str | None, box: Box) -> Curve:
+    """The bound for the piecewise linear interpolants of f and G, plus what each strays from its interpolant."""
+    x, h = np.linspace(box.lower[0], box.upper[0], CELLS + 1), box.sides[0] / CELLS
+    factor = _factor(net, x[:, None])
+    rules = rule_pair(name, factor, 0.3)
+
+    def outputs(nodes: np.ndarray) -> np.ndarray:
+        return math.sqrt(net.output_weight_var) * activate(net.phi, nodes @ factor.T)
+
+    def features(scale: float, nodes: np.ndarray) -> np.ndarray:
+        """The squares sum to the interpolant's squared norm, whose matrix is tridiagonal."""
+        band = np.outer([h / 6 - scale**2 / h, 2 * h / 3 + 2 * scale**2 / h], np.ones(CELLS + 1))
+        band[1, [0, -1]] /= 2
+        above, diagonal = cholesky_banded(band)
+        y = outputs(nodes)
+        return math.sqrt(_embedding(box, scale)) * (y * diagonal + np.pad(y[:, 1:] * above[1:], ((0, 0), (0, 1))))
+
+    chosen = _best_scale(box, features)
+    coarse, fine = (covariance(rule, chosen) for rule in rules)
+    spectrum = Spectrum.of(fine, float(np.linalg.norm(fine - coarse) + 10 * ROUNDING * fine.trace()))
+    curve = integrated(RESULT, spectrum, chosen, rules)
+    rough, kept = (covariance(rule, lambda nodes: np.diff(outputs(nodes))).trace() / h for rule in rules)
+    total, check = _slope_energy(net, x, 4), _slope_energy(net, x, 3)
+    lost = max(total - kept, 0.0) + abs(kept - rough) + abs(total - check) + 1e-10 * total
+    return Curve(RESULT, curve.slopes, curve.offsets, curve.floor + math.sqrt(h * lost))
+
+
+def _slope_energy(net: Network, edges: np.ndarray, order: int) -> float:
+    """The integral of E y'(x)^2 = tau^2 E w^2 phi'(Z)^2, where w given Z is normal."""
+    (x, mass), (z, weights) = panels(edges, order), line(1.0)
+    kappa = net.weight_var * x**2 + net.bias_var
+    share = np.divide(net.bias_var, kappa, out=np.ones_like(x), where=kappa > 0)[:, None]
+    slopes = derivatives(net.phi, np.outer(np.sqrt(kappa), z), 1)[1]
+    return net.output_weight_var * net.weight_var * float(mass @ (slopes**2 * (share + (1 - share) * z**2)) @ weights)
+
+
+def sampled(net: Network, name: str | None, box: Box, rng: np.random.Generator) -> Curve:
+    d = box.inputs
+    if d > 1 and name not in SMOOTH:
+        raise Unavailable(
+            f"A sup-norm bound in {d} inputs needs {d} derivatives, and {net.phi.name} may have one only."
+        )
+    if d not in NODES or 3 + 2 * math.sqrt(net.weight_var / d) * box.sides.max() > NODES[d]:
+        raise Unavailable(
+            "Unless the activation is a polynomial, the sup norm is limited to three inputs and to sides of a few "
+            "length scales. Give points instead."
+        )
+    axes = [panels(np.array(ends), NODES[d]) for ends in zip(box.lower, box.upper, strict=True)]
+    factor = _factor(net, grid([axis.nodes for axis in axes]))
+    mass = net.output_weight_var * grid([axis.weights for axis in axes]).prod(1)
+
+    def features(scale: float, nodes: np.ndarray) -> np.ndarray:
+        root = np.sqrt(mass * _embedding(box, scale))
+        values = [root * value for value in derivatives(net.phi, nodes @ factor.T, d)]
+        w = scale * math.sqrt(net.weight_var / d) * nodes[:, :d]
+        subsets = product((False, True), repeat=d)
+        return np.hstack([w[:, list(subset)].prod(1)[:, None] * values[sum(subset)] for subset in subsets])
+
+    chosen = _best_scale(box, features)
+    basis = np.linalg.svd(_weighted(chosen, d, 2 * DIRECTIONS, rng), full_matrices=False)[2][:DIRECTIONS].T
+    slopes, offsets = np.zeros((2, REPLICATES, basis.shape[1] + 1))
+    for replicate in range(REPLICATES):
+        nodes, weights = sample(d + 1, 2048, rng)
+        y = chosen(nodes)
+        rule = Rule(y @ basis, weights)
+        inside = covariance(rule, np.asarray)
+        spectrum = Spectrum.of(inside, ROUNDING * inside.trace())
+        found = slopes_under(rule, spectrum, np.asarray)
+        outside = max(weights @ np.square(y).sum(1) - inside.trace(), 0.0)
+        slopes[replicate] = np.pad(found, (0, len(slopes[0]) - len(found)), "edge")
+        offsets[replicate] = 2 * spectrum.tails().clip(spectrum.tails()[spectrum.resolved]) + 4 * outside
+    return Curve(RESULT, slopes, offsets)
+
+
+def _factor(net: Network, x: np.ndarray) -> np.ndarray:
+    return np.column_stack([x * math.sqrt(net.weight_var / x.shape[1]), np.full(len(x), math.sqrt(net.bias_var))])
+
+
+def _embedding(box: Box, scale: float) -> float:
+    """sup h^2 is at most this times the squared Sobolev norm."""
+    return float(np.prod(1 / (scale * np.tanh(box.sides / scale))))
+
+
+def _weighted(features: Features, inputs: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    nodes, weights = sample(inputs + 1, count, rng)
+    return features(nodes) * np.sqrt(weights)[:, None]
+
+
+def _best_scale(box: Box, features: Callable[[float, np.ndarray], np.ndarray]) -> Features:
+    """Every scale is valid. Take the one that would be best if the features were Gaussian."""
+
+    def cost(candidate: Features) -> float:
+        pilot = _weighted(candidate, box.inputs, 256, np.random.default_rng(0))
+        values = np.linalg.eigvalsh(pilot @ pilot.T).clip(1e-100)
+        return float((np.outer(values, values) / (values[:, None] + values)).sum() + values.sum() / 2)
+
+    return min((partial(features, box.sides.max() * 2 ** (k / 2)) for k in range(-8, 3)), key=cost)
