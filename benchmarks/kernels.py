@@ -1,8 +1,8 @@
 """Both kernels at depth 3 in float64, between two sets of rows with 32 inputs, beside neural-tangents.
 
-    python -m venv /tmp/nt-venv
-    /tmp/nt-venv/bin/pip install --no-deps -r benchmarks/requirements-neural-tangents.txt
-    python benchmarks/kernels.py --peer /tmp/nt-venv/bin/python
+python -m venv /tmp/nt-venv
+/tmp/nt-venv/bin/pip install --no-deps -r benchmarks/requirements-neural-tangents.txt
+python benchmarks/kernels.py --peer /tmp/nt-venv/bin/python
 """
 
 import argparse
@@ -23,7 +23,7 @@ from anchornet.networks import Network
 TARGETS = {"relu": 8, "gelu": 5, "erf": 5, "tanh": 300}
 PEER_TANH_ROWS = 256
 CORNER = 4
-REPEATS = 4
+REPEATS = 3
 
 
 def timed(task):

@@ -7,6 +7,7 @@ import json
 import sys
 import time
 import types
+import warnings
 from pathlib import Path
 
 import jax
@@ -15,6 +16,7 @@ import numpy as np
 # The archived package imports these for features that its kernels do not use.
 for name in ("tensorflow", "tf2jax", "neural_tangents.experimental"):
     sys.modules[name] = types.ModuleType(name)
+warnings.filterwarnings("ignore", "Numerical Activation Layer")
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
 

@@ -41,8 +41,8 @@ class Tiler:
             if fallback and hard.any():
                 i, j = hard.nonzero()
                 k, t, q1, q2 = map(torch.from_numpy, (nngp[i, j], ntk[i, j], a[0][VARIANCE, i], b[0][VARIANCE, j]))
-                exact = advance(*fallback.pair(k, q1[None], q2[None]), t, weight, bias)
-                nngp[i, j], ntk[i, j] = (part.numpy() for part in exact)
+                value, slope = fallback.pair(k, q1[None], q2[None])
+                nngp[i, j], ntk[i, j] = (part.numpy() for part in advance(value, slope, t, weight, bias))
         return nngp, ntk
 
     def _side(self, rows: slice) -> tuple[ndarray, Any]:

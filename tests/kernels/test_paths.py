@@ -1,0 +1,116 @@
+"""Every faster path against the plain definition."""
+
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import anchornet as an
+from anchornet.kernels import both, limit, tiles
+from anchornet.kernels.plain import KINDS, block, dual_of, prepare, propagate
+from anchornet.networks import ACTIVATIONS
+
+EVERY = [*ACTIVATIONS, an.Polynomial([0.1, 0.5, -0.2, 0.02]), torch.sin]
+
+
+def points(rows, inputs, seed=0):
+    return torch.tensor(np.random.default_rng(seed).normal(size=(rows, inputs)))
+
+
+def assert_like_plain(net, x1, x2, tolerance=1e-10):
+    for kind, together in zip(KINDS, both(net, x1, x2), strict=True):
+        expected = limit(net, x1, x2, kind)
+        for result in (together, getattr(an, kind)(net, x1, x2)):
+            torch.testing.assert_close(result, expected, rtol=0, atol=tolerance * float(expected.abs().max()))
+            assert x2 is not None or torch.equal(result, result.T)
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    monkeypatch.setattr(tiles, "SMALL", 0)
+    monkeypatch.setattr(tiles, "SIDE", 35)
+
+
+@pytest.mark.parametrize("activation", EVERY)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 1e-6)])
+def test_tuned_matches_plain_where_tiles_do_not_divide_the_rows(small_tiles, activation, dtype, tolerance):
+    net = an.Network(depth=2, activation=activation, weight_var=1.5, output_weight_var=2.0, output_bias_var=0.3)
+    x1, x2 = points(73, 11).to(dtype), points(41, 11, 1).to(dtype)
+    assert_like_plain(net, x1, x2, tolerance)
+    assert_like_plain(net, x1, None, tolerance)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(
+    activation=st.sampled_from(list(ACTIVATIONS)),
+    depth=st.integers(0, 3),
+    shape=st.tuples(st.integers(1, 20), st.integers(1, 20), st.integers(1, 9)),
+    power=st.integers(-9, 9),
+    bias_var=st.sampled_from([0.0, 0.1, 4.0]),
+)
+def test_tuned_matches_plain_at_any_scale(activation, depth, shape, power, bias_var):
+    net = an.Network(depth=depth, activation=activation, bias_var=bias_var)
+    n, m, inputs = shape
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiles, "SMALL", 0)
+        # Where rows are nearly parallel, arccos turns a rounding error of 1e-16 into one of 1e-8.
+        assert_like_plain(net, points(n, inputs) * 10.0**power, points(m, inputs, 1) * 10.0**power, 1e-7)
+
+
+def test_threads_change_no_number_and_their_count_is_restored(small_tiles):
+    net, x, before = an.Network(activation="tanh"), 3 * points(120, 2), torch.get_num_threads()
+    expected = an.ntk(net, x)
+    torch.set_num_threads(3)
+    try:
+        torch.testing.assert_close(an.ntk(net, x), expected, rtol=0, atol=1e-12)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_inference_mode(small_tiles):
+    net, x = an.Network(activation="tanh"), 5 * points(40, 2)
+    expected = an.ntk(net, x)
+    with torch.inference_mode():
+        assert torch.equal(an.ntk(net, x.clone()), expected)
+
+
+def test_little_memory_is_held_beside_the_result(monkeypatch):
+    monkeypatch.setattr(tiles, "SIDE", 64)
+    net, x = an.Network(activation="relu"), points(2000, 4).float()
+    an.ntk(net, x[:300])
+    tracemalloc.start()
+    result = an.ntk(net, x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.nbytes <= peak < 1.25 * result.nbytes + 2**18 * torch.get_num_threads()
+
+
+def test_small_kernels_do_not_load_numba():
+    code = "import sys, anchornet as an; an.ntk(an.Network(), [1.0, 2.0]); sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu", "tanh"])
+def test_the_fused_recursion_traces_as_one_graph(monkeypatch, activation):
+    traced = torch.compile(propagate, dynamic=True, fullgraph=True, backend="eager")
+    monkeypatch.setattr(tiles, "_compiled", lambda: traced)
+    net = an.Network(activation=activation)
+    state = prepare(net, points(12, 3), None, dual_of(net, True))
+    rows, columns = slice(0, 5), slice(5, 12)
+    torch.testing.assert_close(tiles.fused_tiler(state)(rows, columns), block(state, rows, columns))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("activation", ["relu", "gelu", "tanh"])
+def test_cuda_matches_the_cpu(activation, fused):
+    net, x = an.Network(activation=activation), points(2100, 8)
+    result = an.ntk(net, x.cuda(), fused=fused)
+    assert result.is_cuda
+    torch.testing.assert_close(result.cpu(), an.ntk(net, x), rtol=0, atol=1e-9)
