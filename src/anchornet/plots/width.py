@@ -19,7 +19,7 @@ def against_width(
     series: Mapping[str, tuple[str, Mapping[int, float]]], size: float, width: int | None, sup: bool
 ) -> Figure:
     """`series` maps each name in STYLES to a label and to distances by width."""
-    figure, axes = canvas("width", f"prior's distance to the limit, {'sup norm' if sup else 'per point'}", height=4.0)
+    figure, axes = canvas("width", f"W2 of the prior, {'sup norm' if sup else 'per point'}", height=4.0)
     axes.set(xscale="log", yscale="log")
     for name, (label, values) in series.items():
         if shown := {float(m): value for m, value in values.items() if value > 0}:

@@ -151,16 +151,15 @@ class WidthCertificate:
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as plain JSON. The kernel matrix is left out of the constants."""
         problem = self._problem
+        where: dict[str, Any] = {"points": len(problem.kappas)}
         if isinstance(problem, OnSet):
             where = {type(problem.region).__name__.lower(): _plain(asdict(problem.region))}
-            where["inputs"] = problem.region.inputs
-        else:
-            where = {"points": len(problem.kappas), "inputs": problem.inputs}
         fields = (*LABELS, "result", "estimate_error", "coupling_error", "size", "reasons")
         return {
             "network": _plain(self.network.to_json()),
             "norm": "sup" if problem.sup else "per point",
             **where,
+            "inputs": problem.inputs,
             **{name: getattr(self, name) for name in fields},
             "status": {name: self._status(name) for name in LABELS if self._figure(name)},
             "constants": _plain({name: value for name, value in self.constants.items() if name != "K"}),
@@ -181,7 +180,7 @@ class WidthCertificate:
         with suppress(Unavailable):
             points = len(problem.layers[0].factor)
             cheap = [4**k for k in range(1, 9) if MIN_DRAWS * work([4**k] * depth, points) <= 1e7 * max(points, 50)]
-            series["coupling"] = {m: problem.coupling([m] * depth, 1e9).value for m in cheap}
+            series["coupling"] = {m: problem.coupling([m] * depth, 2e8).value for m in cheap}
         if len(set(own)) == 1 and self.coupling is not None:
             series["coupling"][own[0]] = self.coupling
         if series["estimate"] == series["bound"]:

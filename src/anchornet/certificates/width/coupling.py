@@ -9,7 +9,7 @@ from anchornet.certificates.width.curves import Unavailable, Value
 from anchornet.certificates.width.gaussian import activate
 from anchornet.certificates.width.layers import Hidden, Spectrum
 
-MIN_DRAWS, MAX_DRAWS = 8, 400
+MIN_DRAWS, MAX_DRAWS = 8, 128
 MAX_WORK = 2e10  # multiplications in one draw
 BLOCK = 2048
 

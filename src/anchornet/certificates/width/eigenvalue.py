@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -42,13 +43,13 @@ def _exact(layer: Hidden, phi: Polynomial, points: np.ndarray) -> tuple[int, flo
     if not affordable(max(layer.spectrum.resolved, 1)):
         return None
     x, step, bias = rationals(points), Fraction(net.weight_var) / d, Fraction(net.bias_var)
-    variances, coefficients = (x * x).sum(1) * step + bias, list(rationals(phi.coefficients))
+    variances, coefficients = (x * x).sum(1) * step + bias, rationals(phi.coefficients)
     means = [derivative_mean(coefficients, order, variances) for order in range(phi.degree + 1)]
-    rest = sum(mean**2 * variances**k / math.factorial(k) for k, mean in enumerate(means))
+    rest: Any = sum(mean**2 * variances**k / math.factorial(k) for k, mean in enumerate(means))
     columns: list[np.ndarray] = []
     pivots: list[Fraction] = []
-    while rest[i := int(np.argmax(rest))] > 0:  # type: ignore[index]
-        if not affordable(len(pivots) + 1) or rest[i] < 1e-250:  # type: ignore[index]
+    while rest[i := int(np.argmax(rest))] > 0:
+        if not affordable(len(pivots) + 1) or rest[i] < 1e-250:
             return None
         kappa = x @ x[i] * step + bias
         column = sum(mean * mean[i] * kappa**k / math.factorial(k) for k, mean in enumerate(means))

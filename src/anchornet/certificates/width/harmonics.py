@@ -95,7 +95,7 @@ class Harmonics:
         return math.prod(range(self.inputs, self.inputs + power, 2))
 
     def _mean(self, first: np.ndarray, second: np.ndarray) -> Fraction:
-        return derivative_mean(list(np.convolve(first, second)), 0, Fraction(self.net.bias_var))
+        return derivative_mean(np.convolve(first, second), 0, Fraction(self.net.bias_var))
 
 
 def _invert(matrix: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ def monomials(center: float, scale: float, recurrence: np.ndarray) -> np.ndarray
     return np.array([np.linalg.matrix_power(jacobi, a)[0] for a in range(len(beside))])
 
 
-def derivative_mean(coefficients: Sequence[Any], order: int, variance: Any) -> Any:
+def derivative_mean(coefficients: Any, order: int, variance: Any) -> Any:
     """The mean of a polynomial's derivative at a centred normal. Fractions give a fraction."""
     return sum(
         coefficient * (math.factorial(order + 2 * k) // (2**k * math.factorial(k))) * variance**k

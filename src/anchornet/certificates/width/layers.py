@@ -16,7 +16,7 @@ from anchornet.networks import Activation, Network, Polynomial
 from anchornet.networks.activations import LEAKY_SLOPE
 from anchornet.runtime import single_thread
 
-ROUNDING = 4e-15  # of a closed-form kernel's entry, relative to sqrt(K_ii K_jj)
+ROUNDING = 1e-14  # of a closed-form kernel's entry, relative to sqrt(K_ii K_jj)
 SERIES_ERROR = 2e-11  # the same for a kernel that is summed as a series
 TERMS = 1024
 STAGE = 16
@@ -86,7 +86,9 @@ class Hidden:
 
     @cached_property
     def accuracy(self) -> float:
-        if self.name in (*KINKED, "gelu", "erf") or isinstance(self.net.activation, Polynomial):
+        if isinstance(self.net.activation, Polynomial):
+            return ROUNDING * (1 + self.net.activation.degree)
+        if self.name in (*KINKED, "gelu", "erf"):
             return ROUNDING
         if self.name:
             return SERIES_ERROR
@@ -138,7 +140,8 @@ def hidden_layers(net: Network, points: np.ndarray) -> Iterator[Hidden]:
     for _ in range(net.depth - 1):
         layer = Hidden(net, factor, net.weight_var)
         yield layer
-        factor = Spectrum.of(layer.kernel + net.bias_var, 0.0).root()
+        factor = np.column_stack([layer.spectrum.root(), np.full(len(points), math.sqrt(net.bias_var))])
+        factor = np.linalg.qr(factor.T, mode="r").T  # at most one column a point
     yield Hidden(net, factor, net.output_weight_var)
 
 

@@ -51,9 +51,9 @@ class OnPoints(Problem):
             found[0].append(Curve("any-set bound", (spectrum.values[0] + spectrum.noise) * spread))
         with suppress(Unavailable):
             found[0].append(Curve("published bound", (self.published([1]).value / self.unit) ** 2))
-        # The next layer is computed from this layer's rounded kernel.
+        # The next layer is computed from this layer's rounded kernel, less its smallest eigenvalues.
         for curves, layer in zip(found[:-1], self.layers, strict=False):
-            curves[:] = [replace(curve, floor=curve.floor + 2 * layer.spectrum.floor) for curve in curves]
+            curves[:] = [replace(curve, floor=curve.floor + 4 * layer.spectrum.floor) for curve in curves]
         return found
 
     @cached_property

@@ -60,9 +60,7 @@ class Problem(ABC):
         return self._chain(self.gains, self.sampled, widths)
 
     def coupling(self, widths: Sequence[int], budget: float = 1e10) -> Value:
-        layers = self.layers
-        budget *= min(len(layers[0].factor) / 200, 1) ** 1.5
-        return coupling.simulate(layers, widths, self.sup, budget, self.rng(1))
+        return coupling.simulate(self.layers, widths, self.sup, budget, self.rng(1))
 
     def lower(self, widths: Sequence[int], invert: bool = True) -> Value:
         self.need_one_layer("The lower bound")

@@ -40,7 +40,7 @@ def on_interval(net: Network, name: str | None, box: Box) -> Curve:
 
     chosen = _best_scale(box, features)
     coarse, fine = (covariance(rule, chosen) for rule in rules)
-    spectrum = Spectrum.of(fine, float(np.linalg.norm(fine - coarse) + 10 * ROUNDING * fine.trace()))
+    spectrum = Spectrum.of(fine, float(np.linalg.norm(fine - coarse) + 4 * ROUNDING * fine.trace()))
     curve = integrated(RESULT, spectrum, chosen, rules)
     rough, kept = (covariance(rule, lambda nodes: np.diff(outputs(nodes))).trace() / h for rule in rules)
     total, check = _slope_energy(net, x, 4), _slope_energy(net, x, 3)
@@ -80,18 +80,14 @@ def sampled(net: Network, name: str | None, box: Box, rng: np.random.Generator) 
         return np.hstack([w[:, list(subset)].prod(1)[:, None] * values[sum(subset)] for subset in subsets])
 
     chosen = _best_scale(box, features)
-    basis = np.linalg.svd(_weighted(chosen, d, 2 * DIRECTIONS, rng), full_matrices=False)[2][:DIRECTIONS].T
+    nodes, weights = sample(d + 1, 2 * DIRECTIONS, rng)
+    basis = np.linalg.svd(chosen(nodes) * np.sqrt(weights)[:, None], full_matrices=False)[2][:DIRECTIONS].T
     slopes, offsets = np.zeros((2, REPLICATES, basis.shape[1] + 1))
     for replicate in range(REPLICATES):
         nodes, weights = sample(d + 1, 2048, rng)
         y = chosen(nodes)
-        rule = Rule(y @ basis, weights)
-        inside = covariance(rule, np.asarray)
-        spectrum = Spectrum.of(inside, ROUNDING * inside.trace())
-        found = slopes_under(rule, spectrum, np.asarray)
-        outside = max(weights @ np.square(y).sum(1) - inside.trace(), 0.0)
-        slopes[replicate] = np.pad(found, (0, len(slopes[0]) - len(found)), "edge")
-        offsets[replicate] = 2 * spectrum.tails().clip(spectrum.tails()[spectrum.resolved]) + 4 * outside
+        slopes[replicate], tails = _own_slopes(Rule(y @ basis, weights))
+        offsets[replicate] = 2 * tails + 4 * max(weights @ np.square(y).sum(1) - tails[0], 0.0)
     return Curve(RESULT, slopes, offsets)
 
 
@@ -104,17 +100,22 @@ def _embedding(box: Box, scale: float) -> float:
     return float(np.prod(1 / (scale * np.tanh(box.sides / scale))))
 
 
-def _weighted(features: Features, inputs: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    nodes, weights = sample(inputs + 1, count, rng)
-    return features(nodes) * np.sqrt(weights)[:, None]
-
-
 def _best_scale(box: Box, features: Callable[[float, np.ndarray], np.ndarray]) -> Features:
-    """Every scale is valid. Take the one that would be best if the features were Gaussian."""
+    """Every scale is valid. Take the best on one small sample, always the same, so that the bound has no seed."""
+    nodes, weights = sample(box.inputs + 1, 384, np.random.default_rng(0))
+    roots = np.sqrt(weights)[:, None]
 
     def cost(candidate: Features) -> float:
-        pilot = _weighted(candidate, box.inputs, 256, np.random.default_rng(0))
-        values = np.linalg.eigvalsh(pilot @ pilot.T).clip(1e-100)
-        return float((np.outer(values, values) / (values[:, None] + values)).sum() + values.sum() / 2)
+        pilot = candidate(nodes) * roots
+        rotated = Rule(Spectrum.of(pilot @ pilot.T, 0.0).root() / roots, weights)
+        return float(_own_slopes(rotated)[0][-1])
 
     return min((partial(features, box.sides.max() * 2 ** (k / 2)) for k in range(-8, 3)), key=cost)
+
+
+def _own_slopes(rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+    """The slopes and the tails of a sample whose nodes are the features, in its own eigenbasis, at every truncation."""
+    inside = covariance(rule, np.asarray)
+    spectrum = Spectrum.of(inside, ROUNDING * inside.trace())
+    kept = np.minimum(np.arange(len(inside) + 1), spectrum.resolved)
+    return slopes_under(rule, spectrum, np.asarray)[kept], spectrum.tails()[kept]

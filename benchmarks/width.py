@@ -1,0 +1,93 @@
+"""Width certificates: the published claim, how the bounds compare, and their speed. Takes about a minute."""
+
+import time
+
+import numpy as np
+
+import anchornet as an
+
+SQUARE, CUBE = an.Polynomial([0, 0, 1]), an.Polynomial([0, 0, 0, 1])
+NAMES = {SQUARE: "z^2", CUBE: "z^3"}
+FIGURES = ("published", "bound", "estimate", "coupling", "lower")
+
+
+def network(activation, width=10_000, depth=1):
+    return an.Network(width=width, depth=depth, activation=activation, bias_var=1.0)
+
+
+def cube(inputs):
+    return an.Box([-1] * inputs, 1)
+
+
+def scatter(points, inputs):
+    return np.random.default_rng(0).uniform(-1, 1, (points, inputs))
+
+
+def table(title, header, rows):
+    def cell(value):
+        return "none" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(cell, row))} |", flush=True)
+
+
+def slope(x, y):
+    return f"{np.polyfit(np.log(x), np.log(y), 1)[0]:.3f}"
+
+
+def refinement():
+    sizes, rows = [8, 16, 32, 64, 128, 256, 512], []
+    for n in sizes:
+        constants = an.certify_width(network(SQUARE), cube(1).midpoints(n)).constants
+        rows.append([n, constants["nu"], constants["C"], constants["C"] / n**0.5, constants["C_a"] / n**0.5])
+    rows.append(["log-log slope", *(slope(sizes, column) for column in list(zip(*rows, strict=True))[1:])])
+    header = ["points n", "lambda+ / n", "published C", "C / sqrt(n)", "spectral C_a / sqrt(n)"]
+    table("z^2 on midpoint grids of [-1, 1]:", header, rows)
+
+
+def rate():
+    widths, rows = [16, 64, 256, 1024, 4096, 16384], []
+    for width in widths:
+        c = an.certify_width(network(SQUARE, width), cube(1).midpoints(16), seed=width)
+        rows.append([width, c.published, c.bound, c.coupling, c.lower])
+    rows.append(["log-log slope", *(slope(widths, column) for column in list(zip(*rows, strict=True))[1:])])
+    table("z^2 on 16 points, per point:", ["width", "published", "bound", "coupling", "lower"], rows)
+
+
+def comparison():
+    cases = [(phi, 1, f"[-1, 1]^{d}", cube(d)) for phi in (SQUARE, CUBE) for d in (1, 3, 8)]
+    cases += [("relu", 1, "[-1, 1]", cube(1)), ("gelu", 1, "[-1, 1]^2", cube(2))]
+    for phi in ("tanh", "relu", "gelu"):
+        cases += [
+            (phi, 1, "50 points, 1 input", np.linspace(-1, 1, 50)),
+            (phi, 1, "50 points, 8 inputs", scatter(50, 8)),
+        ]
+    cases.append(("tanh", 5, "50 points, 8 inputs", scatter(50, 8)))
+    rows = []
+    for phi, depth, label, where in cases:
+        c = an.certify_width(network(phi, depth=depth), where)
+        rows.append([NAMES.get(phi, phi), depth, label, c.size, *(getattr(c, name) for name in FIGURES)])
+    table("Width 10,000, bias_var 1:", ["activation", "depth", "where", "output size", *FIGURES], rows)
+
+
+def speed():
+    rows = []
+    for label, net, where, target in [
+        ("degree 3, box in 8 inputs", network(CUBE), cube(8), 5),
+        ("degree 3, box in 1,000 inputs", network(CUBE), cube(1000), 1),
+        ("gelu, 2,000 points in 8 inputs", network("gelu", 256), scatter(2000, 8), 20),
+    ]:
+        start = time.perf_counter()
+        c = an.certify_width(net, where)
+        bound, proved = c.bound, time.perf_counter() - start
+        c.to_dict()
+        rows.append([label, bound, proved, time.perf_counter() - start, target])
+    table("Seconds:", ["case", "bound", "for the bound", "for every figure", "target for the bound"], rows)
+
+
+if __name__ == "__main__":
+    refinement()
+    rate()
+    comparison()
+    speed()

@@ -1,0 +1,178 @@
+"""The certificate and its command, as users meet them."""
+
+import argparse
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import anchornet as an
+from anchornet.cli import network, width
+
+SQUARE = an.Network(width=100, depth=1, activation=an.Polynomial([0, 0, 1]))
+X = np.random.default_rng(0).normal(size=(12, 5))
+
+
+@pytest.mark.parametrize(
+    ("net", "where", "missing"),
+    [
+        (SQUARE, X, set()),
+        (SQUARE, an.Ball([1, 0], 0.5), set()),
+        (an.Network(width=(16, 8)), X, {"published", "lower"}),
+        (replace(SQUARE, depth=2), X, {"published", "bound", "estimate", "lower"}),
+        (replace(SQUARE, activation="relu", width=8), an.Box([0, 0], 1), {"published", "bound", "estimate"}),
+        (an.Network(width=8), an.Box(0, 1), {"published", "bound", "estimate", "lower"}),
+        (replace(SQUARE, activation=torch.sin), X, {"published", "bound", "lower"}),
+        (replace(SQUARE, width=10**15), an.Box([0] * 60, 1), {"published", "coupling"}),
+    ],
+)
+def test_each_figure_has_a_value_or_a_reason(net, where, missing):
+    c = an.certify_width(net, where)
+    record = c.to_dict()
+    assert json.loads(json.dumps(record, allow_nan=False)) == record
+    assert set(c.reasons) == missing
+    for name in ("published", "bound", "estimate", "coupling", "lower"):
+        assert (record[name] is None) == (name in missing) == (name not in record["status"])
+    text = " ".join(str(c).split())
+    assert "prior" in text and all(reason in text for reason in c.reasons.values())
+
+
+def test_plot_passes_through_the_figures():
+    c = an.certify_width(replace(SQUARE, activation="gelu", width=1000), X)
+    lines = {line.get_label(): dict(zip(*line.get_data(), strict=True)) for line in c.plot().axes[0].lines}
+    labels = ("published upper bound", "best upper bound", "sampled upper bound", "simulated coupling")
+    assert [lines[label][1000] for label in labels] == [c.published, c.bound, c.estimate, c.coupling]
+    assert 0.5 * c.lower < lines["lower bound"][1000] <= c.lower
+
+
+@pytest.mark.parametrize(("net", "by"), [(SQUARE, "bound"), (SQUARE, "published"), (an.Network(), "estimate")])
+def test_required_width_is_the_least_that_suffices(net, by):
+    needed = an.certify_width(net, X).required_width(0.05, by=by)
+    at, below = (getattr(an.certify_width(replace(net, width=m), X), by) for m in (needed, needed - 1))
+    assert at <= 0.05 < below
+
+
+def test_required_width_can_be_out_of_reach():
+    assert an.certify_width(an.Network(), X).required_width(1e-14) is None
+    assert an.certify_width(replace(SQUARE, depth=2), X).required_width(1.0) is None
+
+
+def test_only_sampled_figures_depend_on_the_seed():
+    first, again, other = (an.certify_width(an.Network(width=9), X, seed=seed) for seed in (0, 0, 1))
+    assert [first.coupling, first.estimate] == [again.estimate, again.coupling][::-1]  # in either order of use
+    assert first.bound == other.bound and first.estimate != other.estimate and first.coupling != other.coupling
+
+
+def test_output_bias_lowers_only_the_lower_bound():
+    plain, biased = (an.certify_width(replace(SQUARE, output_bias_var=v), X) for v in (0, 4))
+    assert (plain.bound, plain.published, plain.coupling) == (biased.bound, biased.published, biased.coupling)
+    assert biased.lower < plain.lower
+
+
+def test_a_ball_is_tighter_than_its_box_and_needs_no_matrix():
+    ball, box = (an.certify_width(SQUARE, region) for region in (an.Ball([0] * 1000, 1), an.Box([-1] * 1000, 1)))
+    assert ball.result == box.result == "any-set bound"
+    assert ball.bound / box.bound == pytest.approx(0.101 / 1.1)
+
+
+def test_custom_activation_with_its_constants():
+    net = an.Network(width=10**4, activation=lambda z: torch.tanh(z))
+    assert "lipschitz=" in an.certify_width(net, X).reasons["estimate"]
+    promised = an.certify_width(net, X, growth=(1, 0), lipschitz=1)
+    assert promised.bound == pytest.approx(an.certify_width(replace(net, activation="tanh"), X).bound, rel=1e-4)
+
+
+@pytest.mark.parametrize("where", [X, an.Box(-1, 1)])
+@pytest.mark.parametrize(
+    "change", [{"output_weight_var": 0}, {"activation": an.Polynomial([0])}, {"weight_var": 0, "bias_var": 0}]
+)
+def test_a_network_that_is_zero(change, where):
+    c = an.certify_width(replace(SQUARE, **{"width": 3, **change}), where)
+    assert (c.published, c.bound, c.estimate, c.coupling, c.lower, c.required_width(1e-9)) == (0, 0, 0, 0, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: an.certify_width("gelu", X), "an.Network"),
+        (lambda: an.certify_width(an.Network(parametrization="mean_field"), X), "mean_field"),
+        (lambda: an.certify_width(an.Network(depth=0), X), "depth 0"),
+        (lambda: an.certify_width(SQUARE, np.zeros((0, 2))), "at least one row"),
+        (lambda: an.certify_width(SQUARE, [[1.0], [np.nan]]), "row 2"),
+        (lambda: an.certify_width(SQUARE, np.zeros(4001)), "up to 4,000 points"),
+        (lambda: an.certify_width(an.Network(depth=1000), np.zeros(500)), "up to 178 points"),
+        (lambda: an.certify_width(SQUARE, X * 1e9), "Scale the inputs down"),
+        (lambda: an.certify_width(replace(SQUARE, bias_var=0), X * 1e-20), "Rescale"),
+        (lambda: an.certify_width(SQUARE, X, lipschitz=1), "custom activations"),
+        (lambda: an.certify_width(an.Network(activation=torch.sin), X, growth=1), "a pair"),
+        (lambda: an.certify_width(an.Network(), an.Box(0, 1), alpha=4), "go together"),
+        (lambda: an.certify_width(SQUARE, X).required_width(0), "tolerance"),
+        (lambda: an.certify_width(SQUARE, X).required_width(1, by="lower"), "no figure"),
+        (lambda: an.certify_width(SQUARE, X).effective_rank(3), "needs a box"),
+        (lambda: an.certify_width(SQUARE, an.Box([0] * 9, 1)).effective_rank(3), "exceeds the limit"),
+        (lambda: an.Box([0, 1], [1, 1]), "input 2"),
+        (lambda: an.Box([0, 0], [1, 1, 1]), "upper has 3"),
+        (lambda: an.Box(0, np.inf), "finite"),
+        (lambda: an.Ball([0], -1), "radius"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(an.InputError, match=message):
+        call()
+
+
+def command(text):
+    parser = argparse.ArgumentParser()
+    width.configure(parser)
+    width.run(parser.parse_args(text.split()))
+
+
+@pytest.mark.parametrize(
+    ("flags", "where"),
+    [
+        ("--box -1,1 -.5,2", an.Box([-1, -0.5], [1, 2])),
+        ("--box -1,1 --inputs 2", an.Box([-1, -1], 1)),
+        ("--ball 2 --center -1,0", an.Ball([-1, 0], 2)),
+        ("--points x.csv", [[1, 2], [0.5, -1]]),
+    ],
+)
+def test_command_gives_the_library_figures(flags, where, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "x.csv").write_text("a,b\n1,2\n0.5,-1\n")
+    command(f"--activation -1,0,1 --width 4 --bias-var 1 --tolerance 0.1 --json {flags}")
+    record = json.loads(capsys.readouterr().out)
+    c = an.certify_width(an.Network(width=4, depth=1, activation=an.Polynomial([-1, 0, 1]), bias_var=1), where)
+    assert (record["bound"], record["required_width"]["bound"]) == (c.bound, c.required_width(0.1))
+
+
+def test_command_prints_the_width_needed(capsys):
+    command("--activation 0,0,1 --width 4 --box 0,1 --tolerance 0.01")
+    assert f"{an.certify_width(SQUARE, an.Box(0, 1)).required_width(0.01):,}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--box 1", "LOW,HIGH"),
+        ("--box 0,1 0,1 --inputs 3", "2 inputs are listed"),
+        ("--box 0,1 --center 1", "goes with --ball"),
+        ("--box 0,1 --width 2.5", "whole number"),
+        ("--box 0,1 --activation 1,x", "numbers separated by commas"),
+        ("--box 0,1 --activation rlu", "Did you mean 'relu'"),
+        ("--points x.csv", "column 'b'"),
+    ],
+)
+def test_command_refusals(flags, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "x.csv").write_text("a,b\n1,left\n2,right\n")
+    with pytest.raises(an.InputError, match=message):
+        command(flags)
+
+
+def test_network_flags():
+    parser = argparse.ArgumentParser()
+    network.add_network_arguments(parser)
+    assert network.network_from(parser.parse_args([])) is None
+    assert network.network_from(parser.parse_args(["--width", "8,1e3"])) == an.Network(width=(8, 1000))
