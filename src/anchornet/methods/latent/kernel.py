@@ -1,0 +1,57 @@
+"""A network's kernel as a basis: whitened covariances with a set of points."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from scipy.linalg import lapack
+from torch import Tensor
+
+from anchornet import kernels
+from anchornet.methods.latent.features import Basis
+from anchornet.methods.latent.linalg import cholesky, whiten
+from anchornet.networks import Network
+
+EXPLAINED = 1e-9  # a point adds nothing once the others leave this share of its variance
+
+
+@dataclass(frozen=True)
+class Kernel(Basis):
+    """`variance` times the kernel of x * `scales`. The columns are k(x, `points`) whitened by k(points, points), to
+    whose diagonal a `nugget` may be added.
+    """
+
+    network: Network
+    kind: str
+
+    def having(self, **tensors: Tensor) -> Self:
+        return replace(self, tensors=self.tensors | tensors)
+
+    def scaled(self, x: Tensor) -> Tensor:
+        return x.double() * self.tensors["scales"].to(x.device)
+
+    def matrix(self, x1: Tensor, x2: Tensor | None = None) -> Tensor:
+        function = kernels.nngp if self.kind == "nngp" else kernels.ntk
+        result = function(self.network, self.scaled(x1), None if x2 is None else self.scaled(x2.to(x1.device)))
+        return result.mul_(float(self.tensors["variance"]))
+
+    def diagonal(self, x: Tensor) -> Tensor:
+        return kernels.diagonal(self.network, self.scaled(x), self.kind) * float(self.tensors["variance"])
+
+    @cached_property
+    def factor(self) -> Tensor:
+        """Computed again after loading, since it would be most of a model file."""
+        matrix = self.matrix(self.tensors["points"])
+        matrix.diagonal().add_(self.tensors.get("nugget", 0.0))
+        return cholesky(matrix)[0]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return whiten(self.factor.to(x.device), self.matrix(x, self.tensors["points"]))
+
+    def induced(self, candidates: Tensor, count: int) -> Self:
+        """With up to `count` points, each the candidate that the earlier ones explain least (pivoted Cholesky)."""
+        matrix = self.matrix(candidates)
+        sizes = matrix.diagonal().clamp(min=1e-300).rsqrt()
+        _, order, rank, _ = lapack.dpstrf(matrix.mul_(sizes).mul_(sizes[:, None]).numpy().T, EXPLAINED, overwrite_a=1)
+        return self.having(points=candidates[torch.from_numpy(order[: min(rank, count)] - 1).long()])

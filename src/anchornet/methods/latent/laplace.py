@@ -1,0 +1,245 @@
+"""The Laplace approximation for Gaussian weights and group references, with their variances estimated.
+
+Each pass over the rows gives a quadratic model of the log likelihood. The references are eliminated from it group by
+group, the variances take MacKay's fixed-point update, and the weights take a damped Fisher scoring step.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch, MemorySource, Source
+from anchornet.methods.latent.features import Block, Features
+from anchornet.methods.latent.linalg import cholesky, identity
+from anchornet.methods.problem import Problem
+from anchornet.runtime import Runtime
+
+PASSES = 200
+HALVINGS = 20
+CHUNK = 2**21  # entries of the design at a time
+CACHE = 2**24  # entries up to which the design is computed once and kept
+STRIDE = 1.5  # the longest step in a parameter of shape, whose likelihood is too flat on one side to stop an overshoot
+SMALLEST, LARGEST = 1e-12, 1e8
+NOTHING = 1e-40  # the variance of what is fixed at zero
+
+
+class Point(NamedTuple):
+    weights: Tensor
+    references: Tensor  # r - r0, (groups, q)
+
+    def dot(self, other: "Point") -> float:
+        return float(self.weights @ other.weights + (self.references * other.references).sum())
+
+    def plus(self, other: "Point", times: float = 1.0) -> "Point":
+        return Point(self.weights + times * other.weights, self.references + times * other.references)
+
+    def over(self, other: "Point") -> "Point":
+        return Point(self.weights / other.weights, self.references / other.references)
+
+
+class Quadratic(NamedTuple):
+    value: float
+    gradient: Point
+    correction: Point  # the part of the gradient that allows for the uncertainty of the mean
+    information: Tensor  # (weights, weights)
+    cross: Tensor  # (groups, q, weights)
+    own: Tensor  # (groups, q, q)
+
+
+class Gaussian(NamedTuple):
+    """weights = mean + root @ e, and a group's reference = mean - coupling @ root @ e + loading @ u."""
+
+    mean: Point
+    root: Tensor
+    coupling: Tensor
+    loading: Tensor
+    jitter: float
+
+    def variances(self) -> Point:
+        return Point(self.root.square().sum(1), ((self.coupling @ self.root).square().sum(2) + _norms(self.loading)))
+
+
+class Estimate(NamedTuple):
+    gaussian: Gaussian
+    variances: Tensor  # of each block
+    spread: Tensor  # s^2, (q,)
+    settled: bool
+
+
+def _norms(matrices: Tensor) -> Tensor:
+    return matrices.square().sum(-1)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The terms of a Quadratic for some rows. Without `features`, x is the design already."""
+
+    problem: Problem
+    features: Features | None
+    outputs: Tensor
+    point: Point
+    previous: Gaussian | None
+
+    def z(self, point: Point, design: Tensor, batch: Batch) -> Tensor:
+        z = design @ (point.weights[:, None] * self.outputs)
+        return z if batch.group is None else z + point.references[batch.group]
+
+    def __call__(self, batch: Batch) -> list[Tensor]:
+        problem, groups = self.problem, self.problem.groups
+        design = batch.x if self.features is None else self.features.design(batch)
+        z = self.z(self.point, design, batch)
+        value = batch.weight @ problem.log_likelihood(z, batch)
+        scores, information = self.derivatives(z, design, batch)
+        scores = scores * batch.weight[:, None]
+        information = information.nan_to_num(0.0, 0.0, 0.0) * batch.weight[:, None, None]
+        size, output = len(self.outputs), self.outputs.argmax(1)
+        total, cross = design.new_zeros(size, size), design.new_zeros(problem.q, groups, size)
+        start = 0
+        for index, count in enumerate(output.bincount().tolist()):
+            weighted = design * information[:, index][:, output]
+            total[start : start + count, start:] = design[:, start : start + count].T @ weighted[:, start:]
+            start += count
+            if batch.group is not None:
+                cross[index].index_add_(0, batch.group, weighted)
+        by_group, own = design.new_zeros(2, groups, problem.q), design.new_zeros(groups, problem.q, problem.q)
+        if batch.group is not None:
+            by_group.index_add_(1, batch.group, scores)
+            own.index_add_(0, batch.group, information)
+        return [value, ((design.T @ scores) * self.outputs).sum(2), by_group, total, cross, own]
+
+    def derivatives(self, z: Tensor, design: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The corrected score stacked on its correction, and the information.
+
+        A dispersion's score is averaged over the mean one posterior sd either side, which for the normal family
+        divides the squared residuals by the residual degrees of freedom.
+        """
+        problem, previous = self.problem, self.previous
+        if previous is None or not problem.spreads.any():
+            score = problem.score(z, batch)
+            return torch.stack([score, torch.zeros_like(score)]), problem.information(z, batch, score)
+        direction = problem.jacobian(batch)[:, 0] / problem.unit[0]
+        row, variance = design * (direction @ self.outputs.T), torch.zeros_like(batch.weight)
+        if batch.group is not None:
+            for index in direction.any(0).nonzero()[:, 0]:
+                row = row - direction[:, index, None] * previous.coupling[batch.group, index]
+            variance = _norms((direction[:, None] @ previous.loading[batch.group])[:, 0])
+        # The leverage is carried over from the last pass. The variance itself would lag behind the dispersion.
+        both = torch.stack([self.z(previous.mean, design, batch), z])
+        before, fisher = problem.information(both, replace(batch, censored=None), both).expand(2, len(z), -1, -1)
+        leverage = ((variance + _norms(row @ previous.root)) * before[:, 0, 0]).nan_to_num().clamp(max=1.0)
+        shift = torch.zeros_like(z)
+        shift[:, 0] = (leverage / fisher[:, 0, 0]).nan_to_num().clamp(0.0, 4.0).sqrt()
+        score, above, below = problem.score(torch.stack([z, z + shift, z - shift]), batch)
+        spreads = problem.spreads.to(z.device)
+        correction = ((above + below) / 2 - score) * spreads
+        information = fisher if batch.censored is None else problem.information(z, batch, score + correction)
+        left = (1 - leverage[:, None] * spreads).clamp(min=0.1).sqrt()
+        return torch.stack([score + correction, correction]), information * left[:, :, None] * left[:, None]
+
+
+def solve(quadratic: Quadratic, point: Point, prior: Point) -> Gaussian:
+    """The posterior under a quadratic likelihood and these prior variances, worked in units of the prior's sds."""
+    gradient, spread, scale = quadratic.gradient.plus(point.over(prior), -1), *(v.sqrt() for v in reversed(prior))
+    inner, jitter = cholesky(quadratic.own * spread[:, None] * spread + identity(quadratic.own))
+    loading = spread[:, None] * torch.linalg.solve_triangular(inner, identity(inner), upper=False).mT
+    coupling = loading @ (loading.mT @ quadratic.cross)
+    reduced = quadratic.information - quadratic.cross.flatten(0, 1).T @ coupling.flatten(0, 1)
+    outer, more = cholesky(reduced * scale[:, None] * scale + identity(reduced))
+    root = scale[:, None] * torch.linalg.solve_triangular(outer, identity(outer), upper=False).T
+    step = root @ (root.T @ (gradient.weights - gradient.references.flatten() @ coupling.flatten(0, 1)))
+    moves = (loading @ (loading.mT @ gradient.references[..., None]))[..., 0] - coupling @ step
+    return Gaussian(point.plus(Point(step, moves)), root, coupling, loading, max(jitter, more))
+
+
+class Engine:
+    def __init__(
+        self, problem: Problem, source: Source, features: Features, blocks: list[Block], runtime: Runtime
+    ) -> None:
+        self.problem, self.source, self.runtime = problem, source, runtime
+        self.features: Features | None = features
+        device, size = runtime.device, len(features.outputs)
+        self.outputs, self.chunk = features.outputs.to(device), max(512, CHUNK // size)
+        if source.rows == len(source.sample) and source.rows * size <= CACHE:
+            rows = source.sample.to(device)
+            self.source = MemorySource(replace(rows, x=features.design(rows)))
+            self.features, self.runtime = None, replace(runtime, client=None)
+            self.probe = self.source.subset(1000).x
+        else:
+            self.probe = features.design(source.subset(1000).to(device))
+        spans = torch.tensor([block.span for block in blocks], dtype=torch.float64, device=device)
+        self.block = torch.arange(len(blocks), device=device).repeat_interleave(spans[:, 0].long())
+        self.initial, self.learnt, self.kept = spans[:, 1], spans[:, 2].bool(), spans[:, 3]
+        self.grouped = problem.varies.to(device) & (problem.groups > 0)
+        entries = torch.arange(problem.q, device=device)
+        self.shapes = (entries >= problem.family.leading) & (entries < problem.p)
+
+    def measure(self, point: Point, previous: Gaussian | None) -> Quadratic:
+        statistics = Statistics(self.problem, self.features, self.outputs, point, previous)
+        value, slopes, by_group, upper, cross, own = self.source.total(statistics, self.chunk, self.runtime)
+        gradient, correction = (Point(*pair) for pair in zip(slopes, by_group, strict=True))
+        information = upper.triu() + upper.triu(1).T
+        return Quadratic(float(value), gradient, correction, information, cross.transpose(0, 1).contiguous(), own)
+
+    def updated(self, gaussian: Gaussian, variances: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+        """MacKay's update: a variance becomes the squared norm over the number of weights that the data determine.
+
+        Each block's sd has a half-Cauchy(2) prior, whose mode is taken on the log scale if the block is `kept`.
+        """
+        (weights, references), uncertain = gaussian.mean, gaussian.variances()
+        terms = torch.stack([weights.square(), 1 - uncertain.weights / variances[self.block]])
+        norm, count = terms.new_zeros(2, len(variances)).index_add_(1, self.block, terms)
+        ratio = (norm / variances + self.kept) / (count.clamp(min=1e-14) + 2 * variances / (variances + 4))
+        change = references.square().sum(0) / (spread - uncertain.references).sum(0).clamp(min=NOTHING)
+        return (
+            (variances * ratio.clamp(0.1, 10)).clamp(SMALLEST, LARGEST).where(self.learnt, variances),
+            (spread * change.clamp(0.1, 10)).clamp(SMALLEST, LARGEST).where(self.grouped, spread),
+        )
+
+    def run(self, tolerance: float, start: tuple[Point, Tensor, Tensor] | None = None) -> Estimate:
+        """Stop once a step would move the fit by less than sqrt(tolerance) posterior sds."""
+        zeros = self.outputs.new_zeros
+        point, variances, spread = start or (
+            Point(zeros(len(self.outputs)), zeros(self.problem.groups, self.problem.q)),
+            self.initial,
+            (0.25 - 0.24 * self.shapes.double()).where(self.grouped, NOTHING),
+        )
+        quadratic = self.measure(point, None)
+        # Where a solve costs much less than a pass, several updates share the pass.
+        updates = (3 if self.source.rows > 4 * len(self.outputs) else 1) * bool(self.learnt.any() or self.grouped.any())
+        with self.runtime.bar(PASSES, "passes") as bar:
+            for index in range(PASSES):
+                before = torch.cat([variances, spread])
+                gaussian = solve(quadratic, point, prior := Point(variances[self.block], spread))
+                for _ in range(updates * (index > 1)):
+                    variances, spread = self.updated(gaussian, variances, spread)
+                    gaussian = solve(quadratic, point, prior := Point(variances[self.block], spread))
+                step = gaussian.mean.plus(point, -1)
+                gain = quadratic.gradient.plus(point.over(prior), -1).dot(step)
+                # A variance near zero moves nothing yet, but may be on its way back.
+                steady = index > 1 and bool((torch.cat([variances, spread]) < 1.2 * before).all())
+                gaussian = gaussian._replace(mean=point)
+                if steady and gain < tolerance:
+                    return Estimate(gaussian._replace(mean=point.plus(step)), variances, spread, True)
+                point, quadratic, length = self.search(quadratic, gaussian, step, prior, gain)
+                if length == 0 or (steady and length < 1 and length * gain < tolerance):
+                    break
+                bar.update()
+        return Estimate(gaussian._replace(mean=point), variances, spread, gain < 1)
+
+    def search(
+        self, quadratic: Quadratic, gaussian: Gaussian, step: Point, prior: Point, gain: float
+    ) -> tuple[Point, Quadratic, float]:
+        """Halve the step until the objective rises by a fair share of the `gain` that its slope promises."""
+        point = gaussian.mean
+        moves = torch.cat([self.probe @ (step.weights[:, None] * self.outputs), step.references])
+        length = STRIDE / max(float((moves.abs() * self.shapes).max()), STRIDE)
+        slope, curvature = quadratic.correction.plus(point.over(prior), -1).dot(step), step.over(prior).dot(step)
+        for _ in range(HALVINGS):
+            trial = self.measure(moved := point.plus(step, length), gaussian)
+            rise = trial.value - quadratic.value + length * slope - length**2 * curvature / 2
+            if rise >= 0.2 * length * gain - 1e-12 * abs(quadratic.value):
+                return moved, trial, length
+            length /= 2
+        return point, quadratic, 0.0

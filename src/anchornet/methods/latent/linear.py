@@ -1,0 +1,101 @@
+"""Every parameter linear in x."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Source
+from anchornet.errors import InputError, unknown
+from anchornet.methods.base import Method, Posterior
+from anchornet.methods.latent.features import ADDITIVE, Basis, Span
+from anchornet.methods.latent.model import FLAT, Model, Terms, check_room, moments, shaped
+from anchornet.methods.latent.posterior import LatentPosterior
+from anchornet.methods.problem import Problem
+from anchornet.runtime import Runtime
+
+PRIORS = ("hierarchical", "flat")
+SAMPLERS = ("laplace", "hmc")
+
+
+class Columns(Basis):
+    """x itself, or its coordinates in a `rotation`."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x @ self.tensors["rotation"].to(x.device) if self.tensors else x
+
+
+def slopes(inputs: int) -> Span:
+    return Span(inputs, 1 / max(inputs, 1), kept=True)
+
+
+def refuse_network(problem: Problem, name: str) -> None:
+    if problem.network is not None:
+        raise InputError(f"method={name!r} has no network. Leave network= out, or choose another method.")
+
+
+class LinearPosterior(LatentPosterior):
+    def basis(self, tensors: dict[str, Tensor]) -> Basis:
+        return Columns(tensors)
+
+    def coefficients(self) -> tuple[Tensor, Tensor]:
+        tensors, q, inputs = self.tensors, self.problem.q, self.problem.inputs
+        rotation = self.features.a(torch.eye(inputs, dtype=torch.float64))
+        means, covariances = rotation.new_zeros(q, inputs), rotation.new_zeros(q, inputs, inputs)
+        for index in range(q):
+            if (chosen := (tensors["output"] == index) & (tensors["component"] == ADDITIVE)).any():
+                root = rotation @ tensors["root"][chosen]
+                means[index], covariances[index] = rotation @ tensors["weights"][chosen], root @ root.T
+        return means, covariances
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(Method):
+    """The anchored model with linear a and W.
+
+    Under the "hierarchical" prior a parameter's slopes share a variance, which is estimated; "flat" gives maximum
+    likelihood. `sampler` is "laplace" or "hmc".
+    """
+
+    name = "linear"
+    streams = True
+
+    prior: str = "hierarchical"
+    sampler: str = "laplace"
+
+    def __post_init__(self) -> None:
+        if self.prior not in PRIORS:
+            raise unknown("prior", self.prior, PRIORS)
+        if self.sampler not in SAMPLERS:
+            raise unknown("sampler", self.sampler, SAMPLERS)
+        if self.sampler == "hmc":
+            object.__setattr__(self, "random", True)
+            object.__setattr__(self, "streams", False)
+
+    @property
+    def posterior(self) -> type[Posterior]:
+        if self.sampler == "hmc":
+            from anchornet.methods.ensemble import Ensemble
+
+            return Ensemble
+        return LinearPosterior
+
+    def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Posterior:
+        refuse_network(problem, self.name)
+        flat, outputs = self.prior == "flat", shaped(problem)
+        if self.sampler == "hmc":
+            from anchornet.methods.hmc import sample_linear
+
+            return sample_linear(problem, source, seed, runtime, flat=flat)
+        check_room(problem, problem.q + len(outputs) * problem.inputs, "Drop columns, name parameters in constant=")
+        terms = identified(problem, source, runtime) if flat else (Columns({}), [slopes(problem.inputs)])
+        return LinearPosterior(problem, *Model(problem, source, runtime, outputs, terms, flat=flat).fit())
+
+
+def identified(problem: Problem, source: Source, runtime: Runtime) -> Terms:
+    """The directions in which x varies. Collinear columns then get the shortest of the best sets of slopes."""
+    own = source.total(partial(moments, Columns({}), list(range(problem.inputs))), 4096, runtime)[0].cpu()
+    values, vectors = torch.linalg.eigh(own[1:, 1:] - own[1:, :1] * own[:1, 1:] / own[0, 0])
+    rotation = vectors[:, values > 1e-12 * values.sum()]
+    return Columns({"rotation": rotation}), [Span(rotation.shape[1], FLAT, learnt=False)]

@@ -1,0 +1,102 @@
+"""A penalised cubic spline of each numeric input."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch, Source
+from anchornet.errors import check_whole
+from anchornet.methods.base import Method, Posterior
+from anchornet.methods.latent.features import Basis, Span
+from anchornet.methods.latent.linear import refuse_network, slopes
+from anchornet.methods.latent.model import Model, Terms, check_room, shaped, within
+from anchornet.methods.latent.posterior import LatentPosterior
+from anchornet.methods.problem import Problem
+from anchornet.runtime import Runtime
+
+SAMPLE = 20_000  # rows that place the knots
+
+
+class Curves(Basis):
+    """The `straight` inputs, then the bends of each `curved` one."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        parts = [x[:, self.tensors["straight"].to(x.device)]]
+        for index in self.tensors["curved"].tolist():
+            knots, mixing = (self.tensors[f"{name}.{index}"].to(x.device) for name in ("knots", "mixing"))
+            parts.append(_radial(x[:, index], knots) @ mixing)
+        return torch.cat(parts, 1)
+
+
+def _radial(values: Tensor, knots: Tensor) -> Tensor:
+    return torch.column_stack([torch.ones_like(values), values, (values[:, None] - knots).abs() ** 3])
+
+
+def _bends(values: Tensor, weight: Tensor, knots: Tensor) -> Tensor:
+    """Mixtures of `_radial` in which the integrated squared second derivative is a multiple of the squared weights.
+
+    Sum c_k |x - t_k|^3 is linear beyond the knots when c is orthogonal to 1 and t, and its penalty is then 12 c'Ec
+    with E_jk = |t_j - t_k|^3.
+    """
+    at_knots = _radial(knots, knots)
+    natural = torch.linalg.qr(at_knots[:, :2], mode="complete").Q[:, 2:]
+    penalties, vectors = torch.linalg.eigh(natural.T @ at_knots[:, 2:] @ natural)
+    kept = penalties > 1e-12 * penalties[-1]
+    mixing = natural @ vectors[:, kept] * penalties[kept].rsqrt()
+    rows = _radial(values, knots) * (weight / weight.sum()).sqrt()[:, None]
+    mixing = torch.cat([-torch.linalg.pinv(rows[:, :2]) @ rows[:, 2:] @ mixing, mixing])
+    return mixing / (rows @ mixing).norm()
+
+
+def curves(sample: Batch, straight: list[int], numeric: list[int], count: int) -> Terms:
+    tensors, spans, curved = {}, [slopes(len(straight))], []
+    for index in numeric:
+        values = sample.x[:, index].double()
+        if len(distinct := values.unique()) > 2:
+            knots = distinct.quantile(torch.linspace(0, 1, min(count, len(distinct)), dtype=torch.float64))
+            mixing = _bends(values, sample.weight, knots)
+            tensors |= {f"knots.{index}": knots, f"mixing.{index}": mixing}
+            spans.append(Span(mixing.shape[1], 0.1))
+            curved.append(index)
+    indices = {"straight": torch.tensor(straight, dtype=torch.long), "curved": torch.tensor(curved, dtype=torch.long)}
+    return Curves(tensors | indices), spans
+
+
+class SplinePosterior(LatentPosterior):
+    def basis(self, tensors: dict[str, Tensor]) -> Basis:
+        return Curves(tensors)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spline(Method):
+    """The anchored model in which a and b are sums of natural cubic splines, each with its smoothness estimated.
+
+    `knots` is the most that an input gets.
+    """
+
+    name = "spline"
+    streams = True
+
+    knots: int = 12
+
+    def __post_init__(self) -> None:
+        check_whole("knots", self.knots, 3, 200)
+
+    @property
+    def posterior(self) -> type[Posterior]:
+        return SplinePosterior
+
+    def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Posterior:
+        refuse_network(problem, self.name)
+        outputs, sample = shaped(problem), source.subset(SAMPLE)
+        bends = sum(max(min(self.knots, len(sample.x[:, index].unique())) - 2, 0) for index in problem.numeric)
+        way_out = "Use fewer knots or columns, name parameters in constant="
+        check_room(problem, problem.q + len(outputs) * (problem.inputs + bends), way_out)
+        a, b = curves(sample, list(range(problem.inputs)), problem.numeric, self.knots), None
+        if "multiplicative" in problem.components:
+            inputs = within(problem)
+            numeric = [index for index in problem.numeric if index in inputs]
+            basis, spans = curves(sample, inputs * ("modulated" not in problem.components), numeric, self.knots)
+            b = basis, [span._replace(kept=False) for span in spans]
+        return SplinePosterior(problem, *Model(problem, source, runtime, outputs, a, b).fit())
