@@ -11,8 +11,16 @@ from torch import Tensor
 from anchornet.data.batches import Batch, Source
 from anchornet.errors import InputError
 from anchornet.methods.latent.features import (
-    ADDITIVE, MODULATED, MULTIPLICATIVE, REFERENCE, Basis, Block, Features, Span, layout,
-)  # fmt: skip
+    ADDITIVE,
+    MODULATED,
+    MULTIPLICATIVE,
+    REFERENCE,
+    Basis,
+    Block,
+    Features,
+    Span,
+    layout,
+)
 from anchornet.methods.latent.laplace import CHUNK, NOTHING, Engine, Estimate, Point
 from anchornet.methods.latent.linalg import cholesky, jitter_notes, whiten
 from anchornet.methods.problem import Problem

@@ -1,0 +1,263 @@
+"""The linear and spline fits against closed forms, statsmodels and known truths."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from latent_cases import case, centred, rows
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+from anchornet.data.batches import MemorySource
+from anchornet.errors import InputError
+from anchornet.methods.latent import NNGP, Linear, Spline, laplace
+from anchornet.networks import Network
+from anchornet.runtime import Runtime
+
+FLAT = Linear(prior="flat")
+
+
+def table(n, inputs, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng, centred(rng.normal(size=(n, inputs)))
+
+
+def slopes(fitted):
+    means, covariances = fitted.coefficients()
+    unit = fitted.problem.unit[0]
+    return means[0].numpy() * unit, covariances[0].numpy() * unit**2
+
+
+def scale(fitted):
+    return np.exp(fitted.problem.origin[1] + float(fitted.references().population[1]))
+
+
+def clustered(seed, b=0.0, w=0.0, groups=50, n=2000):
+    rng, x = table(n, 3, seed)
+    group, r = np.arange(n) % groups, centred(rng.normal(size=groups))
+    truth = {
+        "additive": x[:, 0],
+        "multiplicative": b * centred(np.cos(1.5 * x[:, 1])) * r[group],
+        "modulated": w * r[group] * x[:, 2],
+    }
+    return x, r[group] + sum(truth.values()) + 0.5 * rng.normal(size=n), group, truth
+
+
+def test_hierarchical_fit_is_the_conjugate_posterior_at_its_variances():
+    rng, x = table(60, 8)
+    data = case(x, x @ rng.normal(size=8) * 0.3 + rng.normal(size=60), constant=[1])
+    fitted = data.fit(Linear())
+    noise = (scale(fitted) / data.problem.unit[0]) ** 2
+    covariance = np.linalg.inv(x.T @ x / noise + np.eye(8) / float(fitted.tensors["signal"][0]))
+    means, covariances = fitted.coefficients()
+    assert_allclose(means[0], covariance @ x.T @ data.standard() / noise, atol=2e-3)
+    assert_allclose(covariances[0], covariance, atol=1e-4)
+    assert not means[1].any()
+
+
+@pytest.mark.parametrize("family", ["normal", "poisson", "bernoulli"])
+def test_flat_fit_matches_statsmodels(family):
+    rng, x = table(120, 3)
+    offset, weight = rng.normal(size=120) * 0.3, rng.integers(1, 4, 120).astype(float)
+    eta = 0.3 + x @ [0.5, -0.3, 0.0] + offset
+    y, model = {
+        "normal": (eta + rng.normal(size=120), sm.families.Gaussian()),
+        "poisson": (rng.poisson(np.exp(eta)), sm.families.Poisson()),
+        "bernoulli": (rng.binomial(1, 1 / (1 + np.exp(-eta))), sm.families.Binomial()),
+    }[family]
+    fitted = case(x, y, family, constant=[1], offset=offset, weight=weight).fit(FLAT)
+    expected = sm.GLM(y, sm.add_constant(x), model, offset=offset, freq_weights=weight).fit(tol=1e-12)
+    means, covariance = slopes(fitted)
+    assert_allclose(means, expected.params[1:], atol=1e-6)
+    assert_allclose(covariance, expected.cov_params()[1:, 1:], rtol=1e-3, atol=1e-7)
+
+
+def test_flat_fit_gives_contrasts_of_collinear_indicators():
+    rng = np.random.default_rng(0)
+    indicators = np.eye(4)[rng.integers(0, 4, 100)]
+    y = indicators @ [0.0, 1.0, -1.0, 0.5] + rng.normal(size=100)
+    means, covariance = slopes(case(centred(2 * indicators), y, constant=[1]).fit(FLAT))
+    expected, contrasts = sm.OLS(y, sm.add_constant(indicators[:, 1:])).fit(), 2 * (np.eye(4)[1:] - np.eye(4)[0])
+    assert_allclose(contrasts @ means, expected.params[1:], atol=1e-5)
+    assert_allclose(contrasts @ covariance @ contrasts.T, expected.cov_params()[1:, 1:], rtol=1e-3)
+
+
+def test_flat_categorical_fit_matches_statsmodels():
+    rng, x = table(300, 2)
+    y = np.argmax(x @ rng.normal(size=(2, 3)) + rng.gumbel(size=(300, 3)), 1)
+    data = case(x, y, "categorical")
+    eta = data.problem.eta(data.fit(FLAT).field(data.batch).mean[0], data.batch)
+    expected = sm.MNLogit(y, sm.add_constant(x)).fit(disp=0).predict()
+    assert_allclose(data.problem.family.probabilities(eta), expected, atol=1e-5)
+
+
+def test_censored_fit_is_near_the_tobit_estimate():
+    rng, x = table(500, 2)
+    y = x @ [1.0, -0.5] + rng.normal(size=500)
+    censored, y = (y > 0.5).astype(int), np.minimum(y, 0.5)
+
+    def loss(theta):
+        normal = stats.norm(theta[0] + x @ theta[1:3], np.exp(theta[3]))
+        return -np.where(censored, normal.logsf(y), normal.logpdf(y)).sum()
+
+    expected = optimize.minimize(loss, np.zeros(4)).x
+    fitted = case(x, y, constant=[1], censored=censored).fit(FLAT)
+    assert_allclose([*slopes(fitted)[0], np.log(scale(fitted))], expected[1:], atol=0.01)
+
+
+def test_random_intercepts_match_mixedlm():
+    rng, x = table(600, 2)
+    group = rng.integers(0, 60, 600)
+    y = x @ [1.0, -0.5] + 0.7 * rng.normal(size=60)[group] + rng.normal(size=600)
+    data = case(x, y, constant=[1], components=["additive"], group=group)
+    fitted, expected = data.fit(FLAT), sm.MixedLM(y, sm.add_constant(x), group).fit(reml=False)
+    (means, covariance), references, unit = slopes(fitted), fitted.references(), data.problem.unit[0]
+    assert_allclose(means, expected.fe_params[1:], atol=2e-3)
+    assert_allclose(np.sqrt(covariance.diagonal()), expected.bse_fe[1:], rtol=0.02)
+    assert_allclose(references.spread * unit, [np.sqrt(expected.cov_re[0, 0]), 0], rtol=0.02)
+    assert scale(fitted) == pytest.approx(np.sqrt(expected.scale), rel=0.01)
+    effects = [expected.random_effects[index].iloc[0] for index in range(60)]
+    assert_allclose((references.group - references.population)[:, 0] * unit, effects, atol=0.02)
+
+
+def test_elimination_of_references_equals_a_dense_solve():
+    rng, x = table(120, 2)
+    group, t = np.arange(120) % 8, rng.normal(size=(120, 1))
+    y = x[:, 0] + rng.normal(size=8)[group] + t[:, 0] * rng.normal(1, 1, 8)[group] + 0.5 * rng.normal(size=120)
+    data = case(x, y, constant=[1], components=["additive"], group=group, t=t)
+    fitted = data.fit(FLAT)
+    first = np.hstack([np.ones((120, 1)), x, np.eye(8)[group]])
+    design, noise = np.hstack([first, t * first]), (scale(fitted) / data.problem.unit[0]) ** 2
+    prior = np.concatenate([[0] * 3 + [float(s) ** -2] * 8 for s in fitted.references().spread[[0, 2]]])
+    covariance = np.linalg.inv(design.T @ design / noise + np.diag(prior))
+    field = fitted.field(data.batch)
+    assert_allclose(field.mean[0, :, 2], first @ (covariance @ design.T @ data.standard() / noise)[11:], atol=2e-3)
+    total = (field.covariance + field.loading @ field.loading.mT)[0]
+    assert_allclose(total[:, 2, 2], (first @ covariance[11:, 11:] * first).sum(1), rtol=0.01)
+    assert_allclose(total[:, 0, 2], (first @ covariance[:11, 11:] * first).sum(1), atol=1e-4)
+
+
+def test_ten_thousand_groups():
+    x, y, group, _ = clustered(0, groups=10_000, n=30_000)
+    data = case(x, y, constant=[1], components=["additive"], group=group)
+    assert float(data.fit(Linear()).references().spread[0]) * data.problem.unit[0] == pytest.approx(1, abs=0.03)
+
+
+def test_spline_recovers_curves_and_continues_them_linearly():
+    rng = np.random.default_rng(0)
+    x = centred(rng.uniform(-2, 2, (1500, 3)))
+    mean, log_scale = np.sin(2 * x[:, 0]) + 0.5 * x[:, 1], 0.4 * x[:, 2] ** 2 - 1.8
+    data = case(x, mean + np.exp(log_scale) * rng.normal(size=1500))
+    fitted = data.fit(Spline())
+    eta = data.problem.eta(fitted.field(data.batch).mean[0], data.batch).numpy()
+    assert np.std(eta[:, 0] - mean) < 0.03
+    assert np.std(eta[:, 1] - log_scale) < 0.08
+    beyond = fitted.field(rows(np.outer([3, 4, 5, 6], [1, 0, 0]))).mean[0, :, 0].diff()
+    assert_allclose(beyond, beyond[0], rtol=1e-8)
+    assert beyond[0] < -0.5
+
+
+@pytest.mark.parametrize("method", [Spline(), NNGP(inducing=40, scales=False)])
+def test_b_and_w_are_recovered(method):
+    x, y, group, truth = clustered(0, b=0.8, w=0.5)
+    data = case(x, y, constant=[1], group=group)
+    fitted = data.fit(method)
+    parts = fitted.components(data.batch)
+    for name, expected in truth.items():
+        assert np.corrcoef(parts[name][:, 0], expected)[0, 1] > 0.95
+    assert_allclose(sum(parts.values()), fitted.field(data.batch).mean[0], atol=1e-10)
+    assert_allclose(parts["additive"].mean(0), 0, atol=1e-10)
+    # In one group, b(x) is the component over a constant.
+    b = fitted.components(rows(x, group=0 * group))["multiplicative"][:, 0].numpy()
+    assert_allclose(np.c_[np.ones(len(x)), x].T @ b / len(x), 0, atol=1e-10)
+    loading = fitted.field(rows(x, group=group + 50)).loading[0, :, 0, 0].numpy() * data.problem.unit[0]
+    expected = centred(0.8 * np.cos(1.5 * x[:, 1])) + 0.5 * x[:, 2] + 1
+    assert np.corrcoef(loading, expected)[0, 1] > 0.97
+    assert loading.std() == pytest.approx(expected.std(), rel=0.3)
+
+
+@pytest.mark.parametrize("method", [Linear(), Spline()])
+def test_b_and_w_are_dormant_when_absent(method):
+    x, y, group, _ = clustered(1)
+    data = case(x, y, group=group)
+    parts = data.fit(method).components(data.batch)
+    assert not parts["multiplicative"].any()
+    assert not parts["modulated"].any()
+
+
+def test_group_level_columns_stay_out_of_b_and_w():
+    x, y, group, _ = clustered(0, b=0.8, w=0.5)
+    x = np.c_[x, centred(np.random.default_rng(1).normal(size=50))[group]]
+    fitted = case(x, y, constant=[1], group=group, group_level=[3]).fit(Spline())
+    before, after = (fitted.components(rows(x + np.array([0, 0, 0, by]), group=group)) for by in (0, 1))
+    for name in ("multiplicative", "modulated"):
+        assert before[name].any()
+        assert_allclose(before[name], after[name], atol=1e-12)
+
+
+@pytest.mark.parametrize("method", [Linear(), FLAT, Spline(), NNGP()])
+@pytest.mark.parametrize("kind", ["separable", "rare class", "wide", "no noise", "no inputs"])
+def test_hard_tables_give_finite_fits(method, kind):
+    rng, x = table(40, {"wide": 60, "no inputs": 0}.get(kind, 2))
+    y, family = {
+        "separable": (x.sum(1) > 0, "bernoulli"),
+        "rare class": (np.r_[2, rng.integers(0, 2, 39)], "categorical"),
+        "no noise": (x.sum(1), "normal"),
+    }.get(kind, (rng.normal(size=40), "normal"))
+    data = case(x, y, family)
+    field = data.fit(method).field(data.batch)
+    assert field.mean.isfinite().all()
+    assert field.covariance.isfinite().all()
+    assert data.problem.log_likelihood(field.mean, data.batch).mean() > -1.6
+
+
+def test_reading_in_chunks_gives_the_same_fit(monkeypatch):
+    class Shipped(MemorySource):
+        def total(self, statistics, size, runtime):
+            return super().total(pickle.loads(pickle.dumps(statistics)), 700, runtime)
+
+    x, y, group, _ = clustered(0, b=0.8, w=0.5)
+    data = case(x, y, constant=[1], group=group)
+    expected = data.fit(Spline()).field(data.batch)
+    monkeypatch.setattr(laplace, "CACHE", 0)
+    found = Spline().fit(data.problem, Shipped(data.batch), 0, Runtime()).field(data.batch)
+    assert_allclose(found.mean, expected.mean, atol=1e-6)
+
+
+def test_paths_have_the_moments_of_the_field_whatever_the_rows():
+    x, y, group, _ = clustered(0, w=0.5, n=400, groups=20)
+    fitted, new = case(x, y, group=group).fit(Linear()), rows(x[:4], group=np.array([0, 1, 20, 21]))
+    field, paths = fitted.field(new), fitted.paths(new, 4000, 1)
+    assert_allclose(paths.mean.var(0), field.covariance[0].diagonal(dim1=1, dim2=2), rtol=0.1)
+    assert_allclose(fitted.paths(new[2:], 4000, 1).mean, paths.mean[:, 2:], atol=1e-12)
+    assert fitted.field(new[:0]).mean.shape == (1, 0, 2)
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.sampled_from(["normal", "poisson"]))
+def test_a_weight_counts_as_repeated_rows(seed, family):
+    rng, x = table(50, 2, seed)
+    counts = rng.integers(1, 4, 50)
+    data = case(x, rng.poisson(np.exp(0.5 * x[:, 0])), family, weight=counts.astype(float))
+    repeated = data.batch[np.repeat(np.arange(50), counts)]
+    repeated = data._replace(batch=repeated.weighted(torch.ones_like(repeated.weight)))
+    assert_allclose(*(one.fit(Linear()).field(data.batch).mean for one in (data, repeated)), atol=5e-3)
+
+
+def test_refusals():
+    rng, x = table(20, 3000)
+    data = case(x, rng.normal(size=20))
+    for method in (Linear(), Spline()):
+        with pytest.raises(InputError, match=r"weights, and a dense solve takes at most 6,000.*method='erm'"):
+            data.fit(method)
+        with pytest.raises(InputError, match="has no network"):
+            data._replace(problem=replace(data.problem, network=Network())).fit(method)
+    with pytest.raises(InputError, match="Did you mean 'flat'"):
+        Linear(prior="flatt")
+    with pytest.raises(InputError, match="knots"):
+        Spline(knots=2)
