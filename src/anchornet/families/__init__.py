@@ -6,19 +6,41 @@ import numpy as np
 
 from anchornet.errors import InputError, unknown
 from anchornet.families.base import Family, Parameter
-from anchornet.families.classes import Bernoulli, Categorical
+from anchornet.families.classes import Bernoulli, Categorical, Ordinal
 from anchornet.families.counts import NegativeBinomial, Poisson
+from anchornet.families.normal_mixture import NormalMixture
+from anchornet.families.positive import Gamma, LogNormal, Weibull
+from anchornet.families.proportions import Beta, Binomial
 from anchornet.families.real import Normal, StudentT
+from anchornet.families.tweedie import Tweedie
+from anchornet.families.zeros import (
+    HurdleNegativeBinomial,
+    HurdlePoisson,
+    ZeroInflatedNegativeBinomial,
+    ZeroInflatedPoisson,
+)
 
 __all__ = ["FAMILIES", "Family", "Parameter", "resolve", "suggest"]
 
 _BUILT_IN: tuple[type[Family], ...] = (
     Normal,
     StudentT,
+    NormalMixture,
+    LogNormal,
+    Gamma,
+    Weibull,
+    Tweedie,
+    Beta,
+    Binomial,
     Poisson,
     NegativeBinomial,
+    ZeroInflatedPoisson,
+    ZeroInflatedNegativeBinomial,
+    HurdlePoisson,
+    HurdleNegativeBinomial,
     Bernoulli,
     Categorical,
+    Ordinal,
 )
 FAMILIES: dict[str, type[Family]] = {family.name: family for family in _BUILT_IN}
 _KINDS = ("continuous", "count", "mixed", "label", "ordinal")

@@ -93,7 +93,8 @@ class Family:
         if self.parameters[0].link == "log":
             origin[0] = log_rate(np.abs(y), weights, offset)
         elif self.parameters[0].link == "logit":
-            origin[0] = log_odds(y, weights) - np.average(offset, weights=weights)
+            share = np.average(y, weights=weights)
+            origin[0] = log_odds(share, 1 - share, len(y)) - np.average(offset, weights=weights)
         else:
             origin[0], unit[0] = moments(y - offset, weights)
             origin[self._scales()] = math.log(unit[0])

@@ -1,10 +1,12 @@
 """Families for labels and ordered scores, which arrive as codes 0, 1, ..."""
 
 import copy
+import math
 from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
@@ -109,3 +111,40 @@ class Categorical(ManyClasses):
 
     def probabilities(self, eta: Tensor) -> Tensor:
         return pad(eta, (1, 0)).softmax(-1)
+
+
+class Ordinal(ManyClasses):
+    """P(Y <= k) = sigmoid(cutpoint k - location). The first cutpoint is 0, and gap_k is from the kth to the next."""
+
+    name = "ordinal"
+    kind = "ordinal"
+    support = "ordered scores or labels"
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        gaps = (Parameter(f"gap_{index}", "log", shared=True) for index in range(1, self.classes - 1))
+        return (Parameter("location"), *gaps)
+
+    def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cutpoints = special.logit(self._shares(y, weights).cumsum()[:-1])
+        origin = np.append(-cutpoints[0] - np.average(offset, weights=weights), np.log(np.diff(cutpoints)))
+        return origin, np.ones(len(origin))
+
+    def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
+        return _pick(self._log_masses(eta), y)
+
+    def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
+        margins = self._margins(eta)
+        tails = logsigmoid(-margins if upper else margins)
+        return _pick(pad(tails, (0, 1), value=-math.inf if upper else 0.0), y)
+
+    def probabilities(self, eta: Tensor) -> Tensor:
+        return self._log_masses(eta).exp()
+
+    def _margins(self, eta: Tensor) -> Tensor:
+        return pad(eta[..., 1:].exp().cumsum(-1), (1, 0)) - eta[..., :1]
+
+    def _log_masses(self, eta: Tensor) -> Tensor:
+        """A difference of two sigmoids as a product, which does not cancel in the tails."""
+        margins, widths = self._margins(eta), (-(-eta[..., 1:].exp()).expm1()).log()
+        return pad(logsigmoid(margins), (0, 1)) + pad(logsigmoid(-margins), (1, 0)) + pad(widths, (1, 1))

@@ -42,6 +42,9 @@ class Poisson(Count):
         log_mean = eta.squeeze(-1)
         return y * log_mean - log_mean.exp() - (y + 1).lgamma()
 
+    def log_zero(self, eta: Tensor) -> Tensor:
+        return -self.mean(eta)
+
     def information(self, eta: Tensor) -> Tensor:
         return eta.exp()[..., None]
 
@@ -82,6 +85,10 @@ class NegativeBinomial(Count):
         size, odds = _size_and_odds(eta)
         ways = (y + size).lgamma() - size.lgamma() - (y + 1).lgamma()
         return ways + y * logsigmoid(odds) + size * logsigmoid(-odds)
+
+    def log_zero(self, eta: Tensor) -> Tensor:
+        size, odds = _size_and_odds(eta)
+        return size * logsigmoid(-odds)
 
     def information(self, eta: Tensor) -> Tensor:
         size, odds = _size_and_odds(eta)

@@ -31,6 +31,10 @@ def differenced(function: Callable[[Tensor], Tensor], point: Tensor, step: Tenso
     return value + ((slopes / (2 * step)).nan_to_num(0.0, 0.0, 0.0) * (point - fixed)).sum(-1)
 
 
+def trigamma(x: Tensor) -> Tensor:
+    return torch.special.zeta(2.0, x)  # torch's polygamma(1, x) is good to only 1e-9.
+
+
 def diagonal(*entries: Tensor) -> Tensor:
     return torch.diag_embed(torch.stack(torch.broadcast_tensors(*entries), -1))
 
@@ -72,8 +76,6 @@ def log_rate(y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> float:
     return math.log(total / np.average(np.exp(offset - top), weights=weights)) - top
 
 
-def log_odds(share: np.ndarray, weights: np.ndarray) -> float:
-    """The logit of a weighted mean, kept half a row away from 0 and 1."""
-    edge = 0.5 / (len(share) + 1)
-    mean = float(np.clip(np.average(share, weights=weights), edge, 1 - edge))
-    return math.log(mean / (1 - mean))
+def log_odds(successes: float, failures: float, rows: int) -> float:
+    """The log of the ratio of two means, with half a row in place of a zero."""
+    return math.log((successes if successes > 0 else 0.5 / rows) / (failures if failures > 0 else 0.5 / rows))

@@ -15,6 +15,7 @@ from anchornet.families.numerics import (
     differenced,
     on_host,
     robust_moments,
+    trigamma,
 )
 
 
@@ -98,7 +99,7 @@ class StudentT(Family):
 
     def information(self, eta: Tensor) -> Tensor:
         df = _df(eta[..., 2])
-        exact = 0.25 * (_trigamma(df / 2) - _trigamma((df + 1) / 2)) - (df + 5) / (2 * df * (df + 1) * (df + 3))
+        exact = 0.25 * (trigamma(df / 2) - trigamma((df + 1) / 2)) - (df + 5) / (2 * df * (df + 1) * (df + 3))
         about_df = torch.where(df < 500, exact, (3.5 - 13 / df) / df**4) * (df - 2).square()
         result = diagonal((df + 1) / (df + 3) * (-2 * eta[..., 1]).exp(), 2 * df / (df + 3), about_df)
         result[..., 1, 2] = result[..., 2, 1] = -2 * (df - 2) / ((df + 1) * (df + 3))
@@ -118,7 +119,3 @@ class StudentT(Family):
 
     def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
         return eta[..., 0] + eta[..., 1].exp() * on_host(generator.standard_t, _df(eta[..., 2]))
-
-
-def _trigamma(x: Tensor) -> Tensor:
-    return torch.special.zeta(2.0, x)  # torch's polygamma(1, x) is good to only 1e-9.

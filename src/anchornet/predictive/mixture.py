@@ -1,6 +1,7 @@
 """Summaries of a finite mixture of one family, for a chunk of rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from anchornet.families import Family
 from anchornet.families.inversion import invert
 from anchornet.families.real import Normal
+from anchornet.predictive.quadrature import CELLS
 
 _KNOTS = np.array([1e-7, 1e-4, 0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995, 1 - 1e-4, 1 - 1e-7])
 _LEGENDRE = np.polynomial.legendre.leggauss(8)
@@ -42,6 +44,9 @@ class Mixture:
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return self.average(self.family.cdf(torch.from_numpy(y), self.eta)).clip(0, 1)
 
+    def density(self, y: np.ndarray) -> np.ndarray:
+        return self.average(self.family.log_prob(torch.from_numpy(y), self.eta).exp())
+
     def log_likelihood(self, y: np.ndarray, censored: np.ndarray | None) -> np.ndarray:
         """-inf outside the support, and NaN where y is."""
         family, missing = self.family, np.isnan(y)
@@ -63,12 +68,10 @@ class Mixture:
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """(rows, n), for levels of that shape."""
         family, each = self.family, levels.shape[1]
-        if len(self.weights) == 1:
-            return family.quantile(torch.tensor(levels.T), self.eta).numpy().T
 
         def evaluate(y: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            part = self._rows(positions // each)
-            return part.cdf(y), part.average(part.family.log_prob(torch.from_numpy(y), part.eta).exp())
+            cdf, density = self._at(positions // each, y, Mixture.cdf, Mixture.density)
+            return cdf, density
 
         guess = self.average(family.centre(self.eta)).repeat(each)
         return invert(evaluate, levels.ravel(), guess, family.kind, family.bounds).reshape(levels.shape)
@@ -85,7 +88,7 @@ class Mixture:
             t, widths = _blocks(low, high) if counting else _panel(low, high)
             rows, columns = np.nonzero(widths > 0)
             at = t[rows, columns]
-            cdf = self._rows(rows).cdf(at)
+            (cdf,) = self._at(rows, at, Mixture.cdf)
             above = np.clip(at + 1 - y[rows], 0, 1) if counting else high[rows, 0] > y[rows]
             total += np.bincount(rows, widths[rows, columns] * (cdf**2 + above * (1 - 2 * cdf)), len(y))
         return total
@@ -98,10 +101,16 @@ class Mixture:
             total -= weights[k] * weights[:k] @ _mean_absolute(mean[:k] - mean[k], variance[:k] + variance[k])
         return total
 
-    def _rows(self, rows: np.ndarray) -> "Mixture":
-        index, trials = torch.from_numpy(rows), self.family.trials
-        family = self.family.given(None if trials is None else trials[index])
-        return Mixture(family, self.weights, self.eta.index_select(1, index))
+    def _at(self, rows: np.ndarray, y: np.ndarray, *functions: Callable[..., np.ndarray]) -> np.ndarray:
+        """Each function of y, for the rows that y belongs to, in pieces no larger than a chunk."""
+        result, trials = np.empty((len(functions), len(rows))), self.family.trials
+        step = max(1, CELLS // (len(self.weights) * self.eta.shape[-1]))
+        for first in range(0, len(rows), step):
+            index = torch.from_numpy(rows[first : first + step])
+            family = self.family.given(None if trials is None else trials[index])
+            part = Mixture(family, self.weights, self.eta.index_select(1, index))
+            result[:, first : first + step] = [function(part, y[first : first + step]) for function in functions]
+        return result
 
 
 def _mean_absolute(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:

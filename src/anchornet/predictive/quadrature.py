@@ -13,7 +13,7 @@ from anchornet.families import Family
 from anchornet.families.numerics import hermite
 from anchornet.predictive.marginals import Marginals
 
-CELLS = 2**18  # numbers in one chunk of nodes
+CELLS = 2**16  # numbers in one chunk of nodes
 _MANY = 8  # With this many members, their own scatter smooths the mixture and each needs fewer nodes.
 _GRID_LIMIT = 3  # Above this many parameters, a product of rules is too large.
 
@@ -88,8 +88,8 @@ def _rule(members: int, size: int, points: int, varies: tuple[bool, ...]) -> tup
         z = _scattered(members, size, max(points, 2 ** int(np.log2(max(512 // members, 16)))))
         z[..., 0] *= points > 1
         return torch.from_numpy(z), torch.full(z.shape[1:2], 1 / z.shape[1], dtype=torch.float64)
-    others = 3 if members >= _MANY else 9 if size == 2 else 5
-    axes = [_line((others if axis else points) if varies[axis] else 1) for axis in range(size)]
+    counts = (points, 3, 2) if members >= _MANY else (points, 9) if size == 2 else (points, 5, 4)
+    axes = [_line(counts[axis] if varies[axis] else 1) for axis in range(size)]
     z, shares = (np.stack(np.meshgrid(*parts), -1).reshape(-1, size) for parts in zip(*axes, strict=True))
     return torch.from_numpy(z)[None], torch.from_numpy(shares.prod(-1))
 
