@@ -1,4 +1,4 @@
-"""Width certificates: the published claim, how the bounds compare, and their speed. Takes about a minute."""
+"""Width certificates: the published claim, how the bounds compare, and their speed. Takes under a minute."""
 
 import time
 

@@ -84,6 +84,13 @@ def test_custom_activation_with_its_constants():
     assert promised.bound == pytest.approx(an.certify_width(replace(net, activation="tanh"), X).bound, rel=1e-4)
 
 
+def test_a_kink_costs_accuracy_and_not_validity():
+    net = an.Network(width=10**4, depth=1, activation="relu")
+    with pytest.warns(an.FitWarning, match="kink"):
+        custom = an.certify_width(replace(net, activation=lambda z: z.clamp(min=0)), X, growth=(1, 1))
+    assert 1 <= custom.bound / an.certify_width(net, X).bound < 1.05
+
+
 @pytest.mark.parametrize("where", [X, an.Box(-1, 1)])
 @pytest.mark.parametrize(
     "change", [{"output_weight_var": 0}, {"activation": an.Polynomial([0])}, {"weight_var": 0, "bias_var": 0}]

@@ -2,7 +2,6 @@
 
 import math
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -45,14 +44,14 @@ def _exact(layer: Hidden, phi: Polynomial, points: np.ndarray) -> tuple[int, flo
     x, step, bias = rationals(points), Fraction(net.weight_var) / d, Fraction(net.bias_var)
     variances, coefficients = (x * x).sum(1) * step + bias, rationals(phi.coefficients)
     means = [derivative_mean(coefficients, order, variances) for order in range(phi.degree + 1)]
-    rest: Any = sum(mean**2 * variances**k / math.factorial(k) for k, mean in enumerate(means))
+    rest = np.sum([mean**2 * variances**k / math.factorial(k) for k, mean in enumerate(means)], 0)
     columns: list[np.ndarray] = []
     pivots: list[Fraction] = []
     while rest[i := int(np.argmax(rest))] > 0:
         if not affordable(len(pivots) + 1) or rest[i] < 1e-250:
             return None
         kappa = x @ x[i] * step + bias
-        column = sum(mean * mean[i] * kappa**k / math.factorial(k) for k, mean in enumerate(means))
+        column = np.sum([mean * mean[i] * kappa**k / math.factorial(k) for k, mean in enumerate(means)], 0)
         column = column - sum(old * (old[i] * pivot) for old, pivot in zip(columns, pivots, strict=True))
         pivots.append(column[i])
         columns.append(column / column[i])

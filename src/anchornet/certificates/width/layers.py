@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.linalg import qr
 
 from anchornet.certificates.width.gaussian import KINKED, activate, line
 from anchornet.errors import InputError
@@ -38,6 +39,11 @@ class Spectrum(NamedTuple):
     def resolved(self) -> int:
         """How many eigenvalues are right to three digits at worst."""
         return int((self.values > 1e3 * self.noise).sum())
+
+    @property
+    def usable(self) -> int:
+        """How many eigenvalues are far enough above the noise for a bound that allows for it."""
+        return int((self.values > 10 * self.noise).sum())
 
     @property
     def floor(self) -> float:
@@ -92,8 +98,8 @@ class Hidden:
             return ROUNDING
         if self.name:
             return SERIES_ERROR
-        # A custom activation may have kinks anywhere. What a short series misses exceeds the error that they cause.
-        coefficients, total = _expand(self.net.phi, self.deviations, 1, TERMS // 4)
+        # A custom activation may have kinks anywhere. What a shorter series misses exceeds the error that they cause.
+        coefficients, total = _expand(self.net.phi, self.deviations, 1, TERMS)
         return SERIES_ERROR + 4 * float(np.abs(total - np.square(coefficients).sum(0)).sum() / (total.sum() or 1))
 
     @cached_property
@@ -141,7 +147,7 @@ def hidden_layers(net: Network, points: np.ndarray) -> Iterator[Hidden]:
         layer = Hidden(net, factor, net.weight_var)
         yield layer
         factor = np.column_stack([layer.spectrum.root(), np.full(len(points), math.sqrt(net.bias_var))])
-        factor = np.linalg.qr(factor.T, mode="r").T  # at most one column a point
+        factor = qr(factor.T, mode="r")[0][: len(points)].T  # at most one column a point
     yield Hidden(net, factor, net.output_weight_var)
 
 

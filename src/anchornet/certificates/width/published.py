@@ -57,8 +57,8 @@ def on_box(neuron: Harmonics, box: Box, constants: Constants) -> float:
     if not neuron.rank:
         return 0.0
     constants["lambda_plus_M"] = neuron.least_eigenvalue()
-    if math.comb(r + d, d) > MAX_MONOMIALS:
-        raise Unavailable(f"It needs a matrix over {math.comb(r + d, d):,} monomials; the limit is {MAX_MONOMIALS:,}.")
+    if d > hermite.MAX_VARIABLES or math.comb(r + d, d) > MAX_MONOMIALS:
+        raise Unavailable(f"It is computed for up to {hermite.MAX_VARIABLES} inputs and {MAX_MONOMIALS:,} monomials.")
     constants["lambda_min_H"] = _least_moment(box, r)
     nu = constants["lambda_min_H"] * constants["lambda_plus_M"] / 2
     if nu > 1e-300:

@@ -22,7 +22,7 @@ from anchornet.errors import InputError, check_whole
 from anchornet.kernels import diagonal
 from anchornet.networks import Activation, Network
 
-MAX_INPUTS = 100_000
+MAX_INPUTS = 10_000
 MAX_SIMULATED_DEPTH = 100
 MAX_CHECKED_POINTS = 1_000
 MEASURES = ("uniform", "arcsine")

@@ -117,5 +117,5 @@ def _own_slopes(rule: Rule) -> tuple[np.ndarray, np.ndarray]:
     """The slopes and the tails of a sample whose nodes are the features, in its own eigenbasis, at every truncation."""
     inside = covariance(rule, np.asarray)
     spectrum = Spectrum.of(inside, ROUNDING * inside.trace())
-    kept = np.minimum(np.arange(len(inside) + 1), spectrum.resolved)
+    kept = np.minimum(np.arange(len(inside) + 1), spectrum.usable)
     return slopes_under(rule, spectrum, np.asarray)[kept], spectrum.tails()[kept]

@@ -19,7 +19,7 @@ Features = Callable[[np.ndarray], np.ndarray]
 
 
 def two_point(layer: Hidden) -> Curve:
-    spectrum, k = layer.spectrum, np.arange(layer.spectrum.resolved + 1)
+    spectrum, k = layer.spectrum, np.arange(layer.spectrum.usable + 1)
     slopes = np.append(0.0, layer.fluctuation[0] / (spectrum.values[: k[-1]] - spectrum.noise))
     allowance = (math.sqrt(len(spectrum.values)) + np.sqrt(k)) * spectrum.noise
     return Curve("two-point bound", slopes, 2 * (spectrum.tails()[k] + allowance))
@@ -31,7 +31,7 @@ def unsampled(layer: Hidden) -> Curve:
         return _exact(layer, layer.net.activation)
     rules = rule_pair(layer.name, layer.factor, 0.55)
     points, dimension = layer.factor.shape
-    if len(rules[1].weights) * points * (dimension + layer.spectrum.resolved + 30) > MAX_WORK:
+    if len(rules[1].weights) * points * (dimension + layer.spectrum.usable + 30) > MAX_WORK:
         raise Unavailable("There are too many points for quadrature.")
     return integrated("spectral bound", layer.spectrum, layer.outputs, rules)
 
@@ -55,7 +55,7 @@ def integrated(result: str, spectrum: Spectrum, features: Features, rules: tuple
 
 def sampled(layer: Hidden, rng: np.random.Generator) -> Curve:
     points, dimension = layer.factor.shape
-    count = int(np.clip(1e9 / (points * (dimension + 2 * layer.spectrum.resolved)), 384, 2048))
+    count = int(np.clip(1e9 / (points * (dimension + 2 * layer.spectrum.usable)), 384, 2048))
     slopes = [slopes_under(sample(dimension, count, rng), layer.spectrum, layer.outputs) for _ in range(REPLICATES)]
     return Curve("spectral bound", np.array(slopes), 2 * layer.spectrum.tails()[: len(slopes[0])])
 
@@ -71,7 +71,7 @@ def covariance(rule: Rule, features: Features) -> np.ndarray:
 
 
 def slopes_under(rule: Rule, spectrum: Spectrum, features: Features) -> np.ndarray:
-    k = spectrum.resolved
+    k = spectrum.usable
     values, basis = spectrum.values[:k], np.ascontiguousarray(spectrum.vectors[:, :k])
     fourth, second = np.zeros((k, k)), np.zeros(k)
     for outputs, weights in blocks(rule, features):
