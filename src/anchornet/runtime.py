@@ -74,6 +74,7 @@ class Runtime:
     device: str = "cpu"
     client: Any = None
     progress: bool = False
+    checkpoint: str | None = None  # a folder
 
     def bar(self, total: int, label: str) -> tqdm:
         """A progress bar that shows only on a terminal, and only once the work has taken a second."""
@@ -81,7 +82,7 @@ class Runtime:
 
     def map(self, task: Callable[[Any, "Runtime"], T], items: Sequence[Any], label: str) -> list[T]:
         """task(item, runtime) for each item, on the cluster if there is one. Tasks start no tasks of their own."""
-        inner = Runtime(self.device)
+        inner = Runtime(self.device, checkpoint=self.checkpoint)
         if self.client is None:
             results: Any = (task(item, inner) for item in items)
         else:

@@ -97,12 +97,12 @@ class Source(ABC):
             return self.sample
         return self.sample[torch.randperm(len(self.sample), generator=generator(seed))[:rows].sort().values]
 
-    def minibatches(self, size: int, seed: int, device: str) -> Iterator[Batch]:
+    def minibatches(self, size: int, seed: int) -> Iterator[Batch]:
         """Shuffled batches of exactly `size` rows, without end."""
-        pending = self.sample[:0].to(device)
+        pending = self.sample[:0]
         for epoch in range(2**62):
             for batch in self.shuffled(seed + epoch):
-                pending = Batch.concatenate([pending, batch.to(device)])
+                pending = Batch.concatenate([pending, batch])
                 whole = len(pending) // size * size
                 yield from (pending[start : start + size] for start in range(0, whole, size))
                 pending = pending[whole:]

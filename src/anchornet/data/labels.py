@@ -33,13 +33,13 @@ def distinct(values: pd.Series) -> list[Any]:
     """The labels that occur, as JSON values: in a categorical's own order, else numbers by size and text by letter."""
     present = values.dropna().unique()
     ordered = isinstance(values.dtype, pd.CategoricalDtype)
-    found = {key(value): _plain(value) for value in (present.sort_values() if ordered else present)}
+    found = {key(value): plain(value) for value in (present.sort_values() if ordered else present)}
     if ordered:
         return list(found.values())
     return sorted(found.values(), key=lambda value: (isinstance(value, str), value))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, int | np.integer):

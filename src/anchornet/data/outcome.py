@@ -38,11 +38,13 @@ class Outcome:
 
     def values(self, frame: pd.DataFrame) -> pd.Series:
         """The response as the user wrote it, typed, with missing values made missing."""
-        term = parse_term(self.response)
-        values = term.evaluate(frame)
-        if term.categorical or kind_of(values) != "number":
-            return words(values)
-        return pd.Series(numbers(values), index=frame.index, name=values.name)
+        return self.typed(parse_term(self.response).evaluate(frame))
+
+    def typed(self, values: pd.Series) -> pd.Series:
+        """Numbers come as float64, and labels as any other type."""
+        if parse_term(self.response).categorical or kind_of(values) != "number":
+            return words(values.astype(object) if values.dtype == np.float64 else values)
+        return pd.Series(numbers(values), index=values.index, name=values.name)
 
     def y(self, frame: pd.DataFrame) -> np.ndarray:
         """Numbers, or the positions of labels among the classes; NaN where missing."""

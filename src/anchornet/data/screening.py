@@ -38,6 +38,25 @@ def duplicates(x: np.ndarray, names: Sequence[str]) -> list[str]:
     return notes
 
 
+def collinear(x: np.ndarray, inputs: Sequence[Input], spans: Sequence[range]) -> list[str]:
+    """Name the columns that take part in an exact linear relation, beyond that among one factor's indicators."""
+    owners = [
+        (item.term.name, index) for item, span in zip(inputs, spans, strict=True) for index in span[_spare(item) :]
+    ]
+    if not 1 < len(owners) < min(len(x), 1_000):
+        return []
+    kept = x[:, [index for _, index in owners]].astype(float)
+    kept = (kept - kept.mean(0)) / (kept.std(0) + 1e-12)
+    values, vectors = np.linalg.eigh(kept.T @ kept / len(x))
+    involved = (vectors[:, values < 1e-9] ** 2).sum(1) > 1e-4
+    names = list(dict.fromkeys(name for (name, _), inside in zip(owners, involved, strict=True) if inside))
+    return [f"Collinear columns, which share their effects: {', '.join(map(repr, names))}."] * (len(names) > 1)
+
+
+def _spare(item: Input) -> int:
+    return int(isinstance(item, LevelInput) and len(item.levels) > 2)
+
+
 def constant_within(x: np.ndarray, group: np.ndarray) -> np.ndarray:
     """Which inputs never change inside a group."""
     _, first, inverse = np.unique(group, return_index=True, return_inverse=True)

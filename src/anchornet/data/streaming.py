@@ -12,6 +12,7 @@ import torch
 
 from anchornet.data.batches import Batch, Source, lottery
 from anchornet.data.files import parquet_dataset
+from anchornet.data.formula import Term
 from anchornet.errors import InputError
 from anchornet.runtime import Runtime, generator
 
@@ -66,7 +67,7 @@ class Survey:
     rows: int
     usable: int
     weight: float
-    distinct: dict[str, pd.Series]  # every value of the columns that were asked for
+    distinct: dict[str, pd.Series]  # every value of the terms that were asked for
 
     def merge(self, other: "Survey") -> "Survey":
         sample = pd.concat([part for part in (self.sample, other.sample) if len(part)] or [self.sample])
@@ -80,7 +81,7 @@ class Survey:
 
 
 def survey(
-    pieces: Sequence[Piece], weigh: Callable[[pd.DataFrame], np.ndarray], listed: list[str], runtime: Runtime
+    pieces: Sequence[Piece], weigh: Callable[[pd.DataFrame], np.ndarray], listed: list[Term], runtime: Runtime
 ) -> Survey:
     """`weigh` gives each row's weight, 0 where it cannot be used."""
     parts = runtime.map(partial(_survey, weigh, listed), _shares(pieces), "survey")
@@ -88,11 +89,11 @@ def survey(
     return replace(whole, sample=whole.sample.sort_index())
 
 
-def _survey(weigh: Callable[[pd.DataFrame], np.ndarray], listed: list[str], pieces: list[Piece], _: Runtime) -> Survey:
+def _survey(weigh: Callable[[pd.DataFrame], np.ndarray], listed: list[Term], pieces: list[Piece], _: Runtime) -> Survey:
     def one(frame: pd.DataFrame) -> Survey:
         weight = located(weigh, frame)
         usable = frame[weight > 0]
-        distinct = {name: usable[name].drop_duplicates() for name in listed}
+        distinct = {term.source: term.evaluate(usable).drop_duplicates() for term in listed}
         return Survey(usable, len(frame), len(usable), float(weight.sum()), distinct)
 
     return reduce(Survey.merge, (one(frame) for piece in pieces for frame in piece.frames()))

@@ -1,0 +1,102 @@
+"""`fit` and `load`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from anchornet import families, methods, storage
+from anchornet.data.batches import Batch
+from anchornet.errors import InputError, warn
+from anchornet.families import Family
+from anchornet.fitting import summary
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.preparation import Prepared, prepare
+from anchornet.fitting.recipe import Recipe
+from anchornet.fitting.result import Fit
+from anchornet.methods import Method
+from anchornet.networks import Network
+from anchornet.runtime import Runtime, check_device, single_thread
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: str | Family = "auto",
+    method: str | Method = "erm",
+    network: Network | None = None,
+    group: str | None = None,
+    weights: str | None = None,
+    offset: str | None = None,
+    trials: str | None = None,
+    varying: Sequence[str] = (),
+    event: str | None = None,
+    censored: str | None = None,
+    constant: Sequence[str] = (),
+    components: str | Sequence[str] = "auto",
+    classes: Sequence[Any] | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    client: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Fit:
+    """Fit a distribution of the response for every row of `data`, which is a table or the path of one.
+
+    `group`, `weights`, `offset`, `trials`, `varying`, `event` and `censored` name columns. `constant` names the
+    parameters that do not vary by row, and `classes` lists a label's classes in order. `client` is a Dask client, and
+    `checkpoint` a folder from which the same call resumes after a kill.
+    """
+    recipe = Recipe(
+        formula, None if family == "auto" else families.resolve(family), methods.resolve(method), network, group,
+        weights, offset, trials, event, censored, varying, constant,  # type: ignore[arg-type]
+        None if isinstance(components, str) and components == "auto" else components, classes, seed,  # type: ignore[arg-type]
+    )  # fmt: skip
+    if checkpoint is not None and not recipe.method.resumes:
+        raise InputError(f"checkpoint= is for 'erm' and 'svi', not {recipe.method.name!r}.")
+    folder = None if checkpoint is None else os.path.abspath(os.path.expanduser(checkpoint))
+    runtime = Runtime(check_device(device), client, progress, folder)
+    with torch.inference_mode(False):
+        with single_thread():
+            prepared = prepare(recipe, data, runtime)
+        for message in prepared.warnings:
+            warn(message)
+        result = finish(Fitted.train(prepared, runtime), prepared)
+    for message in result._fitted.posterior.info.get("warnings", ()):
+        warn(message)
+    return result
+
+
+@single_thread()
+def finish(fitted: Fitted, prepared: Prepared) -> Fit:
+    return Fit(fitted, summary.describe(fitted, prepared))
+
+
+@single_thread()
+def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Fit:
+    """Open a model file. `custom` supplies, by name, a family or an activation that is not built in."""
+    record, tensors = storage.read(path)
+    try:
+        result = Fit(Fitted.from_record(record, tensors, custom or {}), record["report"])
+        _rehearse(result)
+    except InputError:
+        raise
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a valid model file: {error!r:.200}.") from error
+    return result
+
+
+def _rehearse(result: Fit) -> None:
+    """Use every part once, so that a file whose parts do not fit together fails here and not later."""
+    fitted, one = result._fitted, torch.ones(1, dtype=torch.float64)
+    problem, outcome = fitted.problem, fitted.design.outcome
+    row = Batch(
+        torch.zeros(1, problem.inputs, dtype=torch.float32), one.long(), one,
+        group=0 * one.long() if problem.groups else None, trials=one if outcome.trials else None,
+        t=one.expand(1, len(fitted.design.slopes)) if fitted.design.slopes else None,
+    )  # fmt: skip
+    fitted.predictive(row)
+    fitted.support.outside(row.x)
+    result.summary()

@@ -1,0 +1,112 @@
+"""The parts of a fitted model, as the layers above `Fit` use them."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch
+from anchornet.data.design import Design
+from anchornet.data.support import Support
+from anchornet.errors import unknown
+from anchornet.fitting import response
+from anchornet.fitting.preparation import Prepared, prepare
+from anchornet.fitting.recipe import Recipe
+from anchornet.methods import Posterior, Problem, fields
+from anchornet.predictive import Marginals, Predictive
+from anchornet.runtime import Runtime, single_thread
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    recipe: Recipe
+    design: Design
+    settings: dict[str, Any]
+    posterior: Posterior
+    support: Support
+
+    @classmethod
+    def train(cls, prepared: Prepared, runtime: Runtime) -> "Fitted":
+        method = prepared.recipe.method
+        with nullcontext() if method.threaded else single_thread(), torch.inference_mode(False), torch.no_grad():
+            return cls.of(prepared, method.fit(prepared.problem, prepared.source, prepared.recipe.seed, runtime))
+
+    @classmethod
+    def of(cls, prepared: Prepared, posterior: Posterior) -> "Fitted":
+        support = Support.learn(prepared.source.sample.x, prepared.design.numeric)
+        return cls(prepared.recipe, prepared.design, prepared.settings, posterior, support)
+
+    @classmethod
+    def refit(cls, recipe: Recipe, frame: pd.DataFrame, runtime: Runtime) -> "Fitted":
+        """Everything is learnt again, scaling and levels included."""
+        return cls.train(prepare(recipe, frame, runtime, screen=False), runtime)
+
+    @property
+    def problem(self) -> Problem:
+        return self.posterior.problem
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the entries of z."""
+        slopes = [f"slope_{slope.term.name}" for slope in self.design.slopes]
+        return [item.name for item in self.problem.family.parameters] + slopes
+
+    @cached_property
+    def scaling(self) -> Tensor:
+        """(origin, unit), which take z to the link scale in the user's units."""
+        slopes = [self.problem.unit[0] / slope.scale for slope in self.design.slopes]
+        return torch.tensor(
+            [self.problem.origin + [0.0] * len(slopes), self.problem.unit + slopes], dtype=torch.float64
+        )
+
+    def position(self, parameter: str) -> int:
+        if parameter not in self.names:
+            raise unknown("parameter", parameter, self.names)
+        return self.names.index(parameter)
+
+    def observed(self, frame: pd.DataFrame, unseen: dict[str, int] | None = None) -> Batch:
+        return response.observed(self.design, self.problem.family, frame, unseen)
+
+    def predictive(
+        self, batch: Batch, update: fields.Update | None = None, index: pd.Index | None = None
+    ) -> Predictive:
+        field = (update or self.posterior).field
+        parts = [fields.marginals(self.problem, field(chunk), chunk) for chunk in batch.chunks(fields.ROWS)]
+        marginals = parts[0]
+        if len(parts) > 1:
+            covariance = None if marginals.covariance is None else torch.cat([p.covariance for p in parts], 1)  # type: ignore[misc]
+            marginals = Marginals(marginals.weights, torch.cat([part.mean for part in parts], 1), covariance)
+        return Predictive(
+            self.problem.family, marginals, np.zeros(len(batch), dtype=bool), trials=batch.trials,
+            classes=self.design.outcome.classes, index=index,
+        )  # fmt: skip
+
+    def components(self, batch: Batch) -> dict[str, Tensor]:
+        parts = [self.posterior.components(chunk) for chunk in batch.chunks(256)]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def to_record(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        record = {"recipe": self.recipe.to_json(), "design": self.design.to_json(), "settings": self.settings}
+        tensors = {f"posterior.{name}": value for name, value in self.posterior.tensors.items()}
+        tensors |= {f"support.{name}": value for name, value in vars(self.support).items()}
+        return {**record, "problem": self.problem.to_json(), "info": self.posterior.info}, tensors
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], tensors: dict[str, Tensor], custom: Mapping[str, Any]) -> "Fitted":
+        def named(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+        recipe, design = Recipe.from_json(record["recipe"], custom), Design.from_json(record["design"])
+        assert recipe.family is not None
+        problem = Problem(recipe.family.configured(record["settings"]), recipe.network, **record["problem"])
+        declared = (problem.inputs, problem.groups, problem.p, problem.q - problem.p)
+        if declared != (len(design.names), len(design.groups), len(problem.family.parameters), len(design.slopes)):
+            raise ValueError("the sizes that it declares disagree")
+        posterior = recipe.method.posterior(problem, named("posterior."), record["info"])
+        return cls(recipe, design, record["settings"], posterior, Support(**named("support.")))

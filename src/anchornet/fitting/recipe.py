@@ -1,0 +1,77 @@
+"""The recipe: every choice of the user's that decides a fit, so that it can be made again on other rows."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from anchornet import families, methods
+from anchornet.data.formula import parse
+from anchornet.errors import InputError, check_whole, unknown
+from anchornet.families import Family
+from anchornet.methods import COMPONENTS, Method
+from anchornet.networks import Network
+
+ROLES = ("group", "weights", "offset", "trials", "event", "censored")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """In a finished fit the formula has "." spelt out, and the family and the classes are settled."""
+
+    formula: str
+    family: Family | None  # None is "auto"
+    method: Method
+    network: Network | None = None
+    group: str | None = None
+    weights: str | None = None
+    offset: str | None = None
+    trials: str | None = None
+    event: str | None = None
+    censored: str | None = None
+    varying: tuple[str, ...] = ()
+    constant: tuple[str, ...] = ()
+    components: tuple[str, ...] | None = None  # None is "auto"
+    classes: tuple | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        parse(self.formula)
+        check_whole("seed", self.seed, 0, 2**62)
+        object.__setattr__(self, "seed", int(self.seed))
+        for role in ROLES:
+            if not isinstance(getattr(self, role), str | None):
+                raise InputError(f"{role}= takes the name of a column, not a {type(getattr(self, role)).__name__}.")
+        for name in ("varying", "constant", "components", "classes"):
+            value = getattr(self, name)
+            if value is None and name in ("components", "classes"):
+                continue
+            value = tuple(value) if hasattr(value, "__iter__") and not isinstance(value, str) else (value,)
+            if name != "classes" and not all(isinstance(item, str) for item in value):
+                raise InputError(f"{name}= takes a list of names, not {getattr(self, name)!r}.")
+            object.__setattr__(self, name, value if name == "classes" else tuple(dict.fromkeys(value)))
+        for name in self.components or ():
+            if name not in COMPONENTS:
+                raise unknown("component", name, COMPONENTS)
+            if name != "additive" and self.group is None:
+                raise InputError(f"The {name} component exists only where references differ, so it needs group=.")
+        if self.event and self.censored:
+            raise InputError("Give event= or censored=, not both.")
+        if not isinstance(self.network, Network | None):
+            raise InputError(f"network= takes an an.Network, not a {type(self.network).__name__}.")
+
+    def to_json(self) -> dict[str, Any]:
+        assert self.family is not None
+        record = {item.name: getattr(self, item.name) for item in fields(self)}
+        record["family"], record["network"] = self.family.name, self.network and self.network.to_json()
+        return {**record, "method": self.method.name, "options": asdict(self.method)}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any], custom: Mapping[str, Any]) -> "Recipe":
+        record = dict(record)
+        name = record["family"]
+        if name not in families.FAMILIES and name not in custom:
+            raise InputError(f"The model uses a custom family. Supply it with custom={{{name!r}: family}}.")
+        record["family"] = families.resolve(name if name in families.FAMILIES else custom[name])
+        record["method"] = type(methods.resolve(record["method"]))(**record.pop("options"))
+        record["network"] = record["network"] and Network.from_json(record["network"], custom)
+        return cls(**record)

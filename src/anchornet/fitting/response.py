@@ -1,0 +1,94 @@
+"""Settling the family and the classes, and checking that the response suits them."""
+
+import numpy as np
+import pandas as pd
+
+from anchornet import families
+from anchornet.data import labels
+from anchornet.data.batches import Batch
+from anchornet.data.design import Design
+from anchornet.data.outcome import Outcome
+from anchornet.errors import InputError
+from anchornet.families import Family
+from anchornet.fitting.recipe import Recipe
+
+MAX_CLASSES = 100
+_NUMERIC = ("poisson", "tweedie", "normal")  # from the narrowest support to the widest
+
+
+def has_classes(recipe: Recipe, values: pd.Series) -> bool:
+    if recipe.family is None:
+        return recipe.classes is not None or values.dtype != np.float64
+    return recipe.family.kind in ("label", "ordinal")
+
+
+def settle(recipe: Recipe, values: pd.Series, name: str, warnings: list[str]) -> tuple[Family, list | None]:
+    """The family and its classes, from the values of the response."""
+    if not has_classes(recipe, values):
+        if recipe.classes is not None:
+            raise InputError("classes= is for the families bernoulli, categorical and ordinal.")
+        if recipe.family is None and not recipe.trials:
+            y = values.to_numpy()
+            lifetimes = (recipe.event or recipe.censored) and np.nanmin(y) > 0
+            if better := "weibull" if lifetimes else families.suggest(y):
+                warnings.append(f"{name!r} was fitted as normal, but family={better!r} probably suits it better.")
+        return recipe.family or families.resolve("binomial" if recipe.trials else "normal"), None
+    classes = labels.distinct(values)
+    if recipe.classes is not None:
+        spelling = {labels.key(label): label for label in classes}
+        given = pd.Series(recipe.classes, dtype=object)
+        classes = [spelling.get(labels.key(label), labels.plain(label)) for label in given]
+        if len({labels.key(label) for label in classes}) < len(classes):
+            raise InputError("classes= names a class twice.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"The response {name!r} has {len(classes):,} different labels; the limit is {MAX_CLASSES}.")
+    if len(classes) < 2:
+        raise InputError(f"The response {name!r} is constant (it has one class), so there is nothing to fit.")
+    family = recipe.family or families.resolve("bernoulli" if len(classes) == 2 else "categorical")
+    if family.name == "bernoulli" and len(classes) > 2:
+        row = int((labels.codes(values, classes[:2] if 0 not in classes else [0, 1]) == -2).argmax())
+        raise InputError(
+            f"Column {name!r} has {len(classes)} labels, with {labels.key(values.iloc[row])!r} in row {row + 1}, and "
+            "'bernoulli' takes two. Try family='categorical'."
+        )
+    text = any(isinstance(label, str) for label in classes) and not isinstance(values.dtype, pd.CategoricalDtype)
+    if family.kind == "ordinal" and text and recipe.classes is None and len(classes) > 2:
+        raise InputError(f"The labels of {name!r} have no known order. List them from low to high in classes=.")
+    return family, classes
+
+
+def check_roles(recipe: Recipe, family: Family) -> None:
+    if family.needs_trials != bool(recipe.trials):
+        raise InputError(f"The family {family.name!r} {'needs' if family.needs_trials else 'takes no'} trials=.")
+    if family.kind == "label" and (recipe.event or recipe.censored):
+        raise InputError("Labels have no order, so they cannot be censored.")
+    if family.leading > 1 and (recipe.offset or recipe.varying):
+        raise InputError(
+            "An offset or a varying slope acts on one predictor, and 'categorical' has one for each class."
+        )
+
+
+def check_support(outcome: Outcome, family: Family, frame: pd.DataFrame) -> None:
+    if outcome.classes is not None:
+        return
+    y = outcome.y(frame)
+    used = ~np.isnan(y) & (outcome.weight(frame) > 0)
+    finite = np.isfinite(y)
+    bad = used & ~(finite & family.valid(np.where(finite, y, 0.0)))
+    if bad.any():
+        row = int(bad.argmax())
+        suits = next(name for name in _NUMERIC if families.resolve(name).valid(y[used & finite]).all())
+        advice = (
+            f"Try family={suits!r}, or mend that row." if finite[row] else "No family takes that: mend or empty it."
+        )
+        raise InputError(
+            f"Column {outcome.name!r} has {y[row]:g} in row {row + 1}, but {family.name!r} takes {family.support}. {advice}"
+        )
+    if outcome.trials and (over := y > outcome.exposure(frame)["trials"]).any():
+        raise InputError(f"Column {outcome.name!r} has more successes than trials in row {over.argmax() + 1}.")
+
+
+def observed(design: Design, family: Family, frame: pd.DataFrame, unseen: dict[str, int] | None = None) -> Batch:
+    """The rows with a response, which must lie in the family's support."""
+    check_support(design.outcome, family, frame)
+    return design.observed(frame, unseen=unseen)

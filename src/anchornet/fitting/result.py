@@ -1,0 +1,165 @@
+"""`Fit`: a fitted model, and what users ask of it."""
+
+import html
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from anchornet import storage
+from anchornet.data.files import as_frame
+from anchornet.errors import InputError, check_number, check_whole, warn
+from anchornet.fitting import effects, summary, tables
+from anchornet.fitting.fitted import Fitted
+from anchornet.methods import fields
+from anchornet.predictive import Predictive
+from anchornet.predictive.distribution import MAX_SAMPLES
+from anchornet.runtime import single_thread
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """What `fit` and `load` return. `new` and `data` are tables or paths, and results follow their rows' order."""
+
+    _fitted: Fitted
+    _report: dict[str, Any]
+
+    @property
+    def formula(self) -> str:
+        """With "." spelt out."""
+        return self._fitted.recipe.formula
+
+    @property
+    def family(self) -> str:
+        return self._fitted.problem.family.name
+
+    @property
+    def method(self) -> str:
+        return self._fitted.recipe.method.name
+
+    @property
+    def classes(self) -> list | None:
+        return self._fitted.design.outcome.classes
+
+    @property
+    def notes(self) -> list[str]:
+        """Everything that the fit noticed about the data, its warnings first."""
+        return [*self._report["warnings"], *self._report["notes"]]
+
+    @property
+    def diagnostics(self) -> dict[str, float]:
+        """For fits by sampling: divergences, R-hat, ESS, and PSIS-LOO with Pareto k. Empty for the others."""
+        return dict(self._fitted.posterior.info.get("diagnostics", {}))
+
+    @property
+    def references(self) -> pd.DataFrame:
+        """The population's reference, the spread s, and each group's reference, on the link scale with their sds."""
+        return tables.references(self._fitted)
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """For the linear method: slopes on the link scale, per unit or against the first level, with 90% intervals."""
+        return tables.coefficients(self._fitted)
+
+    @single_thread()
+    def predict(self, new: Any, *, given: Any = None) -> Predictive:
+        """The distribution of y for each row. `given` holds rows with y that update their groups' references."""
+        fitted, frame, unseen = self._fitted, as_frame(new), {}  # type: ignore[var-annotated]
+        update = None
+        if given is not None:
+            if fitted.design.group is None:
+                raise InputError("given= updates the references of groups, and this fit has no group=.")
+            rows = fitted.observed(as_frame(given), unseen)
+            update = fields.Update(fitted.posterior, rows) if len(rows) else None
+        batch, outside, remarks = fitted.design.encode(frame, unseen=unseen)
+        predictive = fitted.predictive(batch, update, frame.index)
+        outside |= fitted.support.outside(batch.x).numpy()
+        if (end := self._report["follow_up"]) is not None and (late := predictive.cdf(end) < 0.5).any():
+            remarks.append(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
+            outside |= late
+        predictive.extrapolating = outside
+        for remark in remarks:
+            warn(remark)
+        return predictive
+
+    @single_thread()
+    def sample(self, new: Any, draws: int, *, seed: int = 0) -> np.ndarray:
+        """(draws, rows), jointly: rows share the weights and their group's reference, so totals get honest intervals."""
+        batch, fitted = self._encode(new)[0], self._fitted
+        check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(batch), 1)))
+        check_whole("seed", seed, 0, 2**62)
+        random, problem, parts = np.random.default_rng(seed), fitted.problem, []
+        for chunk in batch.chunks(max(1, min(fields.ROWS, 2**22 // (draws * problem.q**2)))):
+            z, covariance = fields.joint(fitted.posterior, chunk, draws, seed)
+            if covariance is not None:
+                values, vectors = torch.linalg.eigh(covariance)
+                noise = torch.from_numpy(random.standard_normal(z.shape)) * values.clamp_min(0).sqrt()
+                z = z + (vectors * noise[..., None, :]).sum(-1)
+            parts.append(problem.family.given(chunk.trials).sample(problem.eta(z, chunk), random).numpy())
+        y = np.concatenate(parts, 1)
+        return y if self.classes is None else pd.Series(self.classes).to_numpy()[y.astype(int)]
+
+    @single_thread()
+    def parameters(self, new: Any, *, level: float = 0.9) -> pd.DataFrame:
+        """Each row's parameters: NAME, NAME_sd, NAME_lower and NAME_upper. A varying t is slope_t, on the link scale."""
+        check_number("level", level, 0, 1)
+        batch, index = self._encode(new)
+        return tables.parameters(self._fitted, batch, level).set_axis(index)
+
+    @single_thread()
+    def components(self, new: Any, *, parameter: str | None = None) -> pd.DataFrame:
+        """One parameter on the link scale, split into reference, additive, multiplicative and modulated."""
+        batch, index = self._encode(new)
+        return tables.components(self._fitted, batch, parameter).set_axis(index)
+
+    @single_thread()
+    def effects(
+        self, data: Any, *, columns: Sequence[str] | None = None, parameter: str | None = None, label: Any = None,
+        base: Mapping[str, Any] | None = None, step: Mapping[str, float] | None = None, by: str | None = None,
+        level: float = 0.9, draws: int = 400, seed: int = 0,
+    ) -> pd.DataFrame:  # fmt: skip
+        """What each column does to the mean response, a class's probability or a `parameter`, averaged over the rows.
+
+        Levels are set against their `base`, and numbers are per unit or per `step`. These are associations.
+        """
+        study = effects.Study(self._fitted, as_frame(data), parameter, label, level, draws, seed)
+        return study.table(columns, base or {}, step or {}, by)
+
+    @single_thread()
+    def plot_effect(
+        self, data: Any, column: str, *, parameter: str | None = None, label: Any = None, level: float = 0.9
+    ) -> "Figure":
+        """The average prediction with `column` set to each of its values in turn, with a band."""
+        from anchornet.plots.effects import effect_curve
+
+        study = effects.Study(self._fitted, as_frame(data), parameter, label, level, 200, 0, rows=200)
+        return effect_curve(study.curve(column), column, study.title)
+
+    def summary(self) -> str:
+        """References, components, scores and every note, as text."""
+        return summary.Text(summary.render(self._fitted, self._report))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file. A failure leaves an earlier file at that path intact."""
+        record, tensors = self._fitted.to_record()
+        storage.write(path, {**record, "report": self._report}, tensors)
+
+    def __repr__(self) -> str:
+        return f"Fit({self.formula!r}, family={self.family!r}, method={self.method!r})"
+
+    def _repr_html_(self) -> str:
+        return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(self.summary())}</pre>'
+
+    def _encode(self, new: Any) -> tuple[Any, pd.Index]:
+        frame = as_frame(new)
+        batch, _, remarks = self._fitted.design.encode(frame)
+        for remark in remarks:
+            warn(remark)
+        return batch, frame.index

@@ -1,0 +1,39 @@
+"""Ways to fit the anchored model, all with the contract of `base`."""
+
+from typing import Any
+
+from anchornet.errors import InputError, unknown
+from anchornet.methods.base import Method, Posterior
+from anchornet.methods.erm import ERM
+from anchornet.methods.hmc import HMC
+from anchornet.methods.latent import NNGP, NTK, Linear, Spline
+from anchornet.methods.problem import COMPONENTS, Problem
+from anchornet.methods.svi import SVI
+
+__all__ = [
+    "COMPONENTS",
+    "ERM",
+    "HMC",
+    "METHODS",
+    "NNGP",
+    "NTK",
+    "SVI",
+    "Linear",
+    "Method",
+    "Posterior",
+    "Problem",
+    "Spline",
+    "resolve",
+]
+
+METHODS: dict[str, type[Method]] = {method.name: method for method in (ERM, SVI, HMC, NNGP, NTK, Linear, Spline)}
+
+
+def resolve(method: Any) -> Method:
+    if isinstance(method, str):
+        if method not in METHODS:
+            raise unknown("method", method, METHODS)
+        return METHODS[method]()
+    if not isinstance(method, Method):
+        raise InputError(f"method must be a name or options such as an.ERM(members=16), not {method!r}.")
+    return method

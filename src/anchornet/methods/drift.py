@@ -1,0 +1,69 @@
+"""The sampling error of an ensemble's linear part, which the spread of its members does not show.
+
+Members share most of their rows, so they agree more than refits on new data would. A Laplace approximation for a term
+[1, x] beta added to the fit supplies that error, with the references integrated out.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch, Source
+from anchornet.methods.model import Members, Model
+
+MAX_TERMS, MAX_GROUP_TERMS = 600, 2**24
+
+
+@dataclass(frozen=True)
+class Drift:
+    """z moves by factor(rows) @ e, with e standard normal and shared by all rows."""
+
+    root: Tensor  # (1 + columns, q, terms)
+    pull: Tensor  # (groups, q, terms): the part that a seen group's reference takes back
+    correction: Tensor  # (members, terms): the e that undoes each member's shrinkage
+
+    def factor(self, batch: Batch) -> Tensor:
+        """(..., rows, q, terms)."""
+        factor = self.root[0] + torch.tensordot(batch.x[..., : len(self.root) - 1].double(), self.root[1:], 1)
+        if batch.group is None:
+            return factor
+        seen = (batch.group < len(self.pull))[..., None, None]
+        return factor - self.pull[batch.group.clamp_max(len(self.pull) - 1)] * seen
+
+    @classmethod
+    def learn(cls, model: Model, members: Members, shares: Tensor, source: Source, most_rows: int) -> "Drift":
+        problem, q, count = model.problem, model.problem.q, len(shares)
+        terms = min(MAX_TERMS, MAX_GROUP_TERMS // (q * max(problem.groups, 1)))
+        columns = max(0, min(problem.inputs * model.has_a, terms // q - 1))
+        rows, size = source.subset(most_rows), (1 + columns) * q
+        scale = source.weight / float(rows.weight.sum())
+        precision = torch.zeros(1 + columns, q, 1 + columns, q, dtype=torch.float64)
+        gradient, cross = (
+            precision.new_zeros(count, 1 + columns, q),
+            precision.new_zeros(problem.groups, 1 + columns, q, q),
+        )
+        for batch in rows.chunks(max(16, min(2 * model.chunk_rows(count), 2**22 // (size * q)))):
+            z = members.moments(members.parts(model, batch.x), batch.group)[0].double()
+            score = problem.score(z, batch) * batch.weight[:, None]
+            centre = torch.tensordot(shares, z, 1)
+            information = problem.information(centre, batch, problem.score(centre, batch)).nan_to_num(0.0, 0.0, 0.0)
+            x = torch.cat([torch.ones(len(batch), 1), batch.x[:, :columns]], 1).double()
+            weighted = (scale * batch.weight[:, None] * x)[..., None, None] * information[:, None]
+            precision += torch.einsum("nijk,nl->ijlk", weighted, x)
+            gradient += x.T @ score
+            if batch.group is not None:
+                cross.index_add_(0, batch.group, weighted)
+        spread = torch.diag(shares @ members.spread.double())
+        response = spread @ torch.linalg.solve(
+            spread @ cross[:, 0] @ spread + torch.eye(q), spread.expand(len(cross), q, q)
+        )
+        cross = cross.flatten(1, 2)
+        pull = response @ cross.mT
+        free = torch.cat([torch.ones(1, q), problem.varies.expand(columns, q)]).flatten().double()
+        prior = torch.cat([torch.full((q,), 0.25), torch.full((columns * q,), float(columns))])
+        precision = precision.view(size, size) - torch.einsum("gaq,gqb->ab", cross, pull)
+        values, vectors = torch.linalg.eigh(free[:, None] * precision * free + torch.diag(prior))
+        root = free[:, None] * vectors / values.clamp_min(0.25).sqrt()
+        correction = gradient.flatten(1) @ root * (len(rows) == source.rows)  # a subset's score would be mostly noise
+        return cls(root.view(1 + columns, q, size), pull @ root, correction)

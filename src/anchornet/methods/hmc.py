@@ -1,0 +1,139 @@
+"""Full Bayes by Hamiltonian Monte Carlo, with diagnostics of the fitted functions."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch, Source
+from anchornet.errors import InputError, check_number, check_whole
+from anchornet.methods.base import Method
+from anchornet.methods.bayes import Prior, default_network
+from anchornet.methods.descent import Descent
+from anchornet.methods.ensemble import Ensemble, centring
+from anchornet.methods.problem import Problem
+from anchornet.methods.sampler import Chains, sample
+from anchornet.networks import Network
+from anchornet.runtime import Runtime, generator, single_thread
+
+MAX_ROWS = 100_000
+CLIMB = 150  # steps of Adam before the warm-up
+MAX_RHAT, MIN_ESS = 1.05, 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class HMC(Method):
+    """`chains` chains of `draws` draws after `warmup`. A trajectory has at most `max_steps` leapfrog steps."""
+
+    name: ClassVar[str] = "hmc"
+    random: ClassVar[bool] = True
+
+    chains: int = 4
+    warmup: int = 250
+    draws: int = 200
+    max_steps: int = 128
+    target_acceptance: float = 0.8
+
+    def __post_init__(self) -> None:
+        for name, low, high in (("chains", 2, 256), ("warmup", 0, 10**6), ("draws", 8, 10**5), ("max_steps", 1, 10**5)):
+            check_whole(name, getattr(self, name), low, high)
+        check_number("target_acceptance", self.target_acceptance, 0, 1)
+
+    @property
+    def posterior(self) -> type[Ensemble]:
+        return Ensemble
+
+    def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Ensemble:
+        return self.explore(Prior(problem, problem.network or default_network(16)), source, seed, runtime)
+
+    def explore(self, prior: Prior, source: Source, seed: int, runtime: Runtime) -> Ensemble:
+        if source.rows > MAX_ROWS or len(source.sample) < source.rows:
+            raise InputError(f"Sampling takes at most {MAX_ROWS:,} rows, not {source.rows:,}. Use 'svi' or 'erm'.")
+        count, task = self.chains * self.draws, partial(self._chains, prior, source.sample, seed)
+        prior.model.check_size(count)
+        if runtime.client is None:
+            chains = task(list(range(self.chains)), runtime)
+        else:
+            blocks = runtime.map(task, [[index] for index in range(self.chains)], "chains")
+            chains = Chains(*map(torch.cat, zip(*blocks, strict=True)))
+        members = prior.to("cpu").members(chains.draws.flatten(0, 1))
+        tensors = centring(prior.model, members, source, runtime)
+        tensors["shares"] = torch.full((count,), 1 / count, dtype=torch.float64)
+        found = _diagnostics(prior, chains, source)
+        return Ensemble.of(prior.model, members, tensors, {"sampled_references": True, **_report(found, source.rows)})
+
+    @single_thread()
+    def _chains(self, prior: Prior, rows: Batch, seed: int, indices: list[int], runtime: Runtime) -> Chains:
+        prior, rows = prior.to(runtime.device), rows.to(runtime.device)
+
+        def log_density(u: Tensor) -> Tensor:
+            fit = prior.problem.log_likelihood(prior.z(u, rows), rows) @ rows.weight
+            return fit - 0.5 * u.square().sum(1, dtype=torch.float64)
+
+        start = torch.stack([prior.start(seed, index) for index in indices]).to(runtime.device)
+        rate = start.new_tensor(0.03 / max(1.0, float(prior.scales.max()) / 3))
+        climb = Descent(start, lambda u, *_: -log_density(u).sum(), CLIMB, rate, 0, capture=False)
+        for step in range(CLIMB):
+            climb.step(step, rows)
+        randoms = [generator(seed, 6, index) for index in indices]
+        options = (self.warmup, self.draws, self.max_steps, self.target_acceptance)
+        return sample(log_density, climb.weights.detach(), randoms, *options, runtime)
+
+
+def sample_linear(problem: Problem, source: Source, seed: int, runtime: Runtime, *, flat: bool) -> Ensemble:
+    """The linear method's model is a network without hidden layers."""
+    network = Network(depth=0, output_weight_var=9.0 * max(problem.inputs, 1) if flat else 1.0)
+    problem = replace(problem, components=[name for name in problem.components if name != "multiplicative"])
+    return HMC(max_steps=32, draws=400).explore(Prior(problem, network, hierarchical=not flat), source, seed, runtime)
+
+
+def _diagnostics(prior: Prior, chains: Chains, source: Source) -> dict[str, Any]:
+    from arviz_stats.base import array_stats
+
+    draws, rows = chains.draws.flatten(0, 1), source.subset(2_000)
+    chunks = list(rows.chunks(prior.model.chunk_rows(len(draws))))
+    z = torch.cat([prior.z(draws, chunk) for chunk in chunks], 1)
+    functions = z[:, :: max(1, len(rows) // 50)].flatten(1).T.unflatten(1, chains.draws.shape[:2]).double().numpy()
+    log_likelihood = prior.problem.log_likelihood(z, rows).T
+    with np.errstate(all="ignore"):
+        rhat, ess = array_stats.rhat(functions), array_stats.ess(functions)
+        loo, pareto = leave_one_out(log_likelihood.numpy(), rows.weight.numpy())
+    return {
+        "divergences": int(chains.divergent.sum()),
+        "acceptance": float(chains.acceptance.mean()),
+        "rhat": float(np.nan_to_num(rhat, nan=99.0, posinf=99.0).max()),
+        "ess": float(np.nan_to_num(ess).min()),
+        "median_ess": float(np.median(np.nan_to_num(ess))),
+        "loo_nll": float(-np.average(loo, weights=rows.weight.numpy())),
+        "loo_rows": len(rows),
+        "pareto_k": float(pareto.max()),
+        "pareto_k_above_0.7": int((pareto > 0.7).sum()),
+    }
+
+
+def leave_one_out(log_likelihood: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's PSIS-LOO log density and Pareto k, from log likelihoods of shape (rows, draws)."""
+    from arviz_stats.base import array_stats
+    from scipy.special import logsumexp
+
+    try:
+        log_weights, pareto = array_stats.psislw(log_likelihood * weight[:, None], axis=-1)
+    except ValueError:  # too few distinct draws to fit a tail to
+        log_weights, pareto = -log_likelihood * weight[:, None], np.full(len(weight), np.inf)
+    loo = logsumexp(log_weights + log_likelihood, axis=1) - logsumexp(log_weights, axis=1)
+    return loo, np.nan_to_num(pareto, nan=99.0, posinf=99.0)
+
+
+def _report(found: dict[str, Any], rows: int) -> dict[str, Any]:
+    state = f"R-hat up to {found['rhat']:.3f}, ESS down to {found['ess']:.0f}, {found['divergences']:,} divergence(s)"
+    notes = [
+        f"The chains' fitted functions: {state}.",
+        f"PSIS-LOO (estimated, on {found['loo_rows']:,} of {rows:,} rows): NLL {found['loo_nll']:.3f}, with Pareto k up "
+        f"to {found['pareto_k']:.2f}, and above 0.7 in {found['pareto_k_above_0.7']:,} row(s).",
+    ]
+    converged = found["rhat"] <= MAX_RHAT and found["ess"] >= MIN_ESS and not found["divergences"]
+    advice = f"The chains have not converged ({state}). Raise warmup, draws or max_steps in an.HMC, or use 'erm'."
+    return {"diagnostics": found, "notes": notes, "warnings": [advice] * (not converged)}

@@ -1,0 +1,75 @@
+"""The model file: safetensors holding named tensors, a JSON record, a version and a checksum. Nothing in it runs."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from anchornet.errors import InputError
+from anchornet.runtime import replacing
+
+VERSION = 1
+MAX_BYTES, MAX_RECORD_BYTES = 2**31, 2**26
+
+
+def write(path: str | os.PathLike[str], record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    text = np.frombuffer(json.dumps(record).encode(), np.uint8)
+    contents = {name: tensor.detach().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+    contents["record"] = torch.from_numpy(text.copy())
+    if len(text) > MAX_RECORD_BYTES or sum(tensor.nbytes for tensor in contents.values()) > MAX_BYTES - 2**20:
+        raise InputError(
+            f"The model is larger than a model file may be ({MAX_BYTES >> 30} GB). Use fewer members or draws."
+        )
+    metadata = {"format": "anchornet", "version": str(VERSION), "sha256": _checksum(contents)}
+    with replacing(path) as temporary:
+        temporary.write_bytes(save(contents, metadata))
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    file = Path(path).expanduser()
+    try:
+        with file.open("rb") as stream:
+            head = stream.read(256)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if b'"format":"anchornet"' not in head:
+        raise InputError(f"{path} is not an anchornet model file, or is truncated to almost nothing.")
+    if file.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than a model file may be ({MAX_BYTES >> 30} GB).")
+    try:
+        with safe_open(file, "pt") as opened:
+            metadata = opened.metadata() or {}
+            version = metadata.get("version", "")
+            if version.isdecimal() and version != str(VERSION):
+                raise InputError(
+                    f"{path} has format version {version[:20]}, and this anchornet reads {VERSION}. A newer format needs a newer anchornet."
+                )
+            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
+        intact = version == str(VERSION) and metadata.get("sha256") == _checksum(tensors)
+    except (SafetensorError, RuntimeError, TypeError) as error:
+        raise InputError(f"{path} is truncated or its header was altered: {error}.") from error
+    if not intact:
+        raise InputError(f"{path} was altered or damaged after it was saved: its checksum does not match.")
+    try:
+        text = tensors.pop("record")
+        if text.nbytes > MAX_RECORD_BYTES:
+            raise ValueError("its record is too large")
+        return json.loads(text.numpy().tobytes()), tensors
+    except (KeyError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a valid model file: {error}.") from error
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        array = tensors[name].numpy()
+        digest.update(f"{name} {array.dtype} {list(array.shape)}\n".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
