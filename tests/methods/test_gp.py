@@ -97,6 +97,14 @@ def test_marginal_likelihood_finds_the_noise_and_the_input_that_matters(inducing
     assert_allclose(moments(replace(fitted), rows(NEW)), moments(fitted, rows(NEW)), atol=1e-9)
 
 
+def test_repeated_rows_are_no_proof_of_zero_noise():
+    _, data = wave(150, None)
+    twice, heavy = data.batch[np.arange(300) % 150], data.batch.weighted(2 * data.batch.weight)
+    first, second = (data._replace(batch=batch).fit(NTK()).field(rows(NEW)).mean for batch in (twice, heavy))
+    assert_allclose(first, second, atol=1e-6)
+    assert 0.3 < data.problem.eta(first, rows(NEW))[0, 0, 1].exp() < 0.7
+
+
 @pytest.mark.parametrize(("time", "ridge"), [(3.0, None), (200.0, 0.5), (None, 2.0)])
 def test_descent_matches_the_matrix_exponential(time, ridge):
     x, data = wave(60)

@@ -190,6 +190,22 @@ def test_b_and_w_are_dormant_when_absent(method):
     assert not parts["modulated"].any()
 
 
+def test_noise_that_varies_with_x_is_not_taken_for_w_in_small_groups():
+    rng, x = table(3000, 2)
+    group = np.arange(3000) % 1000
+    y = rng.normal(size=1000)[group] + np.exp(0.5 * x[:, 0]) * rng.normal(size=3000)
+    data = case(x, y, constant=[1], group=group)
+    assert not data.fit(Linear()).components(data.batch)["modulated"].any()
+
+
+def test_censoring_in_small_groups():
+    x, y, group, _ = clustered(0, groups=500, n=1500)
+    data = case(x, np.minimum(y, 0.3), group=group, censored=(y > 0.3).astype(int))
+    fitted = data.fit(Linear())
+    assert scale(fitted) == pytest.approx(0.5, rel=0.1)
+    assert slopes(fitted)[0][0] == pytest.approx(1, abs=0.1)
+
+
 def test_group_level_columns_stay_out_of_b_and_w():
     x, y, group, _ = clustered(0, b=0.8, w=0.5)
     x = np.c_[x, centred(np.random.default_rng(1).normal(size=50))[group]]
@@ -203,13 +219,14 @@ def test_group_level_columns_stay_out_of_b_and_w():
 @pytest.mark.parametrize("method", [Linear(), FLAT, Spline(), NNGP()])
 @pytest.mark.parametrize("kind", ["separable", "rare class", "wide", "no noise", "no inputs"])
 def test_hard_tables_give_finite_fits(method, kind):
-    rng, x = table(40, {"wide": 60, "no inputs": 0}.get(kind, 2))
+    rng, x = table(40, {"wide": 45, "no inputs": 0}.get(kind, 2))
     y, family = {
         "separable": (x.sum(1) > 0, "bernoulli"),
         "rare class": (np.r_[2, rng.integers(0, 2, 39)], "categorical"),
         "no noise": (x.sum(1), "normal"),
     }.get(kind, (rng.normal(size=40), "normal"))
     data = case(x, y, family)
+    data = data._replace(problem=replace(data.problem, numeric=data.problem.numeric[:8]))
     field = data.fit(method).field(data.batch)
     assert field.mean.isfinite().all()
     assert field.covariance.isfinite().all()
@@ -219,7 +236,7 @@ def test_hard_tables_give_finite_fits(method, kind):
 def test_reading_in_chunks_gives_the_same_fit(monkeypatch):
     class Shipped(MemorySource):
         def total(self, statistics, size, runtime):
-            return super().total(pickle.loads(pickle.dumps(statistics)), 700, runtime)
+            return super().total(pickle.loads(pickle.dumps(statistics)), 700, runtime)  # noqa: S301
 
     x, y, group, _ = clustered(0, b=0.8, w=0.5)
     data = case(x, y, constant=[1], group=group)

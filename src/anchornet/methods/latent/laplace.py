@@ -21,6 +21,7 @@ HALVINGS = 20
 CHUNK = 2**21  # entries of the design at a time
 CACHE = 2**24  # entries up to which the design is computed once and kept
 STRIDE = 1.5  # the longest step in a parameter of shape, whose likelihood is too flat on one side to stop an overshoot
+POOLED = 20  # a row with a leverage of 1 / POOLED counts as standing alone
 SMALLEST, LARGEST = 1e-12, 1e8
 NOTHING = 1e-40  # the variance of what is fixed at zero
 
@@ -109,32 +110,42 @@ class Statistics:
             own.index_add_(0, batch.group, information)
         return [value, ((design.T @ scores) * self.outputs).sum(2), by_group, total, cross, own]
 
+    def variance(self, previous: Gaussian, design: Tensor, batch: Batch) -> Tensor:
+        """Of the first parameter's predictor, slopes included, on the scale of z."""
+        direction = self.problem.jacobian(batch)[:, 0] / self.problem.unit[0]
+        row = design * (direction @ self.outputs.T)
+        if batch.group is None:
+            return _norms(row @ previous.root)
+        for index in direction.any(0).nonzero()[:, 0]:
+            row = row - direction[:, index, None] * previous.coupling[batch.group, index]
+        return _norms(row @ previous.root) + _norms((direction[:, None] @ previous.loading[batch.group])[:, 0])
+
     def derivatives(self, z: Tensor, design: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """The corrected score stacked on its correction, and the information.
 
         A dispersion's score is averaged over the mean one posterior sd either side, which for the normal family
         divides the squared residuals by the residual degrees of freedom.
         """
-        problem, previous = self.problem, self.previous
-        if previous is None or not problem.spreads.any():
+        problem, previous, whole = self.problem, self.previous, replace(batch, censored=None)
+        if previous is None:
             score = problem.score(z, batch)
-            return torch.stack([score, torch.zeros_like(score)]), problem.information(z, batch, score)
-        direction = problem.jacobian(batch)[:, 0] / problem.unit[0]
-        row, variance = design * (direction @ self.outputs.T), torch.zeros_like(batch.weight)
-        if batch.group is not None:
-            for index in direction.any(0).nonzero()[:, 0]:
-                row = row - direction[:, index, None] * previous.coupling[batch.group, index]
-            variance = _norms((direction[:, None] @ previous.loading[batch.group])[:, 0])
+            return torch.stack([score, torch.zeros_like(score)]), problem.information(z, whole, score)
         # The leverage is carried over from the last pass. The variance itself would lag behind the dispersion.
         both = torch.stack([self.z(previous.mean, design, batch), z])
-        before, fisher = problem.information(both, replace(batch, censored=None), both).expand(2, len(z), -1, -1)
-        leverage = ((variance + _norms(row @ previous.root)) * before[:, 0, 0]).nan_to_num().clamp(max=1.0)
+        before, information = problem.information(both, whole, both).expand(2, len(z), -1, -1)
+        leverage = (self.variance(previous, design, batch) * before[:, 0, 0]).nan_to_num().clamp(1e-10, 1.0)
         shift = torch.zeros_like(z)
-        shift[:, 0] = (leverage / fisher[:, 0, 0]).nan_to_num().clamp(0.0, 4.0).sqrt()
+        shift[:, 0] = (leverage / information[:, 0, 0]).nan_to_num().clamp(max=4.0).sqrt()
         score, above, below = problem.score(torch.stack([z, z + shift, z - shift]), batch)
         spreads = problem.spreads.to(z.device)
         correction = ((above + below) / 2 - score) * spreads
-        information = fisher if batch.censored is None else problem.information(z, batch, score + correction)
+        if batch.censored is not None:
+            # Products of scores estimate the information well only where many rows are pooled. Elsewhere take that
+            # of an uncensored row, scaled to the curvature observed in the mean.
+            share = ((below - above)[:, 0] / (2 * shift[:, 0] * information[:, 0, 0])).nan_to_num().clamp(0.0, 10.0)
+            alone = (POOLED * leverage).clamp(max=1.0)[:, None, None]
+            information = problem.information(z, batch, score).lerp(information * share[:, None, None], alone)
+            leverage = leverage * share.clamp(max=1.0)
         left = (1 - leverage[:, None] * spreads).clamp(min=0.1).sqrt()
         return torch.stack([score + correction, correction]), information * left[:, :, None] * left[:, None]
 
@@ -173,12 +184,13 @@ class Engine:
         self.initial, self.learnt, self.kept = spans[:, 1], spans[:, 2].bool(), spans[:, 3]
         self.grouped = problem.varies.to(device) & (problem.groups > 0)
         entries = torch.arange(problem.q, device=device)
+        self.bias = self.outputs.new_zeros(size)  # of the gradient, which is taken off it
         self.shapes = (entries >= problem.family.leading) & (entries < problem.p)
 
     def measure(self, point: Point, previous: Gaussian | None) -> Quadratic:
         statistics = Statistics(self.problem, self.features, self.outputs, point, previous)
         value, slopes, by_group, upper, cross, own = self.source.total(statistics, self.chunk, self.runtime)
-        gradient, correction = (Point(*pair) for pair in zip(slopes, by_group, strict=True))
+        gradient, correction = (Point(*pair) for pair in zip(slopes - self.bias, by_group, strict=True))
         information = upper.triu() + upper.triu(1).T
         return Quadratic(float(value), gradient, correction, information, cross.transpose(0, 1).contiguous(), own)
 
@@ -218,26 +230,30 @@ class Engine:
                 step = gaussian.mean.plus(point, -1)
                 gain = quadratic.gradient.plus(point.over(prior), -1).dot(step)
                 # A variance near zero moves nothing yet, but may be on its way back.
-                steady = index > 1 and bool((torch.cat([variances, spread]) < 1.2 * before).all())
-                gaussian = gaussian._replace(mean=point)
+                steady = index > 1 and bool((torch.cat([variances, spread]) < 2 * before).all())
                 if steady and gain < tolerance:
-                    return Estimate(gaussian._replace(mean=point.plus(step)), variances, spread, True)
-                point, quadratic, length = self.search(quadratic, gaussian, step, prior, gain)
+                    return Estimate(gaussian, variances, spread, True)
+                point, quadratic, length = self.search(quadratic, point, step, prior, gain)
                 if length == 0 or (steady and length < 1 and length * gain < tolerance):
                     break
                 bar.update()
         return Estimate(gaussian._replace(mean=point), variances, spread, gain < 1)
 
     def search(
-        self, quadratic: Quadratic, gaussian: Gaussian, step: Point, prior: Point, gain: float
+        self, quadratic: Quadratic, point: Point, step: Point, prior: Point, gain: float
     ) -> tuple[Point, Quadratic, float]:
         """Halve the step until the objective rises by a fair share of the `gain` that its slope promises."""
-        point = gaussian.mean
+        previous = None
+        if self.problem.spreads.any() or self.source.sample.censored is not None:
+            # As in REML, what corrects a dispersion is the uncertainty of the mean given the dispersion.
+            held = self.outputs[:, self.shapes].any(1)
+            given = Point(prior.weights.masked_fill(held, NOTHING), prior.references.masked_fill(self.shapes, NOTHING))
+            previous = solve(quadratic, point, given)._replace(mean=point)
         moves = torch.cat([self.probe @ (step.weights[:, None] * self.outputs), step.references])
         length = STRIDE / max(float((moves.abs() * self.shapes).max()), STRIDE)
         slope, curvature = quadratic.correction.plus(point.over(prior), -1).dot(step), step.over(prior).dot(step)
         for _ in range(HALVINGS):
-            trial = self.measure(moved := point.plus(step, length), gaussian)
+            trial = self.measure(moved := point.plus(step, length), previous)
             rise = trial.value - quadratic.value + length * slope - length**2 * curvature / 2
             if rise >= 0.2 * length * gain - 1e-12 * abs(quadratic.value):
                 return moved, trial, length

@@ -21,7 +21,7 @@ from anchornet.methods.latent.features import (
     Span,
     layout,
 )
-from anchornet.methods.latent.laplace import CHUNK, NOTHING, Engine, Estimate, Point
+from anchornet.methods.latent.laplace import CHUNK, NOTHING, Engine, Estimate, Gaussian, Point
 from anchornet.methods.latent.linalg import cholesky, jitter_notes, whiten
 from anchornet.methods.problem import Problem
 from anchornet.runtime import Runtime
@@ -66,6 +66,21 @@ def moments(basis: Basis, inputs: list[int], batch: Batch) -> list[Tensor]:
     return [weighted @ plain, weighted @ basis(x)]
 
 
+def echo(problem: Problem, features: Features, gaussian: Gaussian, batch: Batch) -> list[Tensor]:
+    """What the gradients of b and W owe to each row's own pull on its first-pass reference: (columns, q, q).
+
+    In small groups this would pass for an interaction wherever the noise varies with x.
+    """
+    assert batch.group is not None
+    base, (weights, references) = features.base(batch.x), gaussian.mean
+    z = features.design(batch, base) @ (weights[:, None] * features.outputs.to(base.device)) + references[batch.group]
+    score, loading = problem.score(z, batch), gaussian.loading[batch.group]
+    covariance = loading @ loading.mT
+    leverage = (covariance * problem.information(z, batch, score)).sum((1, 2)).nan_to_num().clamp(0.0, 0.5)
+    pull = (covariance @ score[..., None])[..., 0] * (batch.weight / (1 - leverage))[:, None]
+    return [torch.tensordot(base.T, score[:, :, None] * pull[:, None], 1)]
+
+
 @dataclass(frozen=True)
 class Model:
     problem: Problem
@@ -94,10 +109,14 @@ class Model:
             elif extra:
                 check_room(problem, size, "Choose components=['additive']")
                 first = features, blocks, estimate
-                features, blocks, estimate = self.run(wider, blocks + extra, first[1:])
-                if problem.shrink and len(kept := supported(blocks, estimate)) < len(blocks):
-                    plain = len(kept) == len(first[1])
-                    features, blocks, estimate = first if plain else self.run(wider, kept, (blocks, estimate))
+                task = partial(echo, problem, wider, estimate.gaussian)
+                second = partial(
+                    self.run, wider, bias=self.source.total(task, max(512, CHUNK // size), self.runtime)[0]
+                )
+                features, blocks, estimate = second(blocks + extra, first[1:], rough=problem.shrink)
+                if problem.shrink:
+                    plain = len(kept := supported(blocks, estimate)) == len(first[1])
+                    features, blocks, estimate = first if plain else second(kept, (blocks, estimate))
         gaussian, variances = estimate.gaussian, torch.zeros(problem.q, dtype=torch.float64)
         for block, variance in zip(blocks, estimate.variances.tolist(), strict=True):
             variances[block.output] += variance * (block.component == ADDITIVE)
@@ -158,11 +177,21 @@ class Model:
         return Features(features.a, self.b[0], tensors | {"projection": self.regression(self.b, inputs)}), blocks
 
     def run(
-        self, features: Features, blocks: list[Block], earlier: tuple[list[Block], Estimate] | None
+        self,
+        features: Features,
+        blocks: list[Block],
+        earlier: tuple[list[Block], Estimate] | None,
+        rough: bool = False,
+        bias: Tensor | None = None,
     ) -> tuple[Features, list[Block], Estimate]:
         blocks = sorted(blocks, key=lambda block: block.output)
         features = replace(features, tensors=features.tensors | layout(blocks))
         engine, start = Engine(self.problem, self.source, features, blocks, self.runtime), None
+        if bias is not None:
+            column, output, reference = (
+                features.tensors[name].to(bias.device) for name in ("column", "output", "reference")
+            )
+            engine.bias = bias[column, output, reference] * (reference >= 0)
         if earlier is not None:
             old, estimate = earlier
             (weights, references), zeros = estimate.gaussian.mean, engine.initial.new_zeros
@@ -170,7 +199,9 @@ class Model:
             variances = dict(zip(old, estimate.variances.tolist(), strict=True))
             point = Point(torch.cat([known.get(block, zeros(block.span.size)) for block in blocks]), references)
             start = point, weights.new_tensor([variances.get(b, b.span.variance) for b in blocks]), estimate.spread
-        return features, blocks, engine.run(1e-9 if self.flat and not self.problem.groups else 1e-3, start)
+        unknowns = len(engine.outputs) + self.problem.groups * self.problem.q
+        tolerance = 1e-9 if self.flat and not self.problem.groups else min(5e-4 * unknowns, 0.1)
+        return features, blocks, engine.run(0.5 if rough else tolerance, start)
 
 
 def supported(blocks: list[Block], estimate: Estimate) -> list[Block]:

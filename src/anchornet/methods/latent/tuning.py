@@ -32,6 +32,15 @@ class Targets(NamedTuple):
     precision: Tensor
     weight: Tensor
 
+    def merged(self) -> "Targets":
+        """Without the repeats of a row that nothing at its x contradicts. They would prove that there is no noise."""
+        inputs = self.x.shape[1]
+        table, place = torch.column_stack([self.precision, self.x, self.values]).unique(dim=0, return_inverse=True)
+        weight = table.new_zeros(len(table)).index_add_(0, place, self.weight)
+        _, cell, sizes = table[:, : 1 + inputs].unique(dim=0, return_inverse=True, return_counts=True)
+        weight = weight.where(sizes[cell] > 1, weight.clamp(max=1.0))
+        return Targets(table[:, 1 : 1 + inputs], table[:, 1 + inputs :], table[:, 0], weight)
+
 
 class Free(NamedTuple):
     variance: bool
@@ -103,6 +112,7 @@ class Search:
 
     def run(self, targets: Targets) -> tuple[Kernel, float]:
         """The tuned kernel, and the noise's variance."""
+        targets = targets.merged() if self.free.noise else targets
         free, network, (rows, inputs) = self.free, self.kernel.network, targets.x.shape
         ranges = [(-12, 12), (-22, 5), (-4, 4), (-7, 7), *[(-7, 4)] * inputs]
         moving = [free.variance, free.noise, free.hidden, free.hidden, *[free.scales] * inputs]
