@@ -32,6 +32,9 @@ class Basis(ABC):
     def __call__(self, x: Tensor) -> Tensor:
         """(rows, columns), in float64 like x."""
 
+    def times(self, x: Tensor, weights: Tensor) -> Tensor:
+        return self(x) @ weights
+
 
 class Block(NamedTuple):
     """A span of weights that feeds one entry of z."""
@@ -72,10 +75,11 @@ class Features:
         """(weights, q): 1 where a weight feeds an entry of z."""
         return torch.nn.functional.one_hot(self.tensors["output"]).double()
 
-    def base(self, x: Tensor) -> Tensor:
-        """1, then a's basis, W's inputs and b's basis."""
+    def base(self, x: Tensor, additive: bool = True) -> Tensor:
+        """1, then a's basis (or zeros in its place), W's inputs and b's basis."""
         x, ones = x.double(), x.new_ones(len(x), 1, dtype=torch.float64)
-        parts = [ones, self.a(x) - self.tensors["centre"].to(x.device)]
+        centre = self.tensors["centre"].to(x.device)
+        parts = [ones, self.a(x) - centre if additive else x.new_zeros(len(x), len(centre))]
         if "within" in self.tensors:
             parts.append(x[:, self.tensors["within"].to(x.device)])
         if self.b is not None:

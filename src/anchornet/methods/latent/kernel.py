@@ -49,6 +49,11 @@ class Kernel(Basis):
     def __call__(self, x: Tensor) -> Tensor:
         return whiten(self.factor.to(x.device), self.matrix(x, self.tensors["points"]))
 
+    def times(self, x: Tensor, weights: Tensor) -> Tensor:
+        """Whitens the weights instead of every row."""
+        solved = torch.linalg.solve_triangular(self.factor.T, weights, upper=True)
+        return self.matrix(x, self.tensors["points"]) @ solved
+
     def induced(self, candidates: Tensor, count: int) -> Self:
         """With up to `count` points, each the candidate that the earlier ones explain least (pivoted Cholesky)."""
         matrix = self.matrix(candidates)

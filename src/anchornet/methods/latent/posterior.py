@@ -8,7 +8,7 @@ from torch import Tensor
 
 from anchornet.data.batches import Batch
 from anchornet.methods.base import Field, Posterior, References
-from anchornet.methods.latent.features import REFERENCE, Basis, Features
+from anchornet.methods.latent.features import ADDITIVE, REFERENCE, Basis, Features
 from anchornet.methods.problem import COMPONENTS
 from anchornet.runtime import generator
 
@@ -46,7 +46,11 @@ class LatentPosterior(Posterior):
     def components(self, batch: Batch) -> dict[str, Tensor]:
         kinds = torch.nn.functional.one_hot(self.tensors["component"], 4).T
         weights = (kinds * self.tensors["weights"])[..., None] * self.features.outputs
-        parts = torch.cat([self.features.design(chunk) @ weights for chunk in self._chunks(batch)], 1)
+        features, centre, chunks = self.features, self.tensors["centre"], self._chunks(batch)
+        parts = torch.cat([features.design(chunk, features.base(chunk.x, False)) @ weights for chunk in chunks], 1)
+        by_column = weights.new_zeros(1 + len(centre), self.problem.q)
+        a = by_column.index_add_(0, self.tensors["column"] * kinds[ADDITIVE], weights[ADDITIVE])[1:]
+        parts[ADDITIVE] = torch.cat([features.a.times(chunk.x.double(), a) for chunk in chunks]) - centre @ a
         if self.problem.groups:
             parts[REFERENCE] += self._by_group("references", batch)
         return dict(zip(("reference", *COMPONENTS), parts, strict=True))

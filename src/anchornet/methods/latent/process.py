@@ -1,9 +1,10 @@
 """Gaussian processes whose kernel is a network's infinite-width limit."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ from anchornet.methods.latent.posterior import LatentPosterior
 from anchornet.methods.latent.tuning import ROWS, Free, Search, Targets, response, working
 from anchornet.methods.problem import Problem
 from anchornet.networks import Network
-from anchornet.runtime import Runtime, generator
+from anchornet.runtime import Runtime, generator, single_thread
 
 DEFAULT = Network(depth=2, activation="relu", weight_var=2.0, bias_var=1.0)
 EXACT_ROWS, MAX_EXACT_ROWS = 8_192, 20_000  # with a normal likelihood and no groups
@@ -81,7 +82,8 @@ class Process(Method):
     input. `inducing` is the number of inducing points; as many as there are rows give the exact solve.
     """
 
-    streams: ClassVar[bool] = True
+    streams = True
+    threaded = True
 
     variance: float | None = None
     noise: float | None = None
@@ -127,7 +129,8 @@ class Process(Method):
             kernel, tensors = solution.kernel, solver.tensors(solution)
             info: dict[str, Any] = {"notes": jitter_notes(solution.jitter), "warnings": []}
         else:
-            tensors, info = self.iterated(problem, source, runtime, kernel, free)
+            with single_thread() if source.rows <= ITERATED_ROWS else nullcontext():
+                tensors, info = self.iterated(problem, source, runtime, kernel, free)
         info |= {"network": kernel.network.to_json(), "kernel": self.name}
         info["notes"] = [*self.described(problem, source, tensors, count), *info["notes"]]
         posterior = ProcessPosterior(problem, tensors, info)
@@ -154,6 +157,7 @@ class Process(Method):
             check_room(problem, problem.q + count * outputs, "Lower inducing=")
         return count
 
+    @single_thread()
     def tuned(self, problem: Problem, source: Source, runtime: Runtime, conjugate: bool) -> tuple[Kernel, float, Free]:
         """The kernel, the noise's variance on the scale of z, and which of them were estimated."""
         ridge, own = self.descent()[1], problem.network is None
@@ -209,9 +213,9 @@ class Process(Method):
             else f"The solve uses {points:,} inducing points for {source.rows:,} rows."
         ]
         if family.leading < problem.p:
-            names = ", ".join(parameter.name for parameter in family.parameters[family.leading :])
-            leading = family.parameters[0].name + " and the varying slopes" * (problem.q > problem.p)
-            notes.append(f"Only the {leading} can vary with x, and not: {names}.")
+            names = [parameter.name for parameter in family.parameters]
+            leading = ", ".join(names[: family.leading]) + " and the varying slopes" * (problem.q > problem.p)
+            notes.append(f"Only the {leading} can vary with x, not the {' or '.join(names[family.leading :])}.")
         return notes
 
 

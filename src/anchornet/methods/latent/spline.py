@@ -50,7 +50,8 @@ def _bends(values: Tensor, weight: Tensor, knots: Tensor) -> Tensor:
 
 
 def curves(sample: Batch, straight: list[int], numeric: list[int], count: int) -> Terms:
-    tensors, spans, curved = {}, [slopes(len(straight))], []
+    tensors: dict[str, Tensor] = {}
+    spans, curved = [slopes(len(straight))], []
     for index in numeric:
         values = sample.x[:, index].double()
         if len(distinct := values.unique()) > 2:

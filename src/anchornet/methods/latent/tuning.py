@@ -19,6 +19,7 @@ from anchornet.runtime import Runtime
 
 ROWS = 800
 STAGES = ((300, 30), (ROWS, 10))  # rows and evaluations: most of the way is covered on fewer rows
+FEW = 10  # distinct rows, below which their repeats are all that there is to learn from
 PILOT_WEIGHTS = 500
 SCALE_SD, HIDDEN_SD, VARIANCE_SD = 2.0, 2.0, 5.0  # of the normal priors on the logarithms
 LEVEL = 100.0  # the variance of the intercept, over the targets' mean square
@@ -38,7 +39,8 @@ class Targets(NamedTuple):
         table, place = torch.column_stack([self.precision, self.x, self.values]).unique(dim=0, return_inverse=True)
         weight = table.new_zeros(len(table)).index_add_(0, place, self.weight)
         _, cell, sizes = table[:, : 1 + inputs].unique(dim=0, return_inverse=True, return_counts=True)
-        weight = weight.where(sizes[cell] > 1, weight.clamp(max=1.0))
+        if len(table) >= FEW:
+            weight = weight.where(sizes[cell] > 1, weight.clamp(max=1.0))
         return Targets(table[:, 1 : 1 + inputs], table[:, 1 + inputs :], table[:, 0], weight)
 
 
