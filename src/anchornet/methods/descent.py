@@ -39,7 +39,9 @@ class Descent:
         count = torch.arange(1.0, steps + 1)
         size = (count / min(30, 1 + steps // 20)).clamp_max(1) * (0.51 + 0.49 * torch.cos(math.pi * count / steps))
         unbiased = (1 - SMOOTHING**count).sqrt() / (1 - MOMENTUM**count) if self.adam else 1.0
-        self.schedule = torch.stack([-size * unbiased, -size, (12 / (count + 11)).clamp_min(12 / steps)], 1).to(start)
+        self.schedule = torch.stack([-size * unbiased, -size, (12 / (count + 11)).clamp(min(1, 12 / steps), 1)], 1).to(
+            start
+        )
         self.now = self.schedule[0].clone()
         self.capture = capture and start.is_cuda
         self.captured: tuple[torch.cuda.CUDAGraph, Batch] | None = None
@@ -59,20 +61,23 @@ class Descent:
         with torch.enable_grad():
             (gradient,) = torch.autograd.grad(self.loss(self.weights, batch, self.random), self.weights)
         with torch.no_grad():
-            size, shrink, blend = self.now
-            gradient.nan_to_num_(0.0, 0.0, 0.0)
-            if math.isfinite(self.clip):
-                gradient.div_(gradient.norm(dim=1, keepdim=True).div_(self.clip).clamp_min_(1))
-            self.first.lerp_(gradient, 1 - MOMENTUM)
-            direction = self.first * self.rates
-            if self.adam:
-                # The floor keeps squares clear of denormal numbers, which are a hundred times slower.
-                self.second.lerp_(gradient.square_().add_(1e-18), 1 - SMOOTHING)
-                direction.mul_(self.second.rsqrt())
-            self.weights.addcmul_(direction, size)
-            if self.decay is not None:
-                self.weights.addcmul_(self.weights * self.decay, shrink)
-            self.average.lerp_(self.weights, blend.clamp_max(1))
+            self.update(gradient)
+
+    def update(self, gradient: Tensor) -> None:
+        size, shrink, blend = self.now
+        gradient.nan_to_num_(0.0, 0.0, 0.0)
+        if math.isfinite(self.clip):
+            gradient.div_(gradient.norm(dim=1, keepdim=True).div_(self.clip).clamp_min_(1))
+        self.first.lerp_(gradient, 1 - MOMENTUM)
+        direction = self.first * self.rates
+        if self.adam:
+            # The floor keeps squares clear of denormal numbers, which are a hundred times slower.
+            self.second.lerp_(gradient.square_().add_(1e-18), 1 - SMOOTHING)
+            direction.mul_(self.second.rsqrt())
+        self.weights.addcmul_(direction, size)
+        if self.decay is not None:
+            self.weights.addcmul_(self.weights * self.decay, shrink)
+        self.average.lerp_(self.weights, blend)
 
     def _capture(self, slots: Batch) -> tuple[torch.cuda.CUDAGraph, Batch]:
         before = {name: value.clone() for name, value in self.state().items()}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from anchornet.errors import InputError
+from anchornet.errors import InputError, check_whole
 from anchornet.methods.problem import COMPONENTS, Problem
 from anchornet.networks import Network
 
@@ -27,7 +27,8 @@ class Weights:
     """Named views of flat weights (members, size), which already carry the prior's scales."""
 
     def __init__(self, blocks: dict[str, Block], flat: Tensor) -> None:
-        pieces = flat.split([block.rows * block.columns for block in blocks.values()], 1)
+        sizes = [block.rows * block.columns for block in blocks.values()]
+        pieces = flat.split(sizes, 1)
         self.views = {
             name: piece.view(len(flat), block.rows, block.columns)
             for (name, block), piece in zip(blocks.items(), pieces, strict=True)
@@ -104,21 +105,24 @@ class Model:
     def __init__(
         self, problem: Problem, network: Network, *, waves: int = 0, extras: bool = False, level: Sequence[int] = ()
     ) -> None:
-        self.problem, self.network, self.waves, self.extras, self.level = problem, network, waves, extras, list(level)
+        check_whole("waves", waves, 0, 64)
+        self.problem, self.network, self.waves, self.level = problem, network, waves, list(level)
         self.seen = sorted(set(range(problem.inputs)) - set(level))
+        self.extras = extras and bool(self.seen)
         self.waved = [index for index in problem.numeric if index not in self.level] * waves
         self.has_a, self.has_b, self.has_w = (name in problem.components for name in COMPONENTS)
         q, inputs = problem.q, len(self.seen) + len(self.waved)
         self.blocks = {"origin": Block(1, q, ORIGIN_SD), "level": Block(len(level), q, 1.0)}
+        if self.has_w:
+            self.blocks |= {"hyper": Block(q, HYPER_WIDTH, 1.0), "hyper_bias": Block(1, HYPER_WIDTH, 0.5)}
+            self.blocks["slopes"] = Block(len(self.seen), HYPER_WIDTH * q, (HYPER_WIDTH * max(inputs, 1)) ** -0.5)
+        self.head = dict(self.blocks)  # all but the trunk
         self.blocks |= dict.fromkeys(("frequency", "phase"), Block(1, len(self.waved), 1.0))
-        if extras:
+        if self.extras:
             self.blocks |= {"stretch": Block(1, inputs, 1.0), "skip": Block(len(self.seen), q, 1.0)}
         for index, layer in enumerate(network.layers(inputs, q * (1 + self.has_b))):
             self.blocks[f"layer{index}"] = Block(layer.fan_in, layer.fan_out, layer.weight_scale)
             self.blocks[f"layer{index}.bias"] = Block(1, layer.fan_out, layer.bias_scale)
-        if self.has_w:
-            self.blocks |= {"hyper": Block(q, HYPER_WIDTH, 1.0), "hyper_bias": Block(1, HYPER_WIDTH, 0.5)}
-            self.blocks["slopes"] = Block(len(self.seen), HYPER_WIDTH * q, (HYPER_WIDTH * max(inputs, 1)) ** -0.5)
         self.blocks = {name: block for name, block in self.blocks.items() if block.columns}
         self.size = sum(block.rows * block.columns for block in self.blocks.values())
         self.check_size(1)
@@ -163,14 +167,10 @@ class Model:
             self._constants[key] = (mixing.to(like) * varies * self.has_a, varies, *(i.to(key[0]) for i in indices))
         return self._constants[key]
 
-    def parts(self, weights: Weights, x: Tensor) -> Parts:
-        """x is (rows, inputs), or (members, rows, inputs) where members see different rows."""
-        origin = weights.views["origin"]
-        members, rows, q = len(origin), x.shape[-2], self.problem.q
-        mixing, varies, seen, waved, level = self.constants(origin)
-        x, base = x.to(origin.dtype), weights.value("origin", rows)
-        if self.level:
-            base = base + weights.linear("level", x[..., level].expand(members, -1, -1))
+    def trunk(self, weights: Weights, x: Tensor) -> Tensor:
+        """The outputs for a, then those for b."""
+        members, rows = len(weights.views["origin"]), x.shape[-2]
+        _, _, seen, waved, _ = self.constants(x)
         h = plain = (x[..., seen] if self.level else x).expand(members, -1, -1)
         if self.waved:
             angles = torch.addcmul(weights.value("phase", rows), x[..., waved], weights.value("frequency", rows))
@@ -179,12 +179,26 @@ class Model:
             h = h * weights.value("stretch", rows)
         for index in range(self.network.depth + 1):
             h = weights.linear(f"layer{index}", self.phi(h) if index else h)
-        a, b = h.split(q, -1) if self.has_b else (h, None)
-        a = (a + weights.linear("skip", plain) if self.extras else a) @ mixing
+        if self.extras:
+            h = h + torch.nn.functional.pad(weights.linear("skip", plain), (0, self.problem.q * self.has_b))
+        return h
+
+    def parts(self, weights: Weights, x: Tensor, trunk: Tensor | None = None) -> Parts:
+        """x is (rows, inputs), or (members, rows, inputs) where members see different rows."""
+        origin = weights.views["origin"]
+        members, rows, q = len(origin), x.shape[-2], self.problem.q
+        mixing, varies, seen, _, level = self.constants(origin)
+        x, base = x.to(origin.dtype), weights.value("origin", rows)
+        if self.level:
+            base = base + weights.linear("level", x[..., level].expand(members, -1, -1))
+        outputs = self.trunk(weights, x) if trunk is None else trunk
+        a, b = outputs.split(q, -1) if self.has_b else (outputs, None)
+        if self.problem.slope_means or self.problem.constant or not self.has_a:
+            a = a @ mixing
         b = None if b is None else b * varies
         if not self.has_w:
             return Parts(weights, base, a, b)
-        slopes = weights.linear("slopes", plain).unflatten(-1, (HYPER_WIDTH, q)) * varies
+        slopes = weights.linear("slopes", x[..., seen].expand(members, -1, -1)).unflatten(-1, (HYPER_WIDTH, q)) * varies
         return Parts(weights, base, a, b, slopes, weights.value("hyper_bias", rows))
 
 

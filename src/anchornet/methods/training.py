@@ -11,7 +11,7 @@ from torch import Tensor
 from anchornet.data.batches import Batch, Source
 from anchornet.methods.descent import Checkpoint, Descent
 from anchornet.methods.holdout import Holdout, log_predictive
-from anchornet.methods.model import Members, Model
+from anchornet.methods.model import Members, Model, Weights
 from anchornet.methods.pooling import pool
 from anchornet.runtime import Runtime, derive_seed, generator, single_thread
 
@@ -59,7 +59,7 @@ class Plan:
         factors = model.per_weight({**silent, "frequency": frequency, "phase": 3.0 * bool(frequency)}, 1.0)
         flat = torch.randn(model.size, generator=generator(self.seed, 2, index)) * model.scales * factors
         if model.extras:
-            stretch = model.weights(flat[None]).views.get("stretch", flat[:0, None, None])
+            stretch = model.weights(flat[None]).views["stretch"]
             stretch[..., : len(model.seen)] = math.sqrt(1 + len(model.waved) / max(len(model.seen), 1))
             stretch[..., len(model.seen) :] = 1.0
         return flat
@@ -118,7 +118,14 @@ class _Run:
         self.scored = self.holdout.scored_rows(plan.source)
         start = torch.stack([plan.start(index) for index in indices]).to(device)
         rates, decay = (torch.stack(item).to(device) for item in zip(*map(plan.rates, indices), strict=True))
-        self.descent = Descent(
+        self.trunk, kind = None, Descent
+        if self.model.extras and device == "cpu" and plan.optimizer == "adam":
+            from anchornet.methods.fused import FusedAdam, Trunk
+
+            waving = [bool(VARIANTS[index % len(VARIANTS)].frequency) for index in indices]
+            self.trunk, kind = Trunk(self.model, waving, plan.batch_size), FusedAdam
+        self.head_size = sum(block.rows * block.columns for block in self.model.head.values())
+        self.descent = kind(
             start, self.loss, plan.steps, rates, derive_seed(plan.seed, 3), decay=decay, optimizer=plan.optimizer,
             clip=3.0, capture=self.problem.family.capturable and plan.source.sample.censored is None,
         )  # fmt: skip
@@ -133,7 +140,12 @@ class _Run:
         self.shifts = (torch.tensor(SCALE_SHIFTS)[:, None, None, None] * self.problem.spreads).to(device)
 
     def loss(self, weights: Tensor, batch: Batch, random: torch.Generator) -> Tensor:
-        parts, deviation = self.model.parts(self.model.weights(weights), batch.x), None
+        if self.trunk is None:
+            parts = self.model.parts(self.model.weights(weights), batch.x)
+        else:
+            head = Weights(self.model.head, weights[:, : self.head_size])
+            parts = self.model.parts(head, batch.x, self.trunk(weights, batch.x))
+        deviation = None
         if batch.group is not None:
             noise = torch.randn(len(batch), 1, self.problem.q, generator=random, device=weights.device)
             deviation = self.current.mean[:, batch.group] + (self.current.root[:, batch.group] * noise).sum(-1)
