@@ -49,7 +49,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor
             version = metadata.get("version", "")
             if version.isdecimal() and version != str(VERSION):
                 raise InputError(
-                    f"{path} has format version {version[:20]}, and this anchornet reads {VERSION}. A newer format needs a newer anchornet."
+                    f"{path} has format version {version[:20]}, and this anchornet reads {VERSION}. "
+                    "A newer format needs a newer anchornet."
                 )
             tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
         intact = version == str(VERSION) and metadata.get("sha256") == _checksum(tensors)

@@ -27,8 +27,8 @@ _CLOCK = r"(?:[ T,]+\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[+-]\
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _CLEAR_DATE = re.compile(
-    rf"(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|(?:[a-z]+day, )?(?:{_DAY}[ -]{_MONTH}|{_MONTH} {_DAY}),?[ -]\d\d(?:\d\d)?)"
-    + _CLOCK,
+    rf"(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|(?:[a-z]+day, )?(?:{_DAY}[ -]{_MONTH}|{_MONTH} {_DAY})"
+    rf",?[ -]\d\d(?:\d\d)?){_CLOCK}",
     re.IGNORECASE,
 )
 _SHORT_DATE = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d\d)" + _CLOCK, re.IGNORECASE)
@@ -74,8 +74,8 @@ class Text:
                 values = other
             elif not (np.isnan(other) & self.present).any():
                 raise InputError(
-                    f"Column {self.name!r} has {self.first((values != other) & self.present)}, where the comma may mark "
-                    "decimals or thousands. Say which mark is the decimal one, with --decimal or "
+                    f"Column {self.name!r} has {self.first((values != other) & self.present)}, where the comma may "
+                    "mark decimals or thousands. Say which mark is the decimal one, with --decimal or "
                     "read_table(..., decimal=)."
                 )
         stray = np.isnan(values) & self.present
@@ -135,7 +135,7 @@ def _number(text: str, decimal: str) -> float:
 
 
 def kind_of(values: pd.Series) -> str:
-    """ "number", "date" or "category". A column that is mostly numbers is a number, so that a stray word is reported."""
+    """One of number, date and category. A column of mostly numbers is a number, so that a stray word is reported."""
     if isinstance(values.dtype, pd.CategoricalDtype) or types.is_bool_dtype(values):
         return "category"
     if types.is_numeric_dtype(values) or types.is_timedelta64_dtype(values):

@@ -97,6 +97,13 @@ class Design:
         terms += [parse_term(self.group)] if self.group else []
         return list(dict.fromkeys(name for term in terms for name in term.columns))
 
+    @cached_property
+    def text_columns(self) -> list[str]:
+        """The columns that held words in training. A few new rows of them may look like numbers or dates."""
+        labelled = [(item.source, item.levels) for item in (*self.inputs, *self.slopes) if hasattr(item, "levels")]
+        labelled += [(self.group, self.groups), (self.outcome.response, self.outcome.classes)]
+        return [parse_term(source).name for source, levels in labelled if labels.has_words(levels or ())]
+
     def encode(self, frame: pd.DataFrame, *, unseen: dict[str, int] | None = None) -> Encoding:
         """The covariates of every row. `unseen` numbers new groups, so that two tables can agree on them."""
         x = np.empty((len(frame), len(self.names)), dtype=np.float32)

@@ -1,4 +1,4 @@
-"""Reading and writing tables."""
+"""Reading tables."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ import os
 import sys
 import zipfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +30,12 @@ def read_table(
     encoding: str | None = None,
     delimiter: str | None = None,
     sheet: str | None = None,
+    text: Collection[str] = (),
 ) -> pd.DataFrame:
     """Read CSV or TSV (also compressed; "-" is standard input), Parquet or xlsx.
 
     `decimal` ("." or ",") and `date_order` ("dmy" or "mdy") settle what a file leaves ambiguous. Without them such a
-    column stays text, and using it in a fit gives an error that names it.
+    column stays text, and using it in a fit gives an error that names it. Columns in `text` keep their spelling.
     """
     if decimal not in (None, ".", ","):
         raise unknown("decimal mark", decimal, ".,")
@@ -57,13 +58,13 @@ def read_table(
     except (OSError, ValueError, LookupError, EOFError, csv.Error, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or str(error).strip().removeprefix("Error tokenizing data. C error: ")
         raise InputError(f"Cannot read {path}: {cause}.") from error
-    return _typed(_named(cells), decimal, date_order, delimiter)
+    return _typed(_named(cells), decimal, date_order, delimiter, [text] if isinstance(text, str) else text)
 
 
-def as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: Any, text: Collection[str] = ()) -> pd.DataFrame:
     """A path, a pandas, polars or pyarrow table, a dict of columns or an array, as a DataFrame with text names."""
     if isinstance(data, str | os.PathLike):
-        return read_table(data)
+        return read_table(data, text=text)
     if isinstance(data, pd.DataFrame):
         return _checked(data)
     if hasattr(data, "to_pandas"):
@@ -94,16 +95,6 @@ def parquet_dataset(path: Path) -> Any:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
     _check_width(len(found.schema))
     return found
-
-
-def inert(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame with an apostrophe before any text that a spreadsheet would run as a formula."""
-
-    def defuse(value: Any) -> Any:
-        return "'" + value if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-    text = frame.select_dtypes(exclude=["number", "bool", "datetime"])
-    return frame.assign(**{name: text[name].astype(object).map(defuse) for name in text}).rename(columns=defuse)
 
 
 def _decode(file: Path, encoding: str | None) -> str:
@@ -163,9 +154,11 @@ def _named(cells: pd.DataFrame) -> pd.DataFrame:
     return _checked(cells.iloc[1:].set_axis(names, axis=1).reset_index(drop=True))
 
 
-def _typed(frame: pd.DataFrame, decimal: str | None, order: str | None, delimiter: str | None) -> pd.DataFrame:
+def _typed(
+    frame: pd.DataFrame, decimal: str | None, order: str | None, delimiter: str | None, spelt: Collection[str]
+) -> pd.DataFrame:
     texts = {name: Text(frame[name]) for name in frame}
-    kinds = {name: text.kind() for name, text in texts.items()}
+    kinds = {name: "category" if name in spelt else text.kind() for name, text in texts.items()}
     marks = {name: decimal or text.decimal_mark() for name, text in texts.items() if kinds[name] == "number"}
     evidence = set(marks.values()) - {None}
     columns = {}

@@ -9,6 +9,7 @@ import pandas as pd
 
 MISSING = "(missing)"
 _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,14})(\.\d+)?")
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d.*")
 
 
 def key(value: Any) -> str:
@@ -37,6 +38,11 @@ def distinct(values: pd.Series) -> list[Any]:
     if ordered:
         return list(found.values())
     return sorted(found.values(), key=lambda value: (isinstance(value, str), value))
+
+
+def has_words(labels: Sequence[Any]) -> bool:
+    """Whether any label is text, other than that of a missing value or a date."""
+    return any(isinstance(label, str) and label != MISSING and not _STAMP.fullmatch(label) for label in labels)
 
 
 def plain(value: Any) -> Any:

@@ -161,7 +161,8 @@ def _screen(
             if span[0] in problem.group_level
         ]
         notes.append(
-            f"Constant within groups: {', '.join(map(repr, names))}. Check unseen groups with by_group=True in an.compare."
+            f"Constant within groups: {', '.join(map(repr, names))}. "
+            "Check unseen groups with by_group=True in an.compare."
         )
     notes += screening.collinear(x, design.inputs, design.spans)
     warnings += screening.leaks(design.inputs, frame, rows.y.numpy(), outcome.name, labels=outcome.classes is not None)

@@ -82,7 +82,8 @@ def check_support(outcome: Outcome, family: Family, frame: pd.DataFrame) -> None
             f"Try family={suits!r}, or mend that row." if finite[row] else "No family takes that: mend or empty it."
         )
         raise InputError(
-            f"Column {outcome.name!r} has {y[row]:g} in row {row + 1}, but {family.name!r} takes {family.support}. {advice}"
+            f"Column {outcome.name!r} has {y[row]:g} in row {row + 1}, but {family.name!r} "
+            f"takes {family.support}. {advice}"
         )
     if outcome.trials and (over := y > outcome.exposure(frame)["trials"]).any():
         raise InputError(f"Column {outcome.name!r} has more successes than trials in row {over.argmax() + 1}.")

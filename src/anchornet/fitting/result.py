@@ -71,12 +71,12 @@ class Fit:
     @single_thread()
     def predict(self, new: Any, *, given: Any = None) -> Predictive:
         """The distribution of y for each row. `given` holds rows with y that update their groups' references."""
-        fitted, frame, unseen = self._fitted, as_frame(new), {}  # type: ignore[var-annotated]
+        fitted, frame, unseen = self._fitted, self._frame(new), {}  # type: ignore[var-annotated]
         update = None
         if given is not None:
             if fitted.design.group is None:
                 raise InputError("given= updates the references of groups, and this fit has no group=.")
-            rows = fitted.observed(as_frame(given), unseen)
+            rows = fitted.observed(self._frame(given), unseen)
             update = fields.Update(fitted.posterior, rows) if len(rows) else None
         batch, outside, remarks = fitted.design.encode(frame, unseen=unseen)
         predictive = fitted.predictive(batch, update, frame.index)
@@ -91,7 +91,7 @@ class Fit:
 
     @single_thread()
     def sample(self, new: Any, draws: int, *, seed: int = 0) -> np.ndarray:
-        """(draws, rows), jointly: rows share the weights and their group's reference, so totals get honest intervals."""
+        """(draws, rows), jointly: rows share the weights and their group's reference. Use it for totals."""
         batch, fitted = self._encode(new)[0], self._fitted
         check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(batch), 1)))
         check_whole("seed", seed, 0, 2**62)
@@ -108,7 +108,7 @@ class Fit:
 
     @single_thread()
     def parameters(self, new: Any, *, level: float = 0.9) -> pd.DataFrame:
-        """Each row's parameters: NAME, NAME_sd, NAME_lower and NAME_upper. A varying t is slope_t, on the link scale."""
+        """Each row's parameters: NAME, NAME_sd, NAME_lower and NAME_upper. A varying t is slope_t (link scale)."""
         check_number("level", level, 0, 1)
         batch, index = self._encode(new)
         return tables.parameters(self._fitted, batch, level).set_axis(index)
@@ -129,7 +129,7 @@ class Fit:
 
         Levels are set against their `base`, and numbers are per unit or per `step`. These are associations.
         """
-        study = effects.Study(self._fitted, as_frame(data), parameter, label, level, draws, seed)
+        study = effects.Study(self._fitted, self._frame(data), parameter, label, level, draws, seed)
         return study.table(columns, base or {}, step or {}, by)
 
     @single_thread()
@@ -139,7 +139,7 @@ class Fit:
         """The average prediction with `column` set to each of its values in turn, with a band."""
         from anchornet.plots.effects import effect_curve
 
-        study = effects.Study(self._fitted, as_frame(data), parameter, label, level, 200, 0, rows=200)
+        study = effects.Study(self._fitted, self._frame(data), parameter, label, level, 200, 0, rows=200)
         return effect_curve(study.curve(column), column, study.title)
 
     def summary(self) -> str:
@@ -157,8 +157,11 @@ class Fit:
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(self.summary())}</pre>'
 
+    def _frame(self, data: Any) -> pd.DataFrame:
+        return as_frame(data, self._fitted.design.text_columns)
+
     def _encode(self, new: Any) -> tuple[Any, pd.Index]:
-        frame = as_frame(new)
+        frame = self._frame(new)
         batch, _, remarks = self._fitted.design.encode(frame)
         for remark in remarks:
             warn(remark)

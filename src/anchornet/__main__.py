@@ -1,0 +1,5 @@
+import sys
+
+from anchornet.cli import main
+
+sys.exit(main())

@@ -1,0 +1,64 @@
+"""The command line. Commands import what they need when they run, so that --help is quick."""
+
+import argparse
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+
+from anchornet import __version__
+from anchornet.cli import audit, certify, effects, fit, predict, width
+from anchornet.errors import FitWarning, InputError
+
+COMMANDS = {"fit": fit, "predict": predict, "effects": effects, "certify": certify, "audit": audit, "width": width}
+_KEYWORD = re.compile(
+    r"(?<![^ ])(family|method|group|weights|offset|trials|varying|event|censored|constant|components|classes"
+    r"|checkpoint|device|given|label|parameter|by|loss|clip|tolerance|threshold|positive)=(?=(')|[ ,.]|$)"
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and give its exit status."""
+    try:
+        args = _parser().parse_args(argv)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", FitWarning)
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            COMMANDS[args.command].run(args)
+        sys.stdout.flush()
+    except InputError as error:
+        _say("error", error)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        return 141
+    except (OSError, MemoryError) as error:
+        _say("error", str(error) or "Out of memory.")
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="anchornet",
+        description="A probability distribution for every row of a table, and how far to trust it.",
+        epilog="Example: anchornet fit concrete.csv 'compressive_strength ~ .' --out concrete.anchornet",
+    )
+    parser.add_argument("--version", action="version", version=f"anchornet {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in COMMANDS.items():
+        purpose = (command.__doc__ or "").partition(": ")[2]
+        command.configure(commands.add_parser(name, help=purpose.rstrip("."), description=command.__doc__))
+    return parser
+
+
+def _say(kind: str, message: object) -> None:
+    """One line, with the library's keywords spelt as flags."""
+    text = _KEYWORD.sub(lambda match: f"--{match[1]}" + " " * bool(match[2]), " ".join(str(message).splitlines()))
+    print(f"anchornet: {kind}: {text}", file=sys.stderr)

@@ -1,0 +1,28 @@
+"""anchornet audit: test the fit against a linear model, and say how far to trust it."""
+
+import argparse
+
+from anchornet.cli import common
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_model_and_table(parser)
+    add = parser.add_argument
+    add("--out", metavar="HTML", help="also write the audit as a page")
+    add("--subsets", type=common.names, action="extend", metavar="A[,B...]", help="check calibration by these columns")
+    add("--max-rows", type=int, metavar="N", help="audit a random part of a larger table")
+    add("--json", action="store_true", help="print JSON")
+    common.add_running(parser, cluster=True)
+
+
+def run(args: argparse.Namespace) -> None:
+    common.check_outputs([args.out], [args.model, args.table])
+    import anchornet as an
+
+    fit = an.load(args.model)
+    data, options = common.source(args, fit), common.given(args, "subsets", "max_rows", "seed", "device", "progress")
+    with common.cluster(args.scheduler) as client:
+        audit = an.audit(fit, data, client=client, **options)
+    if args.out:
+        audit.to_html(args.out)
+    common.show(audit, args)

@@ -1,0 +1,132 @@
+"""Flags and checks that several commands share."""
+
+import argparse
+import csv
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from anchornet.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from anchornet.fitting import Fit
+
+
+def add_model_and_table(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file from anchornet fit --out")
+    add_table(parser)
+
+
+def add_table(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "table", metavar="TABLE", help="CSV or TSV (also compressed; - is standard input), Parquet or xlsx"
+    )
+    add_reading(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading tables", "Needed only where a file is ambiguous.")
+    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, . or ,")
+    group.add_argument("--date-order", choices=("dmy", "mdy"), help="whether the day or the month comes first")
+    group.add_argument("--encoding", metavar="NAME", help="of text that is not UTF-8, UTF-16 or Windows-1252")
+    group.add_argument(
+        "--delimiter", type=lambda text: "\t" if text in ("tab", r"\t") else text, help="one character, or tab"
+    )
+    group.add_argument("--sheet", metavar="NAME", help="of an xlsx file (default: the first)")
+
+
+def add_running(parser: argparse.ArgumentParser, *, cluster: bool) -> "argparse._ArgumentGroup":
+    group = parser.add_argument_group("running")
+    group.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same numbers (default 0)")
+    group.add_argument("--device", metavar="NAME", help="cpu (default) or cuda")
+    group.add_argument("--quiet", dest="progress", action="store_false", help="show no progress bar")
+    if cluster:
+        group.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to work on")
+    return group
+
+
+def names(text: str) -> list[str]:
+    """Names between commas. One that holds a comma goes in double quotes."""
+    return [name.strip() for name in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True))]
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not sign:
+        raise argparse.ArgumentTypeError(f"write NAME=VALUE, not {text!r}")
+    return name, value
+
+
+def literal(text: str) -> Any:
+    """A number, a truth value or None where the text spells one."""
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
+
+
+def given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
+    """The flags that were set, so that defaults live in the library alone."""
+    return {flag: getattr(args, flag) for flag in flags if getattr(args, flag) is not None}
+
+
+def read(args: argparse.Namespace, path: str, fit: "Fit | None" = None) -> "pd.DataFrame":
+    from anchornet.data.files import read_table
+
+    text = fit._fitted.design.text_columns if fit else ()
+    return read_table(path, text=text, **given(args, "decimal", "date_order", "encoding", "delimiter", "sheet"))
+
+
+def source(args: argparse.Namespace, fit: "Fit | None" = None) -> Any:
+    """The table, or for Parquet its path, which the library streams if it is large."""
+    from anchornet.data.files import is_parquet
+
+    return args.table if is_parquet(Path(args.table).expanduser()) else read(args, args.table, fit)
+
+
+def show(result: Any, args: argparse.Namespace) -> None:
+    print(json.dumps(result.to_dict(), indent=2) if args.json else result)
+
+
+@contextmanager
+def cluster(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+
+        client = Client(address, set_as_default=False)
+    except ImportError:
+        raise InputError("--scheduler needs Dask: install anchornet with the 'cluster' extra.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach the scheduler {address}: {error}.") from error
+    with client:
+        yield client
+
+
+def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) -> None:
+    """Refuse, before any work, an output that cannot be written or that would damage an input."""
+    sources = [Path("/dev/stdin" if name == "-" else name).expanduser() for name in inputs if name]
+    targets: list[Path] = []
+    for name in (name for name in outputs if name is not None):
+        try:
+            target = Path(name).expanduser().resolve()
+            for source in filter(Path.exists, sources):
+                if source.resolve() in target.parents or (target.exists() and target.samefile(source)):
+                    raise InputError(f"Writing {name} would change an input of this command. Choose another path.")
+            if target.exists() and not target.is_file():
+                raise InputError(f"Cannot write {name}: it is a folder or a device, not a file.")
+            if target in targets:
+                raise InputError(f"Two outputs are both named {name}.")
+            tempfile.TemporaryFile(dir=target.parent).close()
+        except OSError as error:
+            raise InputError(f"Cannot write {name}: {error.strerror}.") from error
+        targets.append(target)

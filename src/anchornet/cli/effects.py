@@ -1,0 +1,37 @@
+"""anchornet effects: show what each column does to the mean response, averaged over the rows."""
+
+import argparse
+
+from anchornet.cli import common
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "These are associations. They are causes only if the study's design makes them so."
+    common.add_model_and_table(parser)
+    add = parser.add_argument
+    add("--columns", type=common.names, action="extend", metavar="A[,B...]", help="only these (default: all)")
+    add("--parameter", metavar="NAME", help="effects on one parameter, such as scale")
+    add("--label", metavar="CLASS", help="effects on this class's probability")
+    add("--base", type=common.assignment, action="append", metavar="COLUMN=LEVEL", help="the level to compare with")
+    add("--step", type=common.assignment, action="append", metavar="COLUMN=SIZE", help="per step, not per unit")
+    add("--by", metavar="COLUMN", help="split the rows by this column")
+    add("--level", type=float, metavar="P", help="of the intervals (default 0.9)")
+    add("--draws", type=int, metavar="N", help="joint draws behind the intervals (default 400)")
+    add("--seed", type=int, metavar="N", help="of those draws (default 0)")
+    add("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    from anchornet.fitting import load
+
+    fit = load(args.model)
+    table = fit.effects(
+        common.read(args, args.table, fit),
+        base=dict(args.base or ()),
+        step={name: common.literal(size) for name, size in args.step or ()},
+        **common.given(args, "columns", "parameter", "label", "by", "level", "draws", "seed"),
+    )
+    if args.json:
+        print(table.to_json(orient="records", indent=2, double_precision=15))
+    else:
+        print(table.to_string(index=False, float_format="{:.4g}".format, na_rep=""))

@@ -1,0 +1,77 @@
+"""anchornet fit: fit a distribution of the response for every row, and print its summary."""
+
+import argparse
+import dataclasses
+from typing import Any
+
+from anchornet.cli import common
+from anchornet.cli.network import add_network_arguments, network_from
+from anchornet.errors import unknown
+
+_COLUMNS = {
+    "group": "gives each of its groups a reference",
+    "weights": "weight 2 counts a row twice",
+    "offset": "is added to the first parameter's predictor, such as 'log(exposure)'",
+    "trials": "the number of trials of a binomial response",
+    "event": "true where the time was observed, false where it was censored",
+    "censored": "none, left or right",
+}
+_LISTS = {
+    "varying": "columns whose slope varies by row",
+    "constant": "parameters that do not vary by row, such as scale",
+    "components": "some of additive, multiplicative, modulated (default: those that the data support)",
+    "classes": "a label's classes, from low to high",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_table(parser)
+    parser.add_argument("formula", metavar="FORMULA", help="such as 'y ~ age + log(income)' or 'y ~ .'")
+    parser.add_argument("--out", metavar="MODEL", help="save the model")
+    parser.add_argument("--report", metavar="HTML", help="also audit the fit, which refits it, and write the page")
+    model = parser.add_argument_group("model")
+    model.add_argument("--family", metavar="NAME", help="such as normal, gamma, negative_binomial (default auto)")
+    model.add_argument("--method", default="erm", help="erm (default), svi, hmc, nngp, ntk, linear or spline")
+    model.add_argument(
+        "--option",
+        type=common.assignment,
+        action="append",
+        metavar="NAME=VALUE",
+        help="an option of the method, such as members=16; may be repeated",
+    )
+    for name, meaning in _COLUMNS.items():
+        model.add_argument(f"--{name}", metavar="COLUMN", help=meaning)
+    for name, meaning in _LISTS.items():
+        model.add_argument(f"--{name}", type=common.names, action="extend", metavar="A[,B...]", help=meaning)
+    add_network_arguments(parser)
+    running = common.add_running(parser, cluster=True)
+    running.add_argument("--checkpoint", metavar="FOLDER", help="from which the same command resumes after a kill")
+
+
+def run(args: argparse.Namespace) -> None:
+    common.check_outputs([args.out, args.report], [args.table])
+    import anchornet as an
+
+    options = common.given(args, "family", *_COLUMNS, *_LISTS, "checkpoint")
+    options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
+    running = common.given(args, "seed", "device", "progress")
+    data = common.source(args)
+    with common.cluster(args.scheduler) as client:
+        fit = an.fit(args.formula, data, client=client, **options, **running)
+        if args.out:
+            fit.save(args.out)
+        print(fit.summary())
+        if args.report:
+            an.audit(fit, data, client=client, **running).to_html(args.report)
+
+
+def _method(name: str, options: dict[str, str]) -> Any:
+    from anchornet.methods import resolve
+
+    method = resolve(name)
+    known = [field.name for field in dataclasses.fields(method)]
+    values = {key.replace("-", "_"): common.literal(value) for key, value in options.items()}
+    for key in values:
+        if key not in known:
+            raise unknown(f"option of {name!r} called", key, known)
+    return dataclasses.replace(method, **values)

@@ -1,0 +1,66 @@
+"""anchornet predict: write each row's mean, sd and interval, or its classes' probabilities."""
+
+import argparse
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from anchornet.cli import common
+from anchornet.errors import check_number, warn
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from anchornet.data.streaming import Piece
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_model_and_table(parser)
+    parser.add_argument("--out", metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: CSV on standard output)")
+    parser.add_argument("--level", type=float, default=0.9, metavar="P", help="of the intervals (default 0.9)")
+    parser.add_argument("--given", metavar="TABLE", help="rows with a response that update their groups' references")
+
+
+def run(args: argparse.Namespace) -> None:
+    check_number("--level", args.level, 0, 1)
+    common.check_outputs([args.out], [args.model, args.table, args.given])
+    from anchornet.data import writing
+    from anchornet.fitting import load
+    from anchornet.fitting.preparation import streamed_pieces
+
+    fit = load(args.model)
+
+    def predict(frame: "pd.DataFrame") -> "pd.DataFrame":
+        predictive = fit.predict(frame, given=given)
+        return predictive.to_frame(args.level).assign(extrapolating=predictive.extrapolating)
+
+    def results() -> Iterator["pd.DataFrame"]:
+        if pieces := streamed_pieces(args.table):
+            yield from _streamed(predict, pieces)
+        else:
+            yield predict(common.read(args, args.table, fit))
+
+    given = None if args.given is None else common.read(args, args.given, fit)
+    if args.out is None:
+        writing.write_text(results(), sys.stdout)
+    else:
+        writing.write_table(results(), args.out)
+
+
+def _streamed(
+    predict: Callable[["pd.DataFrame"], "pd.DataFrame"], pieces: Sequence["Piece"]
+) -> Iterator["pd.DataFrame"]:
+    """Each kind of warning is given once, for the first part of the table that has it."""
+    from anchornet.data.streaming import located
+
+    seen = set()
+    for frame in (frame for piece in pieces for frame in piece.frames()):
+        with warnings.catch_warnings(record=True) as caught:
+            result = located(predict, frame)
+        for item in caught:
+            if (kind := re.sub(r"such as .*|[\d,]+ row", "", str(item.message))) not in seen:
+                seen.add(kind)
+                warn(f"{item.message} (Counted in rows {frame.index[0] + 1:,} to {frame.index[-1] + 1:,} only.)")
+        yield result
