@@ -29,8 +29,13 @@ def from_line(t: np.ndarray, bounds: Bounds) -> tuple[np.ndarray, np.ndarray | f
     return low + (high - low) * special.expit(t), (high - low) * special.expit(t) * special.expit(-t)
 
 
-def invert(evaluate: Evaluate, q: np.ndarray, guess: np.ndarray, kind: str, bounds: Bounds) -> np.ndarray:
-    """The smallest y with cdf(y) >= q, for each position. Each stops on its own, so none depends on another."""
+def invert(
+    evaluate: Evaluate, q: np.ndarray, guess: np.ndarray, kind: str, bounds: Bounds, close: float = 1e-6
+) -> np.ndarray:
+    """The smallest y with cdf(y) >= q, for each position. Each stops on its own, so none depends on another.
+
+    A continuous search takes its last step once the probit is within `close`, which about squares that error.
+    """
     whole = kind not in ("continuous", "mixed")
     result, rows = np.zeros(len(q)), np.arange(len(q))
     if kind == "mixed":
@@ -60,7 +65,7 @@ def invert(evaluate: Evaluate, q: np.ndarray, guess: np.ndarray, kind: str, boun
                 t = np.clip(np.ceil(t), low + 1, high - 1)
                 done = high - low <= np.maximum(1, 1e-15 * low)
             else:
-                done = (usable & (np.abs(target - z) < 1e-6)) | (closed & ((middle <= low) | (middle >= high)))
+                done = (usable & (np.abs(target - z) < close)) | (closed & ((middle <= low) | (middle >= high)))
             result[rows] = np.where(np.isnan(cdf), np.nan, high if whole else from_line(t, bounds)[0])
             done |= np.isnan(cdf)
             if done.any():

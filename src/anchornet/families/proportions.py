@@ -72,7 +72,7 @@ class Binomial(Count):
         return self.trials
 
     def valid(self, y: np.ndarray) -> np.ndarray:
-        return super().valid(y) & (y <= self._trials.cpu().numpy())
+        return super().valid(y) & (y <= (np.inf if self.trials is None else self.trials.cpu().numpy()))
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         trials = self._trials.cpu().numpy()

@@ -77,7 +77,7 @@ class Tweedie(Family):
         """Zero, and a grid above it that is even in a root of y, in which the density is nearly bell-shaped."""
         log_count, shape, log_scale = self._compound(eta)
         count, mean, deviation = log_count.exp(), self.mean(eta), self.variance(eta).sqrt()
-        power = 2 / shape.clamp(max=1.0) / count.clamp(min=1.0).sqrt().clamp(max=1 / shape.clamp(max=1.0))
+        power = 3 / (shape * count.clamp(min=1.0).sqrt()).clamp(max=1.0)
         low = (mean - 6 * deviation).clamp(min=0) ** (1 / power)
         high = (mean + 6 * deviation + (12 + 3 * shape) * log_scale.exp()) ** (1 / power)
         root = low + (high - low) * in_front((np.arange(32) + 0.5) / 32, mean)
@@ -132,11 +132,13 @@ class Tweedie(Family):
         peak = self._peak(log_x, log_count, shape)
         stride = (peak.sqrt() / 5).clamp(min=1)
         j = _window(peak, stride, 72)
+        if peak.numel() and (top := float(torch.maximum(peak, log_count.exp()).max())) < 25:
+            j = j[..., : int(top + 7 * math.sqrt(top)) + 8]
         weights = j * log_count[..., None] - (j + 1).lgamma() + (stride.log() - log_count.exp())[..., None]
-        # The incomplete gamma function is slow, and most terms are too small to need it.
-        needed = weights > weights.gather(-1, (j <= peak[..., None]).sum(-1, keepdim=True).clamp(max=71)) - 30
-        needed &= (y > 0)[..., None]
         terms, a, x = torch.zeros_like(j), j * shape[..., None], log_x.exp()[..., None].expand_as(j)
+        # The incomplete gamma function is slow, and Chernoff's bound shows most terms to be too small to need it.
+        bound = weights - ((x > a) == upper[..., None]) * (x - a - a * (x / a).log())
+        needed = (bound > bound.amax(-1, keepdim=True) - 23) & (y > 0)[..., None]
         for side, function in ((upper, special.gammaincc), (~upper, special.gammainc)):
             chosen = (needed & side[..., None]).nonzero(as_tuple=True)
             terms[chosen] = on_host(function, a[chosen], x[chosen]) * weights[chosen].exp()

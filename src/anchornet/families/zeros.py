@@ -55,7 +55,7 @@ class Altered(Count):
         result = self._log_zero(eta).exp() + torch.where(y < 1, 0.0, between)
         if (magnified := (log_factor > 7) & (y >= 1)).any():  # A large factor magnifies the difference's rounding.
             result = torch.where(magnified, 1 - self.survival(y, eta), result)
-        return torch.where(y < 0, 0.0, result.clamp(max=1))
+        return torch.where(y < 0, 0.0, result.clamp(0, 1))
 
     def survival(self, y: Tensor, eta: Tensor) -> Tensor:
         return torch.where(y < 0, 1.0, self._log_factor(eta).exp() * self.count.survival(y, eta[..., :-1]))

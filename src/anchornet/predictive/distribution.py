@@ -47,7 +47,7 @@ class Predictive:
 
     def __getitem__(self, key: Any) -> "Predictive":
         """Some rows, by position: an integer, a slice, a list or a mask."""
-        rows = np.arange(len(self))[key].reshape(-1)
+        rows = np.arange(len(self))[key].flatten()
         return Predictive(
             self.family,
             self.marginals.rows(rows),
@@ -124,12 +124,12 @@ class Predictive:
             low = self._cdf(np.ceil(values) - 1)
         if sides is not None:
             low, high = np.select([sides > 0, sides < 0], [high, 0.0], low), np.where(sides > 0, 1.0, high)
-        return low + _generator(seed).random(len(self)) * (high - low)
+        return low + _generator(seed, 1).random(len(self)) * (high - low)
 
     def sample(self, draws: int, seed: int = 0) -> np.ndarray:
         """(draws, rows), independent across rows."""
         check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(self), 1)))
-        generator, marginals = _generator(seed), self.marginals
+        generator, marginals = _generator(seed, 0), self.marginals
         members, count, size = marginals.mean.shape
         result, shares = np.empty(count * draws), marginals.weights.numpy()
         step = max(1, CELLS // (size * max(size, members)))
@@ -223,6 +223,7 @@ def _summary(mixture: Mixture, tails: np.ndarray) -> np.ndarray:
     return np.column_stack([mixture.mean(), mixture.std(), mixture.quantiles(tails)])
 
 
-def _generator(seed: int) -> np.random.Generator:
+def _generator(seed: int, purpose: int) -> np.random.Generator:
+    """A stream of its own, since simulated data often come from default_rng with the same seed."""
     check_whole("seed", seed, 0, 2**63 - 1)
-    return np.random.default_rng(seed)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, 0)))

@@ -10,12 +10,12 @@ from scipy import special
 from torch import Tensor
 
 from anchornet.families import Family
-from anchornet.families.inversion import invert
+from anchornet.families.inversion import Bounds, invert
 from anchornet.families.real import Normal
 from anchornet.predictive.quadrature import CELLS
 
 _KNOTS = np.array([1e-7, 1e-4, 0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995, 1 - 1e-4, 1 - 1e-7])
-_LEGENDRE = np.polynomial.legendre.leggauss(8)
+_LEGENDRE = np.polynomial.legendre.leggauss(6)
 _BLOCKS = 16
 
 
@@ -65,7 +65,7 @@ class Mixture:
                 result[outside] = np.log(np.where(censored > 0, 1 - below, below))[outside]
         return np.where(missing, np.nan, result)
 
-    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+    def quantiles(self, levels: np.ndarray, close: float = 1e-6) -> np.ndarray:
         """(rows, n), for levels of that shape."""
         family, each = self.family, levels.shape[1]
 
@@ -74,18 +74,18 @@ class Mixture:
             return cdf, density
 
         guess = self.average(family.centre(self.eta)).repeat(each)
-        return invert(evaluate, levels.ravel(), guess, family.kind, family.bounds).reshape(levels.shape)
+        return invert(evaluate, levels.ravel(), guess, family.kind, family.bounds, close).reshape(levels.shape)
 
     def crps(self, y: np.ndarray) -> np.ndarray:
         """The integral of (cdf(t) - [y <= t])**2, in panels that end at quantiles and at y."""
         if type(self.family) is Normal and len(self.weights) <= 256:
             return self._normal_crps(y)
         counting = self.family.kind == "count"
-        knots = self.quantiles(np.broadcast_to(_KNOTS, (len(y), len(_KNOTS))))
+        knots = self.quantiles(np.broadcast_to(_KNOTS, (len(y), len(_KNOTS))), close=0.2)
         split = np.floor(y)[:, None] + [0, 1] if counting else y[:, None]
         knots, total = np.sort(np.hstack([knots, split, knots[:, -1:] + counting])), np.zeros(len(y))
         for low, high in zip(knots.T[:-1, :, None], knots.T[1:, :, None], strict=True):
-            t, widths = _blocks(low, high) if counting else _panel(low, high)
+            t, widths = _blocks(low, high) if counting else _panel(low, high, self.family.bounds)
             rows, columns = np.nonzero(widths > 0)
             at = t[rows, columns]
             (cdf,) = self._at(rows, at, Mixture.cdf)
@@ -118,9 +118,16 @@ def _mean_absolute(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return mean * special.erf(z) + np.sqrt(2 * variance / math.pi) * np.exp(-z * z)
 
 
-def _panel(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    half = 0.5 * (high - low)
-    return low + half * (1 + _LEGENDRE[0]), half * _LEGENDRE[1]
+def _panel(low: np.ndarray, high: np.ndarray, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss's rule. A positive response's upper tail can span many decades, so there it is applied to log y."""
+    shares, weights = 0.5 * (1 + _LEGENDRE[0]), 0.5 * _LEGENDRE[1]
+    t, widths = low + (high - low) * shares, (high - low) * weights
+    if bounds != (0, math.inf):
+        return t, widths
+    with np.errstate(all="ignore"):
+        span = np.log(high / low)
+        geometric, usable = low * np.exp(span * shares), (low > 0) & (span < 4)
+        return np.where(usable, geometric, t), np.where(usable, geometric * span * weights, widths)
 
 
 def _blocks(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
