@@ -90,3 +90,10 @@ class Prior:
         spread, shape = self._spread(spread), (-1, self.problem.q)
         root = members.root if group_sd is None else torch.diag_embed(spread[:, None] * group_sd.view(shape))
         return replace(members, spread=spread, mean=spread[:, None] * groups.unflatten(1, shape), root=root)
+
+
+def linear_prior(problem: Problem, *, flat: bool = False) -> Prior:
+    """The linear method's model is a network without hidden layers."""
+    network = Network(depth=0, output_weight_var=9.0 * max(problem.inputs, 1) if flat else 1.0)
+    problem = replace(problem, components=[name for name in problem.components if name != "multiplicative"])
+    return Prior(problem, network, hierarchical=not flat)

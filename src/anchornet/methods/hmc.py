@@ -1,6 +1,6 @@
 """Full Bayes by Hamiltonian Monte Carlo, with diagnostics of the fitted functions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
@@ -11,12 +11,11 @@ from torch import Tensor
 from anchornet.data.batches import Batch, Source
 from anchornet.errors import InputError, check_number, check_whole
 from anchornet.methods.base import Method
-from anchornet.methods.bayes import Prior, default_network
+from anchornet.methods.bayes import Prior, default_network, linear_prior
 from anchornet.methods.descent import Descent
 from anchornet.methods.ensemble import Ensemble, centring
 from anchornet.methods.problem import Problem
 from anchornet.methods.sampler import Chains, sample
-from anchornet.networks import Network
 from anchornet.runtime import Runtime, generator, single_thread
 
 MAX_ROWS = 100_000
@@ -84,10 +83,7 @@ class HMC(Method):
 
 
 def sample_linear(problem: Problem, source: Source, seed: int, runtime: Runtime, *, flat: bool) -> Ensemble:
-    """The linear method's model is a network without hidden layers."""
-    network = Network(depth=0, output_weight_var=9.0 * max(problem.inputs, 1) if flat else 1.0)
-    problem = replace(problem, components=[name for name in problem.components if name != "multiplicative"])
-    return HMC(max_steps=32, draws=400).explore(Prior(problem, network, hierarchical=not flat), source, seed, runtime)
+    return HMC(max_steps=32, draws=400).explore(linear_prior(problem, flat=flat), source, seed, runtime)
 
 
 def _diagnostics(prior: Prior, chains: Chains, source: Source) -> dict[str, Any]:
@@ -131,8 +127,8 @@ def _report(found: dict[str, Any], rows: int) -> dict[str, Any]:
     state = f"R-hat up to {found['rhat']:.3f}, ESS down to {found['ess']:.0f}, {found['divergences']:,} divergence(s)"
     notes = [
         f"The chains' fitted functions: {state}.",
-        f"PSIS-LOO (estimated, on {found['loo_rows']:,} of {rows:,} rows): NLL {found['loo_nll']:.3f}, with Pareto k up "
-        f"to {found['pareto_k']:.2f}, and above 0.7 in {found['pareto_k_above_0.7']:,} row(s).",
+        f"PSIS-LOO (estimated, on {found['loo_rows']:,} of {rows:,} rows): NLL {found['loo_nll']:.3f}, with Pareto k "
+        f"up to {found['pareto_k']:.2f}, and above 0.7 in {found['pareto_k_above_0.7']:,} row(s).",
     ]
     converged = found["rhat"] <= MAX_RHAT and found["ess"] >= MIN_ESS and not found["divergences"]
     advice = f"The chains have not converged ({state}). Raise warmup, draws or max_steps in an.HMC, or use 'erm'."

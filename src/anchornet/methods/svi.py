@@ -96,7 +96,7 @@ class SVI(Method):
 
     def minimise(
         self, objective: Objective, prior: Prior, start: Gaussian, source: Source, seed: int, runtime: Runtime,
-        rates: Tensor | None = None,
+        rates: Tensor | None = None, *, capture: bool = True,
     ) -> Gaussian:  # fmt: skip
         size = min(self.batch_size, source.rows)
         steps = self.steps or int(min(max(1_500, 100 * source.rows**0.4), max(15_000, source.rows / size)))
@@ -108,7 +108,7 @@ class SVI(Method):
             torch.cat(start, 1).to(runtime.device),
             lambda flat, batch, random: objective(Gaussian(*flat.chunk(2, 1)), batch, random),
             steps, self.learning_rate * rates.to(runtime.device), derive_seed(seed, 3),
-            capture=prior.problem.family.capturable and source.sample.censored is None, clip=100.0,
+            capture=capture and prior.problem.family.capturable and source.sample.censored is None, clip=100.0,
         )  # fmt: skip
         checkpoint, done = Checkpoint(runtime, source, prior.model, self, seed), 0
         if (saved := checkpoint.read()) is not None:

@@ -1,0 +1,178 @@
+"""What `certify_risk` returns."""
+
+import html
+import math
+import secrets
+import textwrap
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from anchornet.certificates.risk.losses import Loss, Threshold
+from anchornet.certificates.risk.randomised import Randomised
+from anchornet.data.batches import Batch
+from anchornet.data.files import as_frame
+from anchornet.errors import InputError, check_whole, warn
+from anchornet.fitting import Fit
+from anchornet.predictive import Marginals, Predictive
+from anchornet.runtime import generator, single_thread
+
+
+class Rate(NamedTuple):
+    """The error rate among the rows of one side. The estimates are None where it has no rows."""
+
+    rows: int
+    empirical: float | None
+    bound: float
+    holdout_empirical: float | None
+    holdout_bound: float
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class RiskCertificate:
+    """Risks are mean losses on the scale of 0 to 1, and `in_units` converts them.
+
+    `bound`, `mcallester` and `empirical_risk` are about the randomised predictor, which `predict` runs.
+    `holdout_bound` and `holdout_risk` are about `holdout_fit`. No bound is about the fit that was passed in.
+    """
+
+    bound: float
+    mcallester: float
+    empirical_risk: float
+    kl: float
+    holdout_bound: float
+    holdout_risk: float
+    constant_risk: float
+    false_positive: Rate | None
+    false_negative: Rate | None
+    delta: float
+    target: float | None
+    prior: str
+    prior_rows: int
+    bound_rows: int
+    passes: int
+    fit: Fit
+    holdout_fit: Fit
+    notes: list[str] = field(default_factory=list)
+    _loss: Loss
+    _rule: Threshold | None
+    _randomised: Randomised
+
+    @property
+    def loss(self) -> str:
+        return self._loss.name
+
+    def in_units(self, risk: float) -> float:
+        """A risk in the response's units for "absolute" and in nats for "nll"; otherwise as it is."""
+        return self._loss.in_units(risk)
+
+    @property
+    def warnings(self) -> list[str]:
+        show, found = self._loss.show, []
+        if self.bound >= self.constant_risk:
+            found.append(f"no better than a constant predictor's estimated risk, {show(self.constant_risk)}")
+        if self.target is not None and self.bound > self.target:
+            found.append(f"above the target, {show(self.target)}")
+        holdout = f"The hold-out bound is {show(self.holdout_bound)}."
+        return [f"The risk bound, {show(self.bound)}, is {text}. {holdout}" for text in found]
+
+    @single_thread()
+    @torch.no_grad()
+    def predict(self, new: Any, *, seed: int | None = None) -> Predictive:
+        """Run the randomised predictor: each row gets the distribution of y under its own draw of the weights.
+
+        Without a seed every call draws afresh, as the bound assumes.
+        """
+        fitted, frame = self.fit._fitted, as_frame(new)
+        batch, outside, remarks = fitted.design.encode(frame)
+        eta = torch.cat([eta for _, eta in self._randomised.eta(batch, 1, _random(seed))], 1)
+        for remark in remarks:
+            warn(remark)
+        return Predictive(
+            fitted.problem.family, Marginals(torch.ones(1, dtype=torch.float64), eta, None),
+            outside | fitted.support.outside(batch.x).numpy(), trials=batch.trials, classes=self.fit.classes,
+            index=frame.index,
+        )  # fmt: skip
+
+    @single_thread()
+    @torch.no_grad()
+    def score(self, data: Any, *, seed: int = 0) -> dict[str, float]:
+        """The estimated risks of "randomised", "fit" and "holdout_fit", from other rows with a response."""
+        rows = self.fit._fitted.observed(as_frame(data))
+        if not len(rows):
+            raise InputError("No row has a response to score.")
+        passes = min(100, math.ceil(20_000 / len(rows)))
+        found = {"randomised": self._randomised.losses([self._loss], rows, passes, _random(seed))}
+        found |= {name: fit_losses(getattr(self, name), [self._loss], rows) for name in ("fit", "holdout_fit")}
+        return {name: float(values.mean()) for name, values in found.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        risks = ("bound", "mcallester", "empirical_risk", "holdout_bound", "holdout_risk", "constant_risk")
+        others = ("kl", "delta", "target", "prior", "prior_rows", "bound_rows", "passes", "warnings", "notes")
+        record = {"loss": self.loss, "description": self._loss.describe(), "settings": self._loss.settings()}
+        return {
+            **record,
+            **{name: getattr(self, name) for name in (*risks, *others)},
+            "in_units": {name: self.in_units(getattr(self, name)) for name in risks},
+            "rule": self._rule and self._rule.settings(),
+            "false_positive": self.false_positive and self.false_positive._asdict(),
+            "false_negative": self.false_negative and self.false_negative._asdict(),
+        }
+
+    def __str__(self) -> str:
+        show, rates = self._loss.show, {"false-positive": self.false_positive, "false-negative": self.false_negative}
+        sides = [(f"{name} rate", rate) for name, rate in rates.items() if rate]
+        count = 2 + 2 * len(sides)
+        lines = [
+            _wrap(f"The risk is {self._loss.describe()}, over new rows drawn as these were."),
+            "",
+            "The randomised predictor (.predict, with fresh weights for each row):",
+            _line("risk, proved (kl inverse)", f"at most {show(self.bound)}"),
+            _line("risk, proved (McAllester)", f"at most {show(self.mcallester)}"),
+            *(_line(f"{name}, proved", f"at most {rate.bound:.2%}") for name, rate in sides),
+            _line("empirical risk, estimated", show(self.empirical_risk)),
+            _line("KL divergence from the prior", f"{self.kl:.4g} nats"),
+            f"The hold-out fit (.holdout_fit, method {self.holdout_fit.method}, to be used as it is):",
+            _line("risk, proved", f"at most {show(self.holdout_bound)}"),
+            *(_line(f"{name}, proved", f"at most {rate.holdout_bound:.2%}") for name, rate in sides),
+            _line("risk, estimated", show(self.holdout_risk)),
+            "A constant predictor:",
+            _line("risk, estimated", show(self.constant_risk)),
+            "",
+        ]
+        chance = (
+            f"Each proved figure fails with probability at most {self.delta:g}, if the rows are independent draws; "
+            f"the chance that any fails is at most {min(1, count * self.delta):g}."
+        )
+        notes = [*(f"Warning: {text}" for text in self.warnings), chance, *self.notes]
+        return "\n".join(lines + [_wrap(note, "- ") for note in notes])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(str(self))}</pre>'
+
+
+def fit_losses(fit: Fit, losses: list[Loss], rows: Batch) -> torch.Tensor:
+    """(losses, rows), for rows that the fit's own design has encoded."""
+    parts = []
+    for chunk in rows.chunks(2**14):
+        assert chunk.y is not None
+        predictive = fit._fitted.predictive(chunk)
+        parts.append(torch.stack([loss(loss.read(predictive, chunk.y), chunk.y) for loss in losses]))
+    return torch.cat(parts, 1)
+
+
+def _random(seed: int | None) -> torch.Generator:
+    seed = secrets.randbits(62) if seed is None else seed
+    check_whole("seed", seed, 0, 2**62)
+    return generator(seed, 13)
+
+
+def _line(name: str, value: str) -> str:
+    return f"  {name:<31}{value}"
+
+
+def _wrap(text: str, mark: str = "") -> str:
+    return textwrap.fill(text, 110, initial_indent=mark, subsequent_indent=" " * len(mark))

@@ -1,0 +1,186 @@
+"""`certify_risk`: which rows each step may see."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchornet.certificates.risk import bounds, randomised
+from anchornet.certificates.risk.certificate import Rate, RiskCertificate, fit_losses
+from anchornet.certificates.risk.losses import SAMPLE, Choice, Loss
+from anchornet.certificates.risk.randomised import Randomised
+from anchornet.data.batches import Batch
+from anchornet.data.files import as_frame
+from anchornet.errors import InputError, check_number, check_whole, unknown, warn
+from anchornet.fitting import Fit
+from anchornet.fitting.api import finish
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.preparation import Prepared, prepare
+from anchornet.fitting.recipe import Recipe
+from anchornet.methods import SVI, Linear
+from anchornet.methods.bayes import Prior, linear_prior
+from anchornet.methods.svi import Gaussian
+from anchornet.runtime import Runtime, check_device, derive_seed, generator, single_thread
+
+PRIORS = ("learnt", "network")
+FEWEST_ROWS = 30
+PASSES, EVALUATIONS = 200, 400_000  # the most passes over the bound rows, and about the most draws in all
+
+
+def certify_risk(
+    fit: Fit, data: Any, *, loss: str = "auto", delta: float = 0.05, prior: str = "learnt", clip: float | None = None,
+    tolerance: float | None = None, threshold: float | None = None, positive: Any = None, target: float | None = None,
+    seed: int = 0, device: str = "cpu", progress: bool = True,
+) -> RiskCertificate:  # fmt: skip
+    """Fit the recipe of `fit` again on a random split of `data`, and bound the risk of two predictors.
+
+    `loss` is "zero_one", "brier", "absolute" (up to `clip`), "nll" (up to `clip` nats) or "tolerance" (missing by more
+    than `tolerance`). A classifier says `positive` where its probability exceeds `threshold`. `prior` is "learnt" or
+    "network". It warns if the bound exceeds `target`, which is on the bound's scale of 0 to 1.
+    """
+    if not isinstance(fit, Fit):
+        raise InputError(f"certify_risk takes the result of an.fit, not a {type(fit).__name__}.")
+    check_number("delta", delta, 0, 1)
+    check_whole("seed", seed, 0, 2**62)
+    if target is not None:
+        check_number("target, on the bound's scale,", target, 0, 1)
+    if prior not in PRIORS:
+        raise unknown("prior", prior, PRIORS)
+    recipe, choice = fit._fitted.recipe, Choice(loss, clip, tolerance, threshold, positive)
+    if recipe.weights:
+        raise InputError("A risk bound needs rows that are independent draws, so it takes no fit with weights=.")
+    if recipe.event or recipe.censored:
+        raise InputError("The loss of a censored row is unknown, so a risk bound takes no fit with censoring.")
+    runtime, frame = Runtime(check_device(device), progress=progress), as_frame(data)
+    # Reading the whole table first gives an error its true row number. Nothing is learnt from it.
+    if (rows := len(fit._fitted.observed(frame))) < FEWEST_ROWS:
+        raise InputError(f"A risk bound needs at least {FEWEST_ROWS} rows with a response, and there are {rows}.")
+    first, rest = split(len(frame), seed)
+    result = certify(recipe, frame.iloc[first], frame.iloc[rest], choice, float(delta), prior, int(seed), runtime)
+    result = replace(result, target=target and float(target))
+    for message in result.warnings:
+        warn(message)
+    return result
+
+
+def split(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the prior rows and of the bound rows."""
+    order = np.random.default_rng(derive_seed(seed, 10)).permutation(rows)
+    return np.sort(order[: rows // 3]), np.sort(order[rows // 3 :])
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def certify(
+    recipe: Recipe, prior_rows: pd.DataFrame, bound_rows: pd.DataFrame, choice: Choice, delta: float, prior: str,
+    seed: int, runtime: Runtime,
+) -> RiskCertificate:  # fmt: skip
+    with single_thread():
+        try:
+            prepared = prepare(recipe, prior_rows, runtime, screen=False)
+        except InputError as error:
+            raise InputError(
+                f"The prior is set by a random third of the rows, which is too few here: {error}"
+            ) from error
+        loss, rule = choice.learn(prepared), choice.rule(prepared.design.outcome.classes)
+        method, model = _method(prepared)
+        fixed = Gaussian.standard(model.size)
+        if prior == "learnt":
+            fixed = method.approximate(model, prepared.source, seed, runtime)
+    holdout_fit = finish(Fitted.train(prepared, runtime), prepared)
+
+    # The preprocessing, the loss, the prior and the hold-out fit are now fixed, so the bound rows may be read.
+    with single_thread():
+        rows = holdout_fit._fitted.observed(bound_rows)
+        if len(rows) < bounds.FEWEST_ROWS:
+            raise InputError(f"Only {len(rows)} of the bound rows have a response, which is too few.")
+        assert rows.y is not None
+        predictor, kl = _posterior(method, model, fixed, prior, loss, rows, delta, seed, runtime)
+        losses, passes = [loss] if rule is None else [loss, rule], min(PASSES, math.ceil(EVALUATIONS / len(rows)))
+        # A stream that training never used: these draws must be independent of the posterior.
+        drawn, held = predictor.losses(losses, rows, passes, generator(seed, 12)), fit_losses(holdout_fit, losses, rows)
+        empirical, holdout_risk = float(drawn[0].mean()), float(held[0].mean())
+        proved = bounds.pac_bayes(empirical, len(rows), passes, kl, delta)
+        sides = [] if rule is None else [rows.y != rule.code, rows.y == rule.code]
+        rates = [_rate(drawn[1, side], held[1, side], passes, kl, delta) for side in sides] or [None, None]
+        constant = loss.constant(prepared.problem, prepared.source.subset(SAMPLE), rows)
+        return RiskCertificate(
+            bound=proved.maurer, mcallester=proved.mcallester, empirical_risk=empirical, kl=kl,
+            holdout_bound=bounds.holdout(holdout_risk, len(rows), delta, binary=loss.binary), holdout_risk=holdout_risk,
+            constant_risk=float(loss(constant, rows.y).mean()),
+            false_positive=rates[0], false_negative=rates[1], delta=delta, target=None, prior=prior,
+            prior_rows=prepared.source.rows, bound_rows=len(rows), passes=passes,
+            fit=_averaged(method, predictor, prepared, len(rows), seed, runtime), holdout_fit=holdout_fit,
+            notes=_notes(prepared, rows, prior, rule), _loss=loss, _rule=rule, _randomised=predictor,
+        )  # fmt: skip
+
+
+def _method(prepared: Prepared) -> tuple[SVI, Prior]:
+    """The user's own options if they are for svi, and the network that the randomised predictor uses."""
+    own = prepared.recipe.method
+    method = own if isinstance(own, SVI) else SVI()
+    method = replace(method, steps=method.steps or int(min(max(500, 40 * prepared.source.rows**0.45), 10_000)))
+    return method, linear_prior(prepared.problem) if isinstance(own, Linear) else method.prior(prepared.problem)
+
+
+def _posterior(
+    method: SVI, model: Prior, fixed: Gaussian, prior: str, loss: Loss, rows: Batch, delta: float, seed: int,
+    runtime: Runtime,
+) -> tuple[Randomised, float]:  # fmt: skip
+    """The trained posterior and its KL divergence; or the prior itself, where a trial finds that no worse."""
+    assert method.steps is not None
+    start = fixed if prior == "learnt" else method.start(model, seed)
+    if prior == "learnt":
+        method = replace(method, steps=max(1, method.steps // 2), learning_rate=method.learning_rate / 2)
+    trained = randomised.train(method, model, fixed, start, loss, rows, delta, derive_seed(seed, 11), runtime)
+    trial, passes = rows[:: math.ceil(len(rows) / 20_000)], min(30, math.ceil(20_000 / len(rows)))
+
+    def promise(candidate: tuple[Randomised, float]) -> float:
+        risk = float(candidate[0].losses([loss], trial, passes, generator(seed, 11)).mean())
+        return bounds.pac_bayes(risk, len(rows), PASSES, candidate[1], delta).maurer
+
+    kl = float(trained.to(torch.float64).divergence(fixed.to(torch.float64)))
+    return min([(Randomised(model, fixed), 0.0), (Randomised(model, trained), kl)], key=promise)
+
+
+def _rate(drawn: Tensor, held: Tensor, passes: int, kl: float, delta: float) -> Rate:
+    """Given the labels, one side's rows are independent draws from that side, so the same inequalities apply."""
+    if not (rows := len(drawn)):
+        return Rate(0, None, 1.0, None, 1.0)
+    mean, held_mean = float(drawn.mean()), float(held.mean())
+    bound = bounds.pac_bayes(mean, rows, passes, kl, delta).maurer
+    return Rate(rows, mean, bound, held_mean, bounds.holdout(held_mean, rows, delta, binary=True))
+
+
+def _averaged(method: SVI, predictor: Randomised, prepared: Prepared, rows: int, seed: int, runtime: Runtime) -> Fit:
+    posterior = method.ensemble(predictor.model, predictor.weights, prepared.source, seed, runtime)
+    posterior.info["notes"] = [
+        f"This fit averages {method.draws} draws of a risk certificate's posterior, which was trained on {rows:,} more "
+        "rows to lower a bound. The bound does not cover the average, and its intervals are not calibrated."
+    ]
+    return finish(Fitted.of(replace(prepared, recipe=replace(prepared.recipe, method=method)), posterior), prepared)
+
+
+def _notes(prepared: Prepared, rows: Batch, prior: str, rule: Loss | None) -> list[str]:
+    own = ["the prior, ", ""] if prior == "learnt" else ["", " The prior is the network's own."]
+    notes = [
+        f"{prepared.source.rows:,} random rows set {own[0]}the preprocessing, the loss and the hold-out fit. The other "
+        f"{len(rows):,} trained the posterior and gave the figures.{own[1]}",
+        "No bound covers the fit that was passed in, nor .fit, which averages some draws of the randomised predictor.",
+        "The formula, family, classes, options and seed count as chosen before seeing the rows. Choices made by "
+        "looking at them, such as the best of several certificates, are not covered.",
+    ]
+    if rule is not None:
+        notes.append(f"The two rates split {rule.describe()}.")
+    if rows.group is not None:
+        unseen = int((rows.group >= prepared.problem.groups).sum())
+        notes.append(
+            "The bounds cover new rows of the same groups in the same proportions, not new groups."
+            + f" {unseen:,} bound row(s) are in groups without a prior row, which draw from the population."
+            * (unseen > 0)
+        )
+    return notes
