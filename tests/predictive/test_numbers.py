@@ -124,6 +124,19 @@ def test_a_count_in_an_unseen_group_is_no_comb(mean):
     np.testing.assert_allclose(p.mean(), mean * np.exp(0.18), rtol=1e-4)
 
 
+@pytest.mark.parametrize("members", [1, 12])
+@pytest.mark.parametrize("deviation", [0.1, 0.17, 0.3, 0.47, 1.5])
+def test_each_rule_matches_a_fine_one(members, deviation):
+    family, eta, deviations = make("student_t"), np.array([0.0, -0.7, 1.0]), np.array([deviation, 0.15, 0.4])
+    axes = [np.linspace(-6, 6, count) for count in (121, 15, 15)]
+    z, y = np.stack(np.meshgrid(*axes), -1).reshape(-1, 1, 3), np.array([0.0, 0.4, 1.0, 3.0])
+    mean, log_scale, log_excess = np.moveaxis(eta + z * deviations, -1, 0)
+    law, weights = stats.t(2 + np.exp(log_excess), mean, np.exp(log_scale)), special.softmax(-0.5 * (z**2).sum((1, 2)))
+    p = predictive(family, np.tile(eta, (members, 4, 1)), np.diag(deviations**2))
+    np.testing.assert_allclose(p.log_prob(y), np.log(weights @ law.pdf(y)), atol=0.02)
+    np.testing.assert_allclose(p.cdf(y), weights @ law.cdf(y), atol=1e-3)
+
+
 def test_a_singular_covariance_has_a_root():
     column = tensor([[1e9], [0.0], [-2.0], [1e-9]])
     marginals = Marginals(tensor([1]), torch.zeros(1, 1, 4, dtype=torch.float64), column @ column.T)

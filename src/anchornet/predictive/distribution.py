@@ -143,8 +143,8 @@ class Predictive:
                     root = part.root().expand(*part.mean.shape, size)[member, within]
                     eta = eta + (root * torch.from_numpy(generator.standard_normal((len(rows), 1, size)))).sum(-1)
                 result[first : first + step] = self._family(rows).sample(eta, generator).numpy()
-        result = result.reshape(count, draws).T
-        return result if self.classes is None else self._labels(result)
+        table = result.reshape(count, draws).T
+        return table if self.classes is None else self._labels(table)
 
     def probabilities(self) -> pd.DataFrame:
         """For labels and ordinal scores: a column for each class."""
@@ -169,7 +169,7 @@ class Predictive:
 
     def _map(self, summary: Callable[..., np.ndarray], *values: Any, shape: tuple[int, ...] = ()) -> np.ndarray:
         result = np.empty((len(self), *shape))
-        with single_thread(), torch.no_grad():
+        with single_thread(), torch.no_grad(), np.errstate(over="ignore", invalid="ignore"):
             for rows, weights, eta in chunks(self.family, self.marginals, self.trials):
                 mixture = Mixture(self._family(rows), weights, eta)
                 result[rows] = summary(mixture, *(None if value is None else value[rows] for value in values))

@@ -73,7 +73,11 @@ class Mixture:
             cdf, density = self._at(positions // each, y, Mixture.cdf, Mixture.density)
             return cdf, density
 
-        guess = self.average(family.centre(self.eta)).repeat(each)
+        if len(self.weights) > 48:  # One average node is cheap, and its quantiles save about half of the steps.
+            single = Mixture(family, self.weights.new_ones(1), torch.from_numpy(self.average(self.eta))[None])
+            guess = single.quantiles(levels, close=0.2).ravel()
+        else:
+            guess = self.average(family.centre(self.eta)).repeat(each)
         return invert(evaluate, levels.ravel(), guess, family.kind, family.bounds, close).reshape(levels.shape)
 
     def crps(self, y: np.ndarray) -> np.ndarray:
