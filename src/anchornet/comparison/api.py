@@ -1,0 +1,77 @@
+"""`compare`, and the checks that its fits can be ranked together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anchornet.comparison.folds import cross_validate, deal
+from anchornet.comparison.result import Comparison
+from anchornet.data.files import as_frame
+from anchornet.errors import InputError, check_whole
+from anchornet.fitting import Fit
+from anchornet.fitting.fitted import Fitted
+from anchornet.runtime import Runtime, check_device
+
+MAX_FOLDS = 1_000
+MEASURES = {"continuous": "a density", "mixed": "a mass at zero and a density"}
+
+
+def compare(
+    fits: Mapping[str, Fit], data: Any, *, folds: int = 5, by_group: bool = False, seed: int = 0, device: str = "cpu",
+    client: Any = None, progress: bool = True,
+) -> Comparison:  # fmt: skip
+    """Refit each fit's recipe without each fold of `data`, preprocessing included, and score the rows left out.
+
+    `by_group` holds out whole groups, so that the scores are those of groups unseen in training.
+    """
+    if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
+        raise InputError("compare takes a dict of names and fits, such as {'poisson': fit1, 'hurdle': fit2}.")
+    if not isinstance(by_group, bool | np.bool_):
+        raise InputError(f"by_group must be True or False, not {by_group!r}. The groups are those of the fits' group=.")
+    check_whole("folds", folds, 2, MAX_FOLDS)
+    check_whole("seed", seed, 0, 2**62)
+    runtime, fitted = Runtime(check_device(device), client, progress), {name: fit._fitted for name, fit in fits.items()}
+    _check_comparable(fitted)
+    frame = as_frame(data)
+    rows, *_ = (own.observed(frame) for own in fitted.values())  # any fit's complaint comes before the first refit
+    frame, outcome = frame.iloc[rows.row.numpy()], next(iter(fitted.values())).design.outcome
+    groups = _groups(fitted, frame) if by_group else None
+    count, units = (len(frame), "rows") if groups is None else (len(np.unique(groups)), "groups")
+    if count < folds:
+        raise InputError(f"{folds} folds need at least as many {units} with a response, and there are {count}.")
+    if groups is not None:
+        fold = deal(count, folds, seed, np.bincount(groups))[groups]
+    else:
+        labelled = all(own.design.outcome.classes for own in fitted.values())
+        fold = deal(count, folds, seed, *[pd.factorize(outcome.y(frame))[0]] * labelled)
+    scores = cross_validate({name: own.recipe for name, own in fitted.items()}, frame, fold, seed, runtime)
+    title = f"{folds}-fold cross-validation of {outcome.name!r} on {len(frame):,} rows"
+    return Comparison.of(scores, rows.weight.numpy(), title + f", by whole groups ({count:,})" * bool(by_group), groups)
+
+
+def _check_comparable(fitted: Mapping[str, Fitted]) -> None:
+    def traits(own: Fitted) -> dict[str, str]:
+        outcome = own.design.outcome
+        return {
+            "Their responses differ": repr(outcome.name),
+            "Their weights differ": repr(outcome.weights),
+            "Their censoring differs": repr(outcome.event or outcome.censored),
+            "Their likelihoods are in different units": MEASURES.get(own.problem.family.kind, "a probability mass"),
+        }
+
+    (first, expected), *others = ((name, traits(own)) for name, own in fitted.items())
+    for name, found in others:
+        for reason, value in found.items():
+            if value != expected[reason]:
+                raise InputError(f"{first!r} and {name!r} cannot be ranked. {reason}: {expected[reason]} and {value}.")
+
+
+def _groups(fitted: Mapping[str, Fitted], frame: pd.DataFrame) -> np.ndarray:
+    grouped = {own.design.group: own for own in fitted.values() if own.design.group}
+    if len(grouped) != 1:
+        raise InputError(f"by_group=True needs the fits to name one group= column, and they name {len(grouped)}.")
+    codes = next(iter(grouped.values())).observed(frame).group
+    assert codes is not None
+    return pd.factorize(codes.numpy())[0]

@@ -1,0 +1,66 @@
+"""Dealing rows to folds, and scoring each row by a fit that never saw it."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from anchornet.data.batches import Batch
+from anchornet.errors import InputError
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.recipe import Recipe
+from anchornet.methods import fields
+from anchornet.predictive import Predictive
+from anchornet.runtime import Runtime, derive_seed, single_thread
+
+Scores = dict[str, np.ndarray]  # each has one entry for each row
+Scorer = Callable[[Fitted, Batch, Predictive, int], Scores]
+
+
+def deal(count: int, folds: int, seed: int, *keys: np.ndarray) -> np.ndarray:
+    """A fold for each item. In the order of the keys, each run of `folds` items gives one to every fold."""
+    random = np.random.default_rng(seed)
+    order = np.lexsort([random.random(count), *reversed(keys)])
+    runs = random.permuted(np.tile(np.arange(folds), (-(-count // folds), 1)), axis=1)
+    return runs.ravel()[order.argsort()]
+
+
+def row_scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
+    assert rows.y is not None
+    scores = {"y": rows.y.numpy(), "nll": -predictive.log_likelihood(rows.y, rows.censored).numpy()}
+    if predictive.classes is not None:
+        scores["probabilities"] = predictive.probabilities().to_numpy()
+    if predictive.family.kind != "label":
+        scores["pit"] = fields.pit(predictive, rows, seed)
+        if rows.censored is None:
+            scores["crps"] = predictive.crps(fields.responses(predictive, rows))
+    return scores
+
+
+def cross_validate(
+    recipes: Mapping[str, Recipe], frame: pd.DataFrame, fold: np.ndarray, seed: int, runtime: Runtime,
+    scorer: Scorer = row_scores,
+) -> dict[str, Scores]:  # fmt: skip
+    """Every row of `frame` must have a response and a positive weight. Rows of fold -1 are only ever trained on."""
+    used = np.unique(fold[fold >= 0]).tolist()
+    tasks = [(name, recipe, index) for name, recipe in recipes.items() for index in used]
+    parts = runtime.map(partial(_hold_out, frame, fold, seed, scorer), tasks, "folds")
+    order, found = np.argsort(fold[fold >= 0], kind="stable").argsort(), {}
+    for at, name in enumerate(recipes):
+        own = parts[at * len(used) : (at + 1) * len(used)]
+        found[name] = {key: np.concatenate([part[key] for part in own])[order] for key in own[0]}
+    return found
+
+
+def _hold_out(
+    frame: pd.DataFrame, fold: np.ndarray, seed: int, scorer: Scorer, task: tuple[str, Recipe, int], runtime: Runtime
+) -> Scores:
+    name, recipe, index = task
+    try:
+        fitted = Fitted.refit(recipe, frame[fold != index], runtime)
+        with single_thread():
+            rows = fitted.observed(frame[fold == index])
+            return scorer(fitted, rows, fitted.predictive(rows), derive_seed(seed, index))
+    except InputError as error:
+        raise InputError(f"{name!r} could not be refitted without fold {index + 1}. {error}") from error

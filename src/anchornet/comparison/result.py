@@ -1,0 +1,85 @@
+"""`Comparison`: the table of held-out scores, and how it prints."""
+
+import html
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from anchornet.comparison.folds import Scores
+from anchornet.comparison.metrics import measure
+
+HEADINGS = {
+    "nll": "NLL",
+    "crps": "CRPS",
+    "coverage": "90% coverage",
+    "error": "error rate",
+    "auc": "AUC",
+    "calibration_slope": "calibration slope",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """`table` has a row for each fit, from the lowest NLL up.
+
+    Each metric has three columns: NAME, NAME_diff (less the first row's) and NAME_se (the paired standard error of
+    that difference).
+    """
+
+    table: pd.DataFrame
+    _title: str
+
+    @classmethod
+    def of(
+        cls, scores: Mapping[str, Scores], weight: np.ndarray, title: str, clusters: np.ndarray | None = None
+    ) -> "Comparison":
+        found = {name: measure(own, weight) for name, own in scores.items()}
+        names = sorted(found, key=lambda name: np.nan_to_num(found[name]["nll"].value, nan=np.inf))
+        table = pd.DataFrame(index=pd.Index(names, name="fit", tupleize_cols=False))
+        for metric in HEADINGS:
+            best, values = found[names[0]].get(metric), np.full((len(names), 3), np.nan)
+            for row, name in zip(values, names, strict=True):
+                if (own := found[name].get(metric)) is not None:
+                    row[0] = own.value
+                    if best is not None:
+                        row[1:] = own.minus(best).value, own.minus(best).error(clusters)
+            if any(metric in own for own in found.values()):
+                table[[metric, f"{metric}_diff", f"{metric}_se"]] = values
+        return cls(table, title)
+
+    @property
+    def best(self) -> str:
+        """The fit with the lowest held-out NLL."""
+        return self.table.index[0]
+
+    def _cells(self) -> pd.DataFrame:
+        """The table as text, with one cell for each fit and metric."""
+        cells = {}
+        for metric in (name for name in HEADINGS if name in self.table):
+            rows = self.table[[metric, f"{metric}_diff", f"{metric}_se"]].to_numpy()
+            cells[HEADINGS[metric]] = [
+                "-" if np.isnan(value) else f"{value:.4g}" + f" ({gap:+.2g} ± {error:.2g})" * bool(at and error >= 0)
+                for at, (value, gap, error) in enumerate(rows)
+            ]
+        return pd.DataFrame(cells, self.table.index.rename(None))
+
+    def _conclusion(self) -> str:
+        if len(self.table) == 1:
+            return "Estimated from rows that each refit never saw."
+        rest = self.table.iloc[1:]
+        near = ", ".join(map(repr, rest.index[rest["nll_diff"] <= 2 * rest["nll_se"]]))
+        margin = f"but is within two standard errors of {near}" if near else "by more than two standard errors"
+        return (
+            f"{self.best!r} has the lowest NLL, {margin}. "
+            "In brackets: the difference from it ± one paired standard error. All figures are estimates."
+        )
+
+    def __repr__(self) -> str:
+        return f"{self._title}\n\n{self._cells().to_string()}\n\n{textwrap.fill(self._conclusion(), 100)}"
+
+    def _repr_html_(self) -> str:
+        title, conclusion = (f"<p>{html.escape(text)}</p>" for text in (self._title, self._conclusion()))
+        return f'<div class="tex2jax_ignore mathjax_ignore">{title}{self._cells().to_html()}{conclusion}</div>'
