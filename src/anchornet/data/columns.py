@@ -1,6 +1,7 @@
 """Column types: which text is a number, a date or a missing value, and when that is ambiguous."""
 
 import re
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ class Text:
         short = [_SHORT_DATE.fullmatch(text) for text in self.spellings]
         pairs = np.array([(int(m[1]), int(m[2])) if m else (0, 0) for m in short]).reshape(-1, 2)
         if order is None:
-            day_first, month_first = (pairs > 12).any(0)
+            day_first, month_first = (bool((place > 12).any()) for place in pairs.T)
             if day_first == month_first and (pairs[:, 0] != pairs[:, 1]).any():
                 raise InputError(
                     f"Column {self.name!r} has {self.first(pairs[:, 0] != pairs[:, 1])}, where the day or the month "
@@ -117,6 +118,7 @@ class Text:
             numeric |= ~np.isnan(self.read_as(","))
         # Leading zeros and more digits than a float holds both mark a code, whose spelling must survive.
         codes = any(text.isdigit() and (len(text) > 15 or (text[0] == "0" and text != "0")) for text in self.spellings)
+        codes = codes and all(text.isdigit() for text in compress(self.spellings, numeric))
         if not self.present.any() or (self.share(numeric) > 0.5 and not codes):
             return "number"
         return "date" if self.share(self.like_dates()) > 0.5 else "category"

@@ -100,7 +100,9 @@ class Design:
     @cached_property
     def text_columns(self) -> list[str]:
         """The columns that held words in training. A few new rows of them may look like numbers or dates."""
-        labelled = [(item.source, item.levels) for item in (*self.inputs, *self.slopes) if hasattr(item, "levels")]
+        labelled: list[tuple[Any, Any]] = [
+            (item.source, item.levels) for item in (*self.inputs, *self.slopes) if hasattr(item, "levels")
+        ]
         labelled += [(self.group, self.groups), (self.outcome.response, self.outcome.classes)]
         return [parse_term(source).name for source, levels in labelled if labels.has_words(levels or ())]
 

@@ -2,11 +2,16 @@
 
 import csv
 import io
+import lzma
 import os
+import re
 import sys
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +19,25 @@ import numpy as np
 import pandas as pd
 
 from anchornet.data.columns import Text, words
-from anchornet.errors import InputError, unknown
+from anchornet.errors import InputError, unknown, warn
 
 MAX_COLUMNS = 5_000
 MAX_TEXT_BYTES = 500 * 2**20
+MAX_SHEET_CELLS = 20_000_000
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEADER_SEARCH_ROWS = 30
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_DAMAGE = (
+    OSError,
+    ValueError,
+    LookupError,
+    EOFError,
+    SyntaxError,
+    csv.Error,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
 
 
 def read_table(
@@ -43,22 +61,32 @@ def read_table(
         raise unknown("date order", date_order, ["dmy", "mdy"])
     if delimiter is not None and len(delimiter) != 1:
         raise InputError(f"The delimiter must be one character, not {delimiter!r}.")
-    file = Path(path).expanduser()
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"read_table takes a path, not a {type(path).__name__}.")
+    file, stored = Path(path).expanduser(), set[str]()
     try:
         if is_parquet(file):
             return _checked(parquet_dataset(file).to_table().to_pandas())
+        if file.suffix.lower() in (".xls", ".ods"):
+            raise InputError(f"Cannot read {path}: save it as .xlsx or .csv.")
         if file.suffix.lower() in (".xlsx", ".xlsm"):
-            cells = pd.read_excel(file, sheet_name=sheet or 0, header=None, dtype=object, na_filter=False)
-            cells = cells.astype(str)
-            cells = cells.iloc[_header_row(cells.head(_HEADER_SEARCH_ROWS).to_numpy().tolist()) :]
+            cells, stored = _sheet(file, sheet)
         else:
             cells, delimiter = _split(_decode(file, encoding), delimiter)
     except InputError:
         raise
-    except (OSError, ValueError, LookupError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+    except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or str(error).strip().removeprefix("Error tokenizing data. C error: ")
         raise InputError(f"Cannot read {path}: {cause}.") from error
-    return _typed(_named(cells), decimal, date_order, delimiter, [text] if isinstance(text, str) else text)
+    cells, spelt = _named(cells), [text] if isinstance(text, str) else text
+    typed = partial(_typed, decimal=decimal, order=date_order, delimiter=delimiter, spelt=spelt, stored=stored)
+    table = typed(cells)
+    if len(table) > 2 and _TOTAL.fullmatch(cells.iloc[-1, 0]):
+        values = table.select_dtypes("number")
+        if np.isclose(values.iloc[:-1].sum(), values.iloc[-1], rtol=1e-3, atol=0).any():
+            warn(f"The last row of {path} holds totals, and was left out.")
+            return typed(cells.iloc[:-1])
+    return table
 
 
 def as_frame(data: Any, text: Collection[str] = ()) -> pd.DataFrame:
@@ -73,7 +101,7 @@ def as_frame(data: Any, text: Collection[str] = ()) -> pd.DataFrame:
         raise InputError(f"The data must be a table or the path of one, not {type(data).__name__}.")
     try:
         frame = pd.DataFrame(data)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise InputError(f"The data do not form a table: {error}.") from error
     return _checked(frame.add_prefix("x") if isinstance(frame.columns, pd.RangeIndex) else frame)
 
@@ -97,18 +125,53 @@ def parquet_dataset(path: Path) -> Any:
     return found
 
 
+def _sheet(file: Path, name: str | None) -> tuple[pd.DataFrame, set[str]]:
+    """The cells from the header down, as text; and the columns with stored fractions, whose mark is the point."""
+    from openpyxl import load_workbook
+
+    with zipfile.ZipFile(file) as archive:
+        _check_bytes(sum(part.file_size for part in archive.infolist()), file)
+    rows, fractions, width = [], set(), 0
+    with closing(load_workbook(file, read_only=True, data_only=True)) as book:
+        if name is not None and name not in book.sheetnames:
+            raise unknown("sheet", name, book.sheetnames)
+        sheet = book.worksheets[0] if name is None else book[name]
+        sheet.reset_dimensions()
+        for row in sheet.iter_rows(values_only=True):
+            if filled := [position for position, cell in enumerate(row) if cell is not None]:
+                rows.append(["" if cell is None else str(cell) for cell in row[: filled[-1] + 1]])
+                fractions |= {position for position in filled if isinstance(row[position], float)}
+                _check_width(width := max(width, len(rows[-1])))
+                if len(rows) * width > MAX_SHEET_CELLS:
+                    raise InputError(f"{file} has more than {MAX_SHEET_CELLS:,} cells. Save it as CSV or Parquet.")
+    rows = [row + [""] * (width - len(row)) for row in rows[_header_row(rows[:_HEADER_SEARCH_ROWS]) :]]
+    return pd.DataFrame(rows, dtype=object), {rows[0][position].strip() for position in fractions}
+
+
+def _bounded(stream: Any, file: Path) -> bytes:
+    parts, size = [], 0
+    while part := stream.read(2**22):
+        _check_bytes(size := size + len(part), file)
+        parts.append(part)
+    return b"".join(parts)
+
+
+def _check_bytes(size: int, file: Path) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise InputError(f"{file} holds more than {MAX_TEXT_BYTES >> 20} MB of text. Parquet files have no such limit.")
+
+
 def _decode(file: Path, encoding: str | None) -> str:
     import charset_normalizer
     from fsspec.compression import compr
     from fsspec.utils import infer_compression
 
     if str(file) == "-":
-        raw = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
+        raw = _bounded(sys.stdin.buffer, file)
     else:
+        _check_bytes(file.stat().st_size, file)
         with file.open("rb") as packed:
-            raw = compr[infer_compression(file.name)](packed, mode="rb").read(MAX_TEXT_BYTES + 1)
-    if len(raw) > MAX_TEXT_BYTES:
-        raise InputError(f"{file} holds more than {MAX_TEXT_BYTES >> 20} MB of text. Parquet files have no such limit.")
+            raw = _bounded(compr[infer_compression(file.name)](packed, mode="rb"), file)
     if encoding:
         return raw.decode(encoding).removeprefix("\ufeff")
     match = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0).best()
@@ -121,12 +184,17 @@ def _split(text: str, delimiter: str | None) -> tuple[pd.DataFrame, str]:
     """The cells from the header down, as text."""
     import clevercsv
 
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"Line {line} has a NUL byte, so the file is damaged, not text, or needs its --encoding.")
     lines = io.StringIO(text[: 2**22], newline=None).readlines()[:_HEADER_SEARCH_ROWS]
-    _check_width(max((line.count(mark) for line in lines[:1] for mark in ",;\t|"), default=0))
+    _check_width(max((line.count(mark) + 1 for line in lines[:1] for mark in ",;\t|"), default=0))
     if delimiter is None:
         dialect = clevercsv.Detector().detect("".join(lines)[:50_000], delimiters=[",", ";", "\t", "|"])
         delimiter = (dialect and dialect.delimiter) or "\x1f"
-    skipped = _header_row([next(csv.reader([line], delimiter=delimiter), []) for line in lines])
+    rows = [next(csv.reader([line], delimiter=delimiter), []) for line in lines]
+    skipped = _header_row(rows)
+    _check_width(len(rows[skipped]))
     body = io.StringIO(text, newline=None)
     for _ in range(skipped):
         body.readline()
@@ -155,12 +223,18 @@ def _named(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def _typed(
-    frame: pd.DataFrame, decimal: str | None, order: str | None, delimiter: str | None, spelt: Collection[str]
+    frame: pd.DataFrame,
+    decimal: str | None,
+    order: str | None,
+    delimiter: str | None,
+    spelt: Collection[str],
+    stored: set[str],
 ) -> pd.DataFrame:
     texts = {name: Text(frame[name]) for name in frame}
     kinds = {name: "category" if name in spelt else text.kind() for name, text in texts.items()}
     marks = {name: decimal or text.decimal_mark() for name, text in texts.items() if kinds[name] == "number"}
-    evidence = set(marks.values()) - {None}
+    evidence = {mark for name, mark in marks.items() if mark and name not in stored}
+    marks |= dict.fromkeys(stored, ".")
     columns = {}
     for name, text in texts.items():
         columns[name] = words(frame[name])

@@ -90,7 +90,7 @@ class NumberInput:
             for cycle, period in _CYCLES.items()
             if date and most - least >= 2 * period and len(np.unique(np.round(found % period, 6))) > 2
         ]
-        means = np.average(_extras(raw, missing, cycles, missing.any()), axis=0, weights=weight).tolist()
+        means = np.average(_extras(raw, missing, cycles, bool(missing.any())), axis=0, weights=weight).tolist()
         for count, what in (
             (np.isnan(raw).sum(), "missing value(s), imputed by the mean and marked"),
             ((missing & ~np.isnan(raw)).sum(), "infinite or absurdly distant value(s), treated as missing"),

@@ -11,13 +11,13 @@ from anchornet.data.batches import Batch
 from anchornet.errors import InputError, warn
 from anchornet.families import Family
 from anchornet.fitting import summary
-from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.result import Fit
 from anchornet.methods import Method
 from anchornet.networks import Network
-from anchornet.runtime import Runtime, check_device, single_thread
+from anchornet.runtime import Runtime, check_device
 
 
 def fit(
@@ -58,23 +58,22 @@ def fit(
         raise InputError(f"checkpoint= is for 'erm' and 'svi', not {recipe.method.name!r}.")
     folder = None if checkpoint is None else os.path.abspath(os.path.expanduser(checkpoint))
     runtime = Runtime(check_device(device), client, progress, folder)
-    with torch.inference_mode(False):
-        with single_thread():
-            prepared = prepare(recipe, data, runtime)
-        for message in prepared.warnings:
-            warn(message)
-        result = finish(Fitted.train(prepared, runtime), prepared)
+    with own_settings():
+        prepared = prepare(recipe, data, runtime)
+    for message in prepared.warnings:
+        warn(message)
+    result = finish(Fitted.train(prepared, runtime), prepared)
     for message in result._fitted.posterior.info.get("warnings", ()):
         warn(message)
     return result
 
 
-@single_thread()
+@own_settings()
 def finish(fitted: Fitted, prepared: Prepared) -> Fit:
     return Fit(fitted, summary.describe(fitted, prepared))
 
 
-@single_thread()
+@own_settings()
 def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Fit:
     """Open a model file. `custom` supplies, by name, a family or an activation that is not built in."""
     record, tensors = storage.read(path)

@@ -1,7 +1,7 @@
 """The parts of a fitted model, as the layers above `Fit` use them."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,6 +21,13 @@ from anchornet.fitting.recipe import Recipe
 from anchornet.methods import Posterior, Problem, fields
 from anchornet.predictive import Marginals, Predictive
 from anchornet.runtime import Runtime, single_thread
+
+
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """One thread, and tensors that can enter a gradient later even if the caller is in inference mode."""
+    with single_thread(), torch.inference_mode(False), torch.no_grad():
+        yield
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,9 +52,11 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
     pieces = streamed_pieces(data) if recipe.method.streams else None
     frame = next(pieces[0].frames()) if pieces else as_frame(data)
     formula = parse(recipe.formula)
-    roles = {role: _role(getattr(recipe, role), frame) for role in ROLES if getattr(recipe, role) is not None}
-    varying, group = [_role(name, frame) for name in recipe.varying], roles.get("group")
-    outcome = Outcome(formula.response.source, **{role: term.source for role, term in roles.items() if role != "group"})
+    roles = {role: role_term(getattr(recipe, role), frame) for role in ROLES if getattr(recipe, role) is not None}
+    varying, group = [role_term(name, frame) for name in recipe.varying], roles.get("group")
+    outcome = Outcome(
+        formula.response.source, None, **{role: term.source for role, term in roles.items() if role != "group"}
+    )
     values, groups, found = outcome.values(frame), None, None
     if pieces:
         listed = [group] * bool(group) + [formula.response] * response.has_classes(recipe, values)
@@ -85,19 +87,20 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
     assert source.sample.y is not None
     y = source.sample.y.numpy()
     if np.ptp(y) == 0 and not outcome.trials:
-        raise InputError(f"The response {outcome.name!r} is constant, so there is nothing to fit.")
+        why = " (it has one class)" * bool(classes)
+        raise InputError(f"The response {outcome.name!r} is constant{why}, so there is nothing to fit.")
     if source.sample.censored is not None and (source.sample.censored != 0).all():
         raise InputError(f"Every value of {outcome.name!r} is censored, so there is nothing to fit.")
     settings = family.settings_for(y, len(classes or ()))
     resolved = f"{formula.response.source} ~ {' + '.join(term.source for term in terms) or 1}"
-    recipe = replace(recipe, formula=resolved, family=family, classes=classes and tuple(classes))
+    recipe = replace(recipe, formula=resolved, family=family, classes=tuple(classes) if classes else None)
     problem = _problem(recipe, design, family.configured(settings), source)
     if screen:
         _screen(design, problem, source, frame[keep], notes, warnings)
     return Prepared(recipe, design, settings, problem, source, notes, warnings)
 
 
-def _role(name: str, frame: pd.DataFrame) -> Term:
+def role_term(name: str, frame: pd.DataFrame) -> Term:
     """A column's name as it stands, or else an expression such as log(exposure)."""
     return parse_term(name) if name not in frame.columns and ("(" in name or "`" in name) else column(name)
 

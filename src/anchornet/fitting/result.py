@@ -14,11 +14,10 @@ from anchornet import storage
 from anchornet.data.files import as_frame
 from anchornet.errors import InputError, check_number, check_whole, warn
 from anchornet.fitting import effects, summary, tables
-from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.methods import fields
 from anchornet.predictive import Predictive
 from anchornet.predictive.distribution import MAX_SAMPLES
-from anchornet.runtime import single_thread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +67,7 @@ class Fit:
         """For the linear method: slopes on the link scale, per unit or against the first level, with 90% intervals."""
         return tables.coefficients(self._fitted)
 
-    @single_thread()
+    @own_settings()
     def predict(self, new: Any, *, given: Any = None) -> Predictive:
         """The distribution of y for each row. `given` holds rows with y that update their groups' references."""
         fitted, frame, unseen = self._fitted, self._frame(new), {}  # type: ignore[var-annotated]
@@ -89,7 +88,7 @@ class Fit:
             warn(remark)
         return predictive
 
-    @single_thread()
+    @own_settings()
     def sample(self, new: Any, draws: int, *, seed: int = 0) -> np.ndarray:
         """(draws, rows), jointly: rows share the weights and their group's reference. Use it for totals."""
         batch, fitted = self._encode(new)[0], self._fitted
@@ -106,20 +105,20 @@ class Fit:
         y = np.concatenate(parts, 1)
         return y if self.classes is None else pd.Series(self.classes).to_numpy()[y.astype(int)]
 
-    @single_thread()
+    @own_settings()
     def parameters(self, new: Any, *, level: float = 0.9) -> pd.DataFrame:
         """Each row's parameters: NAME, NAME_sd, NAME_lower and NAME_upper. A varying t is slope_t (link scale)."""
         check_number("level", level, 0, 1)
         batch, index = self._encode(new)
         return tables.parameters(self._fitted, batch, level).set_axis(index)
 
-    @single_thread()
+    @own_settings()
     def components(self, new: Any, *, parameter: str | None = None) -> pd.DataFrame:
         """One parameter on the link scale, split into reference, additive, multiplicative and modulated."""
         batch, index = self._encode(new)
         return tables.components(self._fitted, batch, parameter).set_axis(index)
 
-    @single_thread()
+    @own_settings()
     def effects(
         self, data: Any, *, columns: Sequence[str] | None = None, parameter: str | None = None, label: Any = None,
         base: Mapping[str, Any] | None = None, step: Mapping[str, float] | None = None, by: str | None = None,
@@ -132,7 +131,7 @@ class Fit:
         study = effects.Study(self._fitted, self._frame(data), parameter, label, level, draws, seed)
         return study.table(columns, base or {}, step or {}, by)
 
-    @single_thread()
+    @own_settings()
     def plot_effect(
         self, data: Any, column: str, *, parameter: str | None = None, label: Any = None, level: float = 0.9
     ) -> "Figure":

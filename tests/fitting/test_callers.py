@@ -1,0 +1,82 @@
+"""A fit and the program around it leave each other alone."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import torch
+from fit_cases import QUICK, fit, numbers, table
+
+DATA = table(60).assign(site=np.arange(60) % 4)
+
+
+def everything(method):
+    fitted = fit(DATA, method=method, group="site")
+    tables = (fitted.predict(DATA, given=DATA[:5]).to_frame(), fitted.parameters(DATA), fitted.components(DATA))
+    return np.hstack([*tables, fitted.sample(DATA, 2).T])
+
+
+@contextmanager
+def doubles():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def global_state():
+    generators = (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())
+    modes = (torch.get_default_dtype(), torch.is_grad_enabled(), torch.is_inference_mode_enabled())
+    return generators, modes, torch.get_num_threads()
+
+
+@pytest.mark.parametrize("method", QUICK)
+def test_the_callers_torch_settings_change_nothing_and_are_kept(method):
+    usual = everything(method)
+    for setting in (doubles, torch.no_grad, torch.inference_mode):
+        with setting():
+            before = global_state()
+            np.testing.assert_allclose(everything(method), usual, atol=1e-5, err_msg=setting.__name__)
+            assert global_state() == before
+
+
+def test_fits_in_two_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        methods = ["erm", "erm", "svi", "linear"]
+        alone = {method: numbers(fit(method=method), DATA) for method in set(methods)}
+        with ThreadPoolExecutor(2) as pool:
+            together = list(pool.map(lambda method: numbers(fit(method=method), DATA), methods))
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+    np.testing.assert_allclose(together, [alone[method] for method in methods], rtol=1e-9)
+
+
+def test_another_seed_gives_other_numbers():
+    assert not np.allclose(numbers(fit(method="erm"), DATA), numbers(fit(method="erm", seed=1), DATA))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [pl.from_pandas, pa.table, lambda data: data.to_dict("list"), lambda data: data.to_dict("records"),
+     lambda data: data.convert_dtypes(dtype_backend="pyarrow"), lambda data: data.astype({"kind": "category"})],
+)  # fmt: skip
+def test_every_kind_of_table_gives_the_same_fit(convert):
+    data = DATA.assign(day=pd.date_range("2024-01-01", periods=60), flag=DATA["z"] > 2)
+    data = data.assign(x=data["x"].mask(data.index == 3), kind=data["kind"].mask(data.index == 5))
+    before, other = data.copy(), convert(data)
+    np.testing.assert_array_equal(numbers(fit(other), other), numbers(fit(data), data))
+    pd.testing.assert_frame_equal(data, before)
+
+
+def test_columns_of_an_array_are_numbered():
+    data = DATA[["y", "x", "z"]]
+    np.testing.assert_array_equal(numbers(fit(data.to_numpy(), "x0 ~ ."), data.to_numpy()), numbers(fit(data), data))

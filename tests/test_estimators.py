@@ -1,0 +1,83 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from fit_cases import QUICK, fit, table
+from sklearn.base import clone
+from sklearn.exceptions import DataConversionWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import anchornet as an
+
+pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+DATA = table()
+X, Y = DATA[["x", "z"]].to_numpy(), DATA["y"].to_numpy()
+
+
+@parametrize_with_checks(
+    [an.Regressor(method=QUICK["erm"]), an.Classifier(method=QUICK["erm"])],
+    expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": "rows are held out at random"},
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_a_table_with_words_gives_the_same_fit_as_the_formula(convert):
+    inputs = convert(DATA.drop(columns="y"))
+    model, expected = an.Regressor(method="linear").fit(inputs, Y), fit().predict(DATA)
+    np.testing.assert_array_equal(model.predict(inputs, return_std=True), (expected.mean(), expected.std()))
+    assert isinstance(model.predict_dist(inputs), an.Predictive)
+
+
+def test_a_column_of_y_is_the_same_as_a_vector():
+    with pytest.warns(DataConversionWarning):
+        column = an.Regressor(method="linear").fit(X, Y[:, None])
+    np.testing.assert_array_equal(column.predict(X), clone(column).fit(X, Y).predict(X))
+
+
+def test_every_column_is_used_whatever_its_name():
+    inputs = pd.DataFrame({"y": X[:, 0], "sample_weight": X[:, 1], "row id": range(len(X))}, index=[7] * len(X))
+    model = an.Regressor(method="linear").fit(inputs, DATA["y"], sample_weight=np.ones(len(X)))
+    assert model.fit_.formula == "y_ ~ y + sample_weight + `row id`"
+    assert model.score(inputs, Y) > 0.7
+
+
+def test_group_and_offset_name_columns_of_x():
+    counts = np.random.default_rng(0).poisson(3 * DATA["z"])
+    model = an.Regressor(family="poisson", method="linear", group="kind", offset="log(z)")
+    assert model.fit(DATA[["x", "z", "kind"]], counts).fit_.formula == "y ~ x"
+    assert np.exp(model.fit_.references.iloc[0, 0]) == pytest.approx(3, rel=0.15)
+
+
+def test_search_over_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), an.Regressor())
+    grid = {"regressor__method": ["linear", QUICK["spline"]]}
+    search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X, X[:, 0] ** 2 + 0.1 * Y)
+    assert search.best_params_["regressor__method"] == QUICK["spline"]
+
+
+def test_labels_that_spell_missing_are_classes():
+    labels = np.where(Y > 1, "NA", "EU")
+    model = an.Classifier(method="linear").fit(X, labels)
+    assert list(model.predict_dist(X).probabilities()) == list(model.classes_) == ["EU", "NA"]
+    assert model.score(X, labels) > 0.75
+
+
+@pytest.mark.parametrize("method", QUICK)
+def test_pickle_after_predicting(method):
+    model = an.Regressor(method=QUICK[method]).fit(X, Y)
+    before = model.predict(X)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), before)  # noqa: S301
+
+
+def test_a_family_of_the_wrong_kind_is_refused():
+    with pytest.raises(an.InputError, match="Classifier"):
+        an.Regressor(family="bernoulli").fit(X, Y > 0)
+    with pytest.raises(an.InputError, match="bernoulli, categorical and ordinal"):
+        an.Classifier(family="normal").fit(X, Y > 0)
