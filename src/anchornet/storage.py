@@ -20,7 +20,7 @@ MAX_BYTES, MAX_RECORD_BYTES = 2**31, 2**26
 
 
 def write(path: str | os.PathLike[str], record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    text = np.frombuffer(json.dumps(record).encode(), np.uint8)
+    text = np.frombuffer(json.dumps(record, default=np.generic.item).encode(), np.uint8)
     contents = {name: tensor.detach().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
     contents["record"] = torch.from_numpy(text.copy())
     if len(text) > MAX_RECORD_BYTES or sum(tensor.nbytes for tensor in contents.values()) > MAX_BYTES - 2**20:

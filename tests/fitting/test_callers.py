@@ -77,6 +77,12 @@ def test_every_kind_of_table_gives_the_same_fit(convert):
     pd.testing.assert_frame_equal(data, before)
 
 
+def test_one_row_may_be_a_dict_or_a_series():
+    fitted = fit()
+    for row in (DATA.iloc[3], DATA.iloc[3].to_dict()):
+        np.testing.assert_array_equal(numbers(fitted, row), numbers(fitted, DATA[3:4]))
+
+
 def test_columns_of_an_array_are_numbered():
     data = DATA[["y", "x", "z"]]
     np.testing.assert_array_equal(numbers(fit(data.to_numpy(), "x0 ~ ."), data.to_numpy()), numbers(fit(data), data))

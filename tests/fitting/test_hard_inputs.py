@@ -101,6 +101,14 @@ def test_missing_y_is_left_out_and_counted():
     np.testing.assert_array_equal(numbers(fitted, DATA), numbers(fit(DATA[3:]), DATA))
 
 
+def test_a_row_without_y_needs_nothing_else():
+    data = DATA.assign(y=np.arange(80) % 3, w=2.0, n=4, o=0.1).shift()
+    options = {"weights": "w", "trials": "n", "offset": "o", "varying": ["z"], "group": "kind"}
+    np.testing.assert_array_equal(numbers(fit(data, **options), data[1:]), numbers(fit(data[1:], **options), data[1:]))
+    with pytest.raises(an.InputError, match="'w' has a missing value in row 4"):
+        fit(data.assign(w=data["w"].mask(data.index == 3)), **options)
+
+
 def test_every_spelling_of_a_missing_covariate_agrees():
     hole = DATA.index % 9 == 0
     data = DATA.assign(x=DATA["x"].mask(hole), kind=DATA["kind"].mask(hole))
@@ -126,6 +134,18 @@ def test_an_unseen_level_or_group(method, group):
         predictive = fitted.predict({"x": [0, 0], "z": [2, 2], "kind": ["a", "new"]})
     assert np.isfinite(predictive.to_frame()).all(axis=None)
     assert predictive.extrapolating.tolist() == [False, True]
+
+
+def test_float32_levels_match_their_float64_spelling():
+    data = DATA.assign(kind=DATA["kind"].map({"a": 0.1, "b": 0.2, "c": 0.3}))
+    narrow = data.astype({"kind": "float32"})
+    np.testing.assert_array_equal(numbers(fit(narrow, "y ~ C(kind)"), data), numbers(fit(data, "y ~ C(kind)"), narrow))
+
+
+@pytest.mark.parametrize("factor", [1e-200, 1e200])
+def test_y_whose_variance_no_float_holds_is_refused(factor):
+    with pytest.raises(an.InputError, match="too extreme"):
+        fit(DATA.assign(y=DATA["y"] * factor))
 
 
 def test_identifiers_are_left_out_of_the_dot():

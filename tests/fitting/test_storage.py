@@ -64,6 +64,11 @@ def test_other_responses_survive_saving(path, options):
     pd.testing.assert_frame_equal(an.load(path).predict(DATA).to_frame(), fitted.predict(DATA).to_frame())
 
 
+def test_numpy_numbers_as_options(path):
+    an.fit("y ~ x", DATA, method=an.Spline(knots=np.int64(5))).save(path)
+    assert storage.read(path)[0]["recipe"]["options"] == {"knots": 5}
+
+
 def test_a_custom_family_and_activation_are_supplied_by_name(path):
     class Mine(Normal):
         name = "mine"

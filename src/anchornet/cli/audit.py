@@ -9,7 +9,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_model_and_table(parser)
     add = parser.add_argument
     add("--out", metavar="HTML", help="also write the audit as a page")
-    add("--subsets", type=common.names, action="extend", metavar="A[,B...]", help="check calibration by these columns")
+    add(
+        "--subsets",
+        action="store_true",
+        help="with groups, also cross-validate each subset of the components (40 more fits)",
+    )
     add("--max-rows", type=int, metavar="N", help="audit a random part of a larger table")
     add("--json", action="store_true", help="print JSON")
     common.add_running(parser, cluster=True)

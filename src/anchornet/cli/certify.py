@@ -1,25 +1,21 @@
 """anchornet certify: refit the model's recipe on a split of the table, and bound its risk on new rows."""
 
 import argparse
-import re
 
 from anchornet.cli import common
-from anchornet.cli.network import numbers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    # Before Python 3.14, argparse takes -1,1 for a flag.
-    parser._negative_number_matcher = re.compile(r"-\.?\d")
     common.add_model_and_table(parser)
     add = parser.add_argument
-    add("--loss", metavar="NAME", help="the loss whose mean is bounded (default: one that suits the family)")
+    add("--loss", metavar="NAME", help="zero_one, brier, absolute, nll or tolerance (default auto)")
     add("--delta", type=float, metavar="P", help="the chance that the bound fails (default 0.05)")
-    add("--prior", type=common.literal, help="how the prior is chosen")
-    add("--clip", metavar="LOW,HIGH", help="the range that the loss is clipped to")
+    add("--prior", metavar="NAME", help="learnt (default) from a part of the rows, or the network's own: network")
+    add("--clip", type=float, metavar="X", help="the most that a row's absolute error or NLL counts")
     add("--tolerance", type=float, metavar="X", help="the largest error that counts as a hit")
     add("--threshold", type=float, metavar="P", help="the probability from which a row is called positive")
     add("--positive", metavar="CLASS", help="the class that counts as positive")
-    add("--target", type=common.literal, help="the risk to aim for")
+    add("--target", type=float, metavar="R", help="warn if the bound, from 0 to 1, exceeds this")
     add("--json", action="store_true", help="print JSON")
     common.add_running(parser, cluster=False)
 
@@ -27,11 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import anchornet as an
 
-    options = common.given(
-        args, "loss", "delta", "prior", "tolerance", "threshold", "positive", "target", "seed", "device", "progress"
-    )
-    if args.clip is not None:
-        ends = numbers("--clip", args.clip)
-        options["clip"] = tuple(ends) if len(ends) > 1 else ends[0]
+    options = common.given(args, "loss", "delta", "prior", "clip", "tolerance", "threshold", "positive", "target")
+    options |= common.given(args, "seed", "device", "progress")
     fit = an.load(args.model)
     common.show(an.certify_risk(fit, common.read(args, args.table, fit), **options), args)

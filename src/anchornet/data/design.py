@@ -1,9 +1,9 @@
 """The design: everything learnt from a training table that turns any table into a batch."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from anchornet.data.outcome import Outcome, complete, refuse
 from anchornet.errors import InputError
 
 MAX_INPUTS = 10_000
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -129,11 +130,9 @@ class Design:
         """The rows that have a response and a positive weight. `row` keeps their positions in the frame."""
         y, weight = self.outcome.y(frame), self.outcome.weight(frame)
         keep = ~np.isnan(y) & (weight > 0)
-        fields = {**self.encode(frame, unseen=unseen).batch.fields(), "y": torch.tensor(y.copy())}
-        fields["weight"] = torch.tensor(weight.copy())
-        if (censored := self.outcome.censoring(frame, keep)) is not None:
-            fields["censored"] = torch.tensor(censored)
-        return Batch(**fields) if keep.all() else Batch(**fields)[torch.from_numpy(keep)]
+        arrays = {"y": y, "weight": weight, "row": np.arange(len(y)), "censored": self.outcome.censoring(frame, keep)}
+        fields = {name: torch.from_numpy(array[keep]) for name, array in arrays.items() if array is not None}
+        return replace(on_rows(partial(self.encode, unseen=unseen), frame, keep).batch, **fields)
 
     def _group_codes(self, frame: pd.DataFrame, unseen: dict[str, int]) -> np.ndarray:
         values = parse_term(str(self.group)).evaluate(frame)
@@ -189,6 +188,17 @@ class Design:
         return cls(Outcome(**record["outcome"]), inputs, slopes, record["group"], record["groups"])
 
 
+def on_rows(function: Callable[[pd.DataFrame], T], frame: pd.DataFrame, keep: np.ndarray) -> T:
+    """function(frame[keep]), with a row's true number in an error."""
+    if keep.all():
+        return function(frame)
+    try:
+        return function(frame[keep])
+    except InputError:
+        function(frame)
+        raise
+
+
 def covariates(
     formula: Formula, roles: Sequence[Term], varying: Sequence[Term], frame: pd.DataFrame, notes: list[str]
 ) -> list[Term]:
@@ -196,7 +206,7 @@ def covariates(
     for term in (*formula.added, *formula.removed, *roles, *varying):
         term.evaluate(frame.head(0))
     terms = {term.name: term for term in formula.added}
-    for term in formula.added:
+    for term in (*formula.added, *varying):
         if set(term.columns) & set(formula.response.columns) and formula.response.plain:
             raise InputError(f"The response {formula.response.name!r} is also on the right of the formula.")
     excluded = {term.name for term in (*formula.removed, *varying)}

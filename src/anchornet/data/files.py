@@ -90,13 +90,17 @@ def read_table(
 
 
 def as_frame(data: Any, text: Collection[str] = ()) -> pd.DataFrame:
-    """A path, a pandas, polars or pyarrow table, a dict of columns or an array, as a DataFrame with text names."""
+    """A path, a pandas, polars or pyarrow table, a dict of columns, an array or one row, as a DataFrame."""
     if isinstance(data, str | os.PathLike):
         return read_table(data, text=text)
     if isinstance(data, pd.DataFrame):
         return _checked(data)
     if hasattr(data, "to_pandas"):
         return _checked(data.to_pandas())
+    if isinstance(data, pd.Series):
+        return _checked(pd.DataFrame([data.to_dict()], index=[0 if data.name is None else data.name]))
+    if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):
+        data = [data]
     if not isinstance(data, Mapping | np.ndarray | list):
         raise InputError(f"The data must be a table or the path of one, not {type(data).__name__}.")
     try:

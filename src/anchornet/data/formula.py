@@ -103,8 +103,10 @@ def parse_term(text: str) -> Term:
 
 
 def parse(text: str) -> Formula:
-    if not isinstance(text, str) or "~" not in text:
-        raise InputError(f"A formula looks like 'y ~ a + b' or 'y ~ .', not {str(text)[:60]!r}.")
+    if not isinstance(text, str):
+        raise InputError(f"The formula comes first and is text, such as 'y ~ a + b', not a {type(text).__name__}.")
+    if "~" not in text:
+        raise InputError(f"A formula looks like 'y ~ a + b' or 'y ~ .', not {text[:60]!r}.")
     parser = _Parser(text)
     response = parser.term()
     parser.expect("~")

@@ -16,6 +16,7 @@ MAX_LEVELS = 1_000_000
 INDICATORS = 128  # the commonest levels get one each; the others share CODE_SIZE columns of fixed random signs
 CODE_SIZE = 16
 WILD = 1_000.0  # a value this many robust ranges away is taken as a mistake, and treated as missing
+LARGEST = 1e290  # sums of larger values could overflow
 _CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 
@@ -72,7 +73,7 @@ class NumberInput:
     @classmethod
     def learn(cls, term: Term, date: bool, frame: pd.DataFrame, weight: np.ndarray, notes: list[str]) -> "Input | None":
         raw = (days if date else numbers)(term.evaluate(frame))
-        found = np.unique(raw[np.isfinite(raw)])
+        found = np.unique(raw[np.abs(raw) < LARGEST])
         if len(found) == 0 or (len(found) == 1 and np.isfinite(raw).all()):
             return None
         # Ranks of the distinct values give a range also where most rows share one value.

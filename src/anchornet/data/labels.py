@@ -25,19 +25,27 @@ def key(value: Any) -> str:
 
 def codes(values: Any, labels: Sequence[Any]) -> np.ndarray:
     """The position of each value among the labels; -1 where it is missing and -2 where it is not among them."""
-    positions, distinct = pd.factorize(values if isinstance(values, pd.Series) else np.asarray(values, dtype=object))
+    values = _widened(values) if isinstance(values, pd.Series) else np.asarray(values, dtype=object)
+    positions, distinct = pd.factorize(values)
     index = {key(label): position for position, label in enumerate(labels)}
     return np.array([*(index.get(key(value), -2) for value in distinct), -1], dtype=np.int64)[positions]
 
 
 def distinct(values: pd.Series) -> list[Any]:
     """The labels that occur, as JSON values: in a categorical's own order, else numbers by size and text by letter."""
-    present = values.dropna().unique()
+    present = _widened(values).dropna().unique()
     ordered = isinstance(values.dtype, pd.CategoricalDtype)
     found = {key(value): plain(value) for value in (present.sort_values() if ordered else present)}
     if ordered:
         return list(found.values())
     return sorted(found.values(), key=lambda value: (isinstance(value, str), value))
+
+
+def _widened(values: pd.Series) -> pd.Series:
+    """Narrow floats by their spelling, so that 0.1 is one label in every precision."""
+    if values.dtype not in (np.float16, np.float32):
+        return values
+    return pd.Series(values.to_numpy().astype(str).astype(float))
 
 
 def has_words(labels: Sequence[Any]) -> bool:

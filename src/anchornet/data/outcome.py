@@ -58,7 +58,12 @@ class Outcome:
     def weight(self, frame: pd.DataFrame) -> np.ndarray:
         if self.weights is None:
             return np.ones(len(frame))
-        return complete(self.weights, frame, "a weight of 0 or more", lambda values: values >= 0)
+        column = parse_term(self.weights).evaluate(frame)
+        weight = numbers(column)
+        if np.isnan(weight).any() and set(self.terms[0].columns) <= set(frame.columns):
+            weight = np.where(np.isnan(weight) & self.values(frame).isna().to_numpy(), 0.0, weight)
+        refuse(column.name, column, ~(np.isfinite(weight) & (weight >= 0)), "a weight of 0 or more")
+        return weight
 
     def exposure(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """The offset and the trials, which predictions need too."""

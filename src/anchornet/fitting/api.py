@@ -4,13 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-
 from anchornet import families, methods, storage
-from anchornet.data.batches import Batch
 from anchornet.errors import InputError, warn
 from anchornet.families import Family
-from anchornet.fitting import summary
+from anchornet.fitting import summary, validation
 from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
@@ -56,6 +53,8 @@ def fit(
     )  # fmt: skip
     if checkpoint is not None and not recipe.method.resumes:
         raise InputError(f"checkpoint= is for 'erm' and 'svi', not {recipe.method.name!r}.")
+    if client is not None and not hasattr(client, "submit"):
+        raise InputError(f"client= takes a Dask client, such as distributed.Client(address), not {client!r:.60}.")
     folder = None if checkpoint is None else os.path.abspath(os.path.expanduser(checkpoint))
     runtime = Runtime(check_device(device), client, progress, folder)
     with own_settings():
@@ -79,23 +78,9 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
     record, tensors = storage.read(path)
     try:
         result = Fit(Fitted.from_record(record, tensors, custom or {}), record["report"])
-        _rehearse(result)
+        validation.check(result)
     except InputError:
         raise
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+    except Exception as error:  # whatever a record that was put together by other means can cause
         raise InputError(f"{path} is not a valid model file: {error!r:.200}.") from error
     return result
-
-
-def _rehearse(result: Fit) -> None:
-    """Use every part once, so that a file whose parts do not fit together fails here and not later."""
-    fitted, one = result._fitted, torch.ones(1, dtype=torch.float64)
-    problem, outcome = fitted.problem, fitted.design.outcome
-    row = Batch(
-        torch.zeros(1, problem.inputs, dtype=torch.float32), one.long(), one,
-        group=0 * one.long() if problem.groups else None, trials=one if outcome.trials else None,
-        t=one.expand(1, len(fitted.design.slopes)) if fitted.design.slopes else None,
-    )  # fmt: skip
-    fitted.predictive(row)
-    fitted.support.outside(row.x)
-    result.summary()

@@ -12,7 +12,7 @@ import torch
 
 from anchornet.data import screening, streaming
 from anchornet.data.batches import MemorySource, Source
-from anchornet.data.design import Design, covariates
+from anchornet.data.design import Design, covariates, on_rows
 from anchornet.data.files import as_frame, is_parquet
 from anchornet.data.formula import Term, column, parse, parse_term
 from anchornet.data.inputs import levels_of
@@ -78,7 +78,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
     outcome = replace(outcome, classes=classes)
     response.check_support(outcome, family, frame)
     terms = covariates(formula, [formula.response, *roles.values()], varying, frame, notes)
-    design = _learn(outcome, terms, varying, group, frame, keep, notes, groups)
+    design = on_rows(partial(Design.learn, outcome, terms, varying, group, notes=notes, groups=groups), frame, keep)
     if pieces and found:
         reader = streaming.Reader(pieces, design.columns, partial(response.observed, design, family))
         source: Source = streaming.ParquetSource(reader, found)
@@ -109,18 +109,6 @@ def _usable_weight(outcome: Outcome, frame: pd.DataFrame) -> np.ndarray:
     return outcome.weight(frame) * outcome.values(frame).notna().to_numpy()
 
 
-def _learn(
-    outcome: Outcome, terms: list[Term], varying: list[Term], group: Term | None, frame: pd.DataFrame,
-    keep: np.ndarray, notes: list[str], groups: list | None,
-) -> Design:  # fmt: skip
-    try:
-        return Design.learn(outcome, terms, varying, group, frame if keep.all() else frame[keep], notes, groups)
-    except InputError:
-        if not keep.all():  # the same error from the whole table has the row's true number
-            Design.learn(outcome, terms, varying, group, frame, [], groups)
-        raise
-
-
 def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> Problem:
     response.check_roles(recipe, family)
     names = [item.name for item in family.parameters]
@@ -132,7 +120,8 @@ def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> 
     assert rows.y is not None
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset.numpy()
     origin, unit = family.given(rows.trials).start(rows.y.numpy(), rows.weight.numpy(), offset)
-    if not (np.isfinite(origin).all() and np.isfinite(unit).all()):
+    squarable = 1e-140 < (np.ptp(rows.y.numpy()) or 1) < 1e140
+    if not (squarable and np.isfinite(origin).all() and np.isfinite(unit).all()):
         raise InputError(f"The values of {design.outcome.name!r} are too extreme for {family.name!r}. Rescale them.")
     level: list[int] = []
     if rows.group is not None:

@@ -6,7 +6,9 @@ import pandas as pd
 from anchornet import families
 from anchornet.data import labels
 from anchornet.data.batches import Batch
+from anchornet.data.columns import numbers
 from anchornet.data.design import Design
+from anchornet.data.formula import parse_term
 from anchornet.data.outcome import Outcome
 from anchornet.errors import InputError
 from anchornet.families import Family
@@ -37,6 +39,8 @@ def settle(recipe: Recipe, values: pd.Series, name: str, warnings: list[str]) ->
     if recipe.classes is not None:
         spelling = {labels.key(label): label for label in classes}
         given = pd.Series(recipe.classes, dtype=object)
+        if values.dtype == np.float64:  # the command line gives text
+            given = pd.Series(numbers(given.rename("classes=")))
         classes = [spelling.get(labels.key(label), labels.plain(label)) for label in given]
         if len({labels.key(label) for label in classes}) < len(classes):
             raise InputError("classes= names a class twice.")
@@ -85,7 +89,8 @@ def check_support(outcome: Outcome, family: Family, frame: pd.DataFrame) -> None
             f"Column {outcome.name!r} has {y[row]:g} in row {row + 1}, but {family.name!r} "
             f"takes {family.support}. {advice}"
         )
-    if outcome.trials and (over := y > outcome.exposure(frame)["trials"]).any():
+    trials = numbers(parse_term(outcome.trials).evaluate(frame)) if outcome.trials else np.inf
+    if (over := used & (y > trials) & (trials >= 0)).any():
         raise InputError(f"Column {outcome.name!r} has more successes than trials in row {over.argmax() + 1}.")
 
 

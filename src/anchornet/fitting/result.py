@@ -76,7 +76,10 @@ class Fit:
             if fitted.design.group is None:
                 raise InputError("given= updates the references of groups, and this fit has no group=.")
             rows = fitted.observed(self._frame(given), unseen)
-            update = fields.Update(fitted.posterior, rows) if len(rows) else None
+            try:
+                update = fields.Update(fitted.posterior, rows) if len(rows) else None
+            except torch.linalg.LinAlgError as error:
+                raise InputError("The given rows lie too far from the fit to update it. Check their units.") from error
         batch, outside, remarks = fitted.design.encode(frame, unseen=unseen)
         predictive = fitted.predictive(batch, update, frame.index)
         outside |= fitted.support.outside(batch.x).numpy()

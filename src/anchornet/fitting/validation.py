@@ -1,0 +1,63 @@
+"""A checksum shows that a model file is intact, not that it makes sense. A file that does not fails here, not later."""
+
+import math
+from dataclasses import fields, is_dataclass
+from types import UnionType
+from typing import Any, get_args, get_origin
+
+import numpy as np
+import pandas as pd
+import torch
+
+from anchornet.data.batches import Batch
+from anchornet.fitting import tables
+from anchornet.fitting.result import Fit
+from anchornet.methods import fields as posterior_fields
+
+
+def check(result: Fit) -> None:
+    """Check the record's types, then use every part once."""
+    fitted, report = result._fitted, result._report
+    design, problem, posterior = fitted.design, fitted.problem, fitted.posterior
+    _require(_conforms(design, type(design)), "its columns")
+    _require(all(_conforms(getattr(problem, item.name), item.type) for item in fields(problem)[2:]), "its sizes")
+    _require(_conforms(result.notes, list[str]) and _conforms(report["follow_up"], float | None), "its report")
+    _require(_conforms(result.diagnostics, dict), "its diagnostics")
+    _require(
+        all(getattr(item, "scale", 1) > 0 for item in (*design.slopes, *design.inputs)) and min(problem.unit) > 0,
+        "its scales",
+    )
+    _require(bool(design.group) == bool(design.groups) == (design.group is not None), "its groups")
+    empty = design.observed(pd.DataFrame(columns=design.columns, dtype=object))
+    rows = empty.apply(lambda tensor: tensor.new_ones(2, *tensor.shape[1:]))
+    if problem.groups:
+        rows = Batch(**rows.fields() | {"group": torch.tensor([problem.groups - 1, problem.groups])})
+    for members, field in ((None, posterior.field(rows)), (2, posterior.paths(rows, 2, 0))):
+        _require(field.mean.shape == (members or len(field.weights), 2, problem.q), "its weights")
+        _require(all(part is None or part.isfinite().all() for part in field), "its weights")
+        _require(field.weights.min() >= 0 and abs(field.weights.sum() - 1) < 1e-4, "its members' shares")
+    predictive = fitted.predictive(rows)
+    if predictive.classes is not None:
+        predictive.probabilities()
+    _require(fitted.support.outside(rows.x).shape == (2,), "its training rows")
+    _require(np.shape(tables.components(fitted, rows, None)) == (2, 4), "its components")
+    posterior_fields.joint(posterior, rows, 2, 0)
+    result.summary()
+
+
+def _require(holds: Any, part: str) -> None:
+    if not holds:
+        raise ValueError(f"{part} make no sense")
+
+
+def _conforms(value: Any, annotation: Any) -> bool:
+    if isinstance(annotation, UnionType):
+        return any(_conforms(value, choice) for choice in get_args(annotation))
+    if annotation is list or get_origin(annotation) is list:
+        kind = (get_args(annotation) or [str | int | float])[0]
+        return isinstance(value, list) and all(_conforms(item, kind) for item in value)
+    if annotation is float:
+        return isinstance(value, int | float) and math.isfinite(float(value))
+    if not isinstance(value, annotation):
+        return False
+    return not is_dataclass(value) or all(_conforms(getattr(value, item.name), item.type) for item in fields(value))

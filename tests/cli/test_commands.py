@@ -1,0 +1,178 @@
+import inspect
+import io
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from fit_cases import fit, numbers, table
+
+import anchornet as an
+from anchornet import cli
+from anchornet.data import streaming
+
+DATA = table(150).round(4).assign(site=np.arange(150) % 5)
+COMMAND = [sys.executable, "-m", "anchornet"]
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return fit(DATA, group="site")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, fitted):
+    """In a folder with t.csv and its model m. Gives (standard output, the lines of standard error)."""
+    monkeypatch.chdir(tmp_path)
+    DATA.to_csv("t.csv", index=False)
+    fitted.save("m")
+
+    def run(line, status=0):
+        assert cli.main(line.split()) == status
+        out, err = capsys.readouterr()
+        return out, err.splitlines()
+
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys; from anchornet.cli import main; main(['fit', '--help']); print(*sys.modules)"
+    words = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "--family" in words and not {"torch", "numpy", "pandas"} & set(words)
+
+
+@pytest.mark.parametrize(
+    ("command", "function"),
+    [
+        ("fit", "fit"),
+        ("fit", "read_table"),
+        ("effects", "Fit.effects"),
+        ("certify", "certify_risk"),
+        ("audit", "audit"),
+    ],
+)
+def test_every_option_has_a_flag(run, command, function):
+    function = an.Fit.effects if function == "Fit.effects" else getattr(an, function)
+    renamed = {"client": "scheduler", "progress": "quiet", "network": "width", "text": "help"}
+    words = run(f"{command} --help")[0].split()
+    for item in inspect.signature(function).parameters.values():
+        assert item.kind != item.KEYWORD_ONLY or f"--{renamed.get(item.name, item.name).replace('_', '-')}" in words
+
+
+def test_fit_is_the_librarys(run):
+    flags = "--option members=3 --option steps=60 --width 8,4 --varying z --constant scale --group site --seed 2"
+    out, _ = run(f"fit t.csv y~. {flags} --out new")
+    options = {"network": an.Network(width=[8, 4]), "varying": ["z"], "constant": ["scale"], "group": "site", "seed": 2}
+    expected = fit(DATA, method="erm", **options)
+    assert out == expected.summary() + "\n"
+    np.testing.assert_array_equal(numbers(an.load("new"), DATA), numbers(expected, DATA))
+
+
+def test_ordered_classes(run):
+    run("fit t.csv kind~x --method linear --family ordinal --classes c,a,b --out new")
+    assert run("predict new t.csv")[0].startswith("label,p_c,p_a,p_b,extrapolating\n")
+    run("fit t.csv site~x --method linear --family ordinal --classes 0,1,2,3,4,5 --out new")
+    assert an.load("new").classes == [0, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("out", ["", "p.csv", "p.parquet", "p.xlsx"])
+def test_predict(run, fitted, out):
+    DATA[:9].to_csv("few.csv", index=False, sep=";", decimal=",")
+    text, _ = run("predict m t.csv --level 0.5 --given few.csv" + f" --out {out}" * bool(out))
+    found = pd.read_csv(io.StringIO(text)) if not out else an.read_table(out)
+    assert list(found) == ["mean", "sd", "lower", "upper", "extrapolating"]
+    np.testing.assert_allclose(found.iloc[:, :4], fitted.predict(DATA, given=DATA[:9]).to_frame(0.5), rtol=1e-12)
+
+
+def test_predict_streams_parquet_and_warns_once(run, monkeypatch):
+    DATA.assign(kind="new").to_parquet("t.parquet", row_group_size=40)
+    whole = pd.read_csv(io.StringIO(run("predict m t.parquet")[0]))
+    sizes, predict = [], an.Fit.predict
+    monkeypatch.setattr(streaming, "STREAM_FROM", 100)
+    monkeypatch.setattr(an.Fit, "predict", lambda fit, new, given: sizes.append(len(new)) or predict(fit, new))
+    (warning,) = run("predict m t.parquet --out p.parquet")[1]
+    assert warning.startswith("anchornet: warning: 'kind' has a level unseen") and sizes == [40, 40, 40, 30]
+    pd.testing.assert_frame_equal(pd.read_parquet("p.parquet"), whole)
+
+
+def test_an_error_part_way_leaves_the_old_output(run, monkeypatch):
+    monkeypatch.setattr(streaming, "STREAM_FROM", 100)
+    DATA.assign(x=["1"] * 149 + ["oops"]).to_parquet("t.parquet", row_group_size=40)
+    Path("p.csv").write_text("old")
+    assert "'oops' in row 30" in run("predict m t.parquet --out p.csv", 2)[1][0]
+    assert Path("p.csv").read_text() == "old" and len(list(Path().iterdir())) == 4
+
+
+def test_effects(run, fitted):
+    line = "effects m t.csv --columns x,kind --step x=2 --base kind=b --level 0.8 --draws 50"
+    expected = fitted.effects(DATA, columns=["x", "kind"], step={"x": 2}, base={"kind": "b"}, level=0.8, draws=50)
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(run(line + " --json")[0])), expected)
+    assert "a against b" in run(line)[0]
+
+
+def test_certify(run):
+    run("fit t.csv y~x --option members=3 --option steps=60 --width 8 --out new")
+    found = json.loads(run("certify new t.csv --loss absolute --clip 4 --delta 0.1 --json")[0])
+    assert found["delta"] == 0.1 and found["empirical_risk"] < found["bound"]
+
+
+def test_audit_and_report(run):
+    run("fit t.csv y~x+z --method linear --out new --report fit.html")
+    verdict = json.loads(run("audit new t.csv --json --out audit.html")[0])["verdict"]
+    assert verdict == "inconclusive" and all(verdict in Path(page).read_text() for page in ("fit.html", "audit.html"))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("fit none.csv y~x", "Cannot read none.csv"),
+        ("fit t.csv y~x --option member=2", "Did you mean 'members'"),
+        ("fit t.csv y~x --option members=many", "members must be a whole number"),
+        ("fit t.csv y~x --family gamma", "Try --family 'normal'"),
+        ("fit t.csv y~x --out ./t.csv", "would change an input"),
+        ("fit t.csv y~x --out a --report a", "Two outputs"),
+        ("fit none.csv y~x --out nowhere/m", "Cannot write nowhere/m"),
+        ("fit t.csv y~x --out .", "a folder or a device"),
+        ("predict m t.csv --out m", "would change an input"),
+        ("predict m . --out p.parquet", "would change an input"),
+        ("predict m none.csv --out p.doc", "must end in"),
+        ("predict m t.csv --level 90", "--level"),
+        ("predict t.csv m", "not an anchornet model"),
+        ("audit m t.csv --out t.csv", "would change an input"),
+        ("effects m t.csv --step x=big", "step of 'x'"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_changes_no_file(run, line, cause):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    out, (error,) = run(line, 2)
+    assert out == "" and error.startswith("anchornet: error: ") and cause in error
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_closed_pipe_is_quiet(run):
+    process = subprocess.Popen([*COMMAND, "predict", "m", "t.csv"], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    process.stdout.close()
+    assert (process.communicate()[1], process.returncode) == (b"", 141)
+
+
+def test_ctrl_c_ends_a_fit_and_leaves_no_file(run):
+    DATA.assign(y=DATA["y"].shift()).to_csv("t.csv", index=False)
+    line = "fit t.csv y~x --method svi --option steps=10000000 --out new"
+    with subprocess.Popen(
+        [*COMMAND, *line.split()],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert b"left out" in process.stderr.readline()  # the last step before training
+            time.sleep(0.5)
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(60), process.stderr.read()) == (130, b"")
+        finally:
+            process.kill()
+    assert sorted(path.name for path in Path().iterdir()) == ["m", "t.csv"]
