@@ -17,10 +17,6 @@ OPTIONAL_PRIOR = (-2.0, 1.5)  # the size of a component that the data may not su
 HIERARCHICAL_PRIOR = (-0.5, 1.5)  # the size of the linear method's slopes
 
 
-def default_network(width: int) -> Network:
-    return Network(width=width, depth=1, weight_var=2.0, bias_var=1.0, output_weight_var=2.0)
-
-
 class Prior:
     """u is (members, size): the weights, each component's log size, log s, then each group's (r - r0) / s."""
 

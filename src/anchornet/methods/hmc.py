@@ -11,16 +11,19 @@ from torch import Tensor
 from anchornet.data.batches import Batch, Source
 from anchornet.errors import InputError, check_number, check_whole
 from anchornet.methods.base import Method
-from anchornet.methods.bayes import Prior, default_network, linear_prior
+from anchornet.methods.bayes import Prior, linear_prior
 from anchornet.methods.descent import Descent
 from anchornet.methods.ensemble import Ensemble, centring
 from anchornet.methods.problem import Problem
 from anchornet.methods.sampler import Chains, sample
+from anchornet.networks import Network
 from anchornet.runtime import Runtime, generator, single_thread
 
 MAX_ROWS = 100_000
 CLIMB = 150  # steps of Adam before the warm-up
-MAX_RHAT, MIN_ESS = 1.05, 100
+MAX_RHAT, MIN_ESS, MAX_DIVERGENT = 1.05, 100, 0.01  # the last is a share of the draws
+# Bounded units keep the curvature bounded, so that one step size suits the whole posterior.
+NETWORK = Network(width=32, depth=1, activation="tanh", weight_var=4.0, bias_var=2.0, output_weight_var=3.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +33,11 @@ class HMC(Method):
     name: ClassVar[str] = "hmc"
     random: ClassVar[bool] = True
 
-    chains: int = 4
-    warmup: int = 250
-    draws: int = 200
+    chains: int = 8
+    warmup: int = 120
+    draws: int = 150
     max_steps: int = 128
-    target_acceptance: float = 0.8
+    target_acceptance: float = 0.85
 
     def __post_init__(self) -> None:
         for name, low, high in (("chains", 2, 256), ("warmup", 0, 10**6), ("draws", 8, 10**5), ("max_steps", 1, 10**5)):
@@ -46,7 +49,7 @@ class HMC(Method):
         return Ensemble
 
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Ensemble:
-        return self.explore(Prior(problem, problem.network or default_network(16)), source, seed, runtime)
+        return self.explore(Prior(problem, problem.network or NETWORK), source, seed, runtime)
 
     def explore(self, prior: Prior, source: Source, seed: int, runtime: Runtime) -> Ensemble:
         if source.rows > MAX_ROWS or len(source.sample) < source.rows:
@@ -61,8 +64,8 @@ class HMC(Method):
         members = prior.to("cpu").members(chains.draws.flatten(0, 1))
         tensors = centring(prior.model, members, source, runtime)
         tensors["shares"] = torch.full((count,), 1 / count, dtype=torch.float64)
-        found = _diagnostics(prior, chains, source)
-        return Ensemble.of(prior.model, members, tensors, {"sampled_references": True, **_report(found, source.rows)})
+        report = _report(_diagnostics(prior, chains, source), source.rows, count)
+        return Ensemble.of(prior.model, members, tensors, {"sampled_references": True, **report})
 
     @single_thread()
     def _chains(self, prior: Prior, rows: Batch, seed: int, indices: list[int], runtime: Runtime) -> Chains:
@@ -83,7 +86,9 @@ class HMC(Method):
 
 
 def sample_linear(problem: Problem, source: Source, seed: int, runtime: Runtime, *, flat: bool) -> Ensemble:
-    return HMC(max_steps=32, draws=400).explore(linear_prior(problem, flat=flat), source, seed, runtime)
+    return HMC(max_steps=48, draws=150, target_acceptance=0.9).explore(
+        linear_prior(problem, flat=flat), source, seed, runtime
+    )
 
 
 def _diagnostics(prior: Prior, chains: Chains, source: Source) -> dict[str, Any]:
@@ -123,13 +128,14 @@ def leave_one_out(log_likelihood: np.ndarray, weight: np.ndarray) -> tuple[np.nd
     return loo, np.nan_to_num(pareto, nan=99.0, posinf=99.0)
 
 
-def _report(found: dict[str, Any], rows: int) -> dict[str, Any]:
+def _report(found: dict[str, Any], rows: int, draws: int) -> dict[str, Any]:
     state = f"R-hat up to {found['rhat']:.3f}, ESS down to {found['ess']:.0f}, {found['divergences']:,} divergence(s)"
     notes = [
         f"The chains' fitted functions: {state}.",
         f"PSIS-LOO (estimated, on {found['loo_rows']:,} of {rows:,} rows): NLL {found['loo_nll']:.3f}, with Pareto k "
         f"up to {found['pareto_k']:.2f}, and above 0.7 in {found['pareto_k_above_0.7']:,} row(s).",
     ]
-    converged = found["rhat"] <= MAX_RHAT and found["ess"] >= MIN_ESS and not found["divergences"]
-    advice = f"The chains have not converged ({state}). Raise warmup, draws or max_steps in an.HMC, or use 'erm'."
-    return {"diagnostics": found, "notes": notes, "warnings": [advice] * (not converged)}
+    remedies = ["warmup, draws or max_steps"] * (found["rhat"] > MAX_RHAT or found["ess"] < MIN_ESS)
+    remedies += ["target_acceptance"] * (found["divergences"] > MAX_DIVERGENT * draws)
+    advice = f"The chains have not converged ({state}). In an.HMC, raise {', and '.join(remedies)}; or use 'erm'."
+    return {"diagnostics": found, "notes": notes, "warnings": [advice] * bool(remedies)}

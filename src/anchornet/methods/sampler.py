@@ -11,7 +11,7 @@ from anchornet.runtime import Runtime
 
 DIVERGENCE = 1_000.0  # of the energy error
 MASS_WINDOWS = (0.1, 0.2, 0.4, 0.8)  # the shares of the warm-up at which the masses are set again
-LENGTH = 3.0  # of the longest trajectory, in posterior sds
+LENGTH = 2.5  # of the longest trajectory, in posterior sds
 
 LogDensity = Callable[[Tensor], Tensor]
 
@@ -68,7 +68,7 @@ def sample(
 ) -> Chains:  # fmt: skip
     """Each chain has its own generator, step size and masses, so it does not depend on the chains beside it."""
     point, scale = Point.at(log_density, start), torch.ones_like(start)
-    tuner = StepSize(start.new_full((len(start),), 0.01), target)
+    tuner, reach = StepSize(start.new_full((len(start),), 0.01), target), torch.ones_like(start[:, 0])
     resets, window, kept = {int(share * warmup) for share in MASS_WINDOWS}, [], []
     with runtime.bar(warmup + draws, "sampling") as bar:
         for index in range(warmup + draws):
@@ -77,7 +77,8 @@ def sample(
             size = tuner.current if index < warmup else tuner.settled * (0.8 + 0.3 * wobble)
             # Lengths are jittered against resonance, by one sequence so that no chain waits long for another.
             jitter = 0.25 + 0.75 * (index * 0.6180339887 % 1)
-            count = (jitter * (LENGTH / size).clamp_max(max_steps)).ceil()
+            limit = max_steps if index >= warmup else max(max_steps // 2, 1)
+            count = (jitter * (LENGTH * reach / size).clamp_max(limit)).ceil()
             proposal, final = leapfrog(log_density, point, momentum, size[:, None] * scale, count)
             kinetic = (final.double().square() - momentum.double().square()).sum(1) / 2
             error = (point.value - proposal.value + kinetic).nan_to_num(math.inf, math.inf, math.inf)
@@ -95,13 +96,18 @@ def sample(
                 tuner.update(acceptance)
                 window.append(point)
             if index in resets and len(window) >= 10:
-                scale, before = _scale(window[len(window) // 4 :]), scale
+                (scale, reach), before = _scale(window[len(window) // 4 :]), scale
                 tuner, window = StepSize(tuner.settled * (before / scale).amax(1).clamp(0.5, 5), target), []
             bar.update()
     return Chains(*(torch.stack(item, 1) for item in zip(*kept, strict=True)))
 
 
-def _scale(window: list[Point]) -> Tensor:
-    """sqrt(sd of the position / sd of the gradient), which for a normal is its sd however few the draws."""
+def _scale(window: list[Point]) -> tuple[Tensor, Tensor]:
+    """sqrt(sd of the position / sd of the gradient), which for a normal is its sd however few the draws.
+
+    Correlated coordinates spread much further than that. The second result says how many times, for each chain.
+    """
     positions, _, gradients = (torch.stack(item) for item in zip(*window, strict=True))
-    return ((positions.std(0) + 1e-6) / (gradients.std(0) + 1e-6)).sqrt().nan_to_num(1.0).clamp(1e-5, 10)
+    spread = positions.std(0) + 1e-6
+    scale = (spread / (gradients.std(0) + 1e-6)).sqrt().nan_to_num(1.0).clamp(1e-5, 10)
+    return scale, (spread / scale).quantile(0.9, dim=1).nan_to_num(1.0).clamp_min(1)

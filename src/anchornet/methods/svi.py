@@ -12,13 +12,16 @@ from torch import Tensor
 from anchornet.data.batches import Batch, Source
 from anchornet.errors import check_number, check_whole
 from anchornet.methods.base import Method
-from anchornet.methods.bayes import Prior, default_network
+from anchornet.methods.bayes import Prior
 from anchornet.methods.descent import Checkpoint, Descent
 from anchornet.methods.ensemble import Ensemble, centring
 from anchornet.methods.problem import Problem
+from anchornet.networks import Network
 from anchornet.runtime import Runtime, derive_seed, generator
 
 CHECKPOINTS = 20
+# Narrow, because a mean-field posterior leaves spare units at their prior, where they only add noise.
+NETWORK = Network(width=16, depth=2, weight_var=4.0, bias_var=2.0, output_weight_var=4.0)
 
 
 class Gaussian(NamedTuple):
@@ -54,7 +57,7 @@ class SVI(Method):
 
     steps: int | None = None
     batch_size: int = 512
-    learning_rate: float = 0.03
+    learning_rate: float = 0.06
     draws: int = 100
 
     def __post_init__(self) -> None:
@@ -69,7 +72,7 @@ class SVI(Method):
         return Ensemble
 
     def prior(self, problem: Problem) -> Prior:
-        prior = Prior(problem, problem.network or default_network(64))
+        prior = Prior(problem, problem.network or NETWORK)
         prior.model.check_size(self.draws)
         return prior
 
@@ -99,7 +102,7 @@ class SVI(Method):
         rates: Tensor | None = None, *, capture: bool = True,
     ) -> Gaussian:  # fmt: skip
         size = min(self.batch_size, source.rows)
-        steps = self.steps or int(min(max(1_500, 100 * source.rows**0.4), max(15_000, source.rows / size)))
+        steps = self.steps or int(min(max(2_000, 100 * source.rows**0.4), max(15_000, source.rows / size)))
         if rates is None:
             rates = torch.ones(2 * prior.size, dtype=torch.float32)
             rates[: prior.problem.q] = 0.3  # the intercept's prior is wide
@@ -114,9 +117,10 @@ class SVI(Method):
         if (saved := checkpoint.read()) is not None:
             descent.restore(saved)
             done = int(saved["step"])
-        batches = itertools.islice(source.minibatches(size, derive_seed(seed, 4)), done, steps)
+        whole = size == len(source.sample) == source.rows
+        batches = itertools.repeat(source.sample) if whole else source.minibatches(size, derive_seed(seed, 4))
         with runtime.bar(steps, "training") as bar:
-            for step, batch in enumerate(batches, done + 1):
+            for step, batch in enumerate(itertools.islice(batches, done, steps), done + 1):
                 descent.step(step - 1, batch)
                 bar.update(step - bar.n)
                 if step % max(1, steps // CHECKPOINTS) == 0:

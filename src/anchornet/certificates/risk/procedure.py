@@ -106,7 +106,8 @@ def certify(
         empirical, holdout_risk = float(drawn[0].mean()), float(held[0].mean())
         proved = bounds.pac_bayes(empirical, len(rows), passes, kl, delta)
         sides = [] if rule is None else [rows.y != rule.code, rows.y == rule.code]
-        rates = [_rate(drawn[1, side], held[1, side], passes, kl, delta) for side in sides] or [None, None]
+        rates: list[Rate | None] = [_rate(drawn[1, side], held[1, side], passes, kl, delta) for side in sides]
+        rates = rates or [None, None]
         constant = loss.constant(prepared.problem, prepared.source.subset(SAMPLE), rows)
         return RiskCertificate(
             bound=proved.maurer, mcallester=proved.mcallester, empirical_risk=empirical, kl=kl,
