@@ -14,7 +14,7 @@ SETTINGS = {
     "categorical": {"classes": 4},
     "ordinal": {"classes": 4},
     "tweedie": {"unit": 2.0},
-    "normal_mixture": {"resolution": 0.1},
+    "normal_mixture": {"resolution": 0.2},
 }
 
 

@@ -64,8 +64,8 @@ def test_a_mixture_cannot_spike_on_ties():
     family = resolve("normal_mixture")
     family = family.configured(family.settings_for(y, 0))
     eta = tensor([0, -50, -50, -50, 0, 0, 0, 0])
-    assert family.log_prob(tensor(0), eta).item() == pytest.approx(stats.norm.logpdf(0, scale=0.5))
-    assert family.natural(eta)["scale_2"] == 0.5
+    assert family.log_prob(tensor(0), eta).item() == pytest.approx(stats.norm.logpdf(0, scale=0.25))
+    assert family.natural(eta)["scale_2"] == 0.25
 
 
 def test_tweedie_reports_its_dispersion_in_the_users_units():

@@ -18,7 +18,8 @@ from anchornet.families.real import log_normal_cdf, normal_cdf
 class NormalMixture(Family):
     """Component 1 is at `location`; component k is `shift_k` from it, and has log odds `logit_k` against it.
 
-    Each variance is resolution**2 + exp(2 * eta), so that no component can collapse onto tied values.
+    Each variance is (resolution / 2)**2 + exp(2 * eta), so that no component can collapse onto tied values: the
+    density times the resolution, summed over the grid of values, stays below 1.015.
     """
 
     name = "normal_mixture"
@@ -90,7 +91,7 @@ class NormalMixture(Family):
     def _components(self, eta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(log shares, shifts, scales), each (..., rows, 3)."""
         _, log_scales, shifts, logits = eta.split([1, 3, 2, 2], -1)
-        scales = ((2 * log_scales).exp() + self.resolution**2).sqrt()
+        scales = ((2 * log_scales).exp() + (self.resolution / 2) ** 2).sqrt()
         return pad(logits, (1, 0)).log_softmax(-1), pad(shifts, (1, 0)), scales
 
     def _standardised(self, y: Tensor, eta: Tensor) -> tuple[Tensor, Tensor, Tensor]:

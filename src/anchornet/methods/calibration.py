@@ -1,16 +1,24 @@
 """The step across members: shrink, widen and weigh them by the likelihood of the rows that they held out."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
-from scipy import optimize
+from scipy import optimize, special
 from torch import Tensor
 
 from anchornet.data.batches import Batch
+from anchornet.families import Family
+from anchornet.methods.base import Field
+from anchornet.methods.fields import marginals, pit, row_scores
 from anchornet.methods.holdout import log_predictive
 from anchornet.methods.model import Members, Model
+from anchornet.methods.problem import Problem
 from anchornet.methods.training import VARIANTS
+from anchornet.predictive import Marginals, Predictive
 
 # What a component must gain on held-out rows to be kept whole, in nats. Stopping on those rows flatters every one.
 PRICE, PRICE_IF_OPTIONAL = 1.0, 4.0
@@ -76,3 +84,69 @@ def calibrate(model: Model, members: Members, scored: Batch, a_mean: Tensor, var
     return Calibrated(
         replace(members, weights=weights, gates=all_gates), shares, noise.square(), *moments(gates, shifts, noise)
     )
+
+
+def _folds(problem: Problem, calibrated: Calibrated, scored: Batch) -> Iterator[tuple[Predictive, Batch]]:
+    """Each fold's held-out rows, predicted by the members that did not train on them."""
+    for start in range(0, len(scored), len(VARIANTS)):
+        fold, kept = slice(start, start + len(VARIANTS)), scored.weight[start] > 0
+        rows, shares = scored[start][kept], calibrated.shares[fold]
+        jacobian = problem.jacobian(rows)
+        covariance = (jacobian * calibrated.variance[fold, kept, None]) @ jacobian.mT
+        found = Marginals(shares / shares.sum(), problem.eta(calibrated.mean[fold, kept], rows), covariance)
+        yield Predictive(problem.family, found, np.zeros(len(rows), dtype=bool), trials=rows.trials), rows
+
+
+def stopping_scores(problem: Problem, calibrated: Calibrated, scored: Batch) -> dict[str, Any]:
+    folds = list(_folds(problem, calibrated, scored))
+    weight = torch.cat([rows.weight for _, rows in folds])
+    values = torch.cat([torch.stack(row_scores(*fold)) for fold in folds], 1)
+    return {"rows": len(weight), "scores": (values @ (weight / weight.sum())).tolist()}
+
+
+def located(family: Family) -> bool:
+    """Whether y has a location and a scale, so that the members' disagreement can outweigh the noise."""
+    scaled = any(item.name.startswith("scale") for item in family.parameters)
+    return scaled and family.bounds[0] == -math.inf and family.parameters[0].link == "identity"
+
+
+def sharpen(model: Model, calibrated: Calibrated, scored: Batch, reserved: Batch) -> tuple[Members, Tensor]:
+    """Rescale so that 90% intervals cover 90%. Gives the members, and the same factor for their disagreement.
+
+    A held-out row's error includes its one fold's own noise v. For a new row v averages out of the error, yet joins
+    the variance as the folds' disagreement. So the folds' factor is corrected for v, and on a large table it gives way
+    to that of the rows which every member left out.
+    """
+    problem, members, shares = model.problem, calibrated.members, calibrated.shares
+    if not located(problem.family) or not scored.weight.any():
+        return members, shares.new_ones(())
+
+    def predict(rows: Batch) -> Marginals:
+        chunks = rows.chunks(model.chunk_rows(len(shares)))
+        means, loadings = zip(*(members.moments(members.parts(model, c.x), c.group) for c in chunks), strict=True)
+        loading = None if rows.group is None else torch.cat(loadings, 1).double()
+        return marginals(problem, Field(shares, torch.cat(means, 1), torch.diag(calibrated.noise), loading), rows)
+
+    folds = list(_folds(problem, calibrated, scored))
+    rows = Batch.concatenate([rows for _, rows in folds])
+    eta, fold = predict(rows[:: max(1, len(rows) // 1_000)]).mean, torch.arange(len(shares)) // len(VARIANTS)
+    of_fold = torch.nn.functional.one_hot(fold).T * shares
+    centres = (of_fold @ eta[..., 0] / of_fold.sum(1, keepdim=True))[fold]
+    between = shares @ (centres - shares @ centres).square()
+    within = shares @ (problem.family.variance(eta) + (eta[..., 0] - centres).square())
+    factor = (1 - 2 * (between / (within + between)).nan_to_num(0.0).mean()).clamp_min(0.25).sqrt()
+    factor = factor * _covering(folds) ** (len(rows) / (len(rows) + 200))
+    if len(reserved):
+        predictive = Predictive(problem.family, predict(reserved), np.zeros(len(reserved), dtype=bool))
+        factor = factor * (_covering([(predictive, reserved)]) / factor) ** (len(reserved) / (len(reserved) + 100))
+    weights, scales = members.weights.clone(), [item.name.startswith("scale") for item in problem.family.parameters]
+    model.weights(weights).views["origin"][..., : problem.p] += factor.log().float() * torch.tensor(scales)
+    return replace(members, weights=weights), factor
+
+
+def _covering(parts: list[tuple[Predictive, Batch]]) -> float:
+    """The factor on the width with which 90% intervals would hold 90% of these rows."""
+    tails = np.abs(np.concatenate([pit(*part) for part in parts]) - 0.5)
+    weights = np.concatenate([rows.weight.numpy() for _, rows in parts])
+    reached = special.ndtri(0.5 + np.quantile(tails, 0.9, weights=weights, method="inverted_cdf"))
+    return float(np.clip(reached / special.ndtri(0.95), 0.5, 1.4))

@@ -41,7 +41,7 @@ def _regressors(model: Model, x: Tensor) -> Tensor:
 
 
 class Ensemble(Posterior):
-    """Its tensors are the fields of `Members`, the results of `centring`, and "shares"; for erm also "noise" and the
+    """Its tensors are the fields of `Members`, the results of `centring`, and "shares"; for erm also "noise", "contraction" and the
     fields of `Drift`. Predictions are in float64, so that they do not depend on how rows are batched.
     """
 
@@ -68,7 +68,10 @@ class Ensemble(Posterior):
     def _moments(self, members: Members, batch: Batch) -> tuple[Tensor, Tensor | None]:
         chunks = batch.chunks(self.model.chunk_rows(len(members.weights)))
         means, loadings = zip(*(members.moments(members.parts(self.model, c.x), c.group) for c in chunks), strict=True)
-        return torch.cat(means, 1), None if batch.group is None else torch.cat(loadings, 1)
+        mean = torch.cat(means, 1)
+        if self.drift is not None and not self.info.get("debiased"):
+            mean[..., 0] = (self.tensors["shares"] @ mean[..., 0]).lerp(mean[..., 0], self.tensors["contraction"])
+        return mean, None if batch.group is None else torch.cat(loadings, 1)
 
     def field(self, batch: Batch) -> Field:
         mean, loading = self._moments(self.members, batch)
@@ -82,15 +85,18 @@ class Ensemble(Posterior):
         random = generator(seed, 0)
         places = (torch.randperm(count, generator=random) + torch.rand(1, generator=random)) / count
         chosen = torch.searchsorted(self.tensors["shares"].cumsum(0)[:-1].contiguous(), places.double())
-        used, chosen = chosen.unique(return_inverse=True)
-        mean, loading = self._moments(self.members.apply(lambda tensor: tensor[used]), batch)
+        if self.drift is None:  # there may be many more draws of the weights than are asked for
+            used, chosen = chosen.unique(return_inverse=True)
+            mean, loading = self._moments(self.members.apply(lambda tensor: tensor[used]), batch)
+        else:
+            mean, loading = self._moments(self.members, batch)
         weights = torch.full((count,), 1 / count, dtype=torch.float64)
         field = Field(weights, mean[chosen], None, None if loading is None else loading[chosen])
         if self.drift is None:
             return field
         moves = torch.randn(count, self.drift.root.shape[-1], generator=random, dtype=torch.float64)
         if self.info.get("debiased"):
-            moves += self.drift.correction[used[chosen]]
+            moves += self.drift.correction[chosen]
         moved = field.mean + torch.einsum("nqt,ct->cnq", self.drift.factor(batch), moves)
         return field._replace(mean=moved, covariance=torch.diag(self.tensors["noise"])[None, None])
 
@@ -106,7 +112,7 @@ class Ensemble(Posterior):
             "multiplicative": b * deviation,
         }
         rest = members.moments(parts, batch.group)[0] - sum(found.values())
-        found["modulated"] = rest if self.model.has_w else zero
+        found["modulated"] = rest * (members.gates[:, 2:] > 0) if self.model.has_w else zero
         return {name: torch.tensordot(self.tensors["shares"], value, 1) for name, value in found.items()}
 
     def references(self) -> References:
@@ -134,7 +140,7 @@ class Ensemble(Posterior):
         return replace(self, info={**self.info, "debiased": True})
 
     def loosened(self, groups: Tensor) -> Self:
-        if not self.info.get("sampled_references"):
+        if not self.info.get("sampled_references") or not len(groups):
             return self
         mean, root = self.members.mean.clone(), self.members.root.clone()
         root[:, groups] = torch.diag_embed(mean[:, groups].std(0))

@@ -1,29 +1,31 @@
 """Empirical risk minimisation: an ensemble that is stopped, weighted and calibrated on held-out rows."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 
-from anchornet.data.batches import Batch, Source
+from anchornet.data.batches import Source
 from anchornet.errors import check_number, check_whole, unknown
 from anchornet.methods.base import Method
-from anchornet.methods.calibration import Calibrated, calibrate
+from anchornet.methods.calibration import calibrate, located, sharpen, stopping_scores
 from anchornet.methods.descent import OPTIMIZERS
 from anchornet.methods.drift import Drift
 from anchornet.methods.ensemble import Ensemble, centring
-from anchornet.methods.fields import row_scores
 from anchornet.methods.model import Members, Model
 from anchornet.methods.pooling import pool
 from anchornet.methods.problem import Problem
 from anchornet.methods.training import VARIANTS, Plan, train
 from anchornet.networks import Network
-from anchornet.predictive import Marginals, Predictive
 from anchornet.runtime import Runtime
 
 MANY_GROUPS = 200  # from here on, enough groups can be held out to stop a network that sees group-level columns
-WAVES, WAVE_INPUTS = 4, 48
+MAX_WAVES = 48  # over all inputs
+# For tables of up to so many rows: the default network's width and depth, sines of each input, and rows in a batch.
+# The fused loops need widths that are multiples of 16.
+SIZES = {2_000: (48, 2, 4, 96), 20_000: (32, 3, 8, 128), 200_000: (64, 3, 8, 256), math.inf: (64, 3, 8, 512)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,20 +65,25 @@ class ERM(Method):
     def plan(self, problem: Problem, source: Source, seed: int) -> Plan:
         rows, whole_groups = source.rows, bool(problem.group_level) and problem.groups >= MANY_GROUPS
         level = [] if whole_groups else problem.group_level
+        width, depth, waves, size = next(sizes for most, sizes in SIZES.items() if rows <= most)
         if problem.network is None:
-            waves = min(WAVES, WAVE_INPUTS // max(len(problem.numeric), 1))
-            network = Network(width=48 if rows < 2_000 else 64, depth=2 if rows < 20_000 else 3)
+            waves = min(waves, MAX_WAVES // max(len(problem.numeric), 1))
+            network = Network(width=width, depth=depth)
             model = Model(problem, network, waves=waves, extras=True, level=level)
         else:
             model = Model(problem, problem.network, level=level)
         model.check_size(self.members)
-        size = self.batch_size or (96 if rows < 2_000 else 192 if rows < 20_000 else 256 if rows < 200_000 else 512)
-        steps = self.steps or int(min(max(300, 50 * rows**0.45), max(12_000, rows / size)))
+        size = self.batch_size or size
+        steps = self.steps or int(min(max(300, 62 * rows**0.41), max(12_000, rows / size)))
         rate = self.learning_rate or (0.02 if self.optimizer == "adam" else 1.0)
         share = 0.25 if rows < 250 or whole_groups else max(0.01, min(0.125, 4_000 / rows))
-        return Plan(
-            model, source, seed, steps, min(size, rows), self.optimizer, rate, self.weight_decay, share, whole_groups
+        reserve = (
+            min(0.04, 1_000 / len(source.sample))
+            if rows >= 5_000 and located(problem.family) and not whole_groups
+            else 0.0
         )
+        options = (self.optimizer, rate, self.weight_decay, share, reserve, whole_groups)
+        return Plan(model, source, seed, steps, min(size, rows), *options)
 
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Ensemble:
         plan, indices = self.plan(problem, source, seed), list(range(self.members))
@@ -94,15 +101,16 @@ class ERM(Method):
         drift = Drift.learn(model, members, even, source, 4_000)
         variance = torch.stack([drift.factor(scored[index]).square().sum(-1) for index in indices])
         calibrated = calibrate(model, members, scored, a_mean, variance)
-        members = calibrated.members
+        members, contraction = sharpen(model, calibrated, scored, source.sample[holdout.reserves(source.sample)])
         for _ in range((4 if source.rows < 100_000 else 2) * bool(problem.groups)):
             batches = source.chunks(2 * model.chunk_rows(self.members))
             members = pool(model, members, batches, lambda batch: batch.weight, holdout.counted(problem.groups), 1e-3)
         drift = Drift.learn(model, members, calibrated.shares, source, 50_000)
-        tensors = {"shares": calibrated.shares, "noise": calibrated.noise, **centring(model, members, source, runtime)}
+        tensors = {"shares": calibrated.shares, "noise": calibrated.noise, "contraction": contraction}
+        tensors |= centring(model, members, source, runtime)
         tensors |= {f"drift.{name}": value for name, value in vars(drift).items()}
         stopped = torch.cat([block.stopped for block in blocks])
-        info = {"notes": _notes(plan, stopped), "stopping": _stopping_scores(problem, calibrated, scored)}
+        info = {"notes": _notes(plan, stopped), "stopping": stopping_scores(problem, calibrated, scored)}
         return Ensemble.of(model, members, tensors, info)
 
 
@@ -118,19 +126,3 @@ def _notes(plan: Plan, stopped: torch.Tensor) -> list[str]:
     if plan.whole_groups:
         notes.append("Whole groups were held out, so that no network memorises them through group-level columns.")
     return notes
-
-
-def _stopping_scores(problem: Problem, calibrated: Calibrated, scored: Batch) -> dict[str, Any]:
-    """Each held-out row is scored by the members that did not train on it."""
-    totals, count = torch.zeros(3, dtype=torch.float64), 0
-    for start in range(0, len(scored), len(VARIANTS)):
-        fold, kept = slice(start, start + len(VARIANTS)), scored.weight[start] > 0
-        rows, shares = scored[start][kept], calibrated.shares[fold]
-        assert rows.y is not None
-        jacobian = problem.jacobian(rows)
-        covariance = (jacobian * calibrated.variance[fold, kept, None]) @ jacobian.mT
-        marginals = Marginals(shares / shares.sum(), problem.eta(calibrated.mean[fold, kept], rows), covariance)
-        predictive = Predictive(problem.family, marginals, kept[kept].numpy(), trials=rows.trials)
-        values = torch.stack([torch.ones(len(rows)), *row_scores(predictive, rows)])
-        totals, count = totals + values @ rows.weight, count + len(rows)
-    return {"rows": count, "scores": (totals[1:] / totals[0].clamp_min(1e-300)).tolist()}

@@ -26,18 +26,31 @@ class Holdout:
 
     folds: Tensor  # (members, 1)
     share: float
+    reserve: float
     phase: float
     whole_groups: bool
 
+    def _tickets(self, ids: Tensor) -> Tensor:
+        return (ids.double() * GOLDEN + self.phase) % 1
+
     def holds(self, ids: Tensor) -> Tensor:
-        return ((ids.double() * GOLDEN + self.phase) % 1 / self.share).floor() == self.folds
+        return (self._tickets(ids) / self.share).floor() == self.folds
+
+    def reserves(self, batch: Batch) -> Tensor:
+        """The rows that no member trains on, which test the whole ensemble."""
+        return self._tickets(batch.row) > 1 - self.reserve
 
     def trains(self, batch: Batch) -> Tensor:
-        return ~self.holds(batch.group if self.whole_groups and batch.group is not None else batch.row)
+        held = self.holds(batch.group if self.whole_groups and batch.group is not None else batch.row)
+        return ~(held | self.reserves(batch)) if self.reserve else ~held
 
     def scores(self, batch: Batch) -> Tensor:
-        held = ~self.trains(batch)
+        held = ~self.trains(batch) & ~self.reserves(batch)
         return held & ((batch.row.double() * math.sqrt(2)) % 1 < 0.5) if self.whole_groups else held
+
+    def informs(self, batch: Batch) -> Tensor:
+        """The rows that set the references while training runs."""
+        return ~(self.scores(batch) | self.reserves(batch))
 
     def counted(self, groups: int) -> Tensor:
         """The groups that decide their spread: those that the networks cannot have memorised."""

@@ -71,7 +71,7 @@ class Parts:
     base: Tensor  # the intercept, and the linear term of columns that the networks do not see
     a: Tensor
     b: Tensor | None = None
-    slopes: Tensor | None = None  # (members, rows, HYPER_WIDTH, q): x times the output weights of V
+    slopes: Tensor | None = None  # (members, rows, q, HYPER_WIDTH): x times the output weights of V
     hyper_bias: Tensor | None = None
 
     def modulated(self, deviation: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ class Parts:
         if self.slopes is None or self.hyper_bias is None:
             return torch.zeros_like(deviation)
         hidden = torch.tanh(self.weights.linear("hyper", deviation) + self.hyper_bias) - torch.tanh(self.hyper_bias)
-        return (hidden[..., None] * self.slopes).sum(-2)
+        return (hidden[..., None, :] * self.slopes).sum(-1)
 
     def z(self, deviation: Tensor | None = None) -> Tensor:
         z = self.base + self.a
@@ -91,7 +91,7 @@ class Parts:
     def gated(self, gates: Tensor) -> "Parts":
         """Each component times its factor in gates, which is (members, 1 or rows, 3, q)."""
         b = None if self.b is None else self.b * gates[:, :, 1]
-        slopes = None if self.slopes is None else self.slopes * gates[:, :, 2:]
+        slopes = None if self.slopes is None else self.slopes * gates[:, :, 2, :, None]
         return replace(self, a=self.a * gates[:, :, 0], b=b, slopes=slopes)
 
 
@@ -142,7 +142,7 @@ class Model:
     def chunk_rows(self, members: int) -> int:
         """How many rows keep a layer's activations near the size of the cache."""
         widest = max(*(block.columns for block in self.blocks.values()), self.problem.inputs, self.problem.q**2)
-        return max(16, 2**19 // (members * widest))
+        return max(16, 2**18 // (members * widest))
 
     def per_weight(self, values: dict[str, float], default: float = 0.0) -> Tensor:
         """A flat vector with one value for each block."""
@@ -198,7 +198,8 @@ class Model:
         b = None if b is None else b * varies
         if not self.has_w:
             return Parts(weights, base, a, b)
-        slopes = weights.linear("slopes", x[..., seen].expand(members, -1, -1)).unflatten(-1, (HYPER_WIDTH, q)) * varies
+        slopes = weights.linear("slopes", x[..., seen].expand(members, -1, -1)).unflatten(-1, (q, HYPER_WIDTH))
+        slopes = slopes * varies[:, None] if self.problem.constant else slopes
         return Parts(weights, base, a, b, slopes, weights.value("hyper_bias", rows))
 
 

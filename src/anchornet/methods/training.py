@@ -17,6 +17,7 @@ from anchornet.runtime import Runtime, derive_seed, generator, single_thread
 
 USUAL_WIDTH = 64  # the width that the default step size suits
 SCALE_SHIFTS = (0.0, 0.3, 0.8)
+OCTAVES = 3.0
 PATIENCE = 0.35  # of the budget
 
 
@@ -45,11 +46,12 @@ class Plan:
     learning_rate: float
     weight_decay: float
     share: float
+    reserve: float
     whole_groups: bool
 
     def holdout(self, indices: list[int], device: str = "cpu") -> Holdout:
         folds = torch.tensor(indices, device=device)[:, None] // len(VARIANTS) % int(1 / self.share + 1e-9)
-        return Holdout(folds, self.share, derive_seed(self.seed, 1) % 1000 / 1000, self.whole_groups)
+        return Holdout(folds, self.share, self.reserve, derive_seed(self.seed, 1) % 1000 / 1000, self.whole_groups)
 
     def start(self, index: int) -> Tensor:
         """A draw from the prior, with the outputs at zero so that training sets out from the plain reference."""
@@ -58,6 +60,11 @@ class Plan:
         silent |= dict.fromkeys((f"layer{model.network.depth}", f"layer{model.network.depth}.bias"), 0.0)
         factors = model.per_weight({**silent, "frequency": frequency, "phase": 3.0 * bool(frequency)}, 1.0)
         flat = torch.randn(model.size, generator=generator(self.seed, 2, index)) * model.scales * factors
+        if model.waved:  # each input's sines span a range of wavelengths
+            octaves = torch.linspace(-OCTAVES, OCTAVES, model.waves + 2)[1:-1].repeat_interleave(
+                len(model.waved) // model.waves
+            )
+            model.weights(flat[None]).views["frequency"] *= 2**octaves
         if model.extras:
             stretch = model.weights(flat[None]).views["stretch"]
             stretch[..., : len(model.seen)] = math.sqrt(1 + len(model.waved) / max(len(model.seen), 1))
@@ -98,7 +105,7 @@ class Plan:
         """The steps after which members are scored: close together at first, since noisy tables overfit early."""
         count = 20
         if self.model.problem.groups:  # each check then reads every row
-            count = int(min(20, max(4, self.steps * self.batch_size / self.source.rows / 3)))
+            count = int(min(14, max(4, self.steps * self.batch_size / self.source.rows / 3)))
         steps, step = {self.steps}, max(8, self.steps // count**2)
         while step < self.steps:
             steps.add(step)
@@ -111,7 +118,9 @@ class Trained(NamedTuple):
     stopped: Tensor  # the step that each member kept
 
 
-class _Run:
+class Run:
+    """The state of some members in training."""
+
     def __init__(self, plan: Plan, indices: list[int], device: str) -> None:
         self.plan, self.model, self.problem, self.device = plan, plan.model, plan.model.problem, device
         self.holdout = plan.holdout(indices, device)
@@ -148,7 +157,8 @@ class _Run:
         deviation = None
         if batch.group is not None:
             noise = torch.randn(len(batch), 1, self.problem.q, generator=random, device=weights.device)
-            deviation = self.current.mean[:, batch.group] + (self.current.root[:, batch.group] * noise).sum(-1)
+            mean, root = (item.index_select(1, batch.group) for item in (self.current.mean, self.current.root))
+            deviation = mean + (root * noise).sum(-1)
             parts = parts if parts.b is None else replace(parts, b=parts.b - self.current.b_mean)
         z = parts.z(deviation)
         weight = self.holdout.trains(batch) * (batch.weight / (-self.mean_weight * len(batch)))
@@ -164,7 +174,7 @@ class _Run:
             current.b_mean.copy_((rows.weight / rows.weight.sum()).float()[None] @ b)
         batches = source.chunks(2 * model.chunk_rows(len(current.weights)), self.device)
         pooled = pool(
-            model, current, batches, lambda batch: batch.weight * ~self.holdout.scores(batch),
+            model, current, batches, lambda batch: batch.weight * self.holdout.informs(batch),
             self.holdout.counted(self.problem.groups), 0.03,
         )  # fmt: skip
         self.descent.weights.add_(pooled.weights - current.weights)
@@ -199,7 +209,7 @@ class _Run:
 @torch.no_grad()
 def train(plan: Plan, indices: list[int], runtime: Runtime) -> Trained:
     """A member depends on the plan and its index alone, whichever others are trained beside it."""
-    run, done, checks = _Run(plan, indices, runtime.device), 0, plan.checks()
+    run, done, checks = Run(plan, indices, runtime.device), 0, plan.checks()
     options = {name: value for name, value in vars(plan).items() if name not in ("model", "source")}
     checkpoint = Checkpoint(runtime, plan.source, plan.model, options, indices)
     if (saved := checkpoint.read()) is not None:

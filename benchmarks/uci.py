@@ -1,0 +1,59 @@
+"""The UCI regression benchmark with default settings, and NGBoost beside it.
+
+python benchmarks/uci.py FOLDER, where FOLDER holds NAME.csv.gz and NAME.test-rows.csv.gz.
+"""
+
+import argparse
+import multiprocessing
+import warnings
+
+import pandas as pd
+from common import peak_megabytes, print_row, run_anchornet, run_ngboost, uci_splits, with_error
+
+import anchornet as an
+
+# How many splits NGBoost gets, fewer where it is slow.
+PEER_SPLITS = {"concrete": 5, "energy": 5, "wine": 5, "yacht": 5, "power": 2, "kin8nm": 1, "naval": 1, "protein": 1}
+
+
+def measure(folder, name, model, splits):
+    """Runs in a process of its own, so that the peak memory is this table's."""
+    warnings.simplefilter("ignore")
+    results = []
+    for seed, (train, test) in enumerate(uci_splits(folder, name, splits)):
+        if model == "NGBoost":
+            arrays = [part for rows in (train, test) for part in (rows.drop(columns="y").to_numpy(), rows.y.to_numpy())]
+            results.append(run_ngboost(*arrays, seed))
+            continue
+        if seed == 0:  # imports and compiled code are loaded before the clock starts, as NGBoost's are
+            an.fit("y ~ .", train[:200], family=model, method=an.ERM(steps=2))
+        results.append(run_anchornet("y ~ .", train, test, family=model, seed=seed))
+    scores = pd.DataFrame(results)
+    means = [f"{scores[column].mean():.3g}" for column in ("RMSE", "CRPS")]
+    timing = [f"{scores.cover.mean():.3f}", f"{scores.seconds.median():.1f}", f"{peak_megabytes():.0f}"]
+    return name, model, len(scores), with_error(scores.NLL), *means, *timing
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("--tables", nargs="+", default=list(PEER_SPLITS))
+    parser.add_argument("--models", nargs="+", default=["normal", "normal_mixture", "NGBoost"])
+    parser.add_argument("--splits", type=int, help="all, by default")
+    parser.add_argument("--jobs", type=int, default=1, help="processes side by side, one core each")
+    args = parser.parse_args()
+    print_row("table", "model", "splits", "NLL", "RMSE", "CRPS", "90% covers", "s a fit", "peak MB", header=True)
+    with multiprocessing.get_context("spawn").Pool(args.jobs, maxtasksperchild=1) as pool:
+        tasks = [
+            pool.apply_async(
+                measure, (args.folder, name, model, PEER_SPLITS[name] if model == "NGBoost" else args.splits)
+            )
+            for name in args.tables
+            for model in args.models
+        ]
+        for task in tasks:
+            print_row(*task.get())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""Effects, coefficients and updates against statsmodels and closed forms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from simulations import anchored, known_effects
+
+import anchornet as an
+
+pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+FLAT = an.Linear(prior="flat")
+
+
+@pytest.fixture(scope="module")
+def data():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"age": random.normal(50, 10, 1_500), "insured": random.integers(2, size=1_500)})
+    table["health"] = random.choice(["fair", "good", "poor"], 1_500)
+    eta = 0.03 * (table.age - 50) + 0.4 * table.insured + 0.5 * (table.health == "poor")
+    return table.assign(visits=random.poisson(np.exp(eta)), ill=(random.logistic(eta) > 0.5).astype(int))
+
+
+@pytest.fixture(scope="module")
+def visits(data):
+    return an.fit("visits ~ age + insured + health", data, family="poisson", method=FLAT)
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "model"), [("visits", "poisson", smf.poisson), ("ill", "bernoulli", smf.logit)]
+)
+def test_match_marginal_effects(data, response, family, model):
+    formula = f"{response} ~ age + insured"
+    theirs = model(formula, data).fit(disp=0).get_margeff(dummy=True)
+    ours = an.fit(formula, data, family=family, method=FLAT).effects(data, draws=3_000)
+    assert (np.abs(ours.effect - theirs.margeff) < 0.1 * theirs.margeff_se).all()
+    np.testing.assert_allclose((ours.upper - ours.lower) / 3.29, theirs.margeff_se, rtol=0.06)
+
+
+def test_ratios_and_coefficients_are_those_of_the_glm(data, visits):
+    glm = smf.poisson("visits ~ age + insured + health", data).fit(disp=0)
+    order = ["age", "insured", "health[T.good]", "health[T.poor]"]
+    np.testing.assert_allclose(visits.coefficients.estimate[1:], glm.params[order], atol=2e-3)
+    np.testing.assert_allclose(visits.coefficients.sd[1:], glm.bse[order], rtol=0.01)
+    np.testing.assert_allclose(visits.effects(data).ratio, np.exp(glm.params[order]), rtol=0.01)
+    chosen = visits.effects(data, columns=["age", "health"], step={"age": 10}, base={"health": "poor"})
+    assert chosen.contrast.tolist() == ["+10", "fair against poor", "good against poor"]
+    np.testing.assert_allclose(chosen.ratio[:2], np.exp([10 * glm.params.age, -glm.params[order[3]]]), rtol=0.01)
+
+
+def test_split_by_a_column_averages_to_the_whole(data, visits):
+    split, whole = (visits.effects(data, columns="age", by=by).effect for by in ("insured", None))
+    assert split[1] > 1.3 * split[0]
+    assert np.average(split, weights=np.bincount(data.insured)) == pytest.approx(whole[0])
+
+
+def test_a_column_in_several_terms_has_one_effect():
+    x = np.random.default_rng(0).uniform(1, 3, 400)
+    table = pd.DataFrame({"x": x, "y": x**2 + np.log(x) + 0.01 * np.sin(np.arange(400))})
+    found = an.fit("y ~ I(x^2) + log(x)", table, method="linear").effects(table)
+    assert found.effect.tolist() == pytest.approx([np.mean(2 * x + 1 / x)], rel=0.01)
+
+
+def test_effect_on_the_scale_and_on_classes(data):
+    table = data.assign(y=np.random.default_rng(1).normal(size=len(data)) * (1 + data.insured))
+    scale = an.fit("y ~ insured", table, method="linear").effects(table, parameter="scale").iloc[0]
+    assert scale.ratio_lower - 0.05 < 2 < scale.ratio_upper + 0.05
+    classes = an.fit("health ~ visits", data, method="linear").effects(data).set_index("class").effect
+    assert classes.sum() == pytest.approx(0, abs=1e-9)
+    assert classes["poor"] > 0
+
+
+def test_default_method_finds_known_effects():
+    table = known_effects(1_500, 0)
+    fit = an.fit("y ~ .", table)
+    found, truth = fit.effects(table), [0.5, np.mean(2 * np.cos(2 * table.x2)), 0, 0.4]
+    assert (np.abs(found.effect - truth) < found.upper - found.lower).all()
+    assert (found.upper - found.lower < 0.25).all()
+    assert found.importance[2] < 0.02 < found.importance[3]
+    grid, curve = fit.plot_effect(table, "x2").axes[0].lines[0].get_data()
+    assert np.corrcoef(curve, np.sin(2 * np.asarray(grid)))[0, 1] > 0.97
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": ["agee"]}, "Did you mean 'age'"),
+        ({"base": {"health": "god"}}, "Did you mean 'good'"),
+        ({"base": {"age": 3}}, "takes a step"),
+        ({"step": {"health": 1}}, "takes a base"),
+        ({"label": "a"}, "needs classes"),
+        ({"parameter": "scale"}, "no parameter"),
+    ],
+)
+def test_bad_options(data, visits, options, message):
+    with pytest.raises(an.InputError, match=message):
+        visits.effects(data, **options)
+
+
+@pytest.mark.parametrize("group", [3, "new"])
+def test_update_matches_a_linear_mixed_model(group):
+    table = anchored(3_000, 300, 0, b=0, w=0)
+    table["y"] += table.x1 - table.additive
+    fit = an.fit("y ~ x1", table, group="g", method=FLAT, constant=["scale"], components=["additive"])
+    mixed = smf.mixedlm("y ~ x1", table, groups="g").fit(reml=False)
+    given = pd.DataFrame({"x1": [0.0, 1.0, -1.0], "y": [1.0, 2.5, 0.2], "g": group})
+    rows = pd.concat([table[table.g == group], given])
+    variance = 1 / (1 / mixed.cov_re.iloc[0, 0] + len(rows) / mixed.scale)
+    mean = mixed.params.Intercept + variance * (rows.y - mixed.predict(rows)).sum() / mixed.scale
+    new = pd.DataFrame({"x1": 0.0, "g": [group, 5, "other"]})
+    predictive = fit.predict(new, given=given)
+    assert predictive.mean()[0] == pytest.approx(mean, abs=2e-3)
+    assert predictive.std()[0] == pytest.approx(np.sqrt(variance + mixed.scale), rel=0.01)
+    np.testing.assert_allclose(predictive.mean()[1:], fit.predict(new).mean()[1:])

@@ -1,0 +1,159 @@
+"""The default method against known truth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+import torch
+from scipy import stats
+from simulations import anchored, trial
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+import anchornet as an
+from anchornet.fitting.preparation import prepare
+from anchornet.fitting.recipe import Recipe
+from anchornet.methods.training import Run, train
+from anchornet.networks import ACTIVATIONS
+from anchornet.runtime import Runtime
+
+pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+FORMULA = "y ~ x1 + x2 + x3"
+
+
+def wavy(rows, seed):
+    random = np.random.default_rng(seed)
+    x = random.uniform(-2, 2, (rows, 2))
+    mean, sd = np.sin(2 * x[:, 0]), 0.3 * np.exp(0.5 * x[:, 1])
+    return pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "mean": mean, "sd": sd, "y": random.normal(mean, sd)})
+
+
+def excess(fit, rows):
+    return (stats.norm.logpdf(rows.y, rows["mean"], rows.sd) - fit.predict(rows).log_prob(rows.y)).mean()
+
+
+def plan_for(data, **options):
+    prepared = prepare(Recipe(FORMULA, None, an.ERM(steps=40), **options), data, Runtime())
+    return prepared.recipe.method.plan(prepared.problem, prepared.source, 0)
+
+
+def test_recovers_the_mean_and_the_scale():
+    fit, test = an.fit("y ~ a + b", wavy(1_500, 0)), wavy(4_000, 1)
+    assert excess(fit, test) < 0.04
+    assert fit.parameters(test).scale.corr(test.sd) > 0.95
+    lower, upper = fit.predict(test).interval(0.9)
+    assert 0.87 < test.y.between(lower, upper).mean() < 0.93
+    assert "stopping rows" in fit.summary()
+
+
+def test_a_constant_parameter_does_not_vary():
+    data = wavy(300, 0)
+    scale = an.fit("y ~ a + b", data, constant=["scale"], method=an.ERM(members=3)).parameters(data).scale
+    assert np.ptp(scale) < 1e-9
+
+
+def test_falls_back_to_the_reference_without_signal():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(4_400, 21))).add_prefix("x").rename(columns={"x20": "y"})
+    fit, test = an.fit("y ~ .", data[:400]), data[400:]
+    assert fit.predict(test).mean().std() < 0.1
+    assert excess(fit, test.assign(mean=0, sd=1)) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("network", "optimizer"),
+    [
+        *((an.Network(width=24, activation=name), "adam") for name in ACTIVATIONS),
+        (an.Network(width=[24, 8, 8], activation=torch.sin), "adam"),
+        (an.Network(width=16, activation=an.Polynomial([0, 1, 0.3, -0.1])), "adam"),
+        (an.Network(width=256, depth=1, parametrization="mean_field"), "adam"),
+        (an.Network(width=128, depth=1, parametrization="mean_field", activation="relu"), "sgd"),
+        (an.Network(width=32, activation="relu"), "sgd"),
+        (None, "sgd"),
+    ],
+)
+def test_any_network_learns(network, optimizer):
+    fit = an.fit("y ~ a + b", wavy(600, 0), network=network, method=an.ERM(members=1, steps=600, optimizer=optimizer))
+    assert excess(fit, wavy(1_000, 1)) < 0.4  # a linear fit's is 0.9
+
+
+def test_flags_rows_that_break_a_correlation():
+    random = np.random.default_rng(0)
+    a = random.normal(size=500)
+    data = pd.DataFrame({"a": a, "b": a + 0.1 * random.normal(size=500), "y": random.normal(size=500)})
+    fit = an.fit("y ~ a + b", data[:400], method=an.ERM(members=1, steps=5))
+    assert fit.predict(pd.DataFrame({"a": [1, 1], "b": [1, -1]})).extrapolating.tolist() == [False, True]
+    assert fit.predict(data[400:]).extrapolating.mean() < 0.05
+
+
+def test_recovers_each_component():
+    data = anchored(8_000, 60, 0)
+    fit, test = an.fit(FORMULA, data[:4_000], group="g"), data[4_000:]
+    found = fit.components(test)
+    assert min(found[name].corr(test[name]) for name in found) > 0.95
+    assert excess(fit, test.assign(mean=test.truth, sd=0.5)) < 0.05
+    # In one group b(x) (r - r0) is a multiple of b, so it must have mean zero and no part along x.
+    b = fit.components(data[:4_000].assign(g=int(data.g[data.reference.idxmax()]))).multiplicative
+    regressors = np.column_stack([np.ones(4_000), data[["x1", "x2", "x3"]][:4_000]])
+    assert np.abs(regressors.T @ b / 4_000).max() < 1e-4 * b.std()
+
+
+def test_absent_components_are_dormant_and_unseen_groups_are_covered():
+    options = {"b": 0, "w": 0, "noise_columns": 5}
+    fit = an.fit(FORMULA + " + z0 + z1 + z2 + z3 + z4", anchored(1_800, 60, 1, **options), group="g")
+    assert next(line for line in fit.summary().splitlines() if line.startswith("mean")).count("dormant") == 2
+    assert any("Constant within groups" in note for note in fit.notes)
+    new = anchored(3_000, 300, 2, first_group=100, **options)
+    assert 0.86 < np.mean(np.abs(fit.predict(new).cdf(new.y) - 0.5) < 0.45) < 0.94
+    draws, groups = fit.sample(new, 300), new.groupby("g").indices.values()
+    ranks = np.array([np.mean(draws[:, rows].mean(1) < new.y.iloc[rows].mean()) for rows in groups])
+    assert 0.84 < np.mean(np.abs(ranks - 0.5) < 0.45) < 0.96
+
+
+def test_many_small_groups_with_group_level_columns():
+    data = anchored(1_500, 600, 3, b=0, w=0, noise_columns=3)
+    fit = an.fit(FORMULA + " + z0 + z1 + z2", data.assign(y=data.y + np.abs(2 * data.z0)), group="g")
+    assert any("Whole groups" in note for note in fit.notes)
+    assert 0.85 < fit.references.loc["(s)", "mean"] < 1.3  # 1.56 if the networks could not see z0
+
+
+def test_matches_a_linear_mixed_model():
+    data = anchored(3_000, 150, 4, b=0, w=0, s=0.5)
+    data["y"] += data.x1 - 0.5 * data.x2 - data.additive
+    train_rows, test = data[:1_500], data[1_500:]
+    fit = an.fit(FORMULA, train_rows, group="g", constant=["scale"], components=["additive"])
+    mixed = smf.mixedlm(FORMULA, train_rows, groups="g").fit(reml=False)
+    effects = pd.Series({group: value.iloc[0] for group, value in mixed.random_effects.items()})
+    variances = pd.Series({group: value.iloc[0, 0] for group, value in mixed.random_effects_cov.items()})
+    references = fit.references["mean"]
+    assert references["(s)"] == pytest.approx(np.sqrt(mixed.cov_re.iloc[0, 0]), rel=0.04)
+    np.testing.assert_allclose(references.iloc[2:] - references["(population)"], effects, atol=0.05)
+    theirs = test.assign(
+        mean=mixed.predict(test) + test.g.map(effects), sd=np.sqrt(mixed.scale + test.g.map(variances))
+    )
+    assert abs(excess(fit, theirs)) < 0.015
+
+
+def test_per_row_effects_beat_a_t_learner():
+    data = trial(8_000, 0)
+    rows, test, x = data[:5_000], data[5_000:], [f"x{index}" for index in range(6)]
+    ours = an.fit("y ~ . - effect", rows, varying=["t"]).parameters(test).slope_t
+    trees = HistGradientBoostingRegressor(early_stopping=True, random_state=0)
+    arms = [trees.fit(arm[x], arm.y).predict(test[x]) for _, arm in rows.groupby("t")]
+    assert np.mean((ours - test.effect) ** 2) < np.mean((arms[1] - arms[0] - test.effect) ** 2)
+
+
+def test_a_member_does_not_depend_on_the_others():
+    plan = plan_for(anchored(300, 10, 0), group="g")
+    together, alone = (train(plan, indices, Runtime()).members for indices in ([0, 1, 2, 3, 4], [4]))
+    torch.testing.assert_close(alone.weights[0], together.weights[4], rtol=0, atol=2e-3)
+    assert (together.weights[1] - together.weights[4]).abs().max() > 0.1
+
+
+def test_a_step_reads_nothing_back_to_the_host():
+    """Tensors on the meta device have no values, so any read raises. A CUDA graph needs the same."""
+    plan = plan_for(anchored(300, 10, 0).assign(t=np.arange(300) % 2), group="g", varying=("t",))
+    run, batch = Run(plan, [0, 1], "cpu"), plan.source.sample[:32].to("meta")
+    run.trunk, run.current, run.tempering = None, run.current.apply(lambda t: t.to("meta")), run.tempering.to("meta")
+    run.holdout = plan.holdout([0, 1], "meta")
+    weights = run.descent.weights.detach().to("meta").requires_grad_()
+    assert torch.autograd.grad(run.loss(weights, batch, None), weights)[0].shape == weights.shape

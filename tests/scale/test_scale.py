@@ -1,0 +1,141 @@
+"""Streaming, checkpoints, a Dask cluster on loopback, and a GPU where there is one."""
+
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from distributed import Client, LocalCluster
+from simulations import anchored
+
+import anchornet as an
+from anchornet.data import streaming
+from anchornet.methods import METHODS
+from anchornet.methods.descent import Descent
+
+pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+FORMULA = "y ~ x1 + x2 + x3"
+DATA = anchored(7_000, 20, 0, b=0, w=0).sort_values("y")
+TEST = DATA.sample(2_000, random_state=0)
+TRAIN = DATA.drop(TEST.index)
+STREAMING = [
+    an.ERM(members=6, steps=400),
+    an.SVI(steps=600, draws=20),
+    an.NNGP(inducing=100, scales=False),
+    an.Linear(),
+]
+
+
+def nll(fit):
+    return -fit.predict(TEST).log_prob(TEST.y).mean()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A table sorted by y in several files, with the limits lowered so that it counts as large."""
+    monkeypatch.setattr(streaming, "STREAM_FROM", 1_000)
+    monkeypatch.setattr(streaming, "SAMPLE_ROWS", 2_000)
+    for part in range(2):
+        TRAIN[part * 2_500 : (part + 1) * 2_500].to_parquet(
+            tmp_path / f"{part}.parquet", index=False, row_group_size=500
+        )
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as started,
+    ):
+        yield started
+
+
+@pytest.mark.parametrize("method", STREAMING, ids=lambda method: method.name)
+def test_a_streamed_fit_matches_a_loaded_one(folder, method):
+    streamed, loaded = (an.fit(FORMULA, data, group="g", method=method) for data in (folder, TRAIN))
+    assert any("streamed" in note for note in streamed.notes)
+    assert "5,000 rows in 20 groups" in streamed.summary()
+    assert nll(streamed) == pytest.approx(nll(loaded), abs=0.03)
+
+
+def test_streaming_finds_rare_classes_and_places_errors(folder):
+    last = pd.read_parquet(folder / "1.parquet")
+    last.loc[2_400, ["g", "x1"]] = 77, -50.0
+    last.to_parquet(folder / "1.parquet", row_group_size=500)
+    assert 77 in an.fit("g ~ y", folder, family="categorical", method=an.ERM(members=1, steps=5)).classes
+    with pytest.raises(an.InputError, match=r"row 401.*from row 4,501"):
+        an.fit("y ~ x2", folder, weights="I(x1 + 10)")
+
+
+@pytest.mark.parametrize("method", [an.ERM(members=3, steps=120), an.SVI(steps=120, draws=4)], ids=["erm", "svi"])
+def test_resumes_to_the_same_result(method, tmp_path, monkeypatch):
+    def fit(**options):
+        return an.fit(FORMULA, TRAIN[::5], group="g", method=method, **options).predict(TEST[:20]).mean()
+
+    def step(self, index, batch):
+        if index == 70 and not taken:
+            taken.append(index)
+            raise KeyboardInterrupt
+        resumed.extend([index] * bool(taken))
+        return original(self, index, batch)
+
+    expected, original, taken, resumed = fit(), Descent.step, [], []
+    monkeypatch.setattr(Descent, "step", step)
+    with pytest.raises(KeyboardInterrupt):
+        fit(checkpoint=tmp_path / "run")
+    np.testing.assert_array_equal(fit(checkpoint=tmp_path / "run"), expected)
+    assert 50 < resumed[0] <= 70
+    assert not np.array_equal(fit(checkpoint=tmp_path / "run", seed=1), expected)
+
+
+@pytest.mark.parametrize("method", STREAMING[:3], ids=lambda method: method.name)
+def test_a_cluster_matches_a_local_run(folder, client, method):
+    before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    local, spread = (an.fit(FORMULA, folder, group="g", method=method, client=where) for where in (None, client))
+    assert nll(spread) == pytest.approx(nll(local), abs=0.01)
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
+
+
+def test_chains_and_folds_run_on_a_cluster(client):
+    rows, method = TRAIN[::50], an.HMC(chains=2, warmup=5, draws=8, max_steps=2)
+    local, spread = (an.fit(FORMULA, rows, method=method, client=where) for where in (None, client))
+    assert nll(spread) == pytest.approx(nll(local), abs=0.01)
+    fits = {name: an.fit(formula, rows, method="linear") for name, formula in (("all", FORMULA), ("one", "y ~ x1"))}
+    pd.testing.assert_frame_equal(an.compare(fits, rows, client=client).table, an.compare(fits, rows).table)
+
+
+def test_survives_a_killed_worker(client):
+    pids, killed = client.run(os.getpid), []
+
+    def kill_when_busy():
+        for _ in range(3_000):
+            busy = [worker for worker, keys in client.processing().items() if any("train" in str(key) for key in keys)]
+            if busy:
+                killed.append(os.kill(pids[busy[0]], signal.SIGKILL))
+                return
+            time.sleep(0.02)
+
+    killer, method = threading.Thread(target=kill_when_busy), an.ERM(members=6, steps=800)
+    killer.start()
+    spread = an.fit(FORMULA, TRAIN, method=method, client=client)
+    killer.join()
+    assert killed
+    assert nll(spread) == pytest.approx(nll(an.fit(FORMULA, TRAIN, method=method)), abs=0.01)
+
+
+def test_asking_for_a_gpu_that_is_not_there():
+    with pytest.raises(an.InputError, match="no such GPU"):
+        an.fit(FORMULA, TRAIN, device="cuda:99")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("method", METHODS)
+def test_a_gpu_matches_the_cpu(method, tmp_path):
+    an.fit(FORMULA, TRAIN[::10], group="g", method=method, device="cuda").save(tmp_path / "model")
+    expected = nll(an.fit(FORMULA, TRAIN[::10], group="g", method=method))
+    assert nll(an.load(tmp_path / "model")) == pytest.approx(expected, abs=0.05)

@@ -1,0 +1,40 @@
+"""Tables whose truth is known."""
+
+import numpy as np
+import pandas as pd
+
+
+def anchored(rows, groups, seed, *, b=1.0, w=1.0, s=1.0, noise_columns=0, first_group=0):
+    """y = r + a(x) + b(x) r + W(r) x + noise, with r ~ Normal(0, s^2). The truth is in columns of its own."""
+    random = np.random.default_rng(seed)
+    references, extra = s * random.normal(size=groups), random.normal(size=(groups, noise_columns))
+    references -= references.mean() * (first_group == 0)
+    group, x = random.integers(groups, size=rows), random.normal(size=(rows, 3))
+    r = references[group]
+    truth = {
+        "reference": r,
+        "additive": np.sin(1.5 * x[:, 0]) + 0.5 * x[:, 1] * x[:, 2],
+        "multiplicative": b * 0.8 * (np.cos(1.5 * x[:, 1]) - np.exp(-1.125)) * r,
+        "modulated": w * (0.7 * np.tanh(r) * x[:, 0] + 0.4 * r * x[:, 2]),
+    }
+    mean = sum(truth.values())
+    table = pd.DataFrame(x, columns=["x1", "x2", "x3"]).assign(g=group + first_group, truth=mean, **truth)
+    table = table.assign(**{f"z{index}": column[group] for index, column in enumerate(extra.T)})
+    return table.assign(y=mean + 0.5 * random.normal(size=rows))
+
+
+def trial(rows, seed):
+    """A randomised treatment t whose effect differs by row."""
+    random = np.random.default_rng(seed)
+    x, t = random.normal(size=(rows, 6)), random.integers(2, size=rows)
+    effect = 1 + np.tanh(2 * x[:, 0]) + 0.5 * (x[:, 1] > 0)
+    y = np.sin(2 * x[:, 2]) + x[:, 3] * x[:, 0] + t * effect + random.normal(size=rows)
+    return pd.DataFrame(x).add_prefix("x").assign(t=t, effect=effect, y=y)
+
+
+def known_effects(rows, seed):
+    """The average effects are 0.5 per unit of x1, 2 exp(-2) of x2, 0 of x3, and 0.4 for the level b against a."""
+    random = np.random.default_rng(seed)
+    x, level = random.normal(size=(rows, 3)), random.choice(["a", "b"], rows)
+    y = 0.5 * x[:, 0] + np.sin(2 * x[:, 1]) + 0.4 * (level == "b") + random.normal(size=rows)
+    return pd.DataFrame(x, columns=["x1", "x2", "x3"]).assign(level=level, y=y)
