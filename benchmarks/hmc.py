@@ -25,8 +25,8 @@ TABLES = ("yacht", "energy", "concrete", "wine", "kin8nm", "power", "naval", "pr
 
 def nuts(prior, rows, options):
     """Pyro at its fastest: a bare potential, written out here so that it pays for none of anchornet's generality."""
-    shapes, scales = [block[:2] for block in prior.model.blocks.values()], prior.scales
-    sizes, problem = [height * width for height, width in shapes], prior.problem
+    shapes = [block[:2] for block in prior.model.blocks.values() if block.rows]
+    sizes, scales, problem = [height * width for height, width in shapes], prior.scales, prior.problem
     y = ((rows.y - problem.origin[0]) / problem.unit[0]).float()
 
     def potential(point):

@@ -102,6 +102,7 @@ def tightness(folder):
             f"| {name}, {result.loss} | {result.bound:.4f} | {test['randomised']:.4f} | {shown} | {result.kl:.2f} "
             f"| {result.holdout_bound:.4f} | {test['holdout_fit']:.4f} | {result.constant_risk:.4f} |"
         )
+    print("\nA test risk is an estimate from about 1,000 rows, with a standard error of up to 0.01.")
 
 
 def main():
