@@ -1,0 +1,80 @@
+"""What other fits of the same rows achieve: other seeds, infinitely wide networks, and fewer components."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from anchornet.auditing.finding import Finding, skipped
+from anchornet.auditing.subject import FOLDS, SEEDS, Subject
+from anchornet.comparison import Comparison, metrics
+from anchornet.comparison.folds import Scores, cross_validate
+from anchornet.data.batches import Batch
+from anchornet.fitting.fitted import Fitted
+from anchornet.methods import COMPONENTS, NNGP, NTK
+from anchornet.predictive import Predictive
+
+SCORED_ROWS = 2_000
+KERNEL_ROWS = 400  # to train on: a kernel fit costs the cube of this
+SUBSET_FOLDS = 5
+
+
+def optimisation(subject: Subject) -> Finding:
+    if not subject.recipe.method.random:
+        return skipped(f"The {subject.fit.method} method is deterministic, so every restart is the same.")
+    rows = subject.prepared.source.subset(SCORED_ROWS, subject.seed)
+    scores = (_nll(own, rows, own.predictive(rows), 0)["nll"] for own in subject.restarts)
+    losses = np.array([np.average(values, weights=rows.weight.numpy()) for values in scores])
+    table = pd.DataFrame({"restart": range(1, SEEDS + 1), "training_nll": losses, "gap": losses - losses.min()})
+    text = (
+        f"Training NLL lies up to {table['gap'].max():.3f} nats a row above that of the best of {SEEDS} restarts. "
+        "An optimum that no restart found would not show here."
+    )
+    text += " Stopping early is part of the gap, by design." * (subject.fit.method == "erm")
+    return Finding("reported", text, {"largest": table["gap"].max()}, {"restarts": table})
+
+
+def architecture(subject: Subject) -> Finding:
+    net, method = subject.network, subject.fit.method
+    if net is None:
+        return skipped(f"The {subject.name} has no network.")
+    given = subject.recipe.network if net.depth and net.parametrization == "ntk" else None
+    limits = {item.name: replace(subject.recipe, method=item, network=given) for item in (NNGP(), NTK())}
+    order = np.lexsort([np.random.default_rng(subject.seed).random(len(subject.frame)), subject.folds(FOLDS)])
+    training = min(KERNEL_ROWS, len(order) * 7 // 10)
+    order = order[: training + SCORED_ROWS]
+    fold, frame = np.where(np.arange(len(order)) < training, -1, 0), subject.frame.iloc[order]
+    scores = cross_validate(limits | {method: subject.recipe}, frame, fold, subject.seed, subject.runtime, _nll)
+    found = {name: metrics.mean(own["nll"], subject.weight[order[training:]]) for name, own in scores.items()}
+    gaps = {name: found[method].minus(own) for name, own in found.items()}
+    records = [(name, found[name].value, gap.value, gap.error()) for name, gap in gaps.items()]
+    parts = [f"{gap:+.3f} ± {error:.3f} for {name}" for name, _, gap, error in records if name != method]
+    text = (
+        f"This method's held-out NLL minus that of an infinitely wide network is {' and '.join(parts)}; below zero "
+        f"favours this method. All were refitted to the same {training} rows and scored on {len(order) - training:,}."
+    )
+    text += " The kernels are those methods' own defaults." * (given is None)
+    table = pd.DataFrame(records, columns=["method", "nll", "gap", "se"])
+    return Finding("reported", text, {"training_rows": training}, {"fits": table})
+
+
+def subsets(subject: Subject) -> Finding:
+    if subject.recipe.group is None:
+        return skipped("Without groups the model has only its additive component.")
+    choices = [chosen for size in range(4) for chosen in itertools.combinations(COMPONENTS, size)]
+    recipes = {" + ".join(chosen) or "reference only": replace(subject.recipe, components=chosen) for chosen in choices}
+    scores = cross_validate(recipes, subject.frame, subject.folds(SUBSET_FOLDS), subject.seed, subject.runtime, _nll)
+    table = Comparison.of(scores, subject.weight, "").table
+    enough = next(name for name in recipes if not table["nll_diff"][name] > 2 * table["nll_se"][name])
+    text = (
+        f"In {SUBSET_FOLDS}-fold cross-validation the best subset is {table.index[0]!r}, and the smallest within two "
+        f"standard errors of it is {enough!r}."
+    )
+    table = table.rename_axis("components").reset_index()
+    return Finding("reported", text, {"best": table["components"][0], "smallest": enough}, {"scores": table})
+
+
+def _nll(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
+    assert rows.y is not None
+    return {"nll": -predictive.log_likelihood(rows.y, rows.censored).numpy()}

@@ -1,0 +1,124 @@
+"""Steps 2 and 3, which judge held-out predictions: their gain over the linear fit, and their calibration."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from anchornet.auditing.finding import Finding, Picture, skipped
+from anchornet.auditing.subject import FOLDS, LINEAR, Subject
+from anchornet.comparison import Comparison, metrics
+from anchornet.comparison.folds import Scores
+from anchornet.plots import predictions
+
+LEVELS = (0.5, 0.8, 0.95)
+TOLERANCE = 0.05
+FALSE_ALARMS = 0.02  # at most about this share of calibrated fits fail step 3 by chance
+SHOWN_ROWS = 250
+
+
+def prediction(subject: Subject) -> Finding:
+    if subject.name == LINEAR:
+        return skipped("The fit is itself linear, so there is nothing to compare it with.")
+    scores, weight, fold = subject.held_out, subject.weight, subject.folds(FOLDS)
+    gains = scores[LINEAR]["nll"] - scores[subject.name]["nll"]
+    gain, ahead = metrics.mean(gains, weight), int((np.bincount(fold, weight * gains) > 0).sum())
+    if not np.isfinite(gain.value):
+        return skipped("Some held-out rows have probability 0 under a refit, so the gain is not finite.")
+    wins = gain.value > 2 * gain.error() and ahead >= 0.8 * FOLDS
+    text = (
+        f"The {subject.name} {'gains' if gain.value > 0 else 'loses'} {abs(gain.value):.3f} ± {gain.error():.3f} nats "
+        f"a held-out row against the linear fit, and is ahead in {ahead} of {FOLDS} folds. "
+        "A win takes two standard errors and 80% of the folds."
+    )
+    table = Comparison.of(scores, weight, "").table
+    table = table.loc[:, ~table.columns.str.endswith(("_diff", "_se"))].reset_index()
+    values = {"gain": gain.value, "se": gain.error(), "folds": FOLDS, "folds_ahead": ahead}
+    return Finding("passed" if wins else "failed", text, values, {"scores": table})
+
+
+def calibration(subject: Subject) -> Finding:
+    scores, weight = subject.held_out, subject.weight
+    labelled = "pit" not in scores[subject.name]
+    check = _reliability if labelled else _coverage
+    table = pd.concat({name: check(own, weight) for name, own in scores.items()}, names=["fit"]).reset_index("fit")
+    table["within"] = (table["observed"] - table["stated"]).abs() <= table["tolerance"]
+    calibrated = table.groupby("fit", sort=False)["within"].all().to_dict()
+    own = table[table["fit"] == subject.name]
+    if labelled:
+        text = f"The {subject.name}'s probabilities match held-out rows in {own['within'].sum()} of {len(own)} bins."
+    else:
+        first, second, third = (f"{share:.0%}" for share in own["observed"])
+        text = f"The {subject.name}'s 50%, 80% and 95% intervals cover {first}, {second} and {third} of held-out rows."
+    if subject.name != LINEAR:
+        text += f" The linear fit is {'' if calibrated[LINEAR] else 'mis'}calibrated."
+    values = {"calibrated": calibrated[subject.name], "linear_calibrated": calibrated[LINEAR]}
+    pictures = _prediction_picture(subject) | _calibration_pictures(subject, table, labelled)
+    return Finding("passed" if values["calibrated"] else "failed", text, values, {"checks": table}, pictures)
+
+
+def _tolerance(stated: np.ndarray, weight: np.ndarray, checks: int) -> float:
+    """`stated` is each row's probability of counting as a hit."""
+    error = np.sqrt(weight**2 @ (stated * (1 - stated))) / weight.sum()
+    return max(TOLERANCE, -special.ndtri(FALSE_ALARMS / (2 * checks)) * error)
+
+
+def _checks(sets: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> pd.DataFrame:
+    """Each set is some rows' stated probabilities, whether each came true, and their weights."""
+    rows = [
+        (np.average(stated, weights=weight), np.average(hit, weights=weight), _tolerance(stated, weight, len(sets)))
+        for stated, hit, weight in sets
+    ]
+    return pd.DataFrame(rows, columns=["stated", "observed", "tolerance"])
+
+
+def _coverage(scores: Scores, weight: np.ndarray) -> pd.DataFrame:
+    return _checks([(np.full(len(weight), level), metrics.covered(scores["pit"], level), weight) for level in LEVELS])
+
+
+def _reliability(scores: Scores, weight: np.ndarray) -> pd.DataFrame:
+    """In bins of equal size, by the probability of the second class; with more classes, of the likeliest."""
+    table = scores["probabilities"]
+    label = np.ones(len(table), dtype=int) if table.shape[1] == 2 else table.argmax(1)
+    stated, hit = table[np.arange(len(table)), label], label == scores["y"]
+    bins = np.array_split(stated.argsort(kind="stable"), np.clip(len(table) // 100, 3, 10))
+    return _checks([(stated[rows], hit[rows], weight[rows]) for rows in bins])
+
+
+def _prediction_picture(subject: Subject) -> dict[str, Picture]:
+    own, classes = subject.held_out[subject.name], subject.fit.classes
+    if classes is not None:
+        counts = np.zeros((len(classes), len(classes)))
+        np.add.at(counts, (own["y"].astype(int), own["probabilities"].argmax(1)), subject.weight)
+        caption = "Held-out rows by their true class and their likeliest one. Shading is the share of the true class."
+        caption += f" Only the {predictions.CLASSES} commonest are shown." * (len(classes) > predictions.CLASSES)
+        return {"confusion": Picture("Confusion matrix", caption, partial(predictions.confusion, counts, classes))}
+    censored = subject.rows.censored
+    rows = pd.DataFrame(own["quantiles"], columns=["median", "lower", "upper"])
+    rows = rows.assign(y=own["y"], censored=False if censored is None else censored.numpy() != 0)
+    rows = rows.sample(min(len(rows), SHOWN_ROWS), random_state=np.random.default_rng(subject.seed))
+    draw = partial(predictions.against_truth, rows, subject.fit._fitted.design.outcome.name)
+    caption = f"{len(rows)} random rows, each predicted by a refit that never saw it."
+    return {"predictions": Picture("Predictions against the truth", caption, draw)}
+
+
+def _calibration_pictures(subject: Subject, table: pd.DataFrame, labelled: bool) -> dict[str, Picture]:
+    if labelled:
+        classes = subject.fit.classes or []
+        event = f"of {classes[1]}" if len(classes) == 2 else "of the likeliest class"
+        caption = "In a calibrated fit every bar, which is the tolerance, reaches the diagonal."
+        return {"reliability": Picture("Reliability", caption, partial(predictions.reliability, table, event))}
+    pits, weight = {name: own["pit"] for name, own in subject.held_out.items()}, subject.weight
+    return {
+        "coverage": Picture(
+            "Calibration",
+            "Below zero, intervals are too narrow; above it, too wide. The band is the tolerance at the 50% level.",
+            partial(predictions.coverage, pits, weight, table["tolerance"].iloc[0]),
+        ),
+        "pit": Picture(
+            "Where the truth fell",
+            "Flat is calibrated. A U means too much confidence, a hump too little, and a slope bias.",
+            partial(predictions.pit_histogram, pits, weight),
+        ),
+    }

@@ -1,0 +1,114 @@
+"""What the fit found: its main columns, where it gains, and its references and components."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+from anchornet.auditing.finding import Finding, Picture, skipped
+from anchornet.auditing.subject import LINEAR, Subject
+from anchornet.comparison import metrics
+from anchornet.data.batches import MemorySource
+from anchornet.data.inputs import Input, LevelInput
+from anchornet.fitting import effects, summary
+from anchornet.plots import structure
+from anchornet.plots.effects import effect_curve
+
+MAIN_COLUMNS = 3
+ROWS, DRAWS = 200, 200  # for an effect curve
+SHUFFLED_ROWS = 500
+LEVELS = 6  # of one column, the commonest
+SHOWN_GROUPS, SHOWN_NORMS = 300, 15
+
+
+def ranked_inputs(subject: Subject) -> list[tuple[Input, float]]:
+    """By the rise in NLL when an input is shuffled. Shuffling encoded rows spares encoding the table for each."""
+    fitted, rows = subject.fit._fitted, MemorySource(subject.rows).subset(SHUFFLED_ROWS, subject.seed)
+    order, losses = np.random.default_rng(subject.seed).permutation(len(rows)), []
+    assert rows.y is not None
+    for span in (range(0), *fitted.design.spans):
+        x = rows.x.clone()
+        x[:, span.start : span.stop] = rows.x[torch.from_numpy(order), span.start : span.stop]
+        values = fitted.predictive(replace(rows, x=x)).log_likelihood(rows.y, rows.censored)
+        losses.append(-float(values @ rows.weight / rows.weight.sum()))
+    rises = (loss - losses[0] for loss in losses[1:])
+    return sorted(zip(fitted.design.inputs, rises, strict=True), key=lambda pair: -pair[1])
+
+
+def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
+    fitted = subject.fit._fitted
+    terms = [*(slope.term for slope in fitted.design.slopes), *(item.term for item, _ in ranked)]
+    names = list(dict.fromkeys(name for term in terms for name in term.columns))[:MAIN_COLUMNS]
+    if not names:
+        return skipped("The formula has no columns.")
+    study = effects.Study(fitted, subject.frame, None, None, 0.9, DRAWS, subject.seed, ROWS)
+    pictures = {
+        f"effect of {name}": Picture(
+            f"Effect of {name}",
+            f"The {study.title} with {name} set to each value, with 90% intervals. An association, not a cause.",
+            partial(effect_curve, study.curve(name), name, study.title),
+        )
+        for name in names
+    }
+    table = pd.DataFrame([(item.term.name, rise) for item, rise in ranked[:10]], columns=["column", "importance"])
+    text = f"The main columns are {', '.join(map(repr, names))}. Importance is the rise in NLL when one is shuffled."
+    return Finding("reported", text, {}, {"importance": table}, pictures)
+
+
+def gains(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
+    if subject.name == LINEAR or not ranked:
+        return skipped("It takes a fit that is not linear, and at least one column.")
+    values, records = subject.held_out[LINEAR]["nll"] - subject.held_out[subject.name]["nll"], []
+    for item, _ in ranked[:MAIN_COLUMNS]:
+        for name, rows in _bins(item, subject.frame).items():
+            gain = metrics.mean(values[rows], subject.weight[rows])
+            records.append((item.term.name, name, int(rows.sum()), gain.value, gain.error()))
+    table = pd.DataFrame(records, columns=["column", "bin", "rows", "gain", "se"])
+    ahead, behind = ((sign * table["gain"] > 2 * table["se"]).sum() for sign in (1, -1))
+    text = (
+        f"Of {len(table)} quartiles or levels of the main columns, the {subject.name} is ahead of the linear fit by "
+        f"two standard errors in {ahead}, and behind in {behind}."
+    )
+    caption = "Held-out log density above that of the linear fit, with two standard errors."
+    picture = Picture(f"Where the {subject.name} gains", caption, partial(structure.gains, table))
+    return Finding("reported", text, {}, {"bins": table}, {"gains": picture})
+
+
+def anatomy(subject: Subject) -> Finding:
+    fit, pictures = subject.fit, {}
+    norms = summary.component_norms(fit._fitted, fit._report)
+    if fit._fitted.problem.groups:
+        table = fit.references
+        groups = table.iloc[2:].iloc[:: -(-(len(table) - 2) // SHOWN_GROUPS)]
+        draw = partial(structure.references, groups.iloc[:, 0], groups.iloc[:, 1], table.iloc[0, 0])
+        caption = f"{len(groups):,} of {len(table) - 2:,} groups, with 90% intervals. The line is the population."
+        pictures["references"] = Picture("Group references", caption, draw)
+    if len(norms):
+        caption = "How far each component moves each parameter. Parameters are in different units."
+        pictures["components"] = Picture("Component norms", caption, partial(structure.norms, norms[:SHOWN_NORMS]))
+    text = (
+        f"{int(norms['dormant'].sum())} of {len(norms)} components are dormant: their rms is under "
+        f"{summary.DORMANT:.0%} of their parameter's whole variation."
+    )
+    return Finding("reported", text, {}, {"norms": norms}, pictures)
+
+
+def _bins(item: Input, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+    """A mask of rows for each level or quartile."""
+    values = item.read(frame)
+    if isinstance(item, LevelInput):
+        common = pd.Series(values[values >= 0]).value_counts().index[:LEVELS]
+        return {str(item.levels[code]): values == code for code in sorted(common)}
+    known, bins = np.isfinite(values), {}
+    edges = np.unique(values[known])
+    if len(edges) > LEVELS:
+        edges = np.quantile(values[known], [0.25, 0.5, 0.75], method="lower")
+    position = np.searchsorted(edges, values)
+    for index in np.unique(position[known]):
+        rows = known & (position == index)
+        ends = values[rows].min(), values[rows].max()
+        texts = [f"{pd.Timestamp(end, unit='D'):%Y-%m-%d}" if item.date else f"{end:.5g}" for end in ends]
+        bins[" to ".join(dict.fromkeys(texts))] = rows
+    return bins if known.all() else bins | {"(missing)": ~known}

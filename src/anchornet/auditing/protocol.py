@@ -1,0 +1,78 @@
+"""`audit`: the four steps, the verdict, and everything that is reported beside it."""
+
+from typing import Any
+
+import torch
+
+from anchornet.auditing import functions, gaps, heldout, portrait, regime, theory
+from anchornet.auditing.finding import Finding, attempt, skipped
+from anchornet.auditing.result import Audit
+from anchornet.auditing.subject import FEWEST_ROWS, Subject
+from anchornet.auditing.verdict import decide
+from anchornet.errors import InputError, check_whole
+from anchornet.fitting import Fit
+from anchornet.runtime import Runtime, check_device, single_thread
+
+__all__ = ["Audit", "audit"]
+
+MAX_ROWS = 5_000
+
+
+def audit(
+    fit: Fit, data: Any, *, subsets: bool = False, max_rows: int = MAX_ROWS, seed: int = 0, device: str = "cpu",
+    client: Any = None, progress: bool = True,
+) -> Audit:  # fmt: skip
+    """Refit the recipe of `fit` on `data`, test it against the linear fit, and say how far to trust it.
+
+    A table with more than `max_rows` rows is cut to a random part of that size. With groups, `subsets` also
+    cross-validates the eight subsets of the three components, which takes 40 more fits.
+    """
+    if not isinstance(fit, Fit):
+        raise InputError(f"audit takes the result of an.fit, not a {type(fit).__name__}.")
+    if not isinstance(subsets, bool):
+        raise InputError(f"subsets must be True or False, not {subsets!r}.")
+    check_whole("max_rows", max_rows, FEWEST_ROWS, 10**9)
+    check_whole("seed", seed, 0, 2**62)
+    runtime = Runtime(check_device(device), client, progress)
+    with single_thread(), torch.inference_mode(False), torch.no_grad():
+        subject = Subject.of(fit, data, int(max_rows), int(seed), runtime)
+        ranked, found = portrait.ranked_inputs(subject), steps(subject)
+        found |= {
+            "gains": attempt(portrait.gains, subject, ranked),
+            "columns": attempt(portrait.columns, subject, ranked),
+            "norms": portrait.anatomy(subject),
+            "subsets": attempt(gaps.subsets, subject) if subsets else skipped("It runs on request, with groups."),
+            "regime": attempt(regime.regime, subject),
+            "spectrum": attempt(regime.spectrum, subject),
+            "optimisation_gap": attempt(gaps.optimisation, subject),
+            "architecture_gap": attempt(gaps.architecture, subject),
+            "risk": attempt(theory.risk, subject),
+            "width": attempt(theory.width, subject),
+        }
+        found["questions"] = theory.questions(subject, found)
+    about = {"formula": fit.formula, "family": fit.family, "method": fit.method, "seed": subject.seed}
+    about |= {"rows": len(subject.frame), "table_rows": subject.table_rows, "notes": _notes(subject)}
+    return Audit(*decide(found, subject.name), about, found)
+
+
+def steps(subject: Subject) -> dict[str, Finding]:
+    """All that the verdict rests on."""
+    parts = (functions.stability, heldout.prediction, heldout.calibration, functions.components)
+    return {part.__name__: attempt(part, subject) for part in parts}
+
+
+def _notes(subject: Subject) -> list[str]:
+    rows, notes = len(subject.frame), []
+    if rows < subject.table_rows:
+        notes.append(
+            f"The audit used a random {rows:,} of the {subject.table_rows:,} rows, to stay within its budget. "
+            "A network may gain more on them all; raise max_rows to see."
+        )
+    elif rows != subject.fit._report["rows"]:
+        notes.append(
+            f"The fit was trained on {subject.fit._report['rows']:,} rows. The verdict is about its recipe, refitted "
+            f"to these {rows:,}."
+        )
+    if subject.recipe.group:
+        notes.append("Rows were held out, not groups. For new groups, use an.compare with by_group=True.")
+    return notes + subject.fit._report["warnings"]

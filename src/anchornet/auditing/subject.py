@@ -1,0 +1,158 @@
+"""The fit under audit, its rows, and the refits that several parts of the audit share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from anchornet.comparison.folds import Scores, cross_validate, deal, row_scores
+from anchornet.data import streaming
+from anchornet.data.batches import Batch
+from anchornet.data.files import as_frame
+from anchornet.errors import InputError
+from anchornet.fitting import Fit
+from anchornet.fitting.api import finish
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.preparation import Prepared, prepare, streamed_pieces
+from anchornet.fitting.recipe import Recipe
+from anchornet.methods import Linear
+from anchornet.networks import Network
+from anchornet.predictive import Predictive
+from anchornet.runtime import Runtime, derive_seed
+
+LINEAR = "linear fit"
+SEEDS, FOLDS = 5, 10
+FEWEST_ROWS = 50  # with fewer, almost any fit would pass as calibrated
+KEPT_GROUPS = 100  # at least, where a table is cut down
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    fit: Fit
+    frame: pd.DataFrame  # the audited rows, each with a response and a positive weight
+    table_rows: int  # such rows in the whole table
+    seed: int
+    runtime: Runtime
+
+    @classmethod
+    def of(cls, fit: Fit, data: Any, max_rows: int, seed: int, runtime: Runtime) -> "Subject":
+        design, random = fit._fitted.design, np.random.default_rng(derive_seed(seed, 20))
+        pieces = streamed_pieces(data)
+        survey = streaming.survey(pieces, partial(_usable, fit._fitted), [], runtime) if pieces else None
+        frame = survey.sample if survey else as_frame(data)
+        chosen = np.flatnonzero(_usable(fit._fitted, frame))
+        total = survey.usable if survey else len(chosen)
+        if not total:
+            raise InputError(f"No row of the table has a value of {design.outcome.name!r} and a positive weight.")
+        if len(chosen) > max_rows:
+            if design.group:
+                chosen = chosen[_in_few_groups(fit._fitted, frame.iloc[chosen], max_rows, random)]
+            chosen = np.sort(random.choice(chosen, max_rows, replace=False))
+        else:
+            fit._fitted.observed(frame)  # so that an error has its row's true number
+        return cls(fit, frame.iloc[chosen], total, seed, runtime)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.fit._fitted.recipe
+
+    @property
+    def name(self) -> str:
+        return {"linear": LINEAR, "spline": "spline fit"}.get(self.fit.method, "network")
+
+    @property
+    def linear_recipe(self) -> Recipe:
+        return replace(self.recipe, method=Linear(), network=None)
+
+    @cached_property
+    def network(self) -> Network | None:
+        """The plain network, without the inputs and paths that the default adds to it."""
+        if self.name != "network":
+            return None
+        return self.recipe.network or Network.from_json(self.fit._fitted.posterior.info["network"], {})
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        return prepare(self.recipe, self.frame, self.runtime, screen=False)
+
+    @cached_property
+    def rows(self) -> Batch:
+        """As the fit itself encodes them."""
+        return self.fit._fitted.observed(self.frame)
+
+    @property
+    def weight(self) -> np.ndarray:
+        return self.rows.weight.numpy()
+
+    @cached_property
+    def trained_here(self) -> bool:
+        """Whether the fit's own training rows had the number and the statistics of the audited ones."""
+        own, again = self.fit._fitted, self.prepared
+        learnt = [(item.design.to_json(), item.problem.to_json()) for item in (own, again)]
+        return self.fit._report["rows"] == len(self.frame) and learnt[0] == learnt[1]
+
+    @cached_property
+    def local(self) -> Fit:
+        """The recipe fitted to the audited rows."""
+        return self.fit if self.trained_here else finish(Fitted.train(self.prepared, self.runtime), self.prepared)
+
+    @cached_property
+    def restarts(self) -> list[Fitted]:
+        recipes = [replace(self.recipe, seed=derive_seed(self.recipe.seed, self.seed, k)) for k in range(1, SEEDS)]
+        return [self.local._fitted, *self.runtime.map(partial(_refit, self.frame), recipes, "seeds")]
+
+    @cached_property
+    def linear(self) -> Fitted:
+        return Fitted.refit(self.linear_recipe, self.frame, self.runtime)
+
+    def folds(self, count: int) -> np.ndarray:
+        """Stratified by class, then by quantiles of the first principal component of x."""
+        if len(self.frame) < FEWEST_ROWS:
+            raise InputError(f"Held-out scores need at least {FEWEST_ROWS} rows, and there are {len(self.frame)}.")
+        x, y = self.rows.x.double(), self.rows.y
+        assert y is not None
+        axis = torch.linalg.svd(x[:: -(-len(x) // 500)], full_matrices=False).Vh[:1].sum(0)
+        return deal(len(x), count, self.seed, *[y.numpy()] * bool(self.fit.classes), (x @ axis).numpy())
+
+    @cached_property
+    def _held_out(self) -> dict[str, Scores] | InputError:
+        recipes = {self.name: self.recipe} | ({} if self.name == LINEAR else {LINEAR: self.linear_recipe})
+        try:
+            return cross_validate(recipes, self.frame, self.folds(FOLDS), self.seed, self.runtime, _scores)
+        except InputError as error:
+            return error
+
+    @property
+    def held_out(self) -> dict[str, Scores]:
+        """Of the fit and then of the linear fit. A failure is remembered too, so that the folds run once."""
+        if isinstance(self._held_out, InputError):
+            raise self._held_out
+        return self._held_out
+
+
+def _usable(fitted: Fitted, frame: pd.DataFrame) -> np.ndarray:
+    outcome = fitted.design.outcome
+    return outcome.weight(frame) * ~np.isnan(outcome.y(frame))
+
+
+def _in_few_groups(fitted: Fitted, frame: pd.DataFrame, rows: int, random: np.random.Generator) -> np.ndarray:
+    """Rows drawn from all groups would leave small groups with one row each, so some groups are drawn first."""
+    groups = replace(fitted.design, inputs=[], slopes=[]).encode(frame).batch.group
+    assert groups is not None
+    codes = pd.factorize(groups.numpy())[0]
+    rank = random.permutation(codes.max() + 1)[codes]
+    return rank <= max(KEPT_GROUPS - 1, np.searchsorted(np.bincount(rank).cumsum(), rows))
+
+
+def _refit(frame: pd.DataFrame, recipe: Recipe, runtime: Runtime) -> Fitted:
+    return Fitted.refit(recipe, frame, runtime)
+
+
+def _scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
+    scores = row_scores(fitted, rows, predictive, seed) | {"outside": fitted.support.outside(rows.x).numpy()}
+    if predictive.classes is None:
+        scores["quantiles"] = np.column_stack([predictive.quantile(0.5), *predictive.interval(0.9)])
+    return scores

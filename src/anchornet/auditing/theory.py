@@ -1,0 +1,83 @@
+"""What is proved about the fit, which is the two certificates, and what is open."""
+
+import warnings
+from collections.abc import Mapping
+
+import pandas as pd
+
+from anchornet.auditing.finding import Finding, Picture, skipped
+from anchornet.auditing.regime import described
+from anchornet.auditing.subject import Subject
+from anchornet.certificates.risk import certify_risk
+from anchornet.certificates.width import certify_width
+from anchornet.comparison import metrics
+from anchornet.data.batches import MemorySource
+from anchornet.errors import FitWarning
+
+WIDTH_ROWS = 32
+
+
+def risk(subject: Subject) -> Finding:
+    runtime = subject.runtime
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # its printout repeats them
+        found = certify_risk(
+            subject.fit, subject.frame, seed=subject.seed, device=runtime.device, progress=runtime.progress
+        )
+    text = (
+        f"On a scale of 0 to 1, the {found.loss} risk is proved to be at most {found.bound:.3f} for a randomised "
+        f"predictor, and at most {found.holdout_bound:.3f} for this recipe refitted to {found.prior_rows:,} of the "
+        f"rows, each with probability {1 - found.delta:.0%}. A constant scores about {found.constant_risk:.3f}. "
+        "Neither bound covers the audited fit itself."
+    )
+    return Finding("reported", text, {"certificate": found.to_dict()}, printout=str(found))
+
+
+def width(subject: Subject) -> Finding:
+    if subject.network is None:
+        return skipped(f"The {subject.name} has no network.")
+    x = MemorySource(subject.rows).subset(WIDTH_ROWS, subject.seed).x
+    found = certify_width(subject.network, x, seed=subject.seed)
+    record = found.to_dict()
+    labels = {"bound": "at most {}", "estimate": "at most {} with sampled moments", "coupling": "{} in one coupling"}
+    figures = [
+        f"{label.format(f'{record[name]:.3g}')} ({record['status'][name]})"
+        for name, label in labels.items()
+        if record[name] is not None and (name != "estimate" or record[name] != found.bound)
+    ]
+    scope = f"This is about the prior of {described(subject)}. It says nothing about the trained network."
+    text = (
+        f"At {len(x)} of the rows, the prior's distance from its Gaussian process is {', '.join(figures) or 'unknown'}"
+        f", for an output of size {found.size:.3g}. {scope}"
+    )
+    pictures = {"width": Picture("Distance against width", scope, found.plot)}
+    return Finding("reported", text, {"certificate": record}, {}, pictures, str(found))
+
+
+def questions(subject: Subject, found: Mapping[str, Finding]) -> Finding:
+    def evidence(name: str, text: str = "") -> str:
+        finding = found[name]
+        if not finding.ran:
+            return f"Skipped. {finding.summary}"
+        return text.format(**finding.values) or finding.summary.split(". ")[0].rstrip(".") + "."
+
+    optimiser = evidence("optimisation_gap", "Restarts end within {largest:.3f} nats a row of the best of them.")
+    answers = {
+        "Does a network that learns features tend to the truth?": evidence("regime"),
+        "How fast does it, under Adam or momentum?": optimiser,
+        "Does it adapt to a smoothness that is unknown?": evidence("prediction"),
+        "Do posterior intervals cover as often as they say?": evidence("calibration"),
+        "How does finite width change the posterior?": evidence("architecture_gap"),
+        "Do the symmetries of the weights matter?": evidence("stability"),
+        "What happens outside the training data?": _outside(subject) if found["calibration"].ran else "Not measured.",
+    }
+    text = "Theory answers none of these for a trained network. The evidence is about this fit and these rows only."
+    return Finding("reported", text, {}, {"evidence": pd.DataFrame(answers.items(), columns=["question", "evidence"])})
+
+
+def _outside(subject: Subject) -> str:
+    own, weight = subject.held_out[subject.name], subject.weight
+    outside, advice = own["outside"], "Predictions flag such rows as extrapolating."
+    if outside.all() or not outside.any():
+        return f"{'Every' if outside.any() else 'No'} held-out row lay outside its refit's training data. {advice}"
+    there, elsewhere = (metrics.mean(own["nll"][rows], weight[rows]).value for rows in (outside, ~outside))
+    return f"{outside.sum():,} held-out row(s) lay outside it, with NLL {there:.2f} against {elsewhere:.2f}. {advice}"

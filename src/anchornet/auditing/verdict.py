@@ -1,0 +1,44 @@
+"""From the four steps to a verdict."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from anchornet.auditing.finding import Finding
+from anchornet.auditing.subject import LINEAR
+
+
+class Verdict(NamedTuple):
+    name: str
+    reason: str
+    advice: str
+
+
+def decide(steps: Mapping[str, Finding], name: str) -> Verdict:
+    """The first rule that applies. `name` is what to call the fit. No advice trusts a fit that failed step 3."""
+    stability, prediction, calibration = steps["stability"], steps["prediction"], steps["calibration"]
+    if not calibration.ran or not (prediction.ran or name == LINEAR):
+        why = prediction.summary if calibration.ran else calibration.summary
+        return Verdict("inconclusive", f"The held-out checks could not run. {why}", "Audit it again with more rows.")
+    calibrated, linear = calibration.values["calibrated"], calibration.values["linear_calibrated"]
+    if name == LINEAR and calibrated:
+        reason = "The fit is linear and calibrated, but nothing richer was tested against it."
+        return Verdict("inconclusive", reason, "Fit a network and audit that, to learn whether it misses anything.")
+    if not calibrated and not linear:
+        if name == LINEAR:
+            return Verdict("misspecified", "The linear fit is miscalibrated.", "Try another family; do not trust it.")
+        reason = f"Both the {name} and the linear fit are miscalibrated on held-out rows."
+        return Verdict("misspecified", reason, "Try another family, and until then trust neither.")
+    if stability.status == "failed":
+        advice = "Trust the linear fit." if linear else "Trust neither, since the linear fit is miscalibrated."
+        return Verdict("not_identified", f"What the {name} learns depends too much on its random seed.", advice)
+    if prediction.status == "failed":
+        advice = "Prefer the linear fit."
+        if not linear:
+            advice = f"Keep the {name} for its probabilities and intervals, since the linear fit is miscalibrated."
+        return Verdict("no_advantage", f"The {name} is not clearly better than a linear fit on held-out rows.", advice)
+    better = f"The {name} predicts held-out rows better than a linear fit"
+    if not calibrated or steps["components"].status == "failed":
+        flaw = "it differs mostly in components that are dormant" if calibrated else "it is miscalibrated"
+        return Verdict("mixed", f"{better}, but {flaw}.", "Use its point predictions only.")
+    caveat = ", but expect its details to change with the seed" * (stability.status == "caveat")
+    return Verdict("richer_structure", f"{better}, and it is calibrated.", f"Trust the {name}{caveat}.")

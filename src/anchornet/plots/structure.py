@@ -1,0 +1,61 @@
+"""What a fit is made of: its gains by column, its groups' references, its components and its kernel."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from anchornet.plots.style import BLUE, GREY, ORANGE, canvas
+from anchornet.plots.text import clipped, tick
+
+NAMED_GROUPS = 24
+
+
+def gains(bins: pd.DataFrame) -> Figure:
+    """`bins` has the columns column, bin, gain and se."""
+    figure, axes = canvas("gain, nats a row", "", height=max(3.4, 0.19 * len(bins) + 0.7))
+    places = np.arange(len(bins)) + 0.6 * pd.factorize(bins["column"])[0]
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.errorbar(bins["gain"], places, xerr=2 * bins["se"], fmt="o", color=BLUE, markersize=4)
+    names = [f"{tick(name, 18)}: {tick(part, 24)}" for name, part in bins[["column", "bin"]].to_numpy()]
+    axes.set_yticks(places, names, fontsize="small")
+    axes.invert_yaxis()
+    return figure
+
+
+def references(mean: pd.Series, sd: pd.Series, population: float) -> Figure:
+    """The series are indexed by group."""
+    order, places = np.argsort(mean.to_numpy()), np.arange(len(mean))
+    figure, axes = canvas(
+        f"{clipped(mean.index.name, 30)}, in order of reference", f"reference of {clipped(mean.name, 26)}"
+    )
+    axes.axhline(population, color=GREY, linewidth=0.8)
+    axes.errorbar(places, mean.iloc[order], 1.645 * sd.iloc[order], fmt="o", color=BLUE, markersize=3, elinewidth=0.6)
+    if len(mean) <= NAMED_GROUPS:
+        axes.set_xticks(places, [tick(name, 12) for name in mean.index[order]], rotation=90, fontsize="small")
+    return figure
+
+
+def norms(table: pd.DataFrame) -> Figure:
+    """`table` has the columns parameter, component, rms and dormant."""
+    figure, axes = canvas("rms on the link scale", "")
+    bars = axes.barh(range(len(table)), table["rms"], 0.6, color=np.where(table["dormant"], GREY, BLUE))
+    labels = [f"{rms:.3g}" + " dormant" * dormant for rms, dormant in table[["rms", "dormant"]].to_numpy()]
+    axes.bar_label(bars, labels, padding=3, fontsize="small")
+    names = [f"{tick(name, 22)}: {part}" for name, part in table[["parameter", "component"]].to_numpy()]
+    axes.set_yticks(range(len(table)), names, fontsize="small")
+    axes.margins(x=0.35)
+    axes.invert_yaxis()
+    return figure
+
+
+def spectrum(values: np.ndarray, explained: np.ndarray) -> Figure:
+    """Eigenvalues as shares of the trace, and the share of the response in the directions up to each."""
+    figure, axes = canvas("direction of the kernel, by eigenvalue", "eigenvalue, share of the trace")
+    ranks, right = np.arange(1, len(values) + 1), axes.twinx()
+    axes.loglog(ranks, values, color=BLUE)
+    axes.yaxis.label.set_color(BLUE)
+    right.plot(ranks, explained, color=ORANGE)
+    right.set_ylabel("share of the response so far", color=ORANGE)
+    right.set_ylim(0, 1.02)
+    right.spines["top"].set_visible(False)
+    return figure
