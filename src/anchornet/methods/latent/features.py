@@ -17,7 +17,7 @@ class Span(NamedTuple):
     """Adjacent columns of a basis whose weights share a prior variance."""
 
     size: int
-    variance: float  # where its estimate starts
+    variance: float  # a typical value: where its estimate starts, and the scale of its prior
     learnt: bool = True
     kept: bool = False  # whether the estimate is kept off zero, so that intervals for the weights mean something
 

@@ -197,12 +197,12 @@ class Engine:
     def updated(self, gaussian: Gaussian, variances: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         """MacKay's update: a variance becomes the squared norm over the number of weights that the data determine.
 
-        Each block's sd has a half-Cauchy(2) prior, whose mode is taken on the log scale if the block is `kept`.
+        Each block's sd has a half-Cauchy prior, whose mode is taken on the log scale if the block is `kept`.
         """
         (weights, references), uncertain = gaussian.mean, gaussian.variances()
         terms = torch.stack([weights.square(), 1 - uncertain.weights / variances[self.block]])
         norm, count = terms.new_zeros(2, len(variances)).index_add_(1, self.block, terms)
-        ratio = (norm / variances + self.kept) / (count.clamp(min=1e-14) + 2 * variances / (variances + 4))
+        ratio = (norm / variances + self.kept) / (count.clamp(min=1e-14) + 2 * variances / (variances + self.initial))
         change = references.square().sum(0) / (spread - uncertain.references).sum(0).clamp(min=NOTHING)
         return (
             (variances * ratio.clamp(0.1, 10)).clamp(SMALLEST, LARGEST).where(self.learnt, variances),

@@ -146,8 +146,8 @@ class Model:
 
     def blocks(self, output: int, component: int, start: int, spans: list[Span], reference: int = -1) -> list[Block]:
         if self.problem.family.leading <= output < self.problem.p:
-            # Until the mean is fitted, the residuals say little about the shape.
-            spans = [span._replace(variance=span.variance / 100) if span.learnt else span for span in spans]
+            # A shape that followed a few small residuals would make the fit overconfident.
+            spans = [span._replace(variance=span.variance / 30) if span.learnt else span for span in spans]
         starts = accumulate((span.size for span in spans), initial=start)
         return [Block(output, component, *pair, reference) for pair in zip(starts, spans, strict=False) if pair[1].size]
 

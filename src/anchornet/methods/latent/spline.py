@@ -58,7 +58,7 @@ def curves(sample: Batch, straight: list[int], numeric: list[int], count: int) -
             knots = distinct.quantile(torch.linspace(0, 1, min(count, len(distinct)), dtype=torch.float64))
             mixing = _bends(values, sample.weight, knots)
             tensors |= {f"knots.{index}": knots, f"mixing.{index}": mixing}
-            spans.append(Span(mixing.shape[1], 0.1))
+            spans.append(Span(mixing.shape[1], 0.3 / len(numeric)))
             curved.append(index)
     indices = {"straight": torch.tensor(straight, dtype=torch.long), "curved": torch.tensor(curved, dtype=torch.long)}
     return Curves(tensors | indices), spans
@@ -91,13 +91,15 @@ class Spline(Method):
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Posterior:
         refuse_network(problem, self.name)
         outputs, sample = shaped(problem), source.subset(SAMPLE)
-        bends = sum(max(min(self.knots, len(sample.x[:, index].unique())) - 2, 0) for index in problem.numeric)
+        # More bends than rows would only slow the solve.
+        knots = min(self.knots, 3 + int(max(source.rows, source.weight)) // max(len(problem.numeric), 1))
+        bends = sum(max(min(knots, len(sample.x[:, index].unique())) - 2, 0) for index in problem.numeric)
         way_out = "Use fewer knots or columns, name parameters in constant="
         check_room(problem, problem.q + len(outputs) * (problem.inputs + bends), way_out)
-        a, b = curves(sample, list(range(problem.inputs)), problem.numeric, self.knots), None
+        a, b = curves(sample, list(range(problem.inputs)), problem.numeric, knots), None
         if "multiplicative" in problem.components:
             inputs = within(problem)
             numeric = [index for index in problem.numeric if index in inputs]
-            basis, spans = curves(sample, inputs * ("modulated" not in problem.components), numeric, self.knots)
+            basis, spans = curves(sample, inputs * ("modulated" not in problem.components), numeric, knots)
             b = basis, [span._replace(kept=False) for span in spans]
         return SplinePosterior(problem, *Model(problem, source, runtime, outputs, a, b).fit())
