@@ -163,7 +163,7 @@ class Process(Method):
         ridge, own = self.descent()[1], problem.network is None
         variance = 1 / ridge if ridge is not None and not conjugate else self.variance
         # More scales than this would fit the noise.
-        scales = self.scales and 0 < 4 * problem.inputs <= min(source.rows, ROWS)
+        scales = self.scales and 0 < problem.inputs <= min(source.rows // 8, ROWS // 4)
         noisy = self.noise is None and bool(problem.spreads.any())
         free = Free(variance is None and own, noisy, own, scales)
         ones = torch.ones(problem.inputs, dtype=torch.float64)

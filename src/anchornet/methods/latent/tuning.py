@@ -22,6 +22,7 @@ STAGES = ((300, 30), (ROWS, 10))  # rows and evaluations: most of the way is cov
 FEW = 10  # distinct rows, below which their repeats are all that there is to learn from
 PILOT_WEIGHTS = 500
 SCALE_SD, HIDDEN_SD, VARIANCE_SD = 2.0, 2.0, 5.0  # of the normal priors on the logarithms
+SPENT = 3  # degrees of freedom that the search is taken to cost the noise, which small tables would put near zero
 LEVEL = 100.0  # the variance of the intercept, over the targets' mean square
 
 
@@ -104,7 +105,8 @@ class Search:
             noise = self.noise * point[1].exp() / (targets.precision * targets.weight)
             matrix = variance * matrix + torch.diag(noise + 1e-11 * variance * matrix.diagonal())
             priors = (point[0] / VARIANCE_SD) ** 2 + (point[2:4] / HIDDEN_SD).square().sum()
-            rest = priors + (point[4:] / SCALE_SD).square().sum() + outputs * (targets.weight - 1).sum() * point[1]
+            repeats = outputs * (targets.weight - 1).sum() - min(SPENT, rows / 6)
+            rest = priors + (point[4:] / SCALE_SD).square().sum() + repeats * point[1]
             factor = cholesky(matrix.detach() + LEVEL * targets.values.square().mean())[0]
             solved = torch.cholesky_solve(targets.values, factor)
             value = (solved * targets.values).sum() + 2 * outputs * factor.diagonal().log().sum() + rest.detach()
