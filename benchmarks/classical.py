@@ -51,7 +51,10 @@ def logistic(x, table, held, y):
     return np.log(np.where(y[held] == 1, p, 1 - p))
 
 
-VISITS = "visits ~ health + chronic + adl + region + age + afam + gender + married + school + income + employed + insurance + medicaid"
+VISITS = (
+    "visits ~ health + chronic + adl + region + age + afam + gender + married + school + income + employed"
+    " + insurance + medicaid"
+)
 HSB, CHEM = "mAch ~ minrty + sx + cses + meanses + sector", "score ~ gender + age + gcsescore"
 SPAM = "yesno ~ " + " + ".join(f"log({name} + 0.05)" for name in ("crl.tot", "dollar", "bang", "money", "n000", "make"))
 CASES = [  # package, table, formula, options, classical model, whole groups held out

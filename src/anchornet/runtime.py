@@ -100,6 +100,8 @@ class Runtime:
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Give a temporary path that becomes `path` once it is complete, so that a failure leaves the old file intact."""
     target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"Cannot write {path}: it is a folder or a device, not a file.")
     temporary = target.with_name(f".{uuid.uuid4().hex[:12]}-{target.name}")
     try:
         yield temporary

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import anchornet as an
 from anchornet.comparison import metrics
-from anchornet.comparison.folds import deal
+from anchornet.comparison.folds import deal, scores_with_crps
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 
@@ -63,6 +63,13 @@ def test_finds_the_better_family_and_says_so(data):
     assert "'nb' has the lowest NLL, by more than two standard errors" in str(found)
     assert found.table.coverage["<poisson>"] < 0.8 < found.table.coverage["nb"]
     assert "&lt;poisson&gt;" in found._repr_html_()
+
+
+def test_sampled_crps_agrees_with_quadrature(data):
+    fit = linear("count ~ x", data, family="poisson")
+    rows, predictive = fit._fitted.observed(data), fit.predict(data)
+    errors = scores_with_crps(fit._fitted, rows, predictive, 0)["crps"] - predictive.crps(data["count"])
+    assert abs(errors.mean()) < 3 * stats.sem(errors) < 0.02
 
 
 def test_labels(data):

@@ -44,9 +44,7 @@ def usual(method):
 
 @pytest.mark.parametrize("method", QUICK)
 @pytest.mark.parametrize("setting", [doubles, torch.no_grad, torch.inference_mode])
-def test_the_callers_torch_settings_change_nothing_and_are_kept(request, method, setting):
-    if (method, setting) == ("erm", doubles):
-        request.applymarker(pytest.mark.xfail(reason="erm draws its weights in the default dtype"))
+def test_the_callers_torch_settings_change_nothing_and_are_kept(method, setting):
     expected = usual(method)
     with setting():
         before = global_state()

@@ -18,7 +18,7 @@ from anchornet.methods import COMPONENTS, fields
 
 ROWS = 1_000
 POSTERIOR_LIMITS = (0.1, 1.0)  # stable up to the first, unstable above the second
-ENSEMBLE_LIMITS = (0.4, 0.7)
+ENSEMBLE_LIMITS = (0.3, 0.7)
 MATERIAL = 0.05  # nats a row
 
 

@@ -54,7 +54,7 @@ def architecture(subject: Subject) -> Finding:
         f"This method's held-out NLL minus that of an infinitely wide network is {' and '.join(parts)}; below zero "
         f"favours this method. All were refitted to the same {training} rows and scored on {len(order) - training:,}."
     )
-    text += " The kernels are those methods' own defaults." * (given is None)
+    text += " The limits use their default kernels, not this network's." * (given is None and method not in limits)
     table = pd.DataFrame(records, columns=["method", "nll", "gap", "se"])
     return Finding("reported", text, {"training_rows": training}, {"fits": table})
 

@@ -16,12 +16,12 @@ STEPS = {
     "stability": "1. Stability",
     "prediction": "2. Prediction",
     "calibration": "3. Calibration",
-    "components": "4. Where they differ",
+    "components": "4. Components",
 }
 DETAILS = {
     "gains": "Gain by column",
     "columns": "Main columns",
-    "norms": "Components",
+    "norms": "Component norms",
     "subsets": "Subsets of components",
     "regime": "Regime",
     "spectrum": "Spectrum",

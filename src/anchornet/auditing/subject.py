@@ -11,7 +11,6 @@ import torch
 from anchornet.comparison.folds import Scores, cross_validate, deal, row_scores
 from anchornet.data import streaming
 from anchornet.data.batches import Batch
-from anchornet.data.files import as_frame
 from anchornet.errors import InputError
 from anchornet.fitting import Fit
 from anchornet.fitting.api import finish
@@ -42,7 +41,7 @@ class Subject:
         design, random = fit._fitted.design, np.random.default_rng(derive_seed(seed, 20))
         pieces = streamed_pieces(data)
         survey = streaming.survey(pieces, partial(_usable, fit._fitted), [], runtime) if pieces else None
-        frame = survey.sample if survey else as_frame(data)
+        frame = survey.sample if survey else fit._frame(data)
         chosen = np.flatnonzero(_usable(fit._fitted, frame))
         total = survey.usable if survey else len(chosen)
         if not total:

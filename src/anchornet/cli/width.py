@@ -5,6 +5,7 @@ import json
 import re
 from typing import Any
 
+from anchornet.cli import common
 from anchornet.cli.network import add_network_arguments, network_from, numbers
 from anchornet.errors import InputError, check_number, check_whole
 
@@ -23,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="for the sampled figures (default 0)")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_network_arguments(parser)
+    common.add_reading(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -57,7 +59,7 @@ def _where(args: argparse.Namespace) -> Any:
     if args.points is not None:
         if args.inputs is not None:
             raise InputError("--inputs goes with --box or --ball; a table has one input a column.")
-        return _points(args.points)
+        return _points(args)
     if args.ball is not None:
         return Ball(_repeated(numbers("--center", args.center or "0"), args.inputs), args.ball)
     ranges = [numbers("--box", text) for text in args.box]
@@ -77,12 +79,10 @@ def _repeated(items: list[Any], inputs: int | None) -> list[Any]:
     return items * (inputs // len(items))
 
 
-def _points(path: str) -> Any:
+def _points(args: argparse.Namespace) -> Any:
     from pandas.api.types import is_numeric_dtype
 
-    from anchornet.data.files import read_table
-
-    table = read_table(path)
+    table = common.read(args, args.points)
     for name, column in table.items():
         if len(column) and not is_numeric_dtype(column):
             raise InputError(f"--points takes a table of numbers, but column {name!r} holds something else.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anchornet.comparison.folds import cross_validate, deal
+from anchornet.comparison.folds import cross_validate, deal, scores_with_crps
 from anchornet.comparison.result import Comparison
 from anchornet.data.files import as_frame
 from anchornet.errors import InputError, check_whole
@@ -34,7 +34,7 @@ def compare(
     check_whole("seed", seed, 0, 2**62)
     runtime, fitted = Runtime(check_device(device), client, progress), {name: fit._fitted for name, fit in fits.items()}
     _check_comparable(fitted)
-    frame = as_frame(data)
+    frame = as_frame(data, {name for own in fitted.values() for name in own.design.text_columns})
     rows, *_ = (own.observed(frame) for own in fitted.values())  # any fit's complaint comes before the first refit
     frame, outcome = frame.iloc[rows.row.numpy()], next(iter(fitted.values())).design.outcome
     groups = _groups(fitted, frame) if by_group else None
@@ -46,7 +46,8 @@ def compare(
     else:
         labelled = all(own.design.outcome.classes for own in fitted.values())
         fold = deal(count, folds, seed, *[pd.factorize(outcome.y(frame))[0]] * labelled)
-    scores = cross_validate({name: own.recipe for name, own in fitted.items()}, frame, fold, seed, runtime)
+    recipes = {name: own.recipe for name, own in fitted.items()}
+    scores = cross_validate(recipes, frame, fold, seed, runtime, scores_with_crps)
     title = f"{folds}-fold cross-validation of {outcome.name!r} on {len(frame):,} rows"
     return Comparison.of(scores, rows.weight.numpy(), title + f", by whole groups ({count:,})" * bool(by_group), groups)
 

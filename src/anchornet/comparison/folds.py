@@ -14,6 +14,8 @@ from anchornet.methods import fields
 from anchornet.predictive import Predictive
 from anchornet.runtime import Runtime, derive_seed, single_thread
 
+DRAWS = 500
+
 Scores = dict[str, np.ndarray]  # each has one entry for each row
 Scorer = Callable[[Fitted, Batch, Predictive, int], Scores]
 
@@ -33,14 +35,30 @@ def row_scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -
         scores["probabilities"] = predictive.probabilities().to_numpy()
     if predictive.family.kind != "label":
         scores["pit"] = fields.pit(predictive, rows, seed)
-        if rows.censored is None:
-            scores["crps"] = predictive.crps(fields.responses(predictive, rows))
     return scores
+
+
+def scores_with_crps(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
+    scores, family = row_scores(fitted, rows, predictive, seed), predictive.family
+    if family.kind == "label" or rows.censored is not None:
+        return scores
+    if family.kind == "ordinal" or family.name == "normal":
+        return scores | {"crps": predictive.crps(fields.responses(predictive, rows))}
+    # Quadrature would cost more than the refit. Sampling is unbiased, and the paired errors include its noise.
+    parts = [slice(start, start + fields.ROWS) for start in range(0, len(rows), fields.ROWS)]
+    draws = (predictive[part].sample(DRAWS, derive_seed(seed, part.start)) for part in parts)
+    return scores | {"crps": np.concatenate([*map(sampled_crps, draws, (scores["y"][part] for part in parts))])}
+
+
+def sampled_crps(draws: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """E|X - y| - E|X - X'| / 2, from (draws, rows)."""
+    count = len(draws)
+    return np.abs(draws - y).mean(0) - np.arange(1 - count, count, 2) @ np.sort(draws, 0) / (count * (count - 1))
 
 
 def cross_validate(
     recipes: Mapping[str, Recipe], frame: pd.DataFrame, fold: np.ndarray, seed: int, runtime: Runtime,
-    scorer: Scorer = row_scores,
+    scorer: Scorer,
 ) -> dict[str, Scores]:  # fmt: skip
     """Every row of `frame` must have a response and a positive weight. Rows of fold -1 are only ever trained on."""
     used = np.unique(fold[fold >= 0]).tolist()

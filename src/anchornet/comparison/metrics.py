@@ -76,7 +76,7 @@ def calibration_slope(probabilities: np.ndarray, y: np.ndarray, weight: np.ndarr
 
 def measure(scores: Scores, weight: np.ndarray) -> dict[str, Estimate]:
     """Every metric that these scores allow."""
-    found = {name: mean(scores[name], weight) for name in ("nll", "crps") if name in scores}
+    found: dict[str, Estimate] = {name: mean(scores[name], weight) for name in ("nll", "crps") if name in scores}
     if "pit" in scores:
         found["coverage"] = mean(covered(scores["pit"], 0.9), weight)
     if "probabilities" in scores:

@@ -123,10 +123,10 @@ class Study:
 
     def curve(self, name: str) -> pd.DataFrame:
         self._check(name)
-        if (grid := self.levels[name]) is None:
-            values = self._numbers(name)
-            grid = np.unique(np.nanquantile(values, np.linspace(0.02, 0.98, 15), method="nearest"))
-            grid = self._typed(name, grid)
+        grid: Any = self.levels[name]
+        if grid is None:
+            quantiles = np.nanquantile(self._numbers(name), np.linspace(0.02, 0.98, 15), method="nearest")
+            grid = self._typed(name, np.unique(quantiles))
         grid, shares = list(grid)[:MAX_LEVELS], self._sets(None)[1]
         draws = torch.cat(
             [self.averages(self._with(name, value), shares, self.parameter)[..., -1] for value in grid], 1

@@ -73,7 +73,10 @@ def check_roles(recipe: Recipe, family: Family) -> None:
 
 
 def check_support(outcome: Outcome, family: Family, frame: pd.DataFrame) -> None:
+    trials = numbers(parse_term(outcome.trials).evaluate(frame)) if outcome.trials else np.inf
     if outcome.classes is not None:
+        if family.kind == "ordinal" and (outcome.event or outcome.censored):
+            _check_room_above(outcome, frame, len(outcome.classes) - 1)
         return
     y = outcome.y(frame)
     used = ~np.isnan(y) & (outcome.weight(frame) > 0)
@@ -89,9 +92,20 @@ def check_support(outcome: Outcome, family: Family, frame: pd.DataFrame) -> None
             f"Column {outcome.name!r} has {y[row]:g} in row {row + 1}, but {family.name!r} "
             f"takes {family.support}. {advice}"
         )
-    trials = numbers(parse_term(outcome.trials).evaluate(frame)) if outcome.trials else np.inf
     if (over := used & (y > trials) & (trials >= 0)).any():
         raise InputError(f"Column {outcome.name!r} has more successes than trials in row {over.argmax() + 1}.")
+    if outcome.trials:
+        _check_room_above(outcome, frame, trials)
+
+
+def _check_room_above(outcome: Outcome, frame: pd.DataFrame, top: np.ndarray | float) -> None:
+    highest = (outcome.y(frame) == top) & (outcome.weight(frame) > 0)
+    censored = outcome.censoring(frame, highest)
+    if censored is not None and (bad := highest & (censored == 1)).any():
+        raise InputError(
+            f"Row {bad.argmax() + 1} is right-censored at the highest value that {outcome.name!r} can take. "
+            "Censored means above the value given, so mark it as observed."
+        )
 
 
 def observed(design: Design, family: Family, frame: pd.DataFrame, unseen: dict[str, int] | None = None) -> Batch:

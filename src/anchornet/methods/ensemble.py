@@ -41,8 +41,8 @@ def _regressors(model: Model, x: Tensor) -> Tensor:
 
 
 class Ensemble(Posterior):
-    """Its tensors are the fields of `Members`, the results of `centring`, and "shares"; for erm also "noise", "contraction" and the
-    fields of `Drift`. Predictions are in float64, so that they do not depend on how rows are batched.
+    """Its tensors are the fields of `Members`, the results of `centring`, and "shares"; for erm also "noise",
+    "contraction" and the fields of `Drift`. Predictions are in float64, so that they do not depend on the batching.
     """
 
     @classmethod
@@ -83,7 +83,9 @@ class Ensemble(Posterior):
 
     def paths(self, batch: Batch, count: int, seed: int) -> Field:
         random = generator(seed, 0)
-        places = (torch.randperm(count, generator=random) + torch.rand(1, generator=random)) / count
+        places = (
+            torch.randperm(count, generator=random) + torch.rand(1, generator=random, dtype=torch.float32)
+        ) / count
         chosen = torch.searchsorted(self.tensors["shares"].cumsum(0)[:-1].contiguous(), places.double())
         if self.drift is None:  # there may be many more draws of the weights than are asked for
             used, chosen = chosen.unique(return_inverse=True)

@@ -29,7 +29,7 @@ class Trunk:
         self.x, self.repeated = zeros(height, padded(len(model.seen), loops.ROWS)), zeros(height, count)
         self.out = zeros(len(waving), height, padded(self.outputs, loops.LANES))
         self.seen, self.waved = np.array(model.seen, dtype=int), np.array(model.waved, dtype=int)
-        self.arguments = (
+        self.arguments: Any = (
             np.array([starts.get(name, 0) for name in names]),
             np.array([len(model.seen), len(model.waved), q, self.outputs]),
             np.array(waving) & bool(model.waved),

@@ -17,7 +17,7 @@ from numpy import ndarray
 ROWS, LANES = 8, 16
 FREQUENCY, PHASE, STRETCH, SKIP, LAYERS = range(5)  # positions in `at`, which holds each block's start
 
-_compiled = njit(cache=True, nogil=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, error_model="numpy")
+_compiled: Any = njit(cache=True, nogil=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, error_model="numpy")
 _f = np.float32
 
 
@@ -58,7 +58,8 @@ def _add_product(a: ndarray, b: ndarray, c: ndarray, transpose: bool) -> None:
     left, right, out, width = np.intp(a.ctypes.data), np.intp(b.ctypes.data), np.intp(c.ctypes.data), 4 * c.shape[1]
     for row in range(0, c.shape[0], ROWS):
         for column in range(0, width, 4 * LANES):
-            _tile(left + row * across, across, along, right + column, out + row * width + column, width, b.shape[0])
+            place = out + row * width + column
+            _tile(left + row * across, across, along, right + column, place, width, b.shape[0])  # type: ignore[call-arg]
 
 
 @_compiled

@@ -96,5 +96,5 @@ def _statistics(
 
 
 def _jacobian(parts: Parts, mean: Tensor, centre: Tensor) -> Tensor:
-    steps = 0.01 * torch.eye(mean.shape[-1], device=mean.device)
+    steps = 0.01 * torch.eye(mean.shape[-1], dtype=mean.dtype, device=mean.device)
     return torch.stack([parts.z(mean + step) - centre for step in steps], -1).double() / 0.01

@@ -59,7 +59,8 @@ class Plan:
         silent = dict.fromkeys(("origin", "level", "skip", "slopes", "stretch"), 0.0)
         silent |= dict.fromkeys((f"layer{model.network.depth}", f"layer{model.network.depth}.bias"), 0.0)
         factors = model.per_weight({**silent, "frequency": frequency, "phase": 3.0 * bool(frequency)}, 1.0)
-        flat = torch.randn(model.size, generator=generator(self.seed, 2, index)) * model.scales * factors
+        flat = torch.randn(model.size, generator=generator(self.seed, 2, index), dtype=torch.float32)
+        flat = flat * model.scales * factors
         if model.waved:  # each input's sines span a range of wavelengths
             octaves = torch.linspace(-OCTAVES, OCTAVES, model.waves + 2)[1:-1].repeat_interleave(
                 len(model.waved) // model.waves
@@ -156,7 +157,7 @@ class Run:
             parts = self.model.parts(head, batch.x, self.trunk(weights, batch.x))
         deviation = None
         if batch.group is not None:
-            noise = torch.randn(len(batch), 1, self.problem.q, generator=random, device=weights.device)
+            noise = weights.new_empty(len(batch), 1, self.problem.q).normal_(generator=random)
             mean, root = (item.index_select(1, batch.group) for item in (self.current.mean, self.current.root))
             deviation = mean + (root * noise).sum(-1)
             parts = parts if parts.b is None else replace(parts, b=parts.b - self.current.b_mean)

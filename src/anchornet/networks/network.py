@@ -85,6 +85,7 @@ class Network:
     def sample(self, x: Any, draws: int, *, seed: int = 0) -> Any:
         """Outputs of independent finite networks at the rows of x, of shape (draws, rows)."""
         check_whole("draws", draws, 1, 10**9)
+        check_whole("seed", seed, 0, 2**63 - 1)
         points = as_points(x)
         layers, phi = self.layers(points.shape[1]), self.phi.function
         largest = max(layer.fan_out * max(layer.fan_in, len(points)) for layer in layers)

@@ -12,7 +12,6 @@ import torch
 from anchornet.certificates.risk.losses import Loss, Threshold
 from anchornet.certificates.risk.randomised import Randomised
 from anchornet.data.batches import Batch
-from anchornet.data.files import as_frame
 from anchornet.errors import InputError, check_whole, warn
 from anchornet.fitting import Fit
 from anchornet.predictive import Marginals, Predictive
@@ -84,7 +83,7 @@ class RiskCertificate:
 
         Without a seed every call draws afresh, as the bound assumes.
         """
-        fitted, frame = self.fit._fitted, as_frame(new)
+        fitted, frame = self.fit._fitted, self.fit._frame(new)
         batch, outside, remarks = fitted.design.encode(frame)
         eta = torch.cat([eta for _, eta in self._randomised.eta(batch, 1, _random(seed))], 1)
         for remark in remarks:
@@ -99,7 +98,7 @@ class RiskCertificate:
     @torch.no_grad()
     def score(self, data: Any, *, seed: int = 0) -> dict[str, float]:
         """The estimated risks of "randomised", "fit" and "holdout_fit", from other rows with a response."""
-        rows = self.fit._fitted.observed(as_frame(data))
+        rows = self.fit._fitted.observed(self.fit._frame(data))
         if not len(rows):
             raise InputError("No row has a response to score.")
         passes = min(100, math.ceil(20_000 / len(rows)))

@@ -14,7 +14,6 @@ from anchornet.certificates.risk.certificate import Rate, RiskCertificate, fit_l
 from anchornet.certificates.risk.losses import SAMPLE, Choice, Loss
 from anchornet.certificates.risk.randomised import Randomised
 from anchornet.data.batches import Batch
-from anchornet.data.files import as_frame
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
 from anchornet.fitting import Fit
 from anchornet.fitting.api import finish
@@ -55,7 +54,7 @@ def certify_risk(
         raise InputError("A risk bound needs rows that are independent draws, so it takes no fit with weights=.")
     if recipe.event or recipe.censored:
         raise InputError("The loss of a censored row is unknown, so a risk bound takes no fit with censoring.")
-    runtime, frame = Runtime(check_device(device), progress=progress), as_frame(data)
+    runtime, frame = Runtime(check_device(device), progress=progress), fit._frame(data)
     # Reading the whole table first gives an error its true row number. Nothing is learnt from it.
     if (rows := len(fit._fitted.observed(frame))) < FEWEST_ROWS:
         raise InputError(f"A risk bound needs at least {FEWEST_ROWS} rows with a response, and there are {rows}.")

@@ -92,5 +92,9 @@ class Features:
         design = base[:, self.tensors["column"].to(base.device)]
         if "first" not in self.tensors or batch.group is None:
             return design
-        first, reference = (self.tensors[name].to(base.device) for name in ("first", "reference"))
-        return design * first[batch.group.clamp(max=len(first) - 1)][:, reference]
+        return design * self.first(batch, batch.group, base)[:, self.tensors["reference"].to(base.device)]
+
+    def first(self, batch: Batch, group: Tensor, base: Tensor) -> Tensor:
+        """Each row's line of `first`."""
+        first = self.tensors["first"].to(base.device)
+        return first[group.clamp(max=len(first) - 1)]

@@ -184,13 +184,12 @@ class Engine:
         self.initial, self.learnt, self.kept = spans[:, 1], spans[:, 2].bool(), spans[:, 3]
         self.grouped = problem.varies.to(device) & (problem.groups > 0)
         entries = torch.arange(problem.q, device=device)
-        self.bias = self.outputs.new_zeros(size)  # of the gradient, which is taken off it
         self.shapes = (entries >= problem.family.leading) & (entries < problem.p)
 
     def measure(self, point: Point, previous: Gaussian | None) -> Quadratic:
         statistics = Statistics(self.problem, self.features, self.outputs, point, previous)
         value, slopes, by_group, upper, cross, own = self.source.total(statistics, self.chunk, self.runtime)
-        gradient, correction = (Point(*pair) for pair in zip(slopes - self.bias, by_group, strict=True))
+        gradient, correction = (Point(*pair) for pair in zip(slopes, by_group, strict=True))
         information = upper.triu() + upper.triu(1).T
         return Quadratic(float(value), gradient, correction, information, cross.transpose(0, 1).contiguous(), own)
 

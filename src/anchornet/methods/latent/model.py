@@ -21,7 +21,7 @@ from anchornet.methods.latent.features import (
     Span,
     layout,
 )
-from anchornet.methods.latent.laplace import CHUNK, NOTHING, Engine, Estimate, Gaussian, Point
+from anchornet.methods.latent.laplace import CHUNK, NOTHING, Engine, Estimate, Point
 from anchornet.methods.latent.linalg import cholesky, jitter_notes, whiten
 from anchornet.methods.problem import Problem
 from anchornet.runtime import Runtime
@@ -66,19 +66,25 @@ def moments(basis: Basis, inputs: list[int], batch: Batch) -> list[Tensor]:
     return [weighted @ plain, weighted @ basis(x)]
 
 
-def echo(problem: Problem, features: Features, gaussian: Gaussian, batch: Batch) -> list[Tensor]:
-    """What the gradients of b and W owe to each row's own pull on its first-pass reference: (columns, q, q).
+@dataclass(frozen=True)
+class LeftOut(Features):
+    """Features for training, in which each row's own pull is taken out of its first-pass reference.
 
-    In small groups this would pass for an interaction wherever the noise varies with x.
+    In small groups that pull would pass for an interaction wherever the noise varies with x.
     """
-    assert batch.group is not None
-    base, (weights, references) = features.base(batch.x), gaussian.mean
-    z = features.design(batch, base) @ (weights[:, None] * features.outputs.to(base.device)) + references[batch.group]
-    score, loading = problem.score(z, batch), gaussian.loading[batch.group]
-    covariance = loading @ loading.mT
-    leverage = (covariance * problem.information(z, batch, score)).sum((1, 2)).nan_to_num().clamp(0.0, 0.5)
-    pull = (covariance @ score[..., None])[..., 0] * (batch.weight / (1 - leverage))[:, None]
-    return [torch.tensordot(base.T, score[:, :, None] * pull[:, None], 1)]
+
+    problem: Problem
+    slopes: Tensor  # the first pass's weights, as (leading columns of the base, q)
+    covariance: Tensor  # of each group's reference
+
+    def first(self, batch: Batch, group: Tensor, base: Tensor) -> Tensor:
+        first, covariance = super().first(batch, group, base), self.covariance[group]
+        z = base[:, : len(self.slopes)] @ self.slopes + first[:, :-1]
+        score, share = self.problem.score(z, batch), batch.weight.clamp(max=1.0)[:, None]
+        information = self.problem.information(z, replace(batch, censored=None), score)
+        leverage = (share * (covariance * information).sum(2)).nan_to_num().clamp(0.0, 0.8)
+        first[:, :-1] -= share * (covariance @ score[..., None])[..., 0] / (1 - leverage)
+        return first
 
 
 @dataclass(frozen=True)
@@ -109,14 +115,10 @@ class Model:
             elif extra:
                 check_room(problem, size, "Choose components=['additive']")
                 first = features, blocks, estimate
-                task = partial(echo, problem, wider, estimate.gaussian)
-                second = partial(
-                    self.run, wider, bias=self.source.total(task, max(512, CHUNK // size), self.runtime)[0]
-                )
-                features, blocks, estimate = second(blocks + extra, first[1:], rough=problem.shrink)
+                features, blocks, estimate = self.run(wider, blocks + extra, first[1:], rough=problem.shrink)
                 if problem.shrink:
                     plain = len(kept := supported(blocks, estimate)) == len(first[1])
-                    features, blocks, estimate = first if plain else second(kept, (blocks, estimate))
+                    features, blocks, estimate = first if plain else self.run(wider, kept, (blocks, estimate))
         gaussian, variances = estimate.gaussian, torch.zeros(problem.q, dtype=torch.float64)
         for block, variance in zip(blocks, estimate.variances.tolist(), strict=True):
             variances[block.output] += variance * (block.component == ADDITIVE)
@@ -166,15 +168,19 @@ class Model:
         start, blocks = 1 + len(features.tensors["centre"]), []
         first = torch.nn.functional.pad(torch.nn.functional.pad(references, (0, 0, 0, 1)), (0, 1), value=1.0)
         tensors = features.tensors | {"first": first, "within": torch.tensor(inputs, dtype=torch.long)}
+        gaussian = estimate.gaussian
+        cells = tuple(tensors[name].to(self.runtime.device) for name in ("column", "output"))
+        slopes = gaussian.root.new_zeros(start, problem.q).index_put_(cells, gaussian.mean.weights)
+        wider = LeftOut(features.a, None, tensors, problem, slopes, gaussian.loading @ gaussian.loading.mT)
         for output in self.outputs:
             for index in active:
                 span = Span(len(inputs), 0.01 / max(len(inputs), 1) / float(sizes[index]))
                 blocks += self.blocks(output, MODULATED, start, [span], index)
         if self.b is None or "multiplicative" not in problem.components:
-            return Features(features.a, None, tensors), blocks
+            return wider, blocks
         for output in sorted(set(self.outputs) & set(active)):
             blocks += self.blocks(output, MULTIPLICATIVE, start + len(inputs), self.b[1], output)
-        return Features(features.a, self.b[0], tensors | {"projection": self.regression(self.b, inputs)}), blocks
+        return replace(wider, b=self.b[0], tensors=tensors | {"projection": self.regression(self.b, inputs)}), blocks
 
     def run(
         self,
@@ -182,16 +188,10 @@ class Model:
         blocks: list[Block],
         earlier: tuple[list[Block], Estimate] | None,
         rough: bool = False,
-        bias: Tensor | None = None,
     ) -> tuple[Features, list[Block], Estimate]:
         blocks = sorted(blocks, key=lambda block: block.output)
         features = replace(features, tensors=features.tensors | layout(blocks))
         engine, start = Engine(self.problem, self.source, features, blocks, self.runtime), None
-        if bias is not None:
-            column, output, reference = (
-                features.tensors[name].to(bias.device) for name in ("column", "output", "reference")
-            )
-            engine.bias = bias[column, output, reference] * (reference >= 0)
         if earlier is not None:
             old, estimate = earlier
             (weights, references), zeros = estimate.gaussian.mean, engine.initial.new_zeros

@@ -118,7 +118,7 @@ class Process(Method):
                 "A finite training time is for squared error only: the normal family, without groups, varying slopes "
                 "or censoring. Use ridge= instead, which has much the same effect."
             )
-        count = self.points(problem, source.rows, conjugate, len(outputs))
+        count = self.points(problem, source, conjugate, len(outputs))
         kernel, noise, free = self.tuned(problem, source, runtime, conjugate)
         if not (conjugate and count == source.rows and self.descent() == (None, None)):
             kernel = kernel.induced(source.subset(2 * count).x, count)
@@ -138,9 +138,9 @@ class Process(Method):
             vars(posterior)["features"] = Features(kernel, None, tensors)  # keeps the Cholesky factor
         return posterior
 
-    def points(self, problem: Problem, rows: int, conjugate: bool, outputs: int) -> int:
+    def points(self, problem: Problem, source: Source, conjugate: bool, outputs: int) -> int:
         """How many points to solve with."""
-        whole = conjugate and self.descent() == (None, None)
+        rows, whole = source.rows, conjugate and self.descent() == (None, None)
         if self.inducing is not None:
             count = min(self.inducing, rows)
         elif conjugate:
@@ -148,6 +148,11 @@ class Process(Method):
         else:
             share = min(ITERATED_WEIGHTS, room(problem) // 2) // max(outputs, 1)
             count = min(rows if rows <= ITERATED_ROWS else ITERATED_POINTS, max(share, 16))
+            if problem.family.kind in ("continuous", "mixed") and self.noise is None and rows == len(source.sample):
+                # A fit that could pass through every row would take repeats as proof that there is no noise.
+                distinct = len(torch.column_stack([source.sample.x, cast(Tensor, source.sample.y)]).unique(dim=0))
+                if source.weight > 1.05 * distinct:
+                    count = min(count, max(distinct // (3 * max(outputs, 1)), 4))
         if whole and count == rows > MAX_EXACT_ROWS:
             raise InputError(
                 f"An exact solve on {rows:,} rows would take {16e-9 * rows**2:,.0f} GB; the limit is "

@@ -1,0 +1,115 @@
+"""Each verdict, from data built to deserve it."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import anchornet as an
+from anchornet.auditing import heldout
+from anchornet.auditing.finding import Finding
+from anchornet.auditing.protocol import steps
+from anchornet.auditing.subject import Subject
+from anchornet.auditing.verdict import decide
+from anchornet.runtime import Runtime, single_thread
+
+pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+SMALL = an.ERM(members=3, steps=100)
+
+
+def table(truth, rows=300, columns=3):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(columns, rows))
+    return pd.DataFrame(x.T).add_prefix("x").assign(y=truth(x, random.normal(size=rows)))
+
+
+@single_thread()
+def judge(data, method=SMALL, **options):
+    subject = Subject.of(an.fit("y ~ .", data, method=method, **options), data, len(data), 0, Runtime())
+    found = steps(subject)
+    return decide(found, subject.name), found
+
+
+def test_richer_structure():
+    verdict, found = judge(table(lambda x, noise: 2 * np.sin(1.5 * x[0]) + np.abs(x[1]) + 0.5 * noise))
+    assert (verdict.name, verdict.advice) == ("richer_structure", "Trust the network.")
+    assert [step.status for step in found.values()] == ["passed", "passed", "passed", "skipped"]
+
+
+def test_no_advantage():
+    verdict, _ = judge(table(lambda x, noise: x[0] - x[1] + noise))
+    assert (verdict.name, verdict.advice) == ("no_advantage", "Prefer the linear fit.")
+
+
+def test_misspecified():
+    counts = table(lambda x, noise: np.floor(np.exp(2 + 0.3 * x[0] + noise)))
+    verdict, found = judge(counts, "spline", family="poisson")
+    assert verdict.name == "misspecified"
+    assert found["calibration"].tables["checks"].eval("stated - observed").min() > 0.15
+
+
+def test_not_identified():
+    """A rough random network that barely trains is mostly its seed."""
+    data = table(lambda x, noise: x[0] + noise, rows=200, columns=10)
+    network = an.Network(width=8, depth=2, activation="tanh", weight_var=100.0)
+    verdict, _ = judge(data, an.SVI(steps=60, draws=20, learning_rate=0.1), network=network)
+    assert (verdict.name, verdict.advice) == ("not_identified", "Trust the linear fit.")
+
+
+def test_mixed_by_miscalibration():
+    """The noise takes two values. Only a fit that explains the rest is left with residuals that far from normal."""
+    verdict, found = judge(
+        table(lambda x, noise: 2 * np.sin(3 * x[0]) + 2 * np.cos(3 * x[1]) + np.sign(noise)), "spline"
+    )
+    assert verdict.name == "mixed"
+    assert found["calibration"].values == {"calibrated": False, "linear_calibrated": True}
+
+
+def test_mixed_by_a_dormant_component():
+    """The curve is real, but it is a hundredth of the differences between groups."""
+    group = np.arange(300) % 6
+    data = table(lambda x, noise: 60 * group + np.cos(2 * x[0]) + 0.4 * noise, columns=1).assign(g=group.astype(str))
+    verdict, found = judge(data, "spline", group="g", constant=["scale"], components=["additive"])
+    assert (verdict.name, found["calibration"].status, found["components"].status) == ("mixed", "passed", "failed")
+
+
+def test_inconclusive():
+    data = table(lambda x, noise: x[0] + noise)
+    verdict, found = judge(data.head(30), "spline")
+    assert verdict.name == "inconclusive"
+    assert "at least 50 rows" in verdict.reason
+    assert {step.status for step in found.values()} == {"skipped"}
+    verdict, found = judge(data, "linear")
+    assert (verdict.name, found["calibration"].status) == ("inconclusive", "passed")
+
+
+def test_no_advice_trusts_a_miscalibrated_fit_or_a_skipped_step():
+    both, three = (True, False), ("passed", "failed", "skipped")
+    for stable, wins, active, own, linear in itertools.product((*three, "caveat"), three, three, both, both):
+        found = {"stability": Finding(stable, ""), "prediction": Finding(wins, ""), "components": Finding(active, "")}
+        found["calibration"] = Finding(
+            "passed" if own else "failed", "", {"calibrated": own, "linear_calibrated": linear}
+        )
+        verdict = decide(found, "network")
+        assert own or not verdict.advice.startswith(("Trust the network", "Keep the network"))
+        assert linear or not verdict.advice.startswith(("Trust the linear", "Prefer the linear"))
+        assert (verdict.name == "richer_structure") == (own and wins == "passed" and "failed" not in (stable, active))
+
+
+@pytest.mark.parametrize("rows", [60, 400])
+def test_calibrated_predictions_rarely_fail_and_others_do(rows):
+    random, weight = np.random.default_rng(1), np.random.default_rng(2).uniform(0.2, 3, rows)
+
+    def failures(check, make):
+        tables = [check(make(), weight) for _ in range(300)]
+        return np.mean([((own.observed - own.stated).abs() > own.tolerance).any() for own in tables])
+
+    def labels(stated, true):
+        return {"probabilities": np.column_stack([1 - stated, stated]), "y": random.random(rows) < true}
+
+    p = random.uniform(0.1, 0.9, rows)
+    assert failures(heldout._coverage, lambda: {"pit": random.random(rows)}) < 0.04
+    assert failures(heldout._reliability, lambda: labels(p, p)) < 0.04
+    assert failures(heldout._coverage, lambda: {"pit": random.beta(0.3, 0.3, rows)}) > 0.95
+    assert failures(heldout._reliability, lambda: labels(np.full(rows, 0.5), 0.95)) > 0.95
