@@ -1,14 +1,20 @@
 """The numba loops against the torch definitions."""
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import anchornet as an
 from anchornet.families import resolve
+from anchornet.fitting.preparation import prepare
+from anchornet.fitting.recipe import Recipe
 from anchornet.methods import COMPONENTS, Problem
 from anchornet.methods.descent import Descent
 from anchornet.methods.fused import FusedAdam, Trunk
 from anchornet.methods.model import Model
+from anchornet.methods.training import Run
+from anchornet.runtime import Runtime
 
 
 @pytest.mark.parametrize(
@@ -48,6 +54,22 @@ def test_trunk_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, 
             rtol=0,
             atol=1e-4 * (1 + block.abs().sum() / max(block.numel(), 1)).item(),
         )
+
+
+@pytest.mark.parametrize("family", ["normal", "normal_mixture"])
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "offset": "o"}, {"constant": [1]}, {"components": []}])
+def test_the_normal_gradient_matches_autograd(family, options):
+    family = resolve(family)
+    options = options | {"constant": [family.parameters[index].name for index in options.get("constant", [])]}
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.lognormal(size=(45, 5)) * [100, 1, 1, 1, 30], columns=["y", "a", "b", "w", "o"])
+    prepared = prepare(Recipe("y ~ a + b", family, an.ERM(), **options), data.assign(y=data.y.round(-2)), Runtime())
+    run = Run(an.ERM().plan(prepared.problem, prepared.source, 0), [0, 1, 2, 3], "cpu")
+    with torch.no_grad():
+        run.descent.weights += torch.tensor(random.normal(0, 0.1, run.descent.weights.shape))
+    assert run.descent.gradient == run.normal_gradient
+    rows = prepared.source.sample
+    torch.testing.assert_close(run.normal_gradient(rows), run.descent.differentiate(rows), rtol=1e-3, atol=1e-5)
 
 
 def test_adam_matches_torch():

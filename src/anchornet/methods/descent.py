@@ -42,6 +42,7 @@ class Descent:
         self.schedule = torch.stack([-size * unbiased, -size, (12 / (count + 11)).clamp(min(1, 12 / steps), 1)], 1).to(
             start
         )
+        self.gradient: Callable[[Batch], Tensor] = self.differentiate  # a caller may know a closed form
         self.now = self.schedule[0].clone()
         self.capture = capture and start.is_cuda
         self.captured: tuple[torch.cuda.CUDAGraph, Batch] | None = None
@@ -58,10 +59,13 @@ class Descent:
         return graph.replay()
 
     def advance(self, batch: Batch) -> None:
-        with torch.enable_grad():
-            (gradient,) = torch.autograd.grad(self.loss(self.weights, batch, self.random), self.weights)
+        gradient = self.gradient(batch)
         with torch.no_grad():
             self.update(gradient)
+
+    def differentiate(self, batch: Batch) -> Tensor:
+        with torch.enable_grad():
+            return torch.autograd.grad(self.loss(self.weights, batch, self.random), self.weights)[0]
 
     def update(self, gradient: Tensor) -> None:
         size, shrink, blend = self.now

@@ -247,6 +247,70 @@ def backward(
                 _multiply(angles.ravel(), repeated.ravel())
 
 
+@_compiled
+def _mixture_score(y: float, eta: ndarray, floor: float, work: ndarray, score: ndarray) -> None:
+    """The gradient in eta of the log density of `NormalMixture`, of which `Normal` is the case of one component."""
+    count = (len(eta) + 1) // 3
+    shares, logs, of_mean, of_scale = work[0], work[1], work[2], work[3]
+    for k in range(count):
+        own = math.exp(2 * eta[1 + k])
+        error, variance = y - eta[0] - (eta[count + k] if k else 0.0), own + floor
+        of_mean[k] = error / variance
+        of_scale[k] = (error * of_mean[k] - 1) * own / variance
+        if count == 1:
+            score[0], score[1] = of_mean[0], of_scale[0]
+            return
+        shares[k] = eta[2 * count - 1 + k] if k else 0.0
+        logs[k] = shares[k] - 0.5 * (math.log(variance) + error * of_mean[k])
+    _softmax(shares)
+    _softmax(logs)
+    score[0] = 0.0
+    for k in range(count):
+        score[0] += logs[k] * of_mean[k]
+        score[1 + k] = logs[k] * of_scale[k]
+        if k:
+            score[count + k], score[2 * count - 1 + k] = logs[k] * of_mean[k], logs[k] - shares[k]
+
+
+@_compiled
+def _softmax(values: ndarray) -> None:
+    top, total = values[0], 0.0
+    for value in values:
+        top = max(top, value)
+    for i in range(len(values)):
+        values[i] = math.exp(values[i] - top)
+        total += values[i]
+    for i in range(len(values)):
+        values[i] /= total
+
+
+@_compiled
+def normal_gradient(
+    weights: ndarray, at: ndarray, sizes: ndarray, waving: ndarray, x: ndarray, repeated: ndarray, waves: ndarray,
+    hidden: ndarray, scratch: ndarray, out: ndarray, y: ndarray, scaling: ndarray, floor: float, shares: ndarray,
+    tempering: ndarray, gradient: ndarray,
+) -> None:  # fmt: skip
+    """All of it, for a mixture of normals. `scaling` has each parameter's origin, unit and whether it varies."""
+    rows, q, origin, unit, varies = len(y), sizes[2], scaling[0], scaling[1], scaling[2]
+    of_out, tempered = np.empty((1, rows, q), np.float32), np.empty(rows)
+    eta, score, work = np.empty(q), np.empty(q), np.empty((4, (q + 1) // 3))
+    for m in range(len(weights)):
+        shared = (weights[m : m + 1], at, sizes, waving[m : m + 1], x, repeated, waves[:1], hidden[:1], scratch)
+        forward(*shared, out[:1])
+        for i in range(rows):
+            tempered[i] = tempering[m] * varies[1] * out[0, i, 1]
+        _softmax(tempered)
+        for i in range(rows):
+            for j in range(q):  # the first weights are the intercepts
+                eta[j] = origin[j] + unit[j] * (weights[m, j] + varies[j] * out[0, i, j])
+            _mixture_score(y[i], eta, floor, work, score)
+            for j in range(q):
+                of_z = -shares[m, i] * rows * tempered[i] * unit[j] * score[j]
+                of_out[0, i, j] = varies[j] * of_z
+                gradient[m, j] += of_z
+        backward(*shared, of_out, gradient[m : m + 1])
+
+
 @njit(cache=True, nogil=True, fastmath={"contract", "reassoc", "arcp"}, error_model="numpy")
 def adam(
     gradient: ndarray, weights: ndarray, average: ndarray, first: ndarray, second: ndarray, rates: ndarray,

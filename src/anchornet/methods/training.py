@@ -144,10 +144,13 @@ class Run:
         self.best = self.current.apply(torch.clone)
         self.record = torch.tensor([-math.inf, 0.0], dtype=torch.float64, device=device).repeat(len(indices), 1)
         self.mean_weight = plan.source.weight / plan.source.rows
-        self.tempering = torch.tensor([[VARIANTS[i % len(VARIANTS)].tempering] for i in indices], device=device)
+        self.tempering = torch.tensor([[VARIANTS[i % len(VARIANTS)].tempering] for i in indices]).to(start)
         names = [item.name for item in self.problem.family.parameters]
         self.scale = names.index("scale") if "scale" in names else None
+        self.tempering *= self.scale is not None
         self.shifts = (torch.tensor(SCALE_SHIFTS)[:, None, None, None] * self.problem.spreads).to(device)
+        if self.trunk is not None and self.trunk.closed and plan.source.sample.censored is None:
+            self.descent.gradient = self.normal_gradient
 
     def loss(self, weights: Tensor, batch: Batch, random: torch.Generator) -> Tensor:
         if self.trunk is None:
@@ -162,10 +165,17 @@ class Run:
             deviation = mean + (root * noise).sum(-1)
             parts = parts if parts.b is None else replace(parts, b=parts.b - self.current.b_mean)
         z = parts.z(deviation)
-        weight = self.holdout.trains(batch) * (batch.weight / (-self.mean_weight * len(batch)))
+        weight = self.shares(batch)
         if self.scale is not None:
             weight = weight * ((z.detach()[..., self.scale] * self.tempering).softmax(1) * len(batch))
-        return (weight * self.problem.log_likelihood(z, batch)).sum()
+        return -(weight * self.problem.log_likelihood(z, batch)).sum()
+
+    def shares(self, batch: Batch) -> Tensor:
+        return self.holdout.trains(batch) * (batch.weight / (self.mean_weight * len(batch)))
+
+    def normal_gradient(self, batch: Batch) -> Tensor:
+        assert self.trunk is not None
+        return self.trunk.normal_gradient(self.descent.weights, batch, self.shares(batch), self.tempering)
 
     def refresh(self) -> None:
         """Update the references in place, where a captured step will find them."""

@@ -1,0 +1,35 @@
+"""Model files that a release has written must open in every later one. Add to them, and never replace them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import anchornet as an
+from anchornet.methods import METHODS
+
+pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+
+FOLDER = Path(__file__).parents[1] / "models"
+FILES = sorted(FOLDER.glob("*.anchornet"))
+
+
+def answers(fit):
+    rows = pd.read_csv(FOLDER / "rows.csv")
+    tables = {"predictions": fit.predict(rows).to_frame(), "parameters": fit.parameters(rows)}
+    tables |= {"components": fit.components(rows), "references": fit.references}
+    return {name: table.select_dtypes("number").fillna(0).to_numpy().tolist() for name, table in tables.items()}
+
+
+def test_every_method_has_a_file():
+    assert {an.load(path).method for path in FILES} == set(METHODS)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_opens_and_answers_as_it_did(path):
+    fit, expected = an.load(path), json.loads(path.with_suffix(".json").read_text())
+    assert fit.formula in fit.summary()
+    for name, found in answers(fit).items():
+        np.testing.assert_allclose(found, expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
