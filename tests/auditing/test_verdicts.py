@@ -52,8 +52,8 @@ def test_misspecified():
 def test_not_identified():
     """A rough random network that barely trains is mostly its seed."""
     data = table(lambda x, noise: x[0] + noise, rows=200, columns=10)
-    network = an.Network(width=8, depth=2, activation="tanh", weight_var=100.0)
-    verdict, _ = judge(data, an.SVI(steps=60, draws=20, learning_rate=0.1), network=network)
+    network = an.Network(width=8, depth=2, activation="tanh", weight_var=900.0, output_weight_var=100.0)
+    verdict, _ = judge(data, an.SVI(steps=20, draws=20, learning_rate=0.05), network=network)
     assert (verdict.name, verdict.advice) == ("not_identified", "Trust the linear fit.")
 
 

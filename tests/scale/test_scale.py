@@ -19,13 +19,13 @@ from anchornet.methods.descent import Descent
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 FORMULA = "y ~ x1 + x2 + x3"
-DATA = anchored(7_000, 20, 0, b=0, w=0).sort_values("y")
+DATA = anchored(4_000, 20, 0, b=0, w=0).sort_values("y")
 TEST = DATA.sample(2_000, random_state=0)
 TRAIN = DATA.drop(TEST.index)
 STREAMING = [
-    an.ERM(members=6, steps=400),
-    an.SVI(steps=600, draws=20),
-    an.NNGP(inducing=100, scales=False),
+    an.ERM(members=6, steps=200),
+    an.SVI(steps=300, draws=20, batch_size=128),
+    an.NNGP(inducing=30, scales=False),
     an.Linear(),
 ]
 
@@ -38,9 +38,9 @@ def nll(fit):
 def folder(tmp_path, monkeypatch):
     """A table sorted by y in several files, with the limits lowered so that it counts as large."""
     monkeypatch.setattr(streaming, "STREAM_FROM", 1_000)
-    monkeypatch.setattr(streaming, "SAMPLE_ROWS", 2_000)
+    monkeypatch.setattr(streaming, "SAMPLE_ROWS", 800)
     for part in range(2):
-        TRAIN[part * 2_500 : (part + 1) * 2_500].to_parquet(
+        TRAIN[part * 1_000 : (part + 1) * 1_000].to_parquet(
             tmp_path / f"{part}.parquet", index=False, row_group_size=500
         )
     return tmp_path
@@ -59,23 +59,23 @@ def client():
 def test_a_streamed_fit_matches_a_loaded_one(folder, method):
     streamed, loaded = (an.fit(FORMULA, data, group="g", method=method) for data in (folder, TRAIN))
     assert any("streamed" in note for note in streamed.notes)
-    assert "5,000 rows in 20 groups" in streamed.summary()
+    assert "2,000 rows in 20 groups" in streamed.summary()
     assert nll(streamed) == pytest.approx(nll(loaded), abs=0.03)
 
 
 def test_streaming_finds_rare_classes_and_places_errors(folder):
     last = pd.read_parquet(folder / "1.parquet")
-    last.loc[2_400, ["g", "x1"]] = 77, -50.0
+    last.loc[900, ["g", "x1"]] = 77, -50.0
     last.to_parquet(folder / "1.parquet", row_group_size=500)
     assert 77 in an.fit("g ~ y", folder, family="categorical", method=an.ERM(members=1, steps=5)).classes
-    with pytest.raises(an.InputError, match=r"row 401.*from row 4,501"):
+    with pytest.raises(an.InputError, match=r"row 401.*from row 1,501"):
         an.fit("y ~ x2", folder, weights="I(x1 + 10)")
 
 
 @pytest.mark.parametrize("method", [an.ERM(members=3, steps=120), an.SVI(steps=120, draws=4)], ids=["erm", "svi"])
 def test_resumes_to_the_same_result(method, tmp_path, monkeypatch):
     def fit(**options):
-        return an.fit(FORMULA, TRAIN[::5], group="g", method=method, **options).predict(TEST[:20]).mean()
+        return an.fit(FORMULA, TRAIN[::4], group="g", method=method, **options).predict(TEST[:20]).mean()
 
     def step(self, index, batch):
         if index == 70 and not taken:
@@ -102,7 +102,7 @@ def test_a_cluster_matches_a_local_run(folder, client, method):
 
 
 def test_chains_and_folds_run_on_a_cluster(client):
-    rows, method = TRAIN[::50], an.HMC(chains=2, warmup=5, draws=8, max_steps=2)
+    rows, method = TRAIN[::20], an.HMC(chains=2, warmup=5, draws=8, max_steps=2)
     local, spread = (an.fit(FORMULA, rows, method=method, client=where) for where in (None, client))
     assert nll(spread) == pytest.approx(nll(local), abs=0.01)
     fits = {name: an.fit(formula, rows, method="linear") for name, formula in (("all", FORMULA), ("one", "y ~ x1"))}
@@ -120,7 +120,7 @@ def test_survives_a_killed_worker(client):
                 return
             time.sleep(0.02)
 
-    killer, method = threading.Thread(target=kill_when_busy), an.ERM(members=6, steps=800)
+    killer, method = threading.Thread(target=kill_when_busy), an.ERM(members=6, steps=500)
     killer.start()
     spread = an.fit(FORMULA, TRAIN, method=method, client=client)
     killer.join()

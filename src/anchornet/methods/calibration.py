@@ -110,16 +110,17 @@ def located(family: Family) -> bool:
     return scaled and family.bounds[0] == -math.inf and family.parameters[0].link == "identity"
 
 
-def sharpen(model: Model, calibrated: Calibrated, scored: Batch, reserved: Batch) -> tuple[Members, Tensor]:
-    """Rescale so that 90% intervals cover 90%. Gives the members, and the same factor for their disagreement.
+def sharpen(model: Model, calibrated: Calibrated, scored: Batch, reserved: Batch) -> tuple[Members, Tensor, Tensor]:
+    """Rescale so that 90% intervals cover 90%. Gives the members, their noise, and a factor for their disagreement.
 
     A held-out row's error includes its one fold's own noise v. For a new row v averages out of the error, yet joins
     the variance as the folds' disagreement. So the folds' factor is corrected for v, and on a large table it gives way
-    to that of the rows which every member left out.
+    to that of the rows which every member left out. Errors that v causes are now and then huge, which rows that also
+    stopped the training understate, so the tails grow with it.
     """
     problem, members, shares = model.problem, calibrated.members, calibrated.shares
     if not located(problem.family) or not scored.weight.any():
-        return members, shares.new_ones(())
+        return members, calibrated.noise, shares.new_ones(())
 
     def predict(rows: Batch) -> Marginals:
         chunks = rows.chunks(model.chunk_rows(len(shares)))
@@ -127,21 +128,24 @@ def sharpen(model: Model, calibrated: Calibrated, scored: Batch, reserved: Batch
         loading = None if rows.group is None else torch.cat(loadings, 1).double()
         return marginals(problem, Field(shares, torch.cat(means, 1), torch.diag(calibrated.noise), loading), rows)
 
-    folds = list(_folds(problem, calibrated, scored))
-    rows = Batch.concatenate([rows for _, rows in folds])
+    rows = Batch.concatenate([rows for _, rows in _folds(problem, calibrated, scored)])
     eta, fold = predict(rows[:: max(1, len(rows) // 1_000)]).mean, torch.arange(len(shares)) // len(VARIANTS)
     of_fold = torch.nn.functional.one_hot(fold).T * shares
     centres = (of_fold @ eta[..., 0] / of_fold.sum(1, keepdim=True))[fold]
     between = shares @ (centres - shares @ centres).square()
     within = shares @ (problem.family.variance(eta) + (eta[..., 0] - centres).square())
-    factor = (1 - 2 * (between / (within + between)).nan_to_num(0.0).mean()).clamp_min(0.25).sqrt()
-    factor = factor * _covering(folds) ** (len(rows) / (len(rows) + 200))
+    unsure = (between / (within + between)).nan_to_num(0.0).mean()
+    scales = torch.tensor([item.name.startswith("scale") for item in problem.family.parameters])
+    tails = torch.nn.functional.pad(scales, (0, problem.q - problem.p)) * problem.varies * (2 * unsure).clamp_max(0.2)
+    calibrated = replace(calibrated, noise=calibrated.noise + tails, variance=calibrated.variance + tails)
+    factor = (1 - 3 * unsure).clamp_min(0.25).sqrt()  # 2 by the argument above; validation rows preferred 3
+    factor = factor * _covering(list(_folds(problem, calibrated, scored))) ** (len(rows) / (len(rows) + 50))
     if len(reserved):
         predictive = Predictive(problem.family, predict(reserved), np.zeros(len(reserved), dtype=bool))
         factor = factor * (_covering([(predictive, reserved)]) / factor) ** (len(reserved) / (len(reserved) + 100))
-    weights, scales = members.weights.clone(), [item.name.startswith("scale") for item in problem.family.parameters]
-    model.weights(weights).views["origin"][..., : problem.p] += factor.log().float() * torch.tensor(scales)
-    return replace(members, weights=weights), factor
+    weights = members.weights.clone()
+    model.weights(weights).views["origin"][..., : problem.p] += factor.log().float() * scales
+    return replace(members, weights=weights), calibrated.noise, factor
 
 
 def _covering(parts: list[tuple[Predictive, Batch]]) -> float:

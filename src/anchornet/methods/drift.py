@@ -4,7 +4,7 @@ Members share most of their rows, so they agree more than refits on new data wou
 [1, x] beta added to the fit supplies that error, with the references integrated out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from anchornet.data.batches import Batch, Source
 from anchornet.methods.model import Members, Model
 
 MAX_TERMS, MAX_GROUP_TERMS = 600, 2**24
+ROUNDS, RETREATS = 5, 10
 
 
 @dataclass(frozen=True)
@@ -39,19 +40,14 @@ class Drift:
         rows, size = source.subset(most_rows), (1 + columns) * q
         scale = source.weight / float(rows.weight.sum())
         precision = torch.zeros(1 + columns, q, 1 + columns, q, dtype=torch.float64)
-        gradient, cross = (
-            precision.new_zeros(count, 1 + columns, q),
-            precision.new_zeros(problem.groups, 1 + columns, q, q),
-        )
+        cross = precision.new_zeros(problem.groups, 1 + columns, q, q)
         for batch in rows.chunks(max(16, min(2 * model.chunk_rows(count), 2**22 // (size * q)))):
             z = members.moments(members.parts(model, batch.x), batch.group)[0].double()
-            score = problem.score(z, batch) * batch.weight[:, None]
             centre = torch.tensordot(shares, z, 1)
             information = problem.information(centre, batch, problem.score(centre, batch)).nan_to_num(0.0, 0.0, 0.0)
             x = torch.cat([torch.ones(len(batch), 1), batch.x[:, :columns]], 1).double()
             weighted = (scale * batch.weight[:, None] * x)[..., None, None] * information[:, None]
             precision += torch.einsum("nijk,nl->ijlk", weighted, x)
-            gradient += x.T @ score
             if batch.group is not None:
                 cross.index_add_(0, batch.group, weighted)
         spread = torch.diag(shares @ members.spread.double())
@@ -61,9 +57,37 @@ class Drift:
         cross = cross.flatten(1, 2)
         pull = response @ cross.mT
         free = torch.cat([torch.ones(1, q), problem.varies.expand(columns, q)]).flatten().double()
-        prior = torch.cat([torch.full((q,), 0.25), torch.full((columns * q,), float(columns))])
         precision = precision.view(size, size) - torch.einsum("gaq,gqb->ab", cross, pull)
-        values, vectors = torch.linalg.eigh(free[:, None] * precision * free + torch.diag(prior))
+        values, vectors = torch.linalg.eigh(free[:, None] * precision * free + _prior(columns, q))
         root = free[:, None] * vectors / values.clamp_min(0.25).sqrt()
-        correction = gradient.flatten(1) @ root * (len(rows) == source.rows)  # a subset's score would be mostly noise
-        return cls(root.view(1 + columns, q, size), pull @ root, correction)
+        return cls(root.view(1 + columns, q, size), pull @ root, root.new_zeros(count, size))
+
+    def corrected(self, model: Model, members: Members, rows: Batch) -> "Drift":
+        """Newton's method for each member's linear term, on all the training rows."""
+        problem, root = model.problem, self.root.flatten(0, 1)
+        chunks = rows.chunks(2 * model.chunk_rows(len(members.weights)))
+        z = torch.cat([members.moments(members.parts(model, c.x), c.group)[0] for c in chunks], 1).double()
+        x = torch.nn.functional.pad(rows.x[:, : len(self.root) - 1].double(), (1, 0), value=1.0)
+        e, prior = torch.zeros_like(self.correction), root.T @ _prior(len(self.root) - 1, problem.q) @ root
+        for _ in range(ROUNDS):
+            step = (x.T @ (problem.score(z, rows) * rows.weight[:, None])).flatten(1) @ root - e @ prior
+            move = x @ torch.einsum("iqt,mt->miq", self.root, step)
+            if rows.group is not None:
+                move = move - torch.einsum("gqt,mt->mgq", self.pull, step)[:, rows.group]
+            # The slack allows for the references' prior, which the likelihood leaves out.
+            least, size = problem.log_likelihood(z, rows) @ rows.weight - 2, torch.ones_like(e[:, :1])
+            for _ in range(RETREATS):
+                reached = problem.log_likelihood(z + size[..., None] * move, rows) @ rows.weight
+                good = reached >= least + 0.3 * (size * step.square()).sum(1)
+                if good.all():
+                    break
+                size = torch.where(good[:, None], size, size / 4)
+            size = size * good[:, None]
+            e, z = e + size * step, z + size[..., None] * move
+            if step.norm(dim=1).median() < 3:  # in standard errors, over all terms
+                break
+        return replace(self, correction=e)
+
+
+def _prior(columns: int, q: int) -> Tensor:
+    return torch.diag(torch.tensor([0.25] * q + [columns] * (columns * q), dtype=torch.float64))

@@ -17,11 +17,12 @@ from anchornet.methods.ensemble import Ensemble, centring
 from anchornet.methods.model import Members, Model
 from anchornet.methods.pooling import pool
 from anchornet.methods.problem import Problem
-from anchornet.methods.training import VARIANTS, Plan, train
+from anchornet.methods.training import VARIANTS, Plan, closed_form, train
 from anchornet.networks import Network
 from anchornet.runtime import Runtime
 
 MANY_GROUPS = 200  # from here on, enough groups can be held out to stop a network that sees group-level columns
+DRIFT_ROWS = 50_000
 MAX_WAVES = 48  # over all inputs
 # For tables of up to so many rows: the default network's width and depth, sines of each input, and rows in a batch.
 # The fused loops need widths that are multiples of 16.
@@ -74,7 +75,8 @@ class ERM(Method):
             model = Model(problem, problem.network, level=level)
         model.check_size(self.members)
         size = self.batch_size or size
-        steps = self.steps or int(min(max(300, 62 * rows**0.41), max(12_000, rows / size)))
+        longer = min(2, max(1, (4_000 / rows) ** 0.5)) if closed_form(problem, source) else 1
+        steps = self.steps or int(min(max(300, longer * 62 * rows**0.41), max(12_000, rows / size)))
         rate = self.learning_rate or (0.02 if self.optimizer == "adam" else 1.0)
         share = 0.25 if rows < 250 or whole_groups else max(0.01, min(0.125, 4_000 / rows))
         reserve = (
@@ -101,12 +103,14 @@ class ERM(Method):
         drift = Drift.learn(model, members, even, source, 4_000)
         variance = torch.stack([drift.factor(scored[index]).square().sum(-1) for index in indices])
         calibrated = calibrate(model, members, scored, a_mean, variance)
-        members, contraction = sharpen(model, calibrated, scored, source.sample[holdout.reserves(source.sample)])
+        members, noise, contraction = sharpen(model, calibrated, scored, source.sample[holdout.reserves(source.sample)])
         for _ in range((4 if source.rows < 100_000 else 2) * bool(problem.groups)):
             batches = source.chunks(2 * model.chunk_rows(self.members))
             members = pool(model, members, batches, lambda batch: batch.weight, holdout.counted(problem.groups), 1e-3)
-        drift = Drift.learn(model, members, calibrated.shares, source, 50_000)
-        tensors = {"shares": calibrated.shares, "noise": calibrated.noise, "contraction": contraction}
+        drift = Drift.learn(model, members, calibrated.shares, source, DRIFT_ROWS)
+        if source.rows == len(source.sample) <= DRIFT_ROWS:  # a subset's score would be mostly noise
+            drift = drift.corrected(model, members, source.sample)
+        tensors = {"shares": calibrated.shares, "noise": noise, "contraction": contraction}
         tensors |= centring(model, members, source, runtime)
         tensors |= {f"drift.{name}": value for name, value in vars(drift).items()}
         stopped = torch.cat([block.stopped for block in blocks])

@@ -1,6 +1,7 @@
 """From any posterior's fields to distributions of y: marginals, joint draws, and updates from a group's new rows."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -57,18 +58,25 @@ class Update:
         identity = torch.eye(q, dtype=torch.float64)
         self.mean = field.mean.new_zeros(len(field.mean), len(self.groups), q)
         self.root = 0 * identity.expand(*self.mean.shape, q)
+
+        def root(z: Tensor, rows: Batch, score: Tensor) -> Tensor:
+            information = loading.mT @ problem.information(z, rows, score) @ loading * rows.weight[:, None, None]
+            factor = torch.linalg.cholesky(identity.expand_as(self.root).index_add(1, position, information))
+            return torch.linalg.solve_triangular(factor.mT, identity, upper=True)
+
         for step in range(NEWTON_STEPS):
             z = field.mean + (loading * self.mean[:, position, None]).sum(-1)
             offsets = (math.sqrt(q) * loading @ self.root[:, position]).movedim(-1, 0)
             score = problem.score(torch.cat([z + offsets, z - offsets]), rows).mean(0)
-            information = loading.mT @ problem.information(z, rows, score) @ loading * rows.weight[:, None, None]
             gradient = (-self.mean).index_add(1, position, (score[..., None] * loading).sum(-2) * rows.weight[:, None])
-            factor = torch.linalg.cholesky(identity.expand_as(self.root).index_add(1, position, information))
-            self.root = torch.linalg.solve_triangular(factor.mT, identity, upper=True)
+            # The estimate for censored rows is huge far from the mode, and would stall the search.
+            self.root = root(z, replace(rows, censored=None), score)
             move = (self.root @ self.root.mT @ gradient[..., None])[..., 0]
             self.mean = self.mean + move.clamp(-1, 1) * (1.0 if step < NEWTON_STEPS // 2 else 0.5)
             if step and move.abs().max() < 1e-7:
                 break
+        if rows.censored is not None:
+            self.root = root(z, rows, score)
 
     def field(self, batch: Batch) -> Field:
         field = self.posterior.field(batch)

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch
-from anchornet.families.normal_mixture import NormalMixture
-from anchornet.families.real import Normal
 from anchornet.methods import loops
 from anchornet.methods.descent import MOMENTUM, SMOOTHING, Descent
 from anchornet.methods.model import Model
@@ -47,21 +45,17 @@ class Trunk:
         self._load(x)
         return _Function.apply(weights, self)
 
-    @property
-    def closed(self) -> bool:
-        """Whether `normal_gradient` applies to uncensored rows."""
-        problem = self.model.problem
-        return type(problem.family) in (Normal, NormalMixture) and not (problem.groups or problem.slope_means)
-
-    def normal_gradient(self, weights: Tensor, batch: Batch, shares: Tensor, tempering: Tensor) -> Tensor:
-        """That of `Run.loss`, without autograd."""
+    def normal_gradient(
+        self, weights: Tensor, batch: Batch, shares: Tensor, tempering: Tensor, active: Tensor
+    ) -> Tensor:
+        """That of `Run.loss`, for the `active` members, without autograd."""
         assert batch.y is not None
         self._load(batch.x)
         problem, gradient = self.model.problem, np.zeros(weights.shape, np.float32)
         y = batch.y if batch.offset is None else batch.y - batch.offset
         scaling = np.array([problem.origin, problem.unit, problem.varies.numpy() * self.model.has_a])
         floor = (getattr(problem.family, "resolution", 0.0) / 2) ** 2
-        rest = (y.numpy(), scaling, floor, shares.numpy(), tempering.numpy().ravel(), gradient)
+        rest = (y.numpy(), scaling, floor, shares.numpy(), tempering.numpy().ravel(), active.numpy(), gradient)
         loops.normal_gradient(weights.detach().numpy(), *self.arguments, self.out, *rest)
         return torch.from_numpy(gradient)
 

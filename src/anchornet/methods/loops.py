@@ -288,13 +288,13 @@ def _softmax(values: ndarray) -> None:
 def normal_gradient(
     weights: ndarray, at: ndarray, sizes: ndarray, waving: ndarray, x: ndarray, repeated: ndarray, waves: ndarray,
     hidden: ndarray, scratch: ndarray, out: ndarray, y: ndarray, scaling: ndarray, floor: float, shares: ndarray,
-    tempering: ndarray, gradient: ndarray,
+    tempering: ndarray, active: ndarray, gradient: ndarray,
 ) -> None:  # fmt: skip
     """All of it, for a mixture of normals. `scaling` has each parameter's origin, unit and whether it varies."""
     rows, q, origin, unit, varies = len(y), sizes[2], scaling[0], scaling[1], scaling[2]
     of_out, tempered = np.empty((1, rows, q), np.float32), np.empty(rows)
     eta, score, work = np.empty(q), np.empty(q), np.empty((4, (q + 1) // 3))
-    for m in range(len(weights)):
+    for m in np.flatnonzero(active):
         shared = (weights[m : m + 1], at, sizes, waving[m : m + 1], x, repeated, waves[:1], hidden[:1], scratch)
         forward(*shared, out[:1])
         for i in range(rows):

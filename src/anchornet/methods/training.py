@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
+from anchornet.families.normal_mixture import NormalMixture
+from anchornet.families.real import Normal
 from anchornet.methods.descent import Checkpoint, Descent
 from anchornet.methods.holdout import Holdout, log_predictive
 from anchornet.methods.model import Members, Model, Weights
 from anchornet.methods.pooling import pool
+from anchornet.methods.problem import Problem
 from anchornet.runtime import Runtime, derive_seed, generator, single_thread
 
 USUAL_WIDTH = 64  # the width that the default step size suits
@@ -31,6 +34,12 @@ class Variant(NamedTuple):
 
 
 VARIANTS = (Variant(1.0, 0.02, 0.0, 1.0), Variant(1.0, 0.05, 3.0, 0.5), Variant(0.4, 1.0, 0.0, 0.0))
+
+
+def closed_form(problem: Problem, source: Source) -> bool:
+    """Whether the fused loops know the likelihood's gradient, which halves the cost of a step."""
+    plain = not (problem.groups or problem.slope_means) and source.sample.censored is None
+    return plain and problem.network is None and type(problem.family) in (Normal, NormalMixture)
 
 
 @dataclass(frozen=True)
@@ -143,13 +152,14 @@ class Run:
         self.current.spread.fill_(0.3)
         self.best = self.current.apply(torch.clone)
         self.record = torch.tensor([-math.inf, 0.0], dtype=torch.float64, device=device).repeat(len(indices), 1)
+        self.active = torch.ones(len(indices), dtype=torch.bool, device=device)
         self.mean_weight = plan.source.weight / plan.source.rows
         self.tempering = torch.tensor([[VARIANTS[i % len(VARIANTS)].tempering] for i in indices]).to(start)
         names = [item.name for item in self.problem.family.parameters]
         self.scale = names.index("scale") if "scale" in names else None
         self.tempering *= self.scale is not None
         self.shifts = (torch.tensor(SCALE_SHIFTS)[:, None, None, None] * self.problem.spreads).to(device)
-        if self.trunk is not None and self.trunk.closed and plan.source.sample.censored is None:
+        if self.trunk is not None and closed_form(self.problem, plan.source):
             self.descent.gradient = self.normal_gradient
 
     def loss(self, weights: Tensor, batch: Batch, random: torch.Generator) -> Tensor:
@@ -175,7 +185,7 @@ class Run:
 
     def normal_gradient(self, batch: Batch) -> Tensor:
         assert self.trunk is not None
-        return self.trunk.normal_gradient(self.descent.weights, batch, self.shares(batch), self.tempering)
+        return self.trunk.normal_gradient(self.descent.weights, batch, self.shares(batch), self.tempering, self.active)
 
     def refresh(self) -> None:
         """Update the references in place, where a captured step will find them."""
@@ -202,18 +212,18 @@ class Run:
         shifted = mean + self.shifts if self.problem.spreads.any() else mean[None]
         values = log_predictive(self.problem, shifted, variance, self.scored).nan_to_num(-1e30, -1e30, -1e30)
         score = (values * self.scored.weight).sum(-1).amax(0)
-        patient = step - self.record[:, 1] <= PATIENCE * self.plan.steps + 1
-        better = (score >= self.record[:, 0]) & patient
+        self.active &= step - self.record[:, 1] <= PATIENCE * self.plan.steps + 1
+        better = (score >= self.record[:, 0]) & self.active
         self.record[better] = torch.stack([score, torch.full_like(score, step)], 1)[better]
         for name, value in vars(self.best).items():
             value[better] = getattr(self.current, name)[better]
-        return bool(patient.any())
+        return bool(self.active.any())
 
     def state(self) -> dict[str, Tensor]:
         members = {
             f"{kind}.{name}": value for kind in ("current", "best") for name, value in vars(getattr(self, kind)).items()
         }
-        return {**members, "record": self.record}
+        return {**members, "record": self.record, "active": self.active}
 
 
 @single_thread()
