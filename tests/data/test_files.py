@@ -198,3 +198,12 @@ def test_written_text_is_no_formula(tmp_path, suffix):
     writing.write_table([pd.DataFrame({"=a": ["=1+1", "@x", "-b", "fine"], "n": -1.5})], tmp_path / f"t{suffix}")
     frame = an.read_table(tmp_path / f"t{suffix}")
     assert frame.to_dict("list") == {"'=a": ["'=1+1", "'@x", "'-b", "fine"], "n": [-1.5] * 4}
+
+
+def test_spacing_within_a_level_makes_no_new_level():
+    clean = pd.DataFrame({"town": ["New York", "Oslo"] * 10, "y": np.sin(np.arange(20))})
+    pasted = clean.copy()
+    pasted.loc[[0, 2], "town"] = ["New\u00a0York", "New  York"]
+    first, second = (an.fit("y ~ town", rows, method="linear").predict(pasted).mean() for rows in (clean, pasted))
+    np.testing.assert_allclose(first, second)
+    assert first[0] == first[2] == first[4]

@@ -16,7 +16,7 @@ def key(value: Any) -> str:
     """The text by which a label is matched: 1, 1.0 and " 1" agree, as do True and "TRUE"; "007" stays as it is."""
     if isinstance(value, float | np.floating):
         return str(int(value)) if float(value).is_integer() else str(value)
-    text = str(value).strip()
+    text = " ".join(str(value).split())  # a no-break space looks like any other
     if _PLAIN_NUMBER.fullmatch(text):
         whole, _, fraction = text.lstrip("+").partition(".")
         return f"{whole}.{fraction}".rstrip("0").rstrip(".")
