@@ -136,10 +136,11 @@ def test_matches_a_linear_mixed_model():
 def test_per_row_effects_beat_a_t_learner():
     data = trial(8_000, 0)
     rows, test, x = data[:5_000], data[5_000:], [f"x{index}" for index in range(6)]
-    ours = an.fit("y ~ . - effect", rows, varying=["t"]).parameters(test).slope_t
+    ours = an.fit("y ~ . - effect", rows, varying=["t"]).parameters(test)
+    assert test.effect.between(ours.slope_t_lower, ours.slope_t_upper).mean() > 0.75
     trees = HistGradientBoostingRegressor(early_stopping=True, random_state=0)
     arms = [trees.fit(arm[x], arm.y).predict(test[x]) for _, arm in rows.groupby("t")]
-    assert np.mean((ours - test.effect) ** 2) < np.mean((arms[1] - arms[0] - test.effect) ** 2)
+    assert np.mean((ours.slope_t - test.effect) ** 2) < np.mean((arms[1] - arms[0] - test.effect) ** 2)
 
 
 def test_a_member_does_not_depend_on_the_others():

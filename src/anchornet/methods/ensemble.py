@@ -15,6 +15,9 @@ from anchornet.networks import Network
 from anchornet.runtime import Runtime, generator
 
 PROJECTED = 1_000  # b is projected off at most this many inputs
+# Members share most of their rows, so their slopes agree more than they are right. In simulations of five shapes of
+# effect, this factor on their disagreement brought 90% intervals from about 84% coverage to 93%.
+SLOPE_WIDENING = 1.5
 
 
 def centring(model: Model, members: Members, source: Source, runtime: Runtime) -> dict[str, Tensor]:
@@ -70,7 +73,12 @@ class Ensemble(Posterior):
         means, loadings = zip(*(members.moments(members.parts(self.model, c.x), c.group) for c in chunks), strict=True)
         mean = torch.cat(means, 1)
         if self.drift is not None and not self.info.get("debiased"):
-            mean[..., 0] = (self.tensors["shares"] @ mean[..., 0]).lerp(mean[..., 0], self.tensors["contraction"])
+            centre, p = torch.tensordot(self.tensors["shares"], mean, 1), self.problem.p
+            mean[..., 0] = centre[:, 0].lerp(mean[..., 0], self.tensors["contraction"])
+            if self.problem.slope_means:  # turning about the mean of t
+                turn = (SLOPE_WIDENING - 1) * (mean - centre)[..., p:]
+                mean[..., 0] -= turn @ turn.new_tensor(self.problem.slope_means)
+                mean[..., p:] += turn
         return mean, None if batch.group is None else torch.cat(loadings, 1)
 
     def field(self, batch: Batch) -> Field:
