@@ -1,5 +1,6 @@
 """Real tables against the matching classical model: NLL a row in 5-fold cross-validation, on the same folds."""
 
+import re
 import warnings
 
 import numpy as np
@@ -97,7 +98,7 @@ def main():
             table = table[table.futime > 0]
         if name == "spam7":
             table["yesno"] = (table.yesno == "y").astype(int)
-        x, y = covariates(table, terms.split(" + ")), table[response].to_numpy(float)
+        x, y = covariates(table, re.split(r" \+ (?!0)", terms)), table[response].to_numpy(float)
         units = pd.factorize(table.school)[0] if unseen else np.arange(len(table))
         fold = np.random.default_rng(0).permutation(units.max() + 1)[units] % 5
         ours, theirs = np.empty((2, len(table)))

@@ -122,7 +122,7 @@ def test_certify(run):
 
 
 def test_audit_and_report(run):
-    run("fit t.csv y~x+z --method linear --out new --report fit.html")
+    assert "Verdict: inconclusive" in run("fit t.csv y~x+z --method linear --out new --report fit.html")[0]
     verdict = json.loads(run("audit new t.csv --json --out audit.html")[0])["verdict"]
     assert verdict == "inconclusive" and all(verdict in Path(page).read_text() for page in ("fit.html", "audit.html"))
 

@@ -116,6 +116,17 @@ def test_many_small_groups_with_group_level_columns():
     assert 0.85 < fit.references.loc["(s)", "mean"] < 1.3  # 1.56 if the networks could not see z0
 
 
+def test_a_ceiling_with_rare_exceptions_does_not_inflate_the_spread_between_groups():
+    random = np.random.default_rng(0)
+    group, x = random.integers(300, size=3_000), random.normal(size=3_000)
+    y = np.clip(x + random.normal(size=300)[group] + random.normal(size=3_000), -3, 3)
+    y[(x > 0.8) & (random.random(3_000) > 0.003)] = 3
+    data = pd.DataFrame({"g": group, "x": x, "y": y})
+    fit = an.fit("y ~ x", data, group="g", method=an.ERM(members=3, steps=600))
+    assert 0.5 < fit.references.loc["(s)", "mean"] < 1.1
+    assert fit.predict(data.assign(g=-1)).std().max() < 2
+
+
 def test_matches_a_linear_mixed_model():
     data = anchored(3_000, 150, 4, b=0, w=0, s=0.5)
     data["y"] += data.x1 - 0.5 * data.x2 - data.additive

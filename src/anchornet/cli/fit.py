@@ -60,9 +60,11 @@ def run(args: argparse.Namespace) -> None:
         fit = an.fit(args.formula, data, client=client, **options, **running)
         if args.out:
             fit.save(args.out)
-        print(fit.summary())
+        print(fit.summary(), flush=True)
         if args.report:
-            an.audit(fit, data, client=client, **running).to_html(args.report)
+            audit = an.audit(fit, data, client=client, **running)
+            audit.to_html(args.report)
+            print(f"\nVerdict: {audit.verdict}. {audit.advice} The audit is in {args.report}.")
 
 
 def _method(name: str, options: dict[str, str]) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +12,20 @@ from anchornet.methods.model import Members, Model, Parts
 from anchornet.runtime import generator
 
 STEP = 1.5  # the furthest that one pass moves a reference
+GROWTH = 2.0  # and the most that it multiplies their spread by
+SURPRISE = 3.0  # standard deviations of a row's score, beyond which Fisher's information is too small for a step
+
+
+class Sums(NamedTuple):
+    """Each group's expected score and information. b and W act on its reference but not on the intercept, so the two
+    have their own: (members, groups, q) and (members, groups, q, q).
+    """
+
+    score: Tensor
+    information: Tensor
+    intercept_score: Tensor
+    intercept_information: Tensor
+    cross: Tensor  # the intercept by the reference
 
 
 def pool(
@@ -21,35 +36,37 @@ def pool(
 
     `weigh` gives each member's row weights. Only the groups `counted`, (members, groups), decide s.
     """
-    gradient, information, level = _statistics(model, members, batches, weigh)
+    sums, level = _statistics(model, members, batches, weigh)
     old, spread = members.mean.double(), members.spread.double()
     varies = model.problem.varies.to(spread)
-    target = (information @ old[..., None])[..., 0] + gradient
+    target, most = _times(sums.information, old) + sums.score, (GROWTH * spread).clamp(0.3, 10.0)
     shift = old.new_zeros(len(old), level.shape[1], old.shape[2])
     current = model.weights(members.weights).views["level"].double()
     current = torch.cat([torch.zeros_like(shift[:, :1]), current], 1)
     ridge = (current[:, 1:].square().sum(1) / max(level.shape[1] - 1, 1)).clamp_min(0.01)
     for final in (False, False, True):
-        spread = spread.clamp(floor, 10.0) * varies
-        root = _root(information, spread)
-        mean = (root @ (root.mT @ (target - (information @ (level @ shift)[..., None])[..., 0])[..., None]))[..., 0]
+        spread = spread.clamp_min(floor).minimum(most) * varies
+        root = _root(sums.information, spread)
+        mean = _times(root, _times(root.mT, target - _times(sums.cross.mT, level @ shift)))
         if final:
             break
-        # Each group is a noisy reading of its reference. Regress the readings on what is constant within groups.
+        # A Newton step in the intercept and the group-level term, with the references following it.
+        absorbed = sums.cross @ root
+        left = (sums.intercept_information.diagonal(0, -2, -1) - absorbed.square().sum(-1)).clamp_min(0) * varies
+        score = (
+            sums.intercept_score - _times(sums.intercept_information, level @ shift) - _times(sums.cross, mean - old)
+        )
         prior = spread.square().clamp_min(floor**2)[:, None]
         learnt = (1 - root.square().sum(-1) / prior).clamp_min(0) * varies
         penalty = torch.cat(
             [torch.full_like(ridge[..., None], 0.1), (1 / ridge)[..., None].expand(-1, -1, level.shape[1] - 1)], -1
         )
-        covariance = torch.linalg.inv(
-            torch.einsum("gi,mgq,gj->mqij", level, learnt / prior, level) + torch.diag_embed(penalty)
-        )
-        pull = (level.T @ (mean / prior)).mT - penalty * (current + shift).mT
-        step = (covariance @ pull[..., None])[..., 0].mT * varies
-        shift, mean = shift + step, mean - learnt * (level @ step)
+        covariance = torch.linalg.inv(torch.einsum("gi,mgq,gj->mqij", level, left, level) + torch.diag_embed(penalty))
+        step = _times(covariance, (level.T @ score).mT - penalty * (current + shift).mT).mT * varies
+        shift, mean = shift + step, mean - _times(root, _times(absorbed.mT, level @ step))
         used = 1 - (covariance.diagonal(0, -2, -1) * penalty)[..., 1:]
         ridge = ((current + shift)[:, 1:].square().sum(1) / used.sum(-1).clamp_min(1e-6)).clamp(1e-5, 10.0)
-        leverage = torch.einsum("gi,mqij,gj->mgq", level, covariance, level) * learnt / prior
+        leverage = torch.einsum("gi,mqij,gj->mgq", level, covariance, level) * left
         freedom = (counted[..., None] * learnt * (1 - leverage)).sum(1)
         spread = ((counted[..., None] * mean.square()).sum(1) / freedom.clamp_min(1e-9)).sqrt()  # MacKay's update
     shift = shift.clamp(-STEP, STEP)
@@ -59,6 +76,10 @@ def pool(
     views["level"] += shift[:, 1:].float()
     mean = old + (mean - old).clamp(-STEP, STEP)
     return replace(members, weights=weights, spread=spread.float(), mean=mean.float(), root=root.float())
+
+
+def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    return (matrices @ vectors[..., None])[..., 0]
 
 
 def _root(information: Tensor, spread: Tensor) -> Tensor:
@@ -71,11 +92,12 @@ def _root(information: Tensor, spread: Tensor) -> Tensor:
 
 def _statistics(
     model: Model, members: Members, batches: Iterable[Batch], weigh: Callable[[Batch], Tensor]
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each group's expected score and information, and its row of 1 and the group-level inputs."""
+) -> tuple[Sums, Tensor]:
+    """Each group's sums, and its row of 1 and the group-level inputs."""
     problem, random = model.problem, generator(0)
-    gradient, information = torch.zeros_like(members.mean).double(), torch.zeros_like(members.root).double()
-    level = gradient.new_ones(problem.groups, 1 + len(model.level))
+    shapes = [members.mean.shape, members.root.shape] * (1 + (bent := model.has_b or model.has_w))
+    totals = [members.mean.new_zeros(shape, dtype=torch.float64) for shape in shapes + shapes[-1:] * bent]
+    level = totals[0].new_ones(problem.groups, 1 + len(model.level))
     for batch in batches:
         assert batch.group is not None
         level[batch.group, 1:] = batch.x[:, model.level].double()
@@ -86,13 +108,17 @@ def _statistics(
         score = problem.score(torch.stack([parts.z(mean + noise), parts.z(mean - noise)]), batch).mean(0)
         centre = parts.z(mean)
         fisher = problem.information(centre, batch, score).nan_to_num(0.0, 0.0, 0.0)
-        if parts.b is not None or parts.slopes is not None:
-            jacobian = _jacobian(parts, mean, centre)
-            score, fisher = (score[..., None] * jacobian).sum(-2), jacobian.mT @ fisher @ jacobian
+        surprise = (score.square() / fisher.diagonal(0, -2, -1).clamp_min(1e-12)).amax(-1, keepdim=True).sqrt()
         weight = weigh(batch)[..., None]
-        gradient.index_add_(1, batch.group, weight * score)
-        information.index_add_(1, batch.group, weight[..., None] * fisher)
-    return gradient, information, level
+        score, fisher = weight * score, (weight * (surprise / SURPRISE).clamp_min(1))[..., None] * fisher
+        values = [score, fisher]
+        if bent:
+            jacobian = _jacobian(parts, mean, centre)
+            cross = fisher @ jacobian
+            values = [(score[..., None] * jacobian).sum(-2), jacobian.mT @ cross, score, fisher, cross]
+        for total, value in zip(totals, values, strict=True):
+            total.index_add_(1, batch.group, value)
+    return Sums(*(totals if bent else [*totals, *totals, totals[1]])), level
 
 
 def _jacobian(parts: Parts, mean: Tensor, centre: Tensor) -> Tensor:
