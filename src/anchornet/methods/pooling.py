@@ -13,6 +13,7 @@ from anchornet.runtime import generator
 
 STEP = 1.5  # the furthest that one pass moves a reference
 GROWTH = 2.0  # and the most that it multiplies their spread by
+SPREAD_PRIOR = 2.0  # the scale of a half-normal prior, which holds s where the data say little, as for a mixture
 SURPRISE = 3.0  # standard deviations of a row's score, beyond which Fisher's information is too small for a step
 
 
@@ -52,7 +53,7 @@ def pool(
             break
         # A Newton step in the intercept and the group-level term, with the references following it.
         absorbed = sums.cross @ root
-        left = (sums.intercept_information.diagonal(0, -2, -1) - absorbed.square().sum(-1)).clamp_min(0) * varies
+        left = _majorant((sums.intercept_information - absorbed @ absorbed.mT) * varies * varies[:, None])
         score = (
             sums.intercept_score - _times(sums.intercept_information, level @ shift) - _times(sums.cross, mean - old)
         )
@@ -67,7 +68,7 @@ def pool(
         used = 1 - (covariance.diagonal(0, -2, -1) * penalty)[..., 1:]
         ridge = ((current + shift)[:, 1:].square().sum(1) / used.sum(-1).clamp_min(1e-6)).clamp(1e-5, 10.0)
         leverage = torch.einsum("gi,mqij,gj->mgq", level, covariance, level) * left
-        freedom = (counted[..., None] * learnt * (1 - leverage)).sum(1)
+        freedom = (counted[..., None] * learnt * (1 - leverage)).sum(1) + (spread / SPREAD_PRIOR).square()
         spread = ((counted[..., None] * mean.square()).sum(1) / freedom.clamp_min(1e-9)).sqrt()  # MacKay's update
     shift = shift.clamp(-STEP, STEP)
     weights = members.weights.clone()
@@ -80,6 +81,12 @@ def pool(
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
     return (matrices @ vectors[..., None])[..., 0]
+
+
+def _majorant(matrices: Tensor) -> Tensor:
+    """A diagonal above each positive matrix, so that steps taken a parameter at a time do not overshoot together."""
+    sd = matrices.diagonal(0, -2, -1).clamp_min(1e-12).sqrt()
+    return sd * _times(matrices.abs().minimum(sd[..., None] * sd[..., None, :]), 1 / sd)
 
 
 def _root(information: Tensor, spread: Tensor) -> Tensor:
