@@ -45,6 +45,15 @@ def test_recovers_the_mean_and_the_scale():
     assert "stopping rows" in fit.summary()
 
 
+def test_calibration_keeps_a_mixture_sharp_where_noise_is_slight():
+    rows, test = (wavy(count, count).eval("y = 3 * a + mean + 0.02 * (y - mean)") for count in (400, 1_000))
+    normal, mixture = (
+        -an.fit("y ~ a + b", rows, family=name).predict(test).log_prob(test.y).mean()
+        for name in ("normal", "normal_mixture")
+    )
+    assert mixture < normal + 0.3
+
+
 def test_a_constant_parameter_does_not_vary():
     data = wavy(300, 0)
     scale = an.fit("y ~ a + b", data, constant=["scale"], method=an.ERM(members=3)).parameters(data).scale

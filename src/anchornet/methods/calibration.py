@@ -130,11 +130,15 @@ def sharpen(model: Model, calibrated: Calibrated, scored: Batch, reserved: Batch
 
     rows = Batch.concatenate([rows for _, rows in _folds(problem, calibrated, scored)])
     eta, fold = predict(rows[:: max(1, len(rows) // 1_000)]).mean, torch.arange(len(shares)) // len(VARIANTS)
+    # Members of a mixture differ in which component its location belongs to, so their locations cannot be compared.
+    comparable = problem.family.parameters[0].name == "mean"
+    middle = eta[..., 0] if comparable else problem.family.mean(eta)
     of_fold = torch.nn.functional.one_hot(fold).T * shares
-    centres = (of_fold @ eta[..., 0] / of_fold.sum(1, keepdim=True))[fold]
+    centres = (of_fold @ middle / of_fold.sum(1, keepdim=True))[fold]
     between = shares @ (centres - shares @ centres).square()
-    within = shares @ (problem.family.variance(eta) + (eta[..., 0] - centres).square())
+    within = shares @ (problem.family.variance(eta) + (middle - centres).square())
     unsure = (between / (within + between)).nan_to_num(0.0).mean()
+    unsure = unsure * (14 * unsure).clamp_max(1)  # a small share only offsets the optimism of the stopping rows
     scales = torch.tensor([item.name.startswith("scale") for item in problem.family.parameters])
     tails = torch.nn.functional.pad(scales, (0, problem.q - problem.p)) * problem.varies * (2 * unsure).clamp_max(0.2)
     calibrated = replace(calibrated, noise=calibrated.noise + tails, variance=calibrated.variance + tails)
@@ -145,7 +149,7 @@ def sharpen(model: Model, calibrated: Calibrated, scored: Batch, reserved: Batch
         factor = factor * (_covering([(predictive, reserved)]) / factor) ** (len(reserved) / (len(reserved) + 100))
     weights = members.weights.clone()
     model.weights(weights).views["origin"][..., : problem.p] += factor.log().float() * scales
-    return replace(members, weights=weights), calibrated.noise, factor
+    return replace(members, weights=weights), calibrated.noise, factor if comparable else torch.ones_like(factor)
 
 
 def _covering(parts: list[tuple[Predictive, Batch]]) -> float:
