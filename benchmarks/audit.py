@@ -1,7 +1,6 @@
 """How often the audit's verdict is right, and what an audit costs.
 
-python benchmarks/audit.py               verdicts for small ensembles, and the cost on the concrete table
-python benchmarks/audit.py --default     the same verdicts for the default ensemble
+python benchmarks/audit.py               verdicts on simulated tables, and the cost on the concrete table
 python benchmarks/audit.py --stability   the simulation behind the stability limits for erm
 """
 
@@ -44,12 +43,11 @@ def subject_of(data, method):
     return Subject.of(an.fit("y ~ .", data, method=method, progress=False), data, len(data), 0, Runtime())
 
 
-def verdicts(method, simulations):
-    print(f"Verdicts for {method.members} members, on 500 rows and 4 columns\n")
+def verdicts(simulations):
     print("| truth | simulations | richer_structure | other verdicts |\n|---|---|---|---|")
     for at, truth in enumerate(("linear", "nonlinear")):
         tables = (simulate(truth, 500, 4, np.random.default_rng([at, seed])) for seed in range(simulations))
-        found = Counter(decide(steps(subject_of(data, method)), "network").name for data in tables)
+        found = Counter(decide(steps(subject_of(data, "erm")), "network").name for data in tables)
         richer = found.pop("richer_structure", 0)
         others = ", ".join(f"{name} {count}" for name, count in found.most_common())
         print(f"| {truth} | {simulations} | {richer} | {others or '-'} |", flush=True)
@@ -90,12 +88,11 @@ def stability():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--simulations", type=int, default=20, help="of each truth")
-    parser.add_argument("--default", action="store_true")
     parser.add_argument("--stability", action="store_true")
     args = parser.parse_args()
     torch.set_num_threads(1)
     if args.stability:
         stability()
     else:
-        verdicts(an.ERM() if args.default else an.ERM(members=3, steps=200), args.simulations)
+        verdicts(args.simulations)
         cost()
