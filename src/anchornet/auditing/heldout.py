@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from anchornet.auditing.finding import Finding, Picture, skipped
-from anchornet.auditing.subject import FOLDS, LINEAR, Subject
+from anchornet.auditing.subject import FOLDS, LINEAR, Subject, shown_centre
 from anchornet.comparison import Comparison, metrics
 from anchornet.comparison.folds import Scores
 from anchornet.plots import predictions
@@ -94,11 +94,11 @@ def _prediction_picture(subject: Subject) -> dict[str, Picture]:
         caption = "Held-out rows by their true class and their likeliest one. Shading is the share of the true class."
         caption += f" Only the {predictions.CLASSES} commonest are shown." * (len(classes) > predictions.CLASSES)
         return {"confusion": Picture("Confusion matrix", caption, partial(predictions.confusion, counts, classes))}
-    censored = subject.rows.censored
-    rows = pd.DataFrame(own["quantiles"], columns=["median", "lower", "upper"])
+    censored, centre = subject.rows.censored, shown_centre(subject.fit._fitted)
+    rows = pd.DataFrame(own["interval"], columns=[centre, "lower", "upper"])
     rows = rows.assign(y=own["y"], censored=False if censored is None else censored.numpy() != 0)
     rows = rows.sample(min(len(rows), SHOWN_ROWS), random_state=np.random.default_rng(subject.seed))
-    draw = partial(predictions.against_truth, rows, subject.fit._fitted.design.outcome.name)
+    draw = partial(predictions.against_truth, rows, subject.fit._fitted.design.outcome.name, centre)
     caption = f"{len(rows)} random rows, each predicted by a refit that never saw it."
     return {"predictions": Picture("Predictions against the truth", caption, draw)}
 

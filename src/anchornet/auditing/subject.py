@@ -132,6 +132,11 @@ class Subject:
         return self._held_out
 
 
+def shown_centre(fitted: Fitted) -> str:
+    """The medians of small counts would stack every row on a few values."""
+    return "mean" if fitted.problem.family.kind == "count" else "median"
+
+
 def _usable(fitted: Fitted, frame: pd.DataFrame) -> np.ndarray:
     outcome = fitted.design.outcome
     return outcome.weight(frame) * ~np.isnan(outcome.y(frame))
@@ -153,5 +158,6 @@ def _refit(frame: pd.DataFrame, recipe: Recipe, runtime: Runtime) -> Fitted:
 def _scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
     scores = row_scores(fitted, rows, predictive, seed) | {"outside": fitted.support.outside(rows.x).numpy()}
     if predictive.classes is None:
-        scores["quantiles"] = np.column_stack([predictive.quantile(0.5), *predictive.interval(0.9)])
+        centre = predictive.mean() if shown_centre(fitted) == "mean" else predictive.quantile(0.5)
+        scores["interval"] = np.column_stack([centre, *predictive.interval(0.9)])
     return scores

@@ -12,16 +12,16 @@ from anchornet.plots.text import clipped, tick
 CLASSES = 12  # in a confusion matrix, the commonest
 
 
-def against_truth(rows: pd.DataFrame, response: str) -> Figure:
-    """`rows` has the columns y, median, lower, upper and censored."""
-    figure, axes = canvas("predicted median", clipped(response, 40))
-    axes.vlines(rows["median"], rows["lower"], rows["upper"], color=BLUE, alpha=0.2, label="90% interval")
+def against_truth(rows: pd.DataFrame, response: str, centre: str) -> Figure:
+    """`rows` has the columns y, lower, upper, censored and `centre`."""
+    figure, axes = canvas(f"predicted {centre}", clipped(response, 40))
+    axes.vlines(rows[centre], rows["lower"], rows["upper"], color=BLUE, alpha=0.2, label="90% interval")
     inside, exact = rows["y"].between(rows["lower"], rows["upper"]), ~rows["censored"]
     kinds = (inside & exact, "o", BLUE, "inside"), (~inside & exact, "o", ORANGE, "outside")
     for chosen, marker, colour, label in (*kinds, (~exact, "+", GREY, "censored")):
         if chosen.any():
-            axes.plot(rows["median"][chosen], rows["y"][chosen], marker, color=colour, markersize=3, label=label)
-    ends = [rows["median"].min(), rows["median"].max()]
+            axes.plot(rows[centre][chosen], rows["y"][chosen], marker, color=colour, markersize=3, label=label)
+    ends = [rows[centre].min(), rows[centre].max()]
     axes.plot(ends, ends, color=GREY, linewidth=0.8)
     axes.legend(frameon=False, fontsize="small", loc="upper left")
     return figure

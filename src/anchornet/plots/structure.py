@@ -44,7 +44,7 @@ def norms(table: pd.DataFrame) -> Figure:
     names = [f"{tick(name, 22)}: {part}" for name, part in table[["parameter", "component"]].to_numpy()]
     axes.set_yticks(range(len(table)), names, fontsize="small")
     axes.margins(x=0.35)
-    axes.invert_yaxis()
+    axes.set_ylim(len(table), -1)
     return figure
 
 
