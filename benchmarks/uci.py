@@ -26,7 +26,7 @@ def measure(folder, name, model, splits):
             results.append(run_ngboost(*arrays, seed))
             continue
         if seed == 0:  # imports and compiled code are loaded before the clock starts, as NGBoost's are
-            an.fit("y ~ .", train[:200], family=model, method=an.ERM(steps=2))
+            an.fit("y ~ .", train.sample(200, random_state=0), family=model, method=an.ERM(steps=2))
         results.append(run_anchornet("y ~ .", train, test, family=model, seed=seed))
     scores = pd.DataFrame(results)
     means = [f"{scores[column].mean():.3g}" for column in ("RMSE", "CRPS")]

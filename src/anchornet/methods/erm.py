@@ -106,7 +106,8 @@ class ERM(Method):
         members, noise, contraction = sharpen(model, calibrated, scored, source.sample[holdout.reserves(source.sample)])
         for _ in range((4 if source.rows < 100_000 else 2) * bool(problem.groups)):
             batches = source.chunks(2 * model.chunk_rows(self.members))
-            members = pool(model, members, batches, lambda batch: batch.weight, holdout.counted(problem.groups), 1e-3)
+            counted = holdout.counted(problem.groups)
+            members = pool(model, members, batches, lambda batch: batch.weight, counted, training=False)
         drift = Drift.learn(model, members, calibrated.shares, source, DRIFT_ROWS)
         if source.rows == len(source.sample) <= DRIFT_ROWS:  # a subset's score would be mostly noise
             drift = drift.corrected(model, members, source.sample)

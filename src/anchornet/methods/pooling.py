@@ -28,16 +28,24 @@ class Sums(NamedTuple):
     intercept_information: Tensor
     cross: Tensor  # the intercept by the reference
 
+    def eased(self, share: float) -> "Sums":
+        """With only this share of the difference between the two."""
+        starts = (self.score, self.information, self.information)
+        return Sums(*self[:2], *(start.lerp(end, share) for start, end in zip(starts, self[2:], strict=True)))
+
 
 def pool(
     model: Model, members: Members, batches: Iterable[Batch], weigh: Callable[[Batch], Tensor],
-    counted: Tensor, floor: float,
+    counted: Tensor, *, training: bool,
 ) -> Members:  # fmt: skip
     """Raise the variational bound in the references, their spread s, the intercept and the group-level term.
 
     `weigh` gives each member's row weights. Only the groups `counted`, (members, groups), decide s.
+    In `training` a can make up for what the intercept cannot, so the references are centred much more firmly, which
+    keeps the components apart.
     """
     sums, level = _statistics(model, members, batches, weigh)
+    sums, floor = (sums.eased(0.03), 0.03) if training else (sums, 1e-3)
     old, spread = members.mean.double(), members.spread.double()
     varies = model.problem.varies.to(spread)
     target, most = _times(sums.information, old) + sums.score, (GROWTH * spread).clamp(0.3, 10.0)

@@ -196,7 +196,7 @@ class Run:
         batches = source.chunks(2 * model.chunk_rows(len(current.weights)), self.device)
         pooled = pool(
             model, current, batches, lambda batch: batch.weight * self.holdout.informs(batch),
-            self.holdout.counted(self.problem.groups), 0.03,
+            self.holdout.counted(self.problem.groups), training=True,
         )  # fmt: skip
         self.descent.weights.add_(pooled.weights - current.weights)
         for name, value in vars(current).items():
