@@ -84,4 +84,5 @@ class FusedAdam(Descent):
 
     def update(self, gradient: Tensor) -> None:
         tensors: Any = (gradient, self.weights.detach(), self.average, self.first, self.second, self.rates, self.decay)
-        loops.adam(*(tensor.numpy() for tensor in tensors), self.now.numpy(), MOMENTUM, SMOOTHING, self.clip)
+        arguments: Any = (*(tensor.numpy() for tensor in tensors), self.now.numpy(), MOMENTUM, SMOOTHING, self.clip)
+        loops.adam(*arguments)
