@@ -45,13 +45,14 @@ def test_recovers_the_mean_and_the_scale():
     assert "stopping rows" in fit.summary()
 
 
-def test_calibration_keeps_a_mixture_sharp_where_noise_is_slight():
+@pytest.mark.parametrize("seed", [0, 1])
+def test_calibration_keeps_a_mixture_sharp_where_noise_is_slight(seed):
     rows, test = (wavy(count, count).eval("y = 3 * a + mean + 0.02 * (y - mean)") for count in (400, 1_000))
     normal, mixture = (
-        -an.fit("y ~ a + b", rows, family=name).predict(test).log_prob(test.y).mean()
-        for name in ("normal", "normal_mixture")
+        an.fit("y ~ a + b", rows, family=name, seed=seed).predict(test) for name in ("normal", "normal_mixture")
     )
-    assert mixture < normal + 0.3
+    assert mixture.log_prob(test.y).mean() > normal.log_prob(test.y).mean() - 0.3
+    assert 0.87 < test.y.between(*mixture.interval(0.9)).mean() < 0.98
 
 
 def test_a_constant_parameter_does_not_vary():

@@ -50,6 +50,7 @@ class Family:
     bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # the open interval that holds the density
     needs_trials: ClassVar[bool] = False
     capturable: ClassVar[bool] = True  # whether log_prob is free of host synchronisation
+    swaps_roles: ClassVar[bool] = False  # whether two fits can agree on y yet not on the parameters
     parameters: tuple[Parameter, ...]
     trials: Tensor | None = None
 

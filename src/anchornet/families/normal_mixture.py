@@ -28,6 +28,7 @@ class NormalMixture(Family):
         *(Parameter(f"scale_{k}", "log", spread=True) for k in (1, 2, 3)),
         *(Parameter(f"{name}_{k}") for name in ("shift", "logit") for k in (2, 3)),
     )
+    swaps_roles = True
     resolution = 0.0
 
     def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:

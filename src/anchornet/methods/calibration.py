@@ -59,10 +59,14 @@ def calibrate(model: Model, members: Members, scored: Batch, a_mean: Tensor, var
     def moments(gates: Tensor, shifts: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         return mean + ((gates - 1) * stacked).sum(2) + shifts[variant, None], variance + noise.square()
 
+    # Where noise is slight, a location's gate is far stiffer than the rest, and L-BFGS would stall at its start.
+    units = torch.ones(sum(sizes), dtype=torch.float64)
+    units[: sizes[0]] = _stiffness(problem, mean, variance, stacked, scored).flatten().clamp_min(1).sqrt()
+
     @torch.enable_grad()
     def objective(array: np.ndarray) -> tuple[float, np.ndarray]:
         values = torch.tensor(array, requires_grad=True)
-        gates, shifts, noise, logits = unpack(values)
+        gates, shifts, noise, logits = unpack(values / units)
         rows = log_predictive(problem, *moments(gates, shifts, noise), scored).nan_to_num(-1e4, -1e4, -1e4)
         # Members that share a fold form the mixture that predicts its rows.
         shares = torch.cat([logits[variant], logits.new_full((padding,), -1e4)]).view(-1, kinds).log_softmax(1)
@@ -72,11 +76,11 @@ def calibrate(model: Model, members: Members, scored: Batch, a_mean: Tensor, var
         loss = (penalty - gain) / (1 + weight.sum())
         return loss.item(), torch.autograd.grad(loss, values)[0].nan_to_num(0.0, 0.0, 0.0).numpy()
 
-    start = np.repeat([1.0, 0.0, 0.1, 0.0], sizes)
-    bounds = np.repeat([[0.0, 1.2], [-2.0, 3.0], [0.0, 0.8], [-5.0, 5.0]], sizes, axis=0)
+    start = np.repeat([1.0, 0.0, 0.1, 0.0], sizes) * units.numpy()
+    bounds = np.repeat([[0.0, 1.2], [-2.0, 3.0], [0.0, 0.8], [-5.0, 5.0]], sizes, axis=0) * units.numpy()[:, None]
     options = {"maxfun": 40, "maxiter": 30, "ftol": 1e-6}
     found = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    gates, shifts, noise, logits = unpack(torch.tensor(found.x))
+    gates, shifts, noise, logits = unpack(torch.tensor(found.x) / units)
     weights, all_gates = members.weights.clone(), members.gates.clone()
     all_gates[:, : len(pieces)] = gates
     model.weights(weights).views["origin"] += ((1 - gates[0]) * a_mean + shifts[variant]).float()[:, None]
@@ -84,6 +88,14 @@ def calibrate(model: Model, members: Members, scored: Batch, a_mean: Tensor, var
     return Calibrated(
         replace(members, weights=weights, gates=all_gates), shares, noise.square(), *moments(gates, shifts, noise)
     )
+
+
+@torch.enable_grad()
+def _stiffness(problem: Problem, mean: Tensor, variance: Tensor, pieces: Tensor, scored: Batch) -> Tensor:
+    """The mean squared score of each gate, (pieces, q), which estimates the curvature of the loss along it."""
+    z = mean.detach().requires_grad_()
+    score = torch.autograd.grad(log_predictive(problem, z, variance, scored).sum(), z)[0].nan_to_num(0.0, 0.0, 0.0)
+    return (score[:, :, None] * pieces)[scored.weight > 0].square().mean(0).nan_to_num(1.0, 1.0)
 
 
 def _folds(problem: Problem, calibrated: Calibrated, scored: Batch) -> Iterator[tuple[Predictive, Batch]]:

@@ -14,6 +14,7 @@ from anchornet.methods.model import Members, Model
 
 MAX_TERMS, MAX_GROUP_TERMS = 600, 2**24
 ROUNDS, RETREATS = 5, 10
+GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Drift:
         cross = precision.new_zeros(problem.groups, 1 + columns, q, q)
         for batch in rows.chunks(max(16, min(2 * model.chunk_rows(count), 2**22 // (size * q)))):
             z = members.moments(members.parts(model, batch.x), batch.group)[0].double()
-            centre = torch.tensordot(shares, z, 1)
+            centre = _typical(z, shares) if problem.family.swaps_roles else torch.tensordot(shares, z, 1)
             information = problem.information(centre, batch, problem.score(centre, batch)).nan_to_num(0.0, 0.0, 0.0)
             x = torch.cat([torch.ones(len(batch), 1), batch.x[:, :columns]], 1).double()
             weighted = (scale * batch.weight[:, None] * x)[..., None, None] * information[:, None]
@@ -87,6 +88,13 @@ class Drift:
             if step.norm(dim=1).median() < 3:  # in standard errors, over all terms
                 break
         return replace(self, correction=e)
+
+
+def _typical(z: Tensor, shares: Tensor) -> Tensor:
+    """Each row's z from one member, taken in turn by their shares, for when the members' average fits nothing."""
+    rows = torch.arange(z.shape[1])
+    places = (rows.double() * GOLDEN) % 1
+    return z[torch.searchsorted(shares.cumsum(0)[:-1].contiguous(), places), rows]
 
 
 def _prior(columns: int, q: int) -> Tensor:
