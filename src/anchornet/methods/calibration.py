@@ -51,22 +51,21 @@ def calibrate(model: Model, members: Members, scored: Batch, a_mean: Tensor, var
     sizes = [len(pieces) * q, kinds * q, q, kinds]
     padding = -count % kinds
     weight = scored.weight[::kinds] / scored.weight[scored.weight > 0].mean().nan_to_num(1.0)
+    # Where noise is slight, a location's gate is far stiffer than the rest, and L-BFGS would stall at its start.
+    units = torch.ones(sum(sizes), dtype=torch.float64)
+    units[: sizes[0]] = _stiffness(problem, mean, variance, stacked, scored).flatten().clamp_min(1).sqrt()
 
     def unpack(values: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        gates, shifts, noise, logits = values.split(sizes)
+        gates, shifts, noise, logits = (values / units).split(sizes)
         return gates.view(-1, q), shifts.view(kinds, q) * spreads, noise * noisy, logits
 
     def moments(gates: Tensor, shifts: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         return mean + ((gates - 1) * stacked).sum(2) + shifts[variant, None], variance + noise.square()
 
-    # Where noise is slight, a location's gate is far stiffer than the rest, and L-BFGS would stall at its start.
-    units = torch.ones(sum(sizes), dtype=torch.float64)
-    units[: sizes[0]] = _stiffness(problem, mean, variance, stacked, scored).flatten().clamp_min(1).sqrt()
-
     @torch.enable_grad()
     def objective(array: np.ndarray) -> tuple[float, np.ndarray]:
         values = torch.tensor(array, requires_grad=True)
-        gates, shifts, noise, logits = unpack(values / units)
+        gates, shifts, noise, logits = unpack(values)
         rows = log_predictive(problem, *moments(gates, shifts, noise), scored).nan_to_num(-1e4, -1e4, -1e4)
         # Members that share a fold form the mixture that predicts its rows.
         shares = torch.cat([logits[variant], logits.new_full((padding,), -1e4)]).view(-1, kinds).log_softmax(1)
@@ -80,7 +79,7 @@ def calibrate(model: Model, members: Members, scored: Batch, a_mean: Tensor, var
     bounds = np.repeat([[0.0, 1.2], [-2.0, 3.0], [0.0, 0.8], [-5.0, 5.0]], sizes, axis=0) * units.numpy()[:, None]
     options = {"maxfun": 40, "maxiter": 30, "ftol": 1e-6}
     found = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    gates, shifts, noise, logits = unpack(torch.tensor(found.x) / units)
+    gates, shifts, noise, logits = unpack(torch.tensor(found.x))
     weights, all_gates = members.weights.clone(), members.gates.clone()
     all_gates[:, : len(pieces)] = gates
     model.weights(weights).views["origin"] += ((1 - gates[0]) * a_mean + shifts[variant]).float()[:, None]

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
-from anchornet.methods.model import Members, Model
+from anchornet.methods.holdout import GOLDEN
+from anchornet.methods.model import Members, Model, member_at
 
 MAX_TERMS, MAX_GROUP_TERMS = 600, 2**24
 ROUNDS, RETREATS = 5, 10
-GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,7 @@ class Drift:
 def _typical(z: Tensor, shares: Tensor) -> Tensor:
     """Each row's z from one member, taken in turn by their shares, for when the members' average fits nothing."""
     rows = torch.arange(z.shape[1])
-    places = (rows.double() * GOLDEN) % 1
-    return z[torch.searchsorted(shares.cumsum(0)[:-1].contiguous(), places), rows]
+    return z[member_at(shares, rows.double() * GOLDEN % 1), rows]
 
 
 def _prior(columns: int, q: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from anchornet.data.batches import Batch, Source
 from anchornet.methods.base import Field, Posterior, References
 from anchornet.methods.drift import Drift
-from anchornet.methods.model import Members, Model
+from anchornet.methods.model import Members, Model, member_at
 from anchornet.networks import Network
 from anchornet.runtime import Runtime, generator
 
@@ -94,7 +94,7 @@ class Ensemble(Posterior):
         places = (
             torch.randperm(count, generator=random) + torch.rand(1, generator=random, dtype=torch.float32)
         ) / count
-        chosen = torch.searchsorted(self.tensors["shares"].cumsum(0)[:-1].contiguous(), places.double())
+        chosen = member_at(self.tensors["shares"], places.double())
         if self.drift is None:  # there may be many more draws of the weights than are asked for
             used, chosen = chosen.unique(return_inverse=True)
             mean, loading = self._moments(self.members.apply(lambda tensor: tensor[used]), batch)

@@ -253,3 +253,8 @@ class Members:
             mean = mean + (above + below - 2 * centre) / 6
             columns.append((above - below) / math.sqrt(12))
         return mean, torch.stack(columns, -1)
+
+
+def member_at(shares: Tensor, places: Tensor) -> Tensor:
+    """The member at each place in [0, 1), when their shares are laid end to end."""
+    return torch.searchsorted(shares.cumsum(0)[:-1].contiguous(), places)
