@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import anchornet as an
@@ -16,11 +15,11 @@ FOLDER = Path(__file__).parents[1] / "models"
 FILES = sorted(FOLDER.glob("*.anchornet"))
 
 
-def answers(fit):
-    rows = pd.read_csv(FOLDER / "rows.csv")
+def answers(fit, rows):
     tables = {"predictions": fit.predict(rows).to_frame(), "parameters": fit.parameters(rows)}
     tables |= {"components": fit.components(rows), "references": fit.references}
-    return {name: table.select_dtypes("number").fillna(0).to_numpy().tolist() for name, table in tables.items()}
+    found = {name: table.select_dtypes("number").fillna(0).to_numpy() for name, table in tables.items()}
+    return found | {"extrapolating": fit.predict(rows).extrapolating}
 
 
 def test_every_method_has_a_file():
@@ -31,5 +30,6 @@ def test_every_method_has_a_file():
 def test_opens_and_answers_as_it_did(path):
     fit, expected = an.load(path), json.loads(path.with_suffix(".json").read_text())
     assert fit.formula in fit.summary()
-    for name, found in answers(fit).items():
-        np.testing.assert_allclose(found, expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
+    found = answers(fit, FOLDER / expected.pop("rows", "rows.csv"))
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-5, err_msg=name)
