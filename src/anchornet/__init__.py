@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from anchornet.certificates.risk import RiskCertificate, certify_risk
     from anchornet.certificates.width import Ball, Box, WidthCertificate, certify_width
     from anchornet.comparison import Comparison, compare
-    from anchornet.data.files import read_table
+    from anchornet.data.io.files import read_table
     from anchornet.estimators import Classifier, Regressor
     from anchornet.families import Family, Parameter
     from anchornet.fitting import Fit, fit, load
@@ -29,7 +29,7 @@ _HOMES = {
     "certificates.risk": ("RiskCertificate", "certify_risk"),
     "certificates.width": ("Ball", "Box", "WidthCertificate", "certify_width"),
     "comparison": ("Comparison", "compare"),
-    "data.files": ("read_table",),
+    "data.io.files": ("read_table",),
     "estimators": ("Classifier", "Regressor"),
     "families": ("Family", "Parameter"),
     "fitting": ("Fit", "fit", "load"),

@@ -12,8 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from anchornet import families, fitting
-from anchornet.data.files import as_frame
 from anchornet.data.formula import quote
+from anchornet.data.io.files import as_frame
 from anchornet.errors import InputError
 from anchornet.families import Family
 from anchornet.fitting.preparation import role_term

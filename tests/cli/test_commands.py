@@ -14,7 +14,7 @@ from fit_cases import fit, numbers, table
 
 import anchornet as an
 from anchornet import cli
-from anchornet.data import streaming
+from anchornet.data.io import streaming
 
 DATA = table(150).round(4).assign(site=np.arange(150) % 5)
 COMMAND = [sys.executable, "-m", "anchornet"]

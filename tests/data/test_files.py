@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import anchornet as an
-from anchornet.data import columns, files, writing
+from anchornet.data import columns
+from anchornet.data.io import files, writing
 
 CLEAN = "price,town,day\n1.5,Zürich,2024-01-15\n-20.25,Besançon,2024-02-03\n,Málaga,2024-03-30\n1200,,2024-12-01\n"
 EXPECTED = pd.DataFrame({

@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 from simulations import anchored
 
 import anchornet as an
-from anchornet.data import streaming
+from anchornet.data.io import streaming
 from anchornet.methods import METHODS
 from anchornet.methods.descent import Descent
 

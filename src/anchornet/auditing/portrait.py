@@ -11,7 +11,7 @@ from anchornet.auditing.finding import Finding, Picture, skipped
 from anchornet.auditing.subject import LINEAR, Subject
 from anchornet.comparison import metrics
 from anchornet.data.batches import MemorySource
-from anchornet.data.inputs import Input, LevelInput
+from anchornet.data.encoding.inputs import Input, LevelInput
 from anchornet.fitting import effects, summary
 from anchornet.plots import structure
 from anchornet.plots.effects import effect_curve

@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 
 from anchornet.comparison.folds import Scores, cross_validate, deal, row_scores
-from anchornet.data import streaming
 from anchornet.data.batches import Batch
+from anchornet.data.io import streaming
 from anchornet.errors import InputError
 from anchornet.fitting import Fit
 from anchornet.fitting.api import finish

@@ -78,7 +78,7 @@ def given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
 
 
 def read(args: argparse.Namespace, path: str, fit: "Fit | None" = None) -> "pd.DataFrame":
-    from anchornet.data.files import read_table
+    from anchornet.data.io.files import read_table
 
     text = fit._fitted.design.text_columns if fit else ()
     return read_table(path, text=text, **given(args, "decimal", "date_order", "encoding", "delimiter", "sheet"))
@@ -86,7 +86,7 @@ def read(args: argparse.Namespace, path: str, fit: "Fit | None" = None) -> "pd.D
 
 def source(args: argparse.Namespace, fit: "Fit | None" = None) -> Any:
     """The table, or for Parquet its path, which the library streams if it is large."""
-    from anchornet.data.files import is_parquet
+    from anchornet.data.io.files import is_parquet
 
     return args.table if is_parquet(Path(args.table).expanduser()) else read(args, args.table, fit)
 

@@ -13,7 +13,7 @@ from anchornet.errors import check_number, warn
 if TYPE_CHECKING:
     import pandas as pd
 
-    from anchornet.data.streaming import Piece
+    from anchornet.data.io.streaming import Piece
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     check_number("--level", args.level, 0, 1)
     common.check_outputs([args.out], [args.model, args.table, args.given])
-    from anchornet.data import writing
+    from anchornet.data.io import writing
     from anchornet.fitting import load
     from anchornet.fitting.preparation import streamed_pieces
 
@@ -53,7 +53,7 @@ def _streamed(
     predict: Callable[["pd.DataFrame"], "pd.DataFrame"], pieces: Sequence["Piece"]
 ) -> Iterator["pd.DataFrame"]:
     """Each kind of warning is given once, for the first part of the table that has it."""
-    from anchornet.data.streaming import located
+    from anchornet.data.io.streaming import located
 
     seen = set()
     for frame in (frame for piece in pieces for frame in piece.frames()):

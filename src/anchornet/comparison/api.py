@@ -8,7 +8,7 @@ import pandas as pd
 
 from anchornet.comparison.folds import cross_validate, deal, scores_with_crps
 from anchornet.comparison.result import Comparison
-from anchornet.data.files import as_frame
+from anchornet.data.io.files import as_frame
 from anchornet.errors import InputError, check_whole
 from anchornet.fitting import Fit
 from anchornet.fitting.fitted import Fitted

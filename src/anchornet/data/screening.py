@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from anchornet.data.columns import kind_of, numbers
-from anchornet.data.inputs import Input, LevelInput
+from anchornet.data.encoding.inputs import Input, LevelInput
 
 _ID_NAME = re.compile(r"(.*[_ .])?(id|index|idx)|row.?(names?|num(ber)?)?|unnamed: \d+|__index_level_\d+__", re.I)
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from anchornet.data import labels
 from anchornet.data.columns import days, kind_of, numbers
+from anchornet.data.encoding.inputs import LevelInput, NumberInput
 from anchornet.data.formula import column as column_term
-from anchornet.data.inputs import LevelInput, NumberInput
 from anchornet.errors import InputError, check_number, check_whole, unknown
 from anchornet.fitting import tables
 from anchornet.fitting.fitted import Fitted

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch
-from anchornet.data.design import Design
+from anchornet.data.encoding.design import Design
 from anchornet.data.support import Support
 from anchornet.errors import unknown
 from anchornet.fitting import response

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from anchornet.data import screening, streaming
+from anchornet.data import screening
 from anchornet.data.batches import MemorySource, Source
-from anchornet.data.design import Design, covariates, on_rows
-from anchornet.data.files import as_frame, is_parquet
+from anchornet.data.encoding.design import Design, covariates, on_rows
+from anchornet.data.encoding.inputs import levels_of
+from anchornet.data.encoding.outcome import Outcome
 from anchornet.data.formula import Term, column, parse, parse_term
-from anchornet.data.inputs import levels_of
-from anchornet.data.outcome import Outcome
+from anchornet.data.io import streaming
+from anchornet.data.io.files import as_frame, is_parquet
 from anchornet.errors import InputError, unknown
 from anchornet.families import Family
 from anchornet.fitting import response

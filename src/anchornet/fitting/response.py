@@ -7,9 +7,9 @@ from anchornet import families
 from anchornet.data import labels
 from anchornet.data.batches import Batch
 from anchornet.data.columns import numbers
-from anchornet.data.design import Design
+from anchornet.data.encoding.design import Design
+from anchornet.data.encoding.outcome import Outcome
 from anchornet.data.formula import parse_term
-from anchornet.data.outcome import Outcome
 from anchornet.errors import InputError
 from anchornet.families import Family
 from anchornet.fitting.recipe import Recipe

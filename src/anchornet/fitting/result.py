@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from anchornet import storage
-from anchornet.data.files import as_frame
+from anchornet.data.io.files import as_frame
 from anchornet.errors import InputError, check_number, check_whole, warn
 from anchornet.fitting import effects, summary, tables
 from anchornet.fitting.fitted import Fitted, own_settings

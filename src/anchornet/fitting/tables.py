@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch
-from anchornet.data.inputs import LevelInput
+from anchornet.data.encoding.inputs import LevelInput
 from anchornet.fitting.fitted import Fitted
 from anchornet.methods import COMPONENTS, fields
 

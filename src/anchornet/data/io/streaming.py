@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 
 from anchornet.data.batches import Batch, Source, lottery
-from anchornet.data.files import parquet_dataset
 from anchornet.data.formula import Term
+from anchornet.data.io.files import parquet_dataset
 from anchornet.errors import InputError
 from anchornet.runtime import Runtime, generator
 

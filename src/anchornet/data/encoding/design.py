@@ -12,9 +12,9 @@ import torch
 from anchornet.data import labels, screening
 from anchornet.data.batches import Batch
 from anchornet.data.columns import kind_of, words
+from anchornet.data.encoding.inputs import Input, LevelInput, NumberInput, level_codes, levels_of
+from anchornet.data.encoding.outcome import Outcome, complete, refuse
 from anchornet.data.formula import Formula, Term, column, parse_term
-from anchornet.data.inputs import Input, LevelInput, NumberInput, level_codes, levels_of
-from anchornet.data.outcome import Outcome, complete, refuse
 from anchornet.errors import InputError
 
 MAX_INPUTS = 10_000
