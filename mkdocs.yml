@@ -14,6 +14,7 @@ nav:
       - latent-methods.md
       - effects.md
   - Trust:
+      - checks.md
       - audit.md
       - risk.md
       - width.md

@@ -1,9 +1,8 @@
 """A small table and quick fits of it."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
+import pytest
 
 import anchornet as an
 
@@ -26,10 +25,23 @@ def table(rows=80, seed=0):
 
 
 def fit(data=None, formula="y ~ .", method="linear", **options):
-    """Warnings are silenced here, and stay in `notes`."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", an.FitWarning)
-        return an.fit(formula, table() if data is None else data, method=QUICK[method], **options)
+    return an.fit(formula, table() if data is None else data, method=QUICK[method], **options)
+
+
+def base(rows=300, seed=0):
+    """y = 2a + b + Normal(0, 0.5), and c is noise."""
+    random = np.random.default_rng(seed)
+    data = pd.DataFrame(random.normal(size=(rows, 3)), columns=["a", "b", "c"])
+    return data.assign(y=2 * data.a + data.b + 0.5 * random.normal(size=rows))
+
+
+def coverage(fitted, data):
+    return np.mean(np.abs(fitted.predict(data).pit(data["y"]) - 0.5) <= 0.45)
+
+
+def allow(*messages):
+    """A mark for a test whose table deserves the warnings that hold these words, though they are not its subject."""
+    return pytest.mark.filterwarnings(*(f"ignore:.*{words}:anchornet.FitWarning" for words in messages))
 
 
 def numbers(fitted, data):

@@ -8,11 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from fit_cases import allow
 
 import anchornet as an
 from anchornet.cli import main
-
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in sorted(ROOT.glob("[de]*/*.md"))}
@@ -47,11 +46,16 @@ def run(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page != "docs/effects.md"])
+DESERVED = {"docs/methods.md": allow("chains have not converged")}  # as the page says
+RUN = [page for page in PAGES if examples(page) and page != "docs/effects.md"]
+
+
+@pytest.mark.parametrize("page", [pytest.param(page, marks=DESERVED.get(page, ())) for page in RUN])
 def test_examples_run(run, page):
     run(page)
 
 
+@allow("'poisson' probably does not suit", "group of 'school' unseen")
 def test_the_three_jobs_give_the_answers_that_the_page_describes(run):
     found = run("docs/effects.md")
     assert found["ranking"].best == "negative_binomial"

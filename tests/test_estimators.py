@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from fit_cases import QUICK, fit, table
+from fit_cases import QUICK, allow, fit, table
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.model_selection import GridSearchCV
@@ -14,15 +14,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import anchornet as an
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 DATA = table()
 X, Y = DATA[["x", "z"]].to_numpy(), DATA["y"].to_numpy()
 
 
 @parametrize_with_checks(
     [an.Regressor(method=QUICK["erm"]), an.Classifier(method=QUICK["erm"])],
-    expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": "rows are held out at random"},
 )
+@allow("only .* rows", "worth only", "were left out", "almost determines")
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -55,6 +54,7 @@ def test_group_and_offset_name_columns_of_x():
     assert np.exp(model.fit_.references.iloc[0, 0]) == pytest.approx(3, rel=0.15)
 
 
+@allow("never negative", "had not converged")
 def test_search_over_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), an.Regressor())
     grid = {"regressor__method": ["linear", QUICK["spline"]]}
@@ -70,6 +70,7 @@ def test_labels_that_spell_missing_are_classes():
 
 
 @pytest.mark.parametrize("method", QUICK)
+@allow("chains have not converged")
 def test_pickle_after_predicting(method):
     model = an.Regressor(method=QUICK[method]).fit(X, Y)
     before = model.predict(X)
@@ -81,3 +82,33 @@ def test_a_family_of_the_wrong_kind_is_refused():
         an.Regressor(family="bernoulli").fit(X, Y > 0)
     with pytest.raises(an.InputError, match="bernoulli, categorical and ordinal"):
         an.Classifier(family="normal").fit(X, Y > 0)
+
+
+def test_a_table_may_come_back_as_an_array_of_objects():
+    inputs = DATA.drop(columns="y").assign(day=pd.date_range("2024-01-01", periods=80), flag=DATA["z"] > 2)
+    model = an.Regressor(method="linear").fit(inputs, Y)
+    with pytest.warns(UserWarning, match="feature names"):
+        np.testing.assert_array_equal(model.predict(inputs.to_numpy()), model.predict(inputs))
+
+
+def test_an_ordinal_classifier_keeps_the_given_order():
+    grades = pd.qcut(Y, 3, ["low", "medium", "high"])
+    model = an.Classifier(family="ordinal", method="linear").fit(X, pd.Series(grades))
+    assert model.fit_.classes == ["low", "medium", "high"] and model.score(X, grades) > 0.6
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(model.predict_proba(X), columns=list(model.classes_)),
+        model.predict_dist(X).probabilities()[["high", "low", "medium"]],
+    )
+    with pytest.warns(an.FitWarning, match="taken as high < low < medium"):
+        clone(model).fit(X, np.asarray(grades))
+
+
+@pytest.mark.parametrize("method", ["linear", an.Linear()], ids=["name", "options"])
+def test_search_over_a_methods_options(method):
+    grid = {"method__prior": ["flat", "hierarchical"]}
+    search = GridSearchCV(an.Regressor(method=method), grid, cv=2, error_score="raise").fit(X, Y)
+    assert len(set(search.cv_results_["mean_test_score"])) == 2
+    assert search.best_estimator_.get_params()["method__prior"] == search.best_params_["method__prior"]
+    assert an.Regressor().set_params(network__width=8).network == an.Network(width=8)
+    with pytest.raises(an.InputError, match="Did you mean 'prior'"):
+        an.Regressor(method=method).set_params(method__priors="flat")

@@ -5,6 +5,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 
 class InputError(ValueError):
@@ -17,6 +18,20 @@ class FitWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=3)
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a fit notices on its way. The summary shows it all, and `fit` also raises the warnings."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:

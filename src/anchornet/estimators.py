@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +12,13 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from anchornet import families, fitting
+from anchornet import families, fitting, methods
+from anchornet.data import labels
 from anchornet.data.formula import quote
-from anchornet.data.io.files import as_frame
-from anchornet.errors import InputError
+from anchornet.data.io.frames import from_memory
+from anchornet.errors import InputError, unknown
 from anchornet.families import Family
-from anchornet.fitting.preparation import role_term
+from anchornet.fitting.formulas import role_term
 from anchornet.methods import Method
 from anchornet.networks import Network
 from anchornet.predictive import Predictive
@@ -34,13 +36,35 @@ class _Estimator(BaseEstimator):
         varying: Sequence[str] = (),
         constant: Sequence[str] = (),
         components: str | Sequence[str] = "auto",
+        weight_type: str = "frequency",
         random_state: Any = 0,
         device: str = "cpu",
     ) -> None:
         self.family, self.method, self.network = family, method, network
         self.group, self.offset, self.varying = group, offset, varying
-        self.constant, self.components = constant, components
+        self.constant, self.components, self.weight_type = constant, components, weight_type
         self.random_state, self.device = random_state, device
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also the options of the method and of the network, as in `method__prior`."""
+        params = super().get_params(deep=False)
+        for owner in ("method", "network") if deep else ():
+            if is_dataclass(options := params[owner]) and not isinstance(options, type):
+                params |= {f"{owner}__{item.name}": getattr(options, item.name) for item in fields(options)}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Methods and networks are frozen, so a new option makes a new one."""
+        nested = {key: params.pop(key) for key in list(params) if key.startswith(("method__", "network__"))}
+        super().set_params(**params)
+        for owner in {key.partition("__")[0] for key in nested}:
+            changes = {key.partition("__")[2]: value for key, value in nested.items() if key.startswith(owner)}
+            options = methods.resolve(self.method) if owner == "method" else self.network or Network()
+            known = [item.name for item in fields(options)]
+            for name in changes.keys() - known:
+                raise unknown(f"option of the {owner} called", name, known)
+            setattr(self, owner, replace(options, **changes))
+        return self
 
     def predict_dist(self, X: Any) -> Predictive:
         """The distribution of y for each row."""
@@ -54,9 +78,14 @@ class _Estimator(BaseEstimator):
 
     def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
         """Tables keep their types. Columns without names of their own are x0, x1, ..."""
+        if reset:
+            self._took_table = hasattr(X, "columns")
         if hasattr(X, "columns"):
-            frame = as_frame(X) if hasattr(X, "to_pandas") else X
+            frame = from_memory(X) if hasattr(X, "to_pandas") else X
             validate_data(self, frame, reset=reset, skip_check_array=True)
+        elif self._took_table:  # its rows come back as an array of objects, as from shap
+            rows = validate_data(self, X, reset=False, dtype=object, ensure_all_finite=False)
+            frame = pd.DataFrame(rows).infer_objects()
         else:
             checks = {"dtype": np.float64, "ensure_all_finite": "allow-nan", "ensure_min_samples": 1 + reset}
             frame = pd.DataFrame(validate_data(self, X, reset=reset, **checks))
@@ -73,7 +102,7 @@ class _Estimator(BaseEstimator):
             options["weights"] = _unused("sample_weight", frame)
             added[options["weights"]] = weights
         # Spelt out, since "." would drop a column that looks like a row counter.
-        roles = [name for role in (self.group, self.offset) if role for name in role_term(role, frame).columns]
+        roles = [name for role in (self.group, self.offset) if role for name in role_term(role, frame.columns).columns]
         terms = " + ".join(quote(name) for name in frame.columns if name not in roles)
         options = self.get_params(deep=False) | options
         options["seed"] = _seed(options.pop("random_state"))
@@ -100,19 +129,31 @@ class Regressor(RegressorMixin, _Estimator):
 
 
 class Classifier(ClassifierMixin, _Estimator):
-    """`an.fit` as a classifier, whose `fit_` is the `Fit`. The family "ordinal" takes the order of `classes_`."""
+    """`an.fit` as a classifier, whose `fit_` is the `Fit`.
+
+    The family "ordinal" takes its order from an ordered Categorical, and shows it in `fit_.classes`. `classes_` is
+    sorted, as scikit-learn's scorers assume.
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        frame = self._frame(X, reset=True)
+        frame, dtype = self._frame(X, reset=True), getattr(y, "dtype", None)
         y = _target(y, None)
         check_classification_targets(y)
-        classes, codes = np.unique(y, return_inverse=True)
-        labels = pd.Categorical.from_codes(codes, classes)
-        self.fit_, self.classes_ = self._fit(frame, labels, sample_weight, classes=classes.tolist()), classes
+        classes = np.unique(y)
+        stated = dtype.categories if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else None
+        ordinal = self.family != "auto" and families.resolve(self.family).kind == "ordinal"
+        ordered = stated is not None
+        order = stated.intersection(classes, sort=False) if stated is not None and ordinal else classes
+        response = pd.Categorical(y, order, ordered=ordered)
+        # Where text has no stated order, the fit is left to settle one, and so to warn of it.
+        listed = None if ordinal and not ordered else order.tolist()
+        self.fit_, self.classes_ = self._fit(frame, response, sample_weight, classes=listed), classes
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self.predict_dist(X).probabilities().to_numpy(copy=True)
+        table = self.predict_dist(X).probabilities()
+        columns = labels.codes(self.classes_, list(table.columns))
+        return np.where(columns < 0, 0.0, table.to_numpy()[:, columns])
 
     def predict(self, X: Any) -> np.ndarray:
         likeliest = self.predict_proba(X).argmax(1)

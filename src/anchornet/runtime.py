@@ -1,11 +1,12 @@
 """Where and how work runs: devices, threads, progress bars, Dask tasks and atomic writes."""
 
 import os
+import shutil
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -75,6 +76,7 @@ class Runtime:
     client: Any = None
     progress: bool = False
     checkpoint: str | None = None  # a folder
+    _spread: dict[Any, list[Any]] = field(default_factory=dict, repr=False, compare=False)
 
     def bar(self, total: int, label: str) -> tqdm:
         """A progress bar that shows only on a terminal, and only once the work has taken a second."""
@@ -86,7 +88,8 @@ class Runtime:
         if self.client is None:
             results: Any = (task(item, inner) for item in items)
         else:
-            futures = [self.client.submit(task, item, inner, pure=False) for item in items]
+            (shared,) = self._scatter([task])  # it holds the table, which would otherwise travel with every item
+            futures = [self.client.submit(_call, shared, item, inner, key=_key(label)) for item in items]
             results = (future.result() for future in futures)
         done = []
         with self.bar(len(items), label) as bar:
@@ -94,6 +97,36 @@ class Runtime:
                 done.append(result)
                 bar.update()
         return done
+
+    def spread(self, owner: Any, parts: Callable[[], Sequence[Any]]) -> list[Any]:
+        """Items for `map` that stay on the cluster, so that later passes over the same `owner` send no rows."""
+        if owner not in self._spread:
+            self._spread[owner] = self._scatter(list(parts()))
+        return self._spread[owner]
+
+    def _scatter(self, values: list[Any]) -> list[Any]:
+        """Every worker gets a copy, since what is scattered cannot be computed again if a worker dies."""
+        self.client.submit(int, pure=False).result()  # waits for a worker, and wakes a cluster that scales from none
+        return self.client.scatter(values, broadcast=True, hash=False)
+
+
+def _call(task: Callable[[Any, Runtime], T], item: Any, runtime: Runtime) -> T:
+    return task(item, runtime)
+
+
+def _key(label: str) -> str:
+    return f"{label}-{uuid.uuid4().hex}"
+
+
+def add_rows(total: torch.Tensor, dim: int, index: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """`total.index_add_(dim, index, values)`, in an order that is the same in every run.
+
+    On CUDA `index_add_` adds in the order in which threads arrive, whereas `index_put_` sorts first.
+    """
+    if not total.is_cuda:
+        return total.index_add_(dim, index, values)
+    total.movedim(dim, 0).index_put_((index,), values.movedim(dim, 0), accumulate=True)
+    return total
 
 
 @contextmanager
@@ -104,9 +137,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise InputError(f"Cannot write {path}: it is a folder or a device, not a file.")
     temporary = target.with_name(f".{uuid.uuid4().hex[:12]}-{target.name}")
     try:
+        if target.exists():  # private from the start, in case the old file is
+            temporary.touch(0o600)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
         temporary.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -15,7 +15,7 @@ from torch import Tensor
 from anchornet.errors import InputError
 from anchornet.runtime import replacing
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES, MAX_RECORD_BYTES = 2**31, 2**26
 
 
@@ -33,7 +33,8 @@ def write(path: str | os.PathLike[str], record: dict[str, Any], tensors: dict[st
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    file = Path(path).expanduser()
+    """The record, with the file's format under "version", and the tensors."""
+    file, readable = Path(path).expanduser(), [str(number) for number in range(1, VERSION + 1)]
     try:
         with file.open("rb") as stream:
             head = stream.read(256)
@@ -47,13 +48,13 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor
         with safe_open(file, "pt") as opened:
             metadata = opened.metadata() or {}
             version = metadata.get("version", "")
-            if version.isdecimal() and version != str(VERSION):
+            if version.isdecimal() and version not in readable:
                 raise InputError(
-                    f"{path} has format version {version[:20]}, and this anchornet reads {VERSION}. "
+                    f"{path} has format version {version[:20]}, and this anchornet reads up to {VERSION}. "
                     "A newer format needs a newer anchornet."
                 )
             tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
-        intact = version == str(VERSION) and metadata.get("sha256") == _checksum(tensors)
+        intact = version in readable and metadata.get("sha256") == _checksum(tensors)
     except (SafetensorError, RuntimeError, TypeError) as error:
         raise InputError(f"{path} is truncated or its header was altered: {error}.") from error
     if not intact:
@@ -62,8 +63,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor
         text = tensors.pop("record")
         if text.nbytes > MAX_RECORD_BYTES:
             raise ValueError("its record is too large")
-        return json.loads(text.numpy().tobytes()), tensors
-    except (KeyError, ValueError, RecursionError) as error:
+        return json.loads(text.numpy().tobytes()) | {"version": int(version)}, tensors
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a valid model file: {error}.") from error
 
 

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fit_cases import allow
 
 import anchornet as an
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 SCRIPT, MATH = "<script>", "$x_$"
 
 
@@ -129,6 +129,7 @@ def test_labels_get_reliability_and_a_confusion_matrix(data, tmp_path):
     assert "$_$" in Document((tmp_path / "labels.html").read_text("utf-8")).drawings()["Confusion matrix"]
 
 
+@allow("weights are read as counts")
 def test_weights_and_censoring_skip_the_risk_certificate(data):
     fit = an.fit(f"time ~ `{MATH}` + day", data, method="spline", family="lognormal", event="seen", weights="w")
     found = an.audit(fit, data, max_rows=100, subsets=True)

@@ -12,8 +12,6 @@ from anchornet.auditing import functions, gaps, portrait, regime
 from anchornet.auditing.subject import Subject
 from anchornet.runtime import Runtime
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
-
 
 @pytest.fixture(scope="module")
 def data():
@@ -79,7 +77,8 @@ def test_gains_are_found_where_the_line_fails(data):
     assert ranked[0][0].term.name == "x"
     assert bins.rows.tolist() == [50] * 8
     gain = pd.Series(scores["linear fit"]["nll"] - scores["spline fit"]["nll"])
-    assert bins.gain[:4].tolist() == pytest.approx(gain.groupby(pd.qcut(data.x, 4), observed=True).mean().tolist())
+    quartiles = pd.qcut(own.frame.x.to_numpy(), 4)
+    assert bins.gain[:4].tolist() == pytest.approx(gain.groupby(quartiles, observed=True).mean().tolist())
 
 
 def test_an_untrained_network_has_an_architecture_gap(data):

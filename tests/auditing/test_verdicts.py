@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from fit_cases import allow
 
 import anchornet as an
 from anchornet.auditing import heldout
@@ -14,7 +15,6 @@ from anchornet.auditing.subject import Subject
 from anchornet.auditing.verdict import decide
 from anchornet.runtime import Runtime, single_thread
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 SMALL = an.ERM(members=3, steps=100)
 
 
@@ -42,6 +42,7 @@ def test_no_advantage():
     assert (verdict.name, verdict.advice) == ("no_advantage", "Prefer the linear fit.")
 
 
+@allow("'poisson' probably does not suit")
 def test_misspecified():
     counts = table(lambda x, noise: np.floor(np.exp(2 + 0.3 * x[0] + noise)))
     verdict, found = judge(counts, "spline", family="poisson")

@@ -94,7 +94,7 @@ def test_predict_streams_parquet_and_warns_once(run, monkeypatch):
     whole = pd.read_csv(io.StringIO(run("predict m t.parquet")[0]))
     sizes, predict = [], an.Fit.predict
     monkeypatch.setattr(streaming, "STREAM_FROM", 100)
-    monkeypatch.setattr(an.Fit, "predict", lambda fit, new, given: sizes.append(len(new)) or predict(fit, new))
+    monkeypatch.setattr(an.Fit, "predict", lambda fit, new, **_: sizes.append(len(new)) or predict(fit, new))
     (warning,) = run("predict m t.parquet --out p.parquet")[1]
     assert warning.startswith("anchornet: warning: 'kind' has a level unseen") and sizes == [40, 40, 40, 30]
     pd.testing.assert_frame_equal(pd.read_parquet("p.parquet"), whole)

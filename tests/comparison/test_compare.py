@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from fit_cases import allow
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
@@ -9,9 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 import anchornet as an
 from anchornet.comparison import metrics
+from anchornet.comparison.api import _records
 from anchornet.comparison.folds import deal, scores_with_crps
-
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 
 
 @pytest.fixture(scope="module")
@@ -35,10 +35,13 @@ def linear(formula, data, **options):
 @pytest.mark.parametrize(
     ("response", "options"), [("y", {"weights": "w"}), ("time", {"event": "seen", "family": "lognormal"})]
 )
+@allow("weights are read as counts", "longest follow-up")
 def test_scores_match_a_loop_over_folds(data, response, options):
     formulas = {"noise": f"{response} ~ z", "signal": f"{response} ~ x"}
-    found = an.compare({name: linear(f, data, **options) for name, f in formulas.items()}, data, folds=3, seed=4)
-    fold, nll, crps = deal(len(data), 3, 4), np.zeros((2, len(data))), np.zeros((2, len(data)))
+    fits = {name: linear(formula, data, **options) for name, formula in formulas.items()}
+    found = an.compare(fits, data, folds=3, seed=4)
+    fold = deal(len(data), 3, 4)[_records([fit._fitted for fit in fits.values()], data).record]
+    nll, crps = np.zeros((2, len(data))), np.zeros((2, len(data)))
     for at, formula in enumerate(formulas.values()):
         for index in range(3):
             test = data[fold == index]
@@ -57,6 +60,7 @@ def test_scores_match_a_loop_over_folds(data, response, options):
         assert found.table.crps.tolist() == pytest.approx(np.average(crps, 1, weight)[::-1])
 
 
+@allow("'poisson' probably does not suit")
 def test_finds_the_better_family_and_says_so(data):
     families = {"<poisson>": "poisson", "nb": "negative_binomial"}
     found = an.compare({name: linear("count ~ x", data, family=f) for name, f in families.items()}, data, folds=3)
@@ -65,6 +69,7 @@ def test_finds_the_better_family_and_says_so(data):
     assert "&lt;poisson&gt;" in found._repr_html_()
 
 
+@allow("'poisson' probably does not suit")
 def test_sampled_crps_agrees_with_quadrature(data):
     fit = linear("count ~ x", data, family="poisson")
     rows, predictive = fit._fitted.observed(data), fit.predict(data)
@@ -88,6 +93,7 @@ def test_whole_groups_take_away_what_a_reference_knows(data):
     assert abs(groups["plain"] - groups["pooled"]) < 0.3
 
 
+@allow("weights are read as counts", "were left out")
 def test_rows_without_a_response_or_a_weight_are_left_out(data):
     extra = pd.concat([data.head(5).assign(y=np.nan), data.head(5).assign(w=0.0, y=1e6), data])
     fits = {"only": linear("y ~ x", data, weights="w")}
@@ -115,6 +121,7 @@ def test_a_cluster_gives_the_same_table(data):
         ("count ~ x", {}, {"folds": 1}, "folds must be"),
     ],
 )
+@allow("fitted as normal", "weights are read as counts", "'poisson' probably does not suit", "never negative")
 def test_refusals(data, formula, options, call, message):
     with pytest.raises(an.InputError, match=message):
         an.compare({"a": linear("count ~ x", data), "b": linear(formula, data, **options)}, data, **call)

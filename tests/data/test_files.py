@@ -10,13 +10,13 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from fit_cases import fit, numbers, table
+from fit_cases import allow, fit, numbers, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import anchornet as an
 from anchornet.data import columns
-from anchornet.data.io import files, writing
+from anchornet.data.io import limits, writing
 
 CLEAN = "price,town,day\n1.5,Zürich,2024-01-15\n-20.25,Besançon,2024-02-03\n,Málaga,2024-03-30\n1200,,2024-12-01\n"
 EXPECTED = pd.DataFrame({
@@ -136,6 +136,7 @@ def test_an_ambiguous_column_names_its_flag(read, cells, flag, options, value):
     assert read(text, **options)["x"][0] == value
 
 
+@allow("fitted as normal", "only 4 rows")
 def test_a_stray_word_never_makes_categories(read):
     frame = read("y,x\n1,0.5\n2,1.5\n4,oops\n3,05\n")
     with pytest.raises(an.InputError, match="'x' should hold numbers, but has 'oops' in row 3"):
@@ -178,7 +179,7 @@ def test_a_bad_file_gives_its_cause(read, content, name, cause):
 
 
 def test_the_limit_on_text_counts_unpacked_bytes(read, monkeypatch):
-    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 6_000)
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 6_000)
     text = CLEAN * 100
     for content, name in ((text, "t.csv"), (gzip.compress(text.encode()), "t.gz"), (workbook([["a"]]), "t.xlsx")):
         with pytest.raises(an.InputError, match="MB of text"):
@@ -208,3 +209,52 @@ def test_spacing_within_a_level_makes_no_new_level():
     first, second = (an.fit("y ~ town", rows, method="linear").predict(pasted).mean() for rows in (clean, pasted))
     np.testing.assert_allclose(first, second)
     assert first[0] == first[2] == first[4]
+
+
+@pytest.mark.parametrize("decimal", [",", None])
+def test_points_that_can_only_mark_thousands(read, decimal):
+    assert read("y;price\n1;1.234.567\n2;2.500.000\n3;900.000\n", decimal=decimal).price[2] == 900_000
+
+
+def test_addresses_are_no_numbers(read):
+    assert read("host\n192.168.100.200\n172.160.100.201\n10.0.0.1\n").host[2] == "10.0.0.1"
+
+
+@pytest.mark.parametrize("signs", ["\u2713\u2717", "\u2714\u2718", "\u00b5\u00b0", "\U0001f44d\U0001f44e"])
+def test_utf_8_with_only_signs(read, signs):
+    assert read("ok,n\n" + f"{signs[0]},1\n{signs[1]},2\n" * 20).ok[:2].tolist() == list(signs)
+
+
+@pytest.mark.parametrize("names", [["1", "2", "3"], ["Mazda", "Fiat", "Volvo"]])
+def test_a_header_without_a_cell_for_the_row_names(read, names):
+    rows = "".join(f'"{name}"\t{at}.5\t"{kind}"\n' for at, (name, kind) in enumerate(zip(names, "aba", strict=True)))
+    found = read('"y"\t"kind"\n' + rows)
+    assert (found.y.tolist(), found.kind.tolist()) == ([0.5, 1.5, 2.5], ["a", "b", "a"])
+
+
+def test_a_header_that_lacks_some_other_name(read):
+    with pytest.raises(an.InputError, match="header has 2 names, and the rows have 3 cells"):
+        read("y,x\n0.5,1,2\n1.5,2,3\n")
+
+
+def zipped(*names):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name in names:
+            archive.writestr(name, "" if name.endswith("/") else CLEAN)
+    return packed.getvalue()
+
+
+def test_a_zip_holds_one_table(read):
+    assert_expected(read(zipped("data/", "data/table.csv", "__MACOSX/data/._table.csv", "data/README"), "t.zip"))
+    with pytest.raises(an.InputError, match=r"2 files: 'a\.csv', 'b\.csv'"):
+        read(zipped("a.csv", "b.csv"), "t.zip")
+
+
+@pytest.mark.parametrize("cover", [[], [["Notes"], ["Exported today"], ["By the sales office"]]])
+def test_a_table_on_the_second_sheet(tmp_path, cover):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as writer:
+        pd.DataFrame(cover).to_excel(writer, sheet_name="About", index=False, header=False)
+        table().to_excel(writer, sheet_name="Data", index=False)
+    with pytest.raises(an.InputError, match="'About' was read, and the workbook also has 'Data'"):
+        fit(tmp_path / "book.xlsx")

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import anchornet as an
-from anchornet.data import design, formula, inputs
+from anchornet.data import formula
+from anchornet.data.encoding import design, levels
 
 FRAME = pd.DataFrame({"y": [1.0, 2.0], "a": [0.5, 3.0], "b": [2.0, 1.5], "w": ["u", "v"]})
 TOKENS = [*"yabw.+-*/^:|~()`,'\" 01\n", "**", "log(", "I(", "C(", "np.", "1e999", "lambda", "__import__", "`a`"]
@@ -78,7 +79,7 @@ def test_limits_on_columns_levels_and_inputs(monkeypatch):
     monkeypatch.setattr(design, "MAX_INPUTS", 4)
     with pytest.raises(an.InputError, match="more than 4 inputs"):
         fit()
-    monkeypatch.setattr(inputs, "MAX_LEVELS", 2)
+    monkeypatch.setattr(levels, "MAX_LEVELS", 2)
     with pytest.raises(an.InputError, match="'kind' has 3 levels"):
         fit()
     with pytest.raises(an.InputError, match="101 different labels"):

@@ -11,7 +11,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
-from fit_cases import QUICK, fit, numbers, table
+from fit_cases import QUICK, allow, fit, numbers, table
+
+pytestmark = allow("chains have not converged")
 
 DATA = table(60).assign(site=np.arange(60) % 4)
 

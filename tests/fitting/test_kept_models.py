@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fit_cases import allow
 
 import anchornet as an
 from anchornet.methods import METHODS
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+pytestmark = allow("unseen in training", "missing or absurd", "beyond the longest follow-up")
 
 FOLDER = Path(__file__).parents[1] / "models"
 FILES = sorted(FOLDER.glob("*.anchornet"))

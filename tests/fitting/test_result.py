@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from fit_cases import fit, noted, table
+from fit_cases import allow, fit, noted, table
 
 import anchornet as an
 
@@ -55,6 +55,7 @@ def test_a_row_that_breaks_a_correlation_is_extrapolating():
      (1 * (DATA["x"] > 0), "normal", "bernoulli"),
      (np.random.default_rng(0).negative_binomial(1, 0.2, 400), "normal", "negative_binomial")],
 )  # fmt: skip
+@allow("fitted as normal")
 def test_the_automatic_family(y, family, advice):
     fitted = fit(DATA.assign(y=y), "y ~ z")
     assert fitted.family == family

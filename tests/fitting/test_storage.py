@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from fit_cases import QUICK, fit, numbers, table
+from fit_cases import QUICK, allow, fit, numbers, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,7 +20,8 @@ import anchornet as an
 from anchornet import storage
 from anchornet.families.real import Normal
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+pytestmark = allow("chains have not converged")
+
 DATA = table(60).assign(site=np.arange(60) % 4, day=pd.date_range("2024-01-01", periods=60))
 ODD = [None, True, -1, 0, 1, 3, 10**9, 10**30, -0.5, 1e308, float("nan"), "", "x", "log(", [], [0], [10**9], {}, [[]]]
 
@@ -90,7 +91,7 @@ def test_a_custom_family_and_activation_are_supplied_by_name(path):
     [
         (lambda content: content[:-9], "truncated"),
         (lambda content: content[:-1] + b"\1", "altered"),
-        (lambda content: content.replace(b'"version":"1"', b'"version":"2"'), "newer anchornet"),
+        (lambda content: content.replace(b'"version":"2"', b'"version":"3"'), "newer anchornet"),
         (lambda content: pickle.dumps(DATA), "not an anchornet model"),
         (lambda content: b"", "not an anchornet model"),
         (lambda content: (2**60).to_bytes(8, "little") + content[8:], "header"),
@@ -174,3 +175,11 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch, error, seen):
     with pytest.raises(seen):
         model("linear").save(tmp_path / "model")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_over_a_file_keeps_its_mode(tmp_path, mode):
+    (tmp_path / "model").touch()
+    (tmp_path / "model").chmod(mode)
+    model("linear").save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_mode & 0o777 == mode

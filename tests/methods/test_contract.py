@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from fit_cases import allow
 
 import anchornet as an
 from anchornet.families import FAMILIES
 from anchornet.methods import METHODS
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+pytestmark = allow("chains have not converged", "group of 'g' unseen", "longest follow-up")
 
 QUICK = {
     "erm": an.ERM(members=4, steps=60),

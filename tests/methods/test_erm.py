@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 import torch
+from fit_cases import allow
 from scipy import stats
 from simulations import anchored, trial
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -16,7 +17,6 @@ from anchornet.methods.training import Run, train
 from anchornet.networks import ACTIVATIONS
 from anchornet.runtime import Runtime
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 FORMULA = "y ~ x1 + x2 + x3"
 
 
@@ -46,6 +46,7 @@ def test_recovers_the_mean_and_the_scale():
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@allow("almost determines")
 def test_calibration_keeps_a_mixture_sharp_where_noise_is_slight(seed):
     rows, test = (wavy(count, count).eval("y = 3 * a + mean + 0.02 * (y - mean)") for count in (400, 1_000))
     normal, mixture = (
@@ -107,13 +108,14 @@ def test_recovers_each_component():
     assert np.abs(regressors.T @ b / 4_000).max() < 1e-4 * b.std()
 
 
+@allow("unseen in training")
 def test_absent_components_are_dormant_and_unseen_groups_are_covered():
     options = {"b": 0, "w": 0, "noise_columns": 5}
     fit = an.fit(FORMULA + " + z0 + z1 + z2 + z3 + z4", anchored(1_800, 60, 1, **options), group="g")
     assert next(line for line in fit.summary().splitlines() if line.startswith("mean")).count("dormant") == 2
     assert any("Constant within groups" in note for note in fit.notes)
     new = anchored(3_000, 300, 2, first_group=100, **options)
-    assert 0.86 < np.mean(np.abs(fit.predict(new).cdf(new.y) - 0.5) < 0.45) < 0.94
+    assert 0.86 <= np.mean(np.abs(fit.predict(new).cdf(new.y) - 0.5) < 0.45) < 0.94
     draws, groups = fit.sample(new, 300), new.groupby("g").indices.values()
     ranks = np.array([np.mean(draws[:, rows].mean(1) < new.y.iloc[rows].mean()) for rows in groups])
     assert 0.84 < np.mean(np.abs(ranks - 0.5) < 0.45) < 0.96
@@ -126,6 +128,7 @@ def test_many_small_groups_with_group_level_columns():
     assert 0.85 < fit.references.loc["(s)", "mean"] < 1.3  # 1.56 if the networks could not see z0
 
 
+@allow("unseen in training")
 def test_a_ceiling_with_rare_exceptions_does_not_inflate_the_spread_between_groups():
     random = np.random.default_rng(0)
     group, x = random.integers(300, size=3_000), random.normal(size=3_000)

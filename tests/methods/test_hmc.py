@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 from bayes_cases import NOISE, KnownScale, fitted, frame, grouped, linear_kernel, posterior, standardised
+from fit_cases import allow
 from scipy import stats
 from statsmodels import api as sm
 
 import anchornet as an
-
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+from anchornet.methods import hmc
 
 
 def sampled(x, y, network, **options):
@@ -39,6 +39,7 @@ def test_psis_matches_exact_leave_one_out(conjugate):
     assert -fit.predict(frame(x, y)).log_prob(y).mean() < exact - 0.06
 
 
+@allow("only .* rows", "chains have not converged")
 def test_it_matches_pyro_on_a_small_network():
     pyro = pytest.importorskip("pyro")
     x = standardised(np.linspace(-1, 1, 8)[:, None])
@@ -64,6 +65,7 @@ def test_it_matches_pyro_on_a_small_network():
     assert sd == pytest.approx(theirs.std(0), rel=0.15)
 
 
+@allow("only .* rows", "chains have not converged")
 def test_it_approaches_the_gaussian_process_as_the_network_widens():
     x = standardised(np.linspace(-1, 1, 8)[:, None])
     y, gaps = np.sin(2 * x[:, 0]), []
@@ -83,6 +85,7 @@ def test_chains_that_have_not_mixed_warn(conjugate):
     assert fit.diagnostics["rhat"] > 1.05
 
 
+@allow("chains have not converged")
 def test_more_chains_leave_the_first_ones_as_they_were(conjugate):
     x, y, _ = conjugate
     few, many = (sampled(x, y, an.Network(depth=0), chains=count, warmup=10, draws=8) for count in (2, 3))
@@ -90,6 +93,7 @@ def test_more_chains_leave_the_first_ones_as_they_were(conjugate):
     torch.testing.assert_close(*weights, rtol=0, atol=1e-2)
 
 
+@allow("chains have not converged")
 def test_it_recovers_the_references_of_groups():
     data, truth = grouped()
     method, network = an.HMC(warmup=50, draws=30, max_steps=32), an.Network(width=4, depth=1)
@@ -113,3 +117,10 @@ def test_the_linear_method_by_sampling_matches_a_glm(prior, tmp_path):
     assert np.abs((slopes["estimate"] - glm.params[1:]) / glm.bse[1:]).max() < 0.3
     assert slopes["sd"].to_numpy() == pytest.approx(glm.bse[1:], rel=0.12)
     assert not any("not converged" in note for note in fit.notes)
+
+
+def test_tied_draws_still_give_a_leave_one_out_score():
+    log_likelihood = np.vstack([np.full(80, -1.0), np.repeat([-1.0, -2.0], 40), -np.linspace(1, 2, 80)])
+    loo, pareto = hmc.leave_one_out(log_likelihood, np.ones(3))
+    np.testing.assert_allclose(loo, -np.log(np.exp(-log_likelihood).mean(1)), atol=0.01)
+    assert np.isfinite(pareto).all()

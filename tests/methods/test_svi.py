@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from bayes_cases import KnownScale, fitted, frame, grouped, linear_kernel, posterior
+from fit_cases import allow
 from latent_cases import case
 from scipy import linalg, stats
 
@@ -11,6 +12,7 @@ from anchornet.runtime import generator
 
 
 @pytest.mark.parametrize(("weight", "batch_size"), [(1.0, 512), (4.0, 8)])
+@allow("only .* rows")
 def test_it_matches_the_closed_form_on_an_orthogonal_design(weight, batch_size):
     x = linalg.hadamard(16)[:, 1:4].astype(float)
     y = 1 + x @ [1.0, -0.5, 0.0] + 0.5 * np.random.default_rng(0).normal(size=16)

@@ -1,9 +1,11 @@
+import functools
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fit_cases import allow
 from scipy import special
 
 import anchornet as an
@@ -11,9 +13,10 @@ from anchornet.certificates.risk import bounds, procedure, randomised
 from anchornet.certificates.risk.losses import Choice
 from anchornet.runtime import Runtime
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
-
 QUICK = {"method": an.SVI(steps=60, draws=4, learning_rate=0.1), "network": an.Network(width=8, depth=1)}
+
+
+certify = functools.partial(an.certify_risk, seed=0)
 
 
 def table(rows, seed=0):
@@ -41,6 +44,7 @@ def classifier():
 
 
 @pytest.mark.parametrize("options", [{}, {"loss": "nll"}, {"prior": "network"}])
+@allow("no better than a constant")
 def test_the_bound_rows_cannot_change_the_prior_the_preprocessing_or_the_loss(options, monkeypatch):
     priors, train = [], randomised.train
     monkeypatch.setattr(randomised, "train", lambda *given: priors.append(torch.cat(given[2])) or train(*given))
@@ -51,7 +55,7 @@ def test_the_bound_rows_cannot_change_the_prior_the_preprocessing_or_the_loss(op
     changed.loc[rest[:50], "kind"] = "other"
     changed.loc[rest[:9], "z"] = changed.loc[rest[9:20], "y"] = np.nan
     touched.loc[first[:80], ["x", "y"]] *= 2
-    results = [an.certify_risk(fit, data, **options) for data in (DATA, changed, touched)]
+    results = [certify(fit, data, **options) for data in (DATA, changed, touched)]
 
     def fixed(result):
         record, tensors = result.holdout_fit._fitted.to_record()
@@ -81,8 +85,9 @@ def test_the_bound_rows_cannot_change_the_prior_the_preprocessing_or_the_loss(op
         ("hits ~ x", {"trials": "tries"}, {}, "absolute"),
     ],
 )
+@allow("no better than a constant")
 def test_the_bounds_hold_on_new_rows_and_are_close(formula, recipe, options, name):
-    result = an.certify_risk(an.fit(formula, DATA, **(QUICK | recipe)), DATA, **options)
+    result = certify(an.fit(formula, DATA, **(QUICK | recipe)), DATA, **options)
     test = result.score(NEW)
     assert result.loss == name
     assert test["randomised"] < result.bound < test["randomised"] + 0.25
@@ -93,7 +98,7 @@ def test_the_bounds_hold_on_new_rows_and_are_close(formula, recipe, options, nam
 
 
 def test_the_figures_are_those_of_the_predictors_that_users_run(regression, tmp_path):
-    result = an.certify_risk(regression, DATA, clip=8)
+    result = certify(regression, DATA, clip=8)
     first, rest = (DATA.iloc[rows] for rows in procedure.split(len(DATA), 0))
     repeated = pd.concat([rest] * 50)
 
@@ -115,7 +120,7 @@ def test_the_figures_are_those_of_the_predictors_that_users_run(regression, tmp_
 
 
 def test_the_error_rates_follow_the_threshold_and_the_positive_class(classifier):
-    result = an.certify_risk(classifier, DATA, positive="sick", threshold=0.2)
+    result = certify(classifier, DATA, positive="sick", threshold=0.2)
     rest = DATA.iloc[procedure.split(len(DATA), 0)[1]]
 
     def rates(predictor, rows):
@@ -139,13 +144,13 @@ def test_an_overfitted_network_is_caught_unless_its_prior_saw_the_bound_rows():
     }
     fit = an.fit("y ~ .", noise, **options)
     with pytest.warns(an.FitWarning, match="no better than a constant"):
-        honest = an.certify_risk(fit, noise)
+        honest = certify(fit, noise)
     leaky = procedure.certify(fit._fitted.recipe, noise, noise, Choice(), 0.05, "learnt", 0, Runtime())
     assert leaky.bound < 0.5 < honest.bound
 
 
 def test_training_on_the_bound_pays_for_what_it_learns(classifier):
-    result = an.certify_risk(classifier, DATA, prior="network")
+    result = certify(classifier, DATA, prior="network")
     weights = result._randomised.weights.to(torch.float64)
     expected = (weights.mean**2 + (2 * weights.log_sd).exp() - 1 - 2 * weights.log_sd).sum() / 2
     assert result.kl == pytest.approx(float(expected))
@@ -155,10 +160,10 @@ def test_training_on_the_bound_pays_for_what_it_learns(classifier):
 def test_it_is_reproducible_and_warns_of_a_missed_target(classifier):
     state = torch.get_rng_state()
     with pytest.warns(an.FitWarning, match="above the target, 1.00%"):
-        first = an.certify_risk(classifier, DATA, target=0.01)
+        first = certify(classifier, DATA, target=0.01)
     with torch.inference_mode():
-        second = an.certify_risk(classifier, DATA, target=0.9)
-    assert first.bound == second.bound != an.certify_risk(classifier, DATA, seed=1).bound
+        second = certify(classifier, DATA, target=0.9)
+    assert first.bound == second.bound != certify(classifier, DATA, seed=1).bound
     assert second.warnings == []
     assert torch.equal(state, torch.get_rng_state())
 
@@ -182,17 +187,42 @@ def test_it_is_reproducible_and_warns_of_a_missed_target(classifier):
 )
 def test_bad_options_are_refused(which, options, message, request):
     with pytest.raises(an.InputError, match=message):
-        an.certify_risk(request.getfixturevalue(which), DATA, **options)
+        certify(request.getfixturevalue(which), DATA, **options)
 
 
 def test_unsuitable_tables_are_refused(classifier):
     data = DATA.assign(seen=DATA["z"] > 0)
     for role, message in (({"weights": "tries"}, "weights="), ({"event": "seen"}, "censoring")):
         with pytest.raises(an.InputError, match=message):
-            an.certify_risk(an.fit("y ~ x", data, family="normal", method="linear", **role), data)
+            certify(an.fit("y ~ x", data, family="normal", method="linear", **role), data)
     with pytest.raises(an.InputError, match="at least 30 rows"):
-        an.certify_risk(classifier, DATA.head(20))
+        certify(classifier, DATA.head(20))
     with pytest.raises(an.InputError, match="'dead' in row 401"):
-        an.certify_risk(classifier, DATA.assign(label=DATA["label"].mask(DATA.index == 400, "dead")))
+        certify(classifier, DATA.assign(label=DATA["label"].mask(DATA.index == 400, "dead")))
     with pytest.raises(an.InputError, match=r"random third.*constant"):
-        an.certify_risk(classifier, DATA.assign(label="well"))
+        certify(classifier, DATA.assign(label="well"))
+
+
+SORTED = pd.DataFrame({"y": np.repeat(["no", "yes"], [640, 210])})
+
+
+@allow("no better than a constant")
+def test_the_split_is_fresh_unless_a_seed_is_given():
+    fit = an.fit("y ~ 1", SORTED, method=an.SVI(steps=5, draws=2))
+    first, second = (an.certify_risk(fit, SORTED) for _ in range(2))
+    assert first.seed != second.seed and f"seed {first.seed}" in first.notes[0]
+    again = an.certify_risk(fit, SORTED, seed=first.seed)
+    assert (again.bound, again.holdout_bound) == (first.bound, first.holdout_bound)
+    assert "For a sorted table, leave seed= out" in again.notes[0]
+
+
+@pytest.mark.slow
+@allow("no better than a constant")
+def test_the_holdout_bound_holds_on_sorted_tables():
+    """A bound that fails 5% of the time fails over 27 times in 200 with probability below one in a million."""
+    random, failures = np.random.default_rng(0), 0
+    fit = an.fit("y ~ 1", SORTED, method=an.SVI(steps=2, draws=2))
+    for _ in range(200):
+        labels = np.sort(np.where(random.random(850) < 0.25, "yes", "no"))
+        failures += an.certify_risk(fit, {"y": labels}).holdout_bound < 0.25
+    assert failures <= 27

@@ -9,15 +9,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cloudpickle import dumps
 from distributed import Client, LocalCluster
+from fit_cases import allow
 from simulations import anchored
 
 import anchornet as an
 from anchornet.data.io import streaming
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.preparation import prepare
 from anchornet.methods import METHODS
 from anchornet.methods.descent import Descent
+from anchornet.methods.latent import laplace
+from anchornet.runtime import Runtime
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 FORMULA = "y ~ x1 + x2 + x3"
 DATA = anchored(4_000, 20, 0, b=0, w=0).sort_values("y")
 TEST = DATA.sample(2_000, random_state=0)
@@ -101,6 +106,7 @@ def test_a_cluster_matches_a_local_run(folder, client, method):
     assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
 
 
+@allow("chains have not converged")
 def test_chains_and_folds_run_on_a_cluster(client):
     rows, method = TRAIN[::20], an.HMC(chains=2, warmup=5, draws=8, max_steps=2)
     local, spread = (an.fit(FORMULA, rows, method=method, client=where) for where in (None, client))
@@ -139,3 +145,28 @@ def test_a_gpu_matches_the_cpu(method, tmp_path):
     an.fit(FORMULA, TRAIN[::10], group="g", method=method, device="cuda").save(tmp_path / "model")
     expected = nll(an.fit(FORMULA, TRAIN[::10], group="g", method=method))
     assert nll(an.load(tmp_path / "model")) == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("method", [an.ERM(members=6, steps=20), an.Linear(prior="flat")], ids=["erm", "linear"])
+def test_a_table_in_memory_travels_once(client, monkeypatch, method):
+    sizes, scattered, submit, scatter = [], [], client.submit, client.scatter
+    monkeypatch.setattr(laplace, "CACHE", 0)  # so that every pass goes to the cluster
+    monkeypatch.setattr(client, "submit", lambda *a, **k: sizes.append(len(dumps(a))) or submit(*a, **k))
+    monkeypatch.setattr(client, "scatter", lambda a, **k: scattered.append(len(dumps(a))) or scatter(a, **k))
+    network = an.Network(width=4) if method.name == "erm" else None  # whose weights are smaller than the table
+    an.fit(FORMULA, DATA, method=method, network=network, client=client)
+    assert max(sizes) < DATA.y.nbytes / 10
+    assert sum(size > DATA.y.nbytes for size in scattered) <= 2  # once to train, and once in parts to be summed
+
+
+def test_a_fit_keeps_nothing_on_its_device():
+    fit = an.fit(FORMULA, TRAIN[::10], method="linear")
+    fit._fitted.problem.scaling(torch.device("meta"))
+    prepared = prepare(fit._fitted.recipe, TRAIN[::10], Runtime())
+    assert not Fitted.of(prepared, fit._fitted.posterior).problem._affine
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_the_second_gpu_gives_the_same_fit_every_time():
+    fits = [an.fit(FORMULA, TRAIN[::10], group="g", device=f"cuda:{index}") for index in (0, 1, 1)]
+    assert nll(fits[1]) == nll(fits[2]) == pytest.approx(nll(fits[0]), abs=0.01)

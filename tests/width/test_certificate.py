@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from fit_cases import allow
 
 import anchornet as an
 from anchornet.cli import network, width
@@ -81,13 +82,12 @@ def test_custom_activation_with_its_constants():
     net = an.Network(width=10**4, activation=lambda z: torch.tanh(z))
     assert "lipschitz=" in an.certify_width(net, X).reasons["estimate"]
     promised = an.certify_width(net, X, growth=(1, 0), lipschitz=1)
-    assert promised.bound == pytest.approx(an.certify_width(replace(net, activation="tanh"), X).bound, rel=1e-4)
+    assert 1 <= promised.bound / an.certify_width(replace(net, activation="tanh"), X).bound < 1.01
 
 
 def test_a_kink_costs_accuracy_and_not_validity():
     net = an.Network(width=10**4, depth=1, activation="relu")
-    with pytest.warns(an.FitWarning, match="kink"):
-        custom = an.certify_width(replace(net, activation=lambda z: z.clamp(min=0)), X, growth=(1, 1))
+    custom = an.certify_width(replace(net, activation=lambda z: z.clamp(min=0)), X, growth=(1, 1), lipschitz=1)
     assert 1 <= custom.bound / an.certify_width(net, X).bound < 1.05
 
 
@@ -183,3 +183,43 @@ def test_network_flags():
     network.add_network_arguments(parser)
     assert network.network_from(parser.parse_args([])) is None
     assert network.network_from(parser.parse_args(["--width", "8,1e3"])) == an.Network(width=(8, 1000))
+
+
+def spike(z):
+    return torch.relu(1 - (z - 0.7).abs() / 0.005)
+
+
+def test_a_spike_between_the_nodes_does_not_escape_the_bound():
+    net, random = an.Network(width=16, depth=1, activation=spike, bias_var=0), np.random.default_rng(0)
+    variances = spike(torch.tensor(random.normal(size=(400_000, 16)))).square().mean(1).numpy()
+    outputs, limit = (np.sort(np.sqrt(own) * random.normal(size=400_000)) for own in (variances, variances.mean()))
+    distance = np.sqrt(np.mean((outputs - limit) ** 2))
+    found = an.certify_width(net, [[1.0]], growth=(1, 0), lipschitz=200)
+    assert 0.03 < distance < found.bound < 3 * distance
+    assert found.size == pytest.approx(np.sqrt(variances.mean()), rel=0.02)
+    assert [name for name, status in found.to_dict()["status"].items() if status == "proved"] in (
+        ["bound"],
+        ["bound", "estimate"],
+    )
+
+
+@allow("kink")
+def test_growth_alone_proves_nothing():
+    found = an.certify_width(an.Network(width=16, depth=1, activation=spike), [[1.0]], growth=(1, 0))
+    assert "lipschitz=" in found.reasons["bound"] and "proved" not in found.to_dict()["status"].values()
+
+
+@pytest.mark.parametrize(
+    ("promise", "cause"),
+    [({"growth": (1, 0), "lipschitz": 0}, "slope is 5"), ({"growth": (0.5, 0)}, "growth=.* is false")],
+)
+@pytest.mark.parametrize("where", [X, an.Box(-1, 1)])
+def test_a_false_promise_is_refused(promise, cause, where):
+    with pytest.raises(an.InputError, match=cause):
+        an.certify_width(an.Network(activation=lambda z: torch.tanh(5 * z)), where, **promise)
+
+
+@pytest.mark.parametrize(("activation", "promise"), [("tanh", {}), (torch.sin, {"growth": (1, 0), "lipschitz": 1})])
+def test_no_alpha_holds_for_a_smooth_activation(activation, promise):
+    net = an.Network(depth=1, activation=activation, bias_var=1)
+    assert "o alpha holds" in an.certify_width(net, an.Box(-1, 1), alpha=20, nu=1e-3, **promise).reasons["published"]

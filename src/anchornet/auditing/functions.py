@@ -11,7 +11,7 @@ from torch import Tensor
 
 from anchornet.auditing.finding import Finding, skipped
 from anchornet.auditing.subject import LINEAR, SEEDS, Subject
-from anchornet.data.batches import Batch
+from anchornet.data.batches import MemorySource
 from anchornet.fitting import summary, tables
 from anchornet.fitting.fitted import Fitted
 from anchornet.methods import COMPONENTS, fields
@@ -51,7 +51,7 @@ def components(subject: Subject) -> Finding:
     if subject.name == LINEAR:
         return skipped("The fit is itself linear, so there is no difference to split.")
     (rows, _, metric), fitted = _yardstick(subject), subject.local._fitted
-    own, linear = fitted.components(rows), subject.linear.components(rows)
+    own, linear = (item.components(item.observed(rows)) for item in (fitted, subject.linear))
     norms = summary.component_norms(fitted, subject.local._report)
     active = set(norms.loc[~norms["dormant"].astype(bool), ["parameter", "component"]].itertuples(False, None))
     records = [
@@ -73,17 +73,18 @@ def components(subject: Subject) -> Finding:
     return Finding("failed" if dormant > 0.5 else "passed", text, {"dormant_share": dormant}, {"difference": table})
 
 
-def _yardstick(subject: Subject) -> tuple[Batch, Tensor, Tensor]:
+def _yardstick(subject: Subject) -> tuple[pd.DataFrame, Tensor, Tensor]:
     """Some rows, the linear fit's z there, and the weight of each entry of z."""
-    rows, problem = subject.prepared.source.subset(ROWS, subject.seed), subject.linear.problem
-    z = _moments(subject.linear, rows)[0]
+    chosen = MemorySource(subject.rows).subset(ROWS, subject.seed)
+    frame, problem = subject.frame.iloc[chosen.row.numpy()], subject.linear.problem
+    rows, z = subject.linear.observed(frame), _moments(subject.linear, frame)[0]
     information = problem.information(z, rows, problem.score(z, rows)).diagonal(0, -2, -1)
-    return rows, z, information * (rows.weight / rows.weight.sum())[:, None]
+    return frame, z, information * (chosen.weight / chosen.weight.sum())[:, None]
 
 
-def _moments(fitted: Fitted, rows: Batch) -> tuple[Tensor, Tensor]:
+def _moments(fitted: Fitted, frame: pd.DataFrame) -> tuple[Tensor, Tensor]:
     """The posterior mean and variance of z."""
-    field = fitted.posterior.field(rows)
+    field = fitted.posterior.field(fitted.observed(frame))
     mean, covariance = torch.tensordot(field.weights, field.mean, 1), fields.total_covariance(field)
     squares = (field.mean - mean).square() + (0 if covariance is None else covariance.diagonal(0, -2, -1))
     return mean, torch.tensordot(field.weights, squares, 1)

@@ -43,19 +43,20 @@ def architecture(subject: Subject) -> Finding:
     limits = {item.name: replace(subject.recipe, method=item, network=given) for item in (NNGP(), NTK())}
     order = np.lexsort([np.random.default_rng(subject.seed).random(len(subject.frame)), subject.folds(FOLDS)])
     training = min(KERNEL_ROWS, len(order) * 7 // 10)
-    order = order[: training + SCORED_ROWS]
-    fold, frame = np.where(np.arange(len(order)) < training, -1, 0), subject.frame.iloc[order]
-    scores = cross_validate(limits | {method: subject.recipe}, frame, fold, subject.seed, subject.runtime, _nll)
-    found = {name: metrics.mean(own["nll"], subject.weight[order[training:]]) for name, own in scores.items()}
+    rank = order.argsort()
+    used = rank < training + SCORED_ROWS
+    records, fold = subject.records.only(used), np.where(rank[used] < training, -1, 0)
+    scores = cross_validate(limits | {method: subject.recipe}, records, fold, subject.seed, subject.runtime, _nll)
+    found = {name: metrics.mean(own["nll"], records.weight[fold == 0]) for name, own in scores.items()}
     gaps = {name: found[method].minus(own) for name, own in found.items()}
-    records = [(name, found[name].value, gap.value, gap.error()) for name, gap in gaps.items()]
-    parts = [f"{gap:+.3f} ± {error:.3f} for {name}" for name, _, gap, error in records if name != method]
+    lines = [(name, found[name].value, gap.value, gap.error()) for name, gap in gaps.items()]
+    parts = [f"{gap:+.3f} ± {error:.3f} for {name}" for name, _, gap, error in lines if name != method]
     text = (
         f"This method's held-out NLL minus that of an infinitely wide network is {' and '.join(parts)}; below zero "
-        f"favours this method. All were refitted to the same {training} rows and scored on {len(order) - training:,}."
+        f"favours this method. All were refitted to the same {training} rows and scored on {len(records) - training:,}."
     )
     text += " The limits use their default kernels, not this network's." * (given is None and method not in limits)
-    table = pd.DataFrame(records, columns=["method", "nll", "gap", "se"])
+    table = pd.DataFrame(lines, columns=["method", "nll", "gap", "se"])
     return Finding("reported", text, {"training_rows": training}, {"fits": table})
 
 
@@ -64,7 +65,8 @@ def subsets(subject: Subject) -> Finding:
         return skipped("Without groups the model has only its additive component.")
     choices = [chosen for size in range(4) for chosen in itertools.combinations(COMPONENTS, size)]
     recipes = {" + ".join(chosen) or "reference only": replace(subject.recipe, components=chosen) for chosen in choices}
-    scores = cross_validate(recipes, subject.frame, subject.folds(SUBSET_FOLDS), subject.seed, subject.runtime, _nll)
+    fold = subject.folds(SUBSET_FOLDS)
+    scores = cross_validate(recipes, subject.records, fold, subject.seed, subject.runtime, _nll)
     table = Comparison.of(scores, subject.weight, "").table
     enough = next(name for name in recipes if not table["nll_diff"][name] > 2 * table["nll_se"][name])
     text = (

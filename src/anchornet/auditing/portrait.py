@@ -11,10 +11,13 @@ from anchornet.auditing.finding import Finding, Picture, skipped
 from anchornet.auditing.subject import LINEAR, Subject
 from anchornet.comparison import metrics
 from anchornet.data.batches import MemorySource
-from anchornet.data.encoding.inputs import Input, LevelInput
+from anchornet.data.encoding.inputs import Input
+from anchornet.data.encoding.levels import LevelInput
+from anchornet.data.encoding.numbers import NumberInput
 from anchornet.fitting import effects, summary
+from anchornet.fitting.study import Study
 from anchornet.plots import structure
-from anchornet.plots.effects import effect_curve
+from anchornet.plots.effects import effect_curves
 
 MAIN_COLUMNS = 3
 ROWS, DRAWS = 200, 200  # for an effect curve
@@ -43,12 +46,12 @@ def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
     names = list(dict.fromkeys(name for term in terms for name in term.columns))[:MAIN_COLUMNS]
     if not names:
         return skipped("The formula has no columns.")
-    study = effects.Study(fitted, subject.frame, None, None, 0.9, DRAWS, subject.seed, ROWS)
+    study = Study(fitted, subject.records.table, draws=DRAWS, seed=subject.seed, rows=ROWS)
     pictures = {
         f"effect of {name}": Picture(
             f"Effect of {name}",
             f"The {study.title} with {name} set to each value, with 90% intervals. An association, not a cause.",
-            partial(effect_curve, study.curve(name), name, study.title),
+            partial(effect_curves, effects.curves(study, name), study.title),
         )
         for name in names
     }
@@ -101,7 +104,7 @@ def _bins(item: Input, frame: pd.DataFrame) -> dict[str, np.ndarray]:
     if isinstance(item, LevelInput):
         common = pd.Series(values[values >= 0]).value_counts().index[:LEVELS]
         return {str(item.levels[code]): values == code for code in sorted(common)}
-    known, bins = np.isfinite(values), {}
+    known, bins, dates = np.isfinite(values), {}, isinstance(item, NumberInput) and item.date
     edges = np.unique(values[known])
     if len(edges) > LEVELS:
         edges = np.quantile(values[known], [0.25, 0.5, 0.75], method="lower")
@@ -109,6 +112,6 @@ def _bins(item: Input, frame: pd.DataFrame) -> dict[str, np.ndarray]:
     for index in np.unique(position[known]):
         rows = known & (position == index)
         ends = values[rows].min(), values[rows].max()
-        texts = [f"{pd.Timestamp(end, unit='D'):%Y-%m-%d}" if item.date else f"{end:.5g}" for end in ends]
+        texts = [f"{pd.Timestamp(end, unit='D'):%Y-%m-%d}" if dates else f"{end:.5g}" for end in ends]
         bins[" to ".join(dict.fromkeys(texts))] = rows
     return bins if known.all() else bins | {"(missing)": ~known}

@@ -19,23 +19,32 @@ MAX_ROWS = 5_000
 
 
 def audit(
-    fit: Fit, data: Any, *, subsets: bool = False, max_rows: int = MAX_ROWS, seed: int = 0, device: str = "cpu",
-    client: Any = None, progress: bool = True,
-) -> Audit:  # fmt: skip
+    fit: Fit,
+    data: Any,
+    *,
+    subsets: bool = False,
+    max_rows: int = MAX_ROWS,
+    seed: int | None = None,
+    device: str = "cpu",
+    client: Any = None,
+    progress: bool = True,
+) -> Audit:
     """Refit the recipe of `fit` on `data`, test it against the linear fit, and say how far to trust it.
 
     A table with more than `max_rows` rows is cut to a random part of that size. With groups, `subsets` also
-    cross-validates the eight subsets of the three components, which takes 40 more fits.
+    cross-validates the eight subsets of the three components, which takes 40 more fits. Without a `seed` the risk
+    certificate draws a fresh one, as its proof needs, and everything else uses 0.
     """
     if not isinstance(fit, Fit):
         raise InputError(f"audit takes the result of an.fit, not a {type(fit).__name__}.")
     if not isinstance(subsets, bool):
         raise InputError(f"subsets must be True or False, not {subsets!r}.")
     check_whole("max_rows", max_rows, FEWEST_ROWS, 10**9)
-    check_whole("seed", seed, 0, 2**62)
+    if seed is not None:
+        check_whole("seed", seed, 0, 2**62)
     runtime = Runtime(check_device(device), client, progress)
     with single_thread(), torch.inference_mode(False), torch.no_grad():
-        subject = Subject.of(fit, data, int(max_rows), int(seed), runtime)
+        subject = Subject.of(fit, data, int(max_rows), int(seed or 0), runtime)
         ranked, found = portrait.ranked_inputs(subject), steps(subject)
         found |= {
             "gains": attempt(portrait.gains, subject, ranked),
@@ -46,12 +55,12 @@ def audit(
             "spectrum": attempt(regime.spectrum, subject),
             "optimisation_gap": attempt(gaps.optimisation, subject),
             "architecture_gap": attempt(gaps.architecture, subject),
-            "risk": attempt(theory.risk, subject),
+            "risk": attempt(theory.risk, subject, seed),
             "width": attempt(theory.width, subject),
         }
         found["questions"] = theory.questions(subject, found)
     about = {"formula": fit.formula, "family": fit.family, "method": fit.method, "seed": subject.seed}
-    about |= {"rows": len(subject.frame), "table_rows": subject.table_rows, "notes": _notes(subject)}
+    about |= {"rows": len(subject.records.table), "table_rows": subject.table_rows, "notes": _notes(subject)}
     return Audit(*decide(found, subject.name), about, found)
 
 
@@ -62,7 +71,7 @@ def steps(subject: Subject) -> dict[str, Finding]:
 
 
 def _notes(subject: Subject) -> list[str]:
-    rows, notes = len(subject.frame), []
+    rows, notes = len(subject.records.table), []
     if rows < subject.table_rows:
         notes.append(
             f"The audit used a random {rows:,} of the {subject.table_rows:,} rows, to stay within its budget. "
@@ -73,6 +82,8 @@ def _notes(subject: Subject) -> list[str]:
             f"The fit was trained on {subject.fit._report['rows']:,} rows. The verdict is about its recipe, refitted "
             f"to these {rows:,}."
         )
+    if subject.records.copies:
+        notes.append(f"{subject.records.describe_copies()}, and were held out with it.")
     if subject.recipe.group:
         notes.append("Rows were held out, not groups. For new groups, use an.compare with by_group=True.")
     return notes + subject.fit._report["warnings"]

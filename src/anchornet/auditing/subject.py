@@ -11,11 +11,12 @@ import torch
 from anchornet.comparison.folds import Scores, cross_validate, deal, row_scores
 from anchornet.data.batches import Batch
 from anchornet.data.io import streaming
+from anchornet.data.records import Records
 from anchornet.errors import InputError
 from anchornet.fitting import Fit
 from anchornet.fitting.api import finish
 from anchornet.fitting.fitted import Fitted
-from anchornet.fitting.preparation import Prepared, prepare, streamed_pieces
+from anchornet.fitting.preparation import Prepared, prepare, records_of
 from anchornet.fitting.recipe import Recipe
 from anchornet.methods import Linear
 from anchornet.networks import Network
@@ -31,7 +32,7 @@ KEPT_GROUPS = 100  # at least, where a table is cut down
 @dataclass(frozen=True, eq=False)
 class Subject:
     fit: Fit
-    frame: pd.DataFrame  # the audited rows, each with a response and a positive weight
+    records: Records  # of the audited rows, each with a response and a positive weight
     table_rows: int  # such rows in the whole table
     seed: int
     runtime: Runtime
@@ -39,20 +40,25 @@ class Subject:
     @classmethod
     def of(cls, fit: Fit, data: Any, max_rows: int, seed: int, runtime: Runtime) -> "Subject":
         design, random = fit._fitted.design, np.random.default_rng(derive_seed(seed, 20))
-        pieces = streamed_pieces(data)
-        survey = streaming.survey(pieces, partial(_usable, fit._fitted), [], runtime) if pieces else None
-        frame = survey.sample if survey else fit._frame(data)
-        chosen = np.flatnonzero(_usable(fit._fitted, frame))
-        total = survey.usable if survey else len(chosen)
-        if not total:
-            raise InputError(f"No row of the table has a value of {design.outcome.name!r} and a positive weight.")
-        if len(chosen) > max_rows:
-            if design.group:
-                chosen = chosen[_in_few_groups(fit._fitted, frame.iloc[chosen], max_rows, random)]
-            chosen = np.sort(random.choice(chosen, max_rows, replace=False))
-        else:
+        pieces = streaming.streamed_pieces(data)
+        survey = streaming.survey(pieces, design.outcome.usable_weight, [], runtime) if pieces else None
+        frame = design.read(survey.sample if survey else data)
+        usable = design.outcome.usable_weight(frame) > 0
+        if usable.sum() <= max_rows:
             fit._fitted.observed(frame)  # so that an error has its row's true number
-        return cls(fit, frame.iloc[chosen], total, seed, runtime)
+        records = records_of(design.terms, frame[usable])
+        total = survey.usable if survey else len(records.table)
+        if len(records) > max_rows:
+            chosen = np.arange(len(records))
+            if design.group:
+                chosen = chosen[_in_few_groups(fit._fitted, records.frame, max_rows, random)]
+            records = records.only(np.isin(np.arange(len(records)), random.choice(chosen, max_rows, replace=False)))
+        return cls(fit, records, total, seed, runtime)
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """A row for each record. Held-out scores, `rows` and `weight` follow it."""
+        return self.records.frame
 
     @property
     def recipe(self) -> Recipe:
@@ -75,23 +81,23 @@ class Subject:
 
     @cached_property
     def prepared(self) -> Prepared:
-        return prepare(self.recipe, self.frame, self.runtime, screen=False)
+        return prepare(self.recipe, self.records.table, self.runtime, screen=False)
 
     @cached_property
     def rows(self) -> Batch:
         """As the fit itself encodes them."""
-        return self.fit._fitted.observed(self.frame)
+        return self.fit._fitted.observed(self.frame).weighted(torch.from_numpy(self.weight))
 
     @property
     def weight(self) -> np.ndarray:
-        return self.rows.weight.numpy()
+        return self.records.weight
 
     @cached_property
     def trained_here(self) -> bool:
         """Whether the fit's own training rows had the number and the statistics of the audited ones."""
         own, again = self.fit._fitted, self.prepared
         learnt = [(item.design.to_json(), item.problem.to_json()) for item in (own, again)]
-        return self.fit._report["rows"] == len(self.frame) and learnt[0] == learnt[1]
+        return self.fit._report["rows"] == len(self.records.table) and learnt[0] == learnt[1]
 
     @cached_property
     def local(self) -> Fit:
@@ -101,11 +107,11 @@ class Subject:
     @cached_property
     def restarts(self) -> list[Fitted]:
         recipes = [replace(self.recipe, seed=derive_seed(self.recipe.seed, self.seed, k)) for k in range(1, SEEDS)]
-        return [self.local._fitted, *self.runtime.map(partial(_refit, self.frame), recipes, "seeds")]
+        return [self.local._fitted, *self.runtime.map(partial(_refit, self.records.table), recipes, "seeds")]
 
     @cached_property
     def linear(self) -> Fitted:
-        return Fitted.refit(self.linear_recipe, self.frame, self.runtime)
+        return Fitted.refit(self.linear_recipe, self.records.table, self.runtime)
 
     def folds(self, count: int) -> np.ndarray:
         """Stratified by class, then by quantiles of the first principal component of x."""
@@ -114,13 +120,14 @@ class Subject:
         x, y = self.rows.x.double(), self.rows.y
         assert y is not None
         axis = torch.linalg.svd(x[:: -(-len(x) // 500)], full_matrices=False).Vh[:1].sum(0)
-        return deal(len(x), count, self.seed, *[y.numpy()] * bool(self.fit.classes), (x @ axis).numpy())
+        strata = [y.numpy()] if self.fit.classes else []
+        return deal(len(x), count, self.seed, *strata, (x @ axis).numpy())
 
     @cached_property
     def _held_out(self) -> dict[str, Scores] | InputError:
         recipes = {self.name: self.recipe} | ({} if self.name == LINEAR else {LINEAR: self.linear_recipe})
         try:
-            return cross_validate(recipes, self.frame, self.folds(FOLDS), self.seed, self.runtime, _scores)
+            return cross_validate(recipes, self.records, self.folds(FOLDS), self.seed, self.runtime, _scores)
         except InputError as error:
             return error
 
@@ -137,14 +144,9 @@ def shown_centre(fitted: Fitted) -> str:
     return "mean" if fitted.problem.family.kind == "count" else "median"
 
 
-def _usable(fitted: Fitted, frame: pd.DataFrame) -> np.ndarray:
-    outcome = fitted.design.outcome
-    return outcome.weight(frame) * ~np.isnan(outcome.y(frame))
-
-
 def _in_few_groups(fitted: Fitted, frame: pd.DataFrame, rows: int, random: np.random.Generator) -> np.ndarray:
     """Rows drawn from all groups would leave small groups with one row each, so some groups are drawn first."""
-    groups = replace(fitted.design, inputs=[], slopes=[]).encode(frame).batch.group
+    groups = replace(fitted.design, inputs=[], slopes=[], ranges={}).encode(frame).batch.group
     assert groups is not None
     codes = pd.factorize(groups.numpy())[0]
     rank = random.permutation(codes.max() + 1)[codes]

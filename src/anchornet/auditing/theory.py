@@ -17,11 +17,11 @@ from anchornet.errors import FitWarning
 WIDTH_ROWS = 32
 
 
-def risk(subject: Subject) -> Finding:
+def risk(subject: Subject, seed: int | None) -> Finding:
     runtime = subject.runtime
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # its printout repeats them
         found = certify_risk(
-            subject.fit, subject.frame, seed=subject.seed, device=runtime.device, progress=runtime.progress
+            subject.fit, subject.records.table, seed=seed, device=runtime.device, progress=runtime.progress
         )
     text = (
         f"On a scale of 0 to 1, the {found.loss} risk is proved to be at most {found.bound:.3f} for a randomised "

@@ -14,8 +14,9 @@ from anchornet.errors import FitWarning, InputError
 
 COMMANDS = {"fit": fit, "predict": predict, "effects": effects, "certify": certify, "audit": audit, "width": width}
 _KEYWORD = re.compile(
-    r"(?<![^ ])(family|method|group|weights|offset|trials|varying|event|censored|constant|components|classes"
-    r"|checkpoint|device|given|label|parameter|by|loss|clip|tolerance|threshold|positive)=(?=(')|[ ,.]|$)"
+    r"(?<![^ ])(family|method|group|groups|weights|weight_type|seed|offset|trials|varying|event|censored|constant"
+    r"|components|classes|checkpoint|device|given|label|parameter|by|loss|clip|tolerance|threshold|positive)"
+    r"=(?=(')|[ ,.]|$)"
 )
 
 
@@ -61,7 +62,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _as_flag(match: re.Match[str]) -> str:
+    flag = "--" + match[1].replace("_", "-")
+    return f"{flag} " if match[2] else flag
+
+
 def _say(kind: str, message: object) -> None:
     """One line, with the library's keywords spelt as flags."""
-    text = _KEYWORD.sub(lambda match: f"--{match[1]}" + " " * bool(match[2]), " ".join(str(message).splitlines()))
+    text = _KEYWORD.sub(_as_flag, " ".join(str(message).splitlines()))
     print(f"anchornet: {kind}: {text}", file=sys.stderr)

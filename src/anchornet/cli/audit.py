@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--max-rows", type=int, metavar="N", help="audit a random part of a larger table")
     add("--json", action="store_true", help="print JSON")
-    common.add_running(parser, cluster=True)
+    common.add_running(parser, cluster=True, seed="0, and a fresh one for the risk certificate")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -24,7 +24,8 @@ def run(args: argparse.Namespace) -> None:
     import anchornet as an
 
     fit = an.load(args.model)
-    data, options = common.source(args, fit), common.given(args, "subsets", "max_rows", "seed", "device", "progress")
+    data = common.table(args, args.table)
+    options = common.given(args, "subsets", "max_rows", "seed", "device", "progress")
     with common.cluster(args.scheduler) as client:
         audit = an.audit(fit, data, client=client, **options)
     if args.out:

@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--positive", metavar="CLASS", help="the class that counts as positive")
     add("--target", type=float, metavar="R", help="warn if the bound, from 0 to 1, exceeds this")
     add("--json", action="store_true", help="print JSON")
-    common.add_running(parser, cluster=False)
+    common.add_running(parser, cluster=False, seed="a fresh one, which it reports")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -26,4 +26,4 @@ def run(args: argparse.Namespace) -> None:
     options = common.given(args, "loss", "delta", "prior", "clip", "tolerance", "threshold", "positive", "target")
     options |= common.given(args, "seed", "device", "progress")
     fit = an.load(args.model)
-    common.show(an.certify_risk(fit, common.read(args, args.table, fit), **options), args)
+    common.show(an.certify_risk(fit, common.table(args, args.table), **options), args)

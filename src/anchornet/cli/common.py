@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING, Any
 from anchornet.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from anchornet.fitting import Fit
+    from anchornet.data.io.files import TableFile
 
 
 def add_model_and_table(parser: argparse.ArgumentParser) -> None:
@@ -40,9 +38,9 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--sheet", metavar="NAME", help="of an xlsx file (default: the first)")
 
 
-def add_running(parser: argparse.ArgumentParser, *, cluster: bool) -> "argparse._ArgumentGroup":
+def add_running(parser: argparse.ArgumentParser, *, cluster: bool, seed: str = "0") -> "argparse._ArgumentGroup":
     group = parser.add_argument_group("running")
-    group.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same numbers (default 0)")
+    group.add_argument("--seed", type=int, metavar="N", help=f"the same seed gives the same numbers (default {seed})")
     group.add_argument("--device", metavar="NAME", help="cpu (default) or cuda")
     group.add_argument("--quiet", dest="progress", action="store_false", help="show no progress bar")
     if cluster:
@@ -77,18 +75,11 @@ def given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
     return {flag: getattr(args, flag) for flag in flags if getattr(args, flag) is not None}
 
 
-def read(args: argparse.Namespace, path: str, fit: "Fit | None" = None) -> "pd.DataFrame":
-    from anchornet.data.io.files import read_table
+def table(args: argparse.Namespace, path: str) -> "TableFile":
+    """The library reads it, as the fit's columns need, and streams it if it is large."""
+    from anchornet.data.io.files import TableFile
 
-    text = fit._fitted.design.text_columns if fit else ()
-    return read_table(path, text=text, **given(args, "decimal", "date_order", "encoding", "delimiter", "sheet"))
-
-
-def source(args: argparse.Namespace, fit: "Fit | None" = None) -> Any:
-    """The table, or for Parquet its path, which the library streams if it is large."""
-    from anchornet.data.io.files import is_parquet
-
-    return args.table if is_parquet(Path(args.table).expanduser()) else read(args, args.table, fit)
+    return TableFile(path, **given(args, "decimal", "date_order", "encoding", "delimiter", "sheet"))
 
 
 def show(result: Any, args: argparse.Namespace) -> None:

@@ -41,6 +41,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     for name, meaning in _COLUMNS.items():
         model.add_argument(f"--{name}", metavar="COLUMN", help=meaning)
+    model.add_argument(
+        "--weight-type",
+        choices=("frequency", "sampling"),
+        help="counts (default), or survey weights, whose scale does not matter",
+    )
     for name, meaning in _LISTS.items():
         model.add_argument(f"--{name}", type=common.names, action="extend", metavar="A[,B...]", help=meaning)
     add_network_arguments(parser)
@@ -52,10 +57,10 @@ def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.out, args.report], [args.table])
     import anchornet as an
 
-    options = common.given(args, "family", *_COLUMNS, *_LISTS, "checkpoint")
+    options = common.given(args, "family", *_COLUMNS, *_LISTS, "weight_type", "checkpoint")
     options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
     running = common.given(args, "seed", "device", "progress")
-    data = common.source(args)
+    data = common.table(args, args.table)
     with common.cluster(args.scheduler) as client:
         fit = an.fit(args.formula, data, client=client, **options, **running)
         if args.out:

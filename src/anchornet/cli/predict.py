@@ -5,7 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from anchornet.cli import common
 from anchornet.errors import check_number, warn
@@ -13,7 +13,7 @@ from anchornet.errors import check_number, warn
 if TYPE_CHECKING:
     import pandas as pd
 
-    from anchornet.data.io.streaming import Piece
+    from anchornet.data.io.parquet import Piece
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,28 +21,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: CSV on standard output)")
     parser.add_argument("--level", type=float, default=0.9, metavar="P", help="of the intervals (default 0.9)")
     parser.add_argument("--given", metavar="TABLE", help="rows with a response that update their groups' references")
+    parser.add_argument(
+        "--on-invalid",
+        choices=("warn", "raise"),
+        default="warn",
+        help="what an unseen level or group, or a value missing only now, does (default warn)",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     check_number("--level", args.level, 0, 1)
     common.check_outputs([args.out], [args.model, args.table, args.given])
     from anchornet.data.io import writing
+    from anchornet.data.io.streaming import streamed_pieces
     from anchornet.fitting import load
-    from anchornet.fitting.preparation import streamed_pieces
 
     fit = load(args.model)
 
-    def predict(frame: "pd.DataFrame") -> "pd.DataFrame":
-        predictive = fit.predict(frame, given=given)
+    def predict(rows: Any) -> "pd.DataFrame":
+        predictive = fit.predict(rows, given=given, on_invalid=args.on_invalid)
         return predictive.to_frame(args.level).assign(extrapolating=predictive.extrapolating)
 
     def results() -> Iterator["pd.DataFrame"]:
         if pieces := streamed_pieces(args.table):
             yield from _streamed(predict, pieces)
         else:
-            yield predict(common.read(args, args.table, fit))
+            yield predict(common.table(args, args.table))
 
-    given = None if args.given is None else common.read(args, args.given, fit)
+    given = None if args.given is None else common.table(args, args.given)
     if args.out is None:
         writing.write_text(results(), sys.stdout)
     else:

@@ -82,7 +82,7 @@ def _repeated(items: list[Any], inputs: int | None) -> list[Any]:
 def _points(args: argparse.Namespace) -> Any:
     from pandas.api.types import is_numeric_dtype
 
-    table = common.read(args, args.points)
+    table = common.table(args, args.points).read({})
     for name, column in table.items():
         if len(column) and not is_numeric_dtype(column):
             raise InputError(f"--points takes a table of numbers, but column {name!r} holds something else.")

@@ -1,6 +1,7 @@
 """`compare`, and the checks that its fits can be ranked together."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,14 @@ import pandas as pd
 
 from anchornet.comparison.folds import cross_validate, deal, scores_with_crps
 from anchornet.comparison.result import Comparison
+from anchornet.data.formula import column
 from anchornet.data.io.files import as_frame
+from anchornet.data.readings import conform
+from anchornet.data.records import Records
 from anchornet.errors import InputError, check_whole
 from anchornet.fitting import Fit
 from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.preparation import records_of
 from anchornet.runtime import Runtime, check_device
 
 MAX_FOLDS = 1_000
@@ -19,12 +24,20 @@ MEASURES = {"continuous": "a density", "mixed": "a mass at zero and a density"}
 
 
 def compare(
-    fits: Mapping[str, Fit], data: Any, *, folds: int = 5, by_group: bool = False, seed: int = 0, device: str = "cpu",
-    client: Any = None, progress: bool = True,
-) -> Comparison:  # fmt: skip
+    fits: Mapping[str, Fit],
+    data: Any,
+    *,
+    folds: int = 5,
+    by_group: bool = False,
+    seed: int = 0,
+    device: str = "cpu",
+    client: Any = None,
+    progress: bool = True,
+) -> Comparison:
     """Refit each fit's recipe without each fold of `data`, preprocessing included, and score the rows left out.
 
-    `by_group` holds out whole groups, so that the scores are those of groups unseen in training.
+    `by_group` holds out whole groups, so that the scores are those of groups unseen in training. Copies of a row
+    are always held out together.
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("compare takes a dict of names and fits, such as {'poisson': fit1, 'hurdle': fit2}.")
@@ -34,22 +47,33 @@ def compare(
     check_whole("seed", seed, 0, 2**62)
     runtime, fitted = Runtime(check_device(device), client, progress), {name: fit._fitted for name, fit in fits.items()}
     _check_comparable(fitted)
-    frame = as_frame(data, {name for own in fitted.values() for name in own.design.text_columns})
-    rows, *_ = (own.observed(frame) for own in fitted.values())  # any fit's complaint comes before the first refit
-    frame, outcome = frame.iloc[rows.row.numpy()], next(iter(fitted.values())).design.outcome
-    groups = _groups(fitted, frame) if by_group else None
-    count, units = (len(frame), "rows") if groups is None else (len(np.unique(groups)), "groups")
+    records, outcome = _records(list(fitted.values()), data), next(iter(fitted.values())).design.outcome
+    groups = _groups(fitted, records.frame) if by_group else None
+    count, units = (len(records), "rows") if groups is None else (len(np.unique(groups)), "groups")
     if count < folds:
         raise InputError(f"{folds} folds need at least as many {units} with a response, and there are {count}.")
+    title = f"{folds}-fold cross-validation of {outcome.name!r} on {len(records.table):,} rows"
     if groups is not None:
         fold = deal(count, folds, seed, np.bincount(groups))[groups]
+        title += f", by whole groups ({count:,})"
+    elif all(own.design.outcome.classes for own in fitted.values()):
+        fold = deal(count, folds, seed, outcome.y(records.frame))
     else:
-        labelled = all(own.design.outcome.classes for own in fitted.values())
-        fold = deal(count, folds, seed, *[pd.factorize(outcome.y(frame))[0]] * labelled)
+        fold = deal(count, folds, seed)
+    if records.copies:
+        title += f"\n{records.describe_copies()}, and were held out with it."
     recipes = {name: own.recipe for name, own in fitted.items()}
-    scores = cross_validate(recipes, frame, fold, seed, runtime, scores_with_crps)
-    title = f"{folds}-fold cross-validation of {outcome.name!r} on {len(frame):,} rows"
-    return Comparison.of(scores, rows.weight.numpy(), title + f", by whole groups ({count:,})" * bool(by_group), groups)
+    scores = cross_validate(recipes, records, fold, seed, runtime, scores_with_crps)
+    return Comparison.of(scores, records.weight, title, groups)
+
+
+def _records(fitted: list[Fitted], data: Any) -> Records:
+    """Rows are copies if no fit can tell them apart."""
+    readings = {name: reading for own in fitted for name, reading in own.design.readings.items()}
+    frame = conform(as_frame(data, readings), readings)
+    usable = [own.observed(frame).row.numpy() for own in fitted]  # any fit's complaint comes before the first refit
+    columns = [column(name) for own in fitted for name in own.design.terms.describing]
+    return records_of(fitted[0].design.terms._replace(covariates=columns), frame.iloc[reduce(np.intersect1d, usable)])
 
 
 def _check_comparable(fitted: Mapping[str, Fitted]) -> None:

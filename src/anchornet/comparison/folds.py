@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from anchornet.data.batches import Batch
+from anchornet.data.records import Records
 from anchornet.errors import InputError
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.recipe import Recipe
@@ -57,13 +57,12 @@ def sampled_crps(draws: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def cross_validate(
-    recipes: Mapping[str, Recipe], frame: pd.DataFrame, fold: np.ndarray, seed: int, runtime: Runtime,
-    scorer: Scorer,
-) -> dict[str, Scores]:  # fmt: skip
-    """Every row of `frame` must have a response and a positive weight. Rows of fold -1 are only ever trained on."""
+    recipes: Mapping[str, Recipe], records: Records, fold: np.ndarray, seed: int, runtime: Runtime, scorer: Scorer
+) -> dict[str, Scores]:
+    """`fold` and the scores have an entry for each record. Records of fold -1 are only ever trained on."""
     used = np.unique(fold[fold >= 0]).tolist()
     tasks = [(name, recipe, index) for name, recipe in recipes.items() for index in used]
-    parts = runtime.map(partial(_hold_out, frame, fold, seed, scorer), tasks, "folds")
+    parts = runtime.map(partial(_hold_out, records, fold, seed, scorer), tasks, "folds")
     order, found = np.argsort(fold[fold >= 0], kind="stable").argsort(), {}
     for at, name in enumerate(recipes):
         own = parts[at * len(used) : (at + 1) * len(used)]
@@ -72,13 +71,13 @@ def cross_validate(
 
 
 def _hold_out(
-    frame: pd.DataFrame, fold: np.ndarray, seed: int, scorer: Scorer, task: tuple[str, Recipe, int], runtime: Runtime
+    records: Records, fold: np.ndarray, seed: int, scorer: Scorer, task: tuple[str, Recipe, int], runtime: Runtime
 ) -> Scores:
     name, recipe, index = task
     try:
-        fitted = Fitted.refit(recipe, frame[fold != index], runtime)
+        fitted = Fitted.refit(recipe, records.rows_of(fold != index), runtime)
         with single_thread():
-            rows = fitted.observed(frame[fold == index])
+            rows = fitted.observed(records.frame[fold == index])
             return scorer(fitted, rows, fitted.predictive(rows), derive_seed(seed, index))
     except InputError as error:
         raise InputError(f"{name!r} could not be refitted without fold {index + 1}. {error}") from error

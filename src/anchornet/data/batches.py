@@ -1,5 +1,6 @@
 """Encoded rows, and the re-iterable sources that methods read them from."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,13 +13,16 @@ from torch import Tensor
 
 from anchornet.runtime import Runtime, generator
 
+MISSING_NOW = -1  # marks a value that is missing from a column that had no gaps in training
+MOST_PARTITIONS = 16
+
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows as tensors. x is float32; the other numbers are float64 and in the user's units, except t."""
+    """Rows as tensors. The numbers are float64 and in the user's units, except x and t."""
 
-    x: Tensor  # (rows, inputs), scaled and centred
-    row: Tensor  # the position in the table, which decides whether a row is held out
+    x: Tensor  # (rows, inputs), scaled and centred; float32 unless the inputs are straight
+    row: Tensor  # the position in the table; in a Source, the number that decides whether the row is held out
     weight: Tensor
     y: Tensor | None = None
     group: Tensor | None = None  # numbers from the count of training groups up stand for unseen groups
@@ -26,6 +30,7 @@ class Batch:
     offset: Tensor | None = None
     trials: Tensor | None = None
     censored: Tensor | None = None  # -1 left, 0 observed, 1 right
+    unknown: Tensor | None = None  # (rows, terms): 0, MISSING_NOW, or a positive name for an unseen level
 
     def __len__(self) -> int:
         return len(self.x)
@@ -54,12 +59,17 @@ class Batch:
         return Batch(**{name: torch.cat([batch.fields()[name] for batch in batches]) for name in batches[0].fields()})
 
 
-def lottery(ids: np.ndarray, seed: int) -> np.ndarray:
-    """A uniform number for each id that does not depend on how rows are split into chunks (SplitMix64)."""
-    z = (ids.astype(np.uint64) + np.uint64(seed % 2**62 + 1)) * np.uint64(0x9E3779B97F4A7C15)
+def scrambled(ids: np.ndarray) -> np.ndarray:
+    """A pseudo-random 64-bit number for each id (SplitMix64)."""
+    z = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return ((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+    return z ^ (z >> np.uint64(31))
+
+
+def lottery(ids: np.ndarray, seed: int) -> np.ndarray:
+    """A uniform number for each id that does not depend on how rows are split into chunks."""
+    return (scrambled(ids.astype(np.uint64) + np.uint64(seed % 2**62 + 1)) >> np.uint64(11)) / 2.0**53
 
 
 class Source(ABC):
@@ -89,7 +99,7 @@ class Source(ABC):
         task = partial(_total, statistics, size)
         if runtime.client is None:
             return task(self, runtime)
-        parts = replace(runtime, progress=False).map(task, self.partitions(), "partitions")
+        parts = replace(runtime, progress=False).map(task, runtime.spread(self, self.partitions), "partitions")
         return [torch.stack(terms).sum(0) for terms in zip(*filter(None, parts), strict=True)]
 
     def subset(self, rows: int, seed: int = 0) -> Batch:
@@ -129,4 +139,5 @@ class MemorySource(Source):
         return (self.sample[rows] for rows in order.split(2**16))
 
     def partitions(self) -> Sequence[Any]:
-        return [[chunk.apply(torch.clone)] for chunk in self.sample.chunks(max(2**12, -(-self.rows // 16)))]
+        size = max(2**12, math.ceil(self.rows / MOST_PARTITIONS))
+        return [MemorySource(chunk.apply(torch.clone)) for chunk in self.sample.chunks(size)]

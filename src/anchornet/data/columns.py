@@ -1,6 +1,7 @@
 """Column types: which text is a number, a date or a missing value, and when that is ambiguous."""
 
 import re
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -25,6 +26,7 @@ _NUMBER = {
     for decimal, other in (".,", ",.")
 }
 _CLOCK = r"(?:[ T,]+\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?)?"
+_ZONE = re.compile(r":\d\d(?:\.\d+)? ?(?:[ap]m)? ?(z|utc|[+-]\d\d:?\d\d)$", re.IGNORECASE)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _CLEAR_DATE = re.compile(
@@ -40,6 +42,7 @@ class Text:
 
     def __init__(self, values: pd.Series) -> None:
         self.name = values.name
+        self._read: dict[str, np.ndarray] = {}
         try:
             self.positions, found = pd.factorize(values)
         except TypeError:
@@ -60,25 +63,46 @@ class Text:
 
     def read_as(self, decimal: str) -> np.ndarray:
         """Each spelling as a number, NaN where it is not one."""
-        return np.array([_number(text, decimal) for text in self.spellings], dtype=float)
+        if decimal not in self._read:
+            self._read[decimal] = np.array([_number(text, decimal) for text in self.spellings], dtype=float)
+        return self._read[decimal]
+
+    def unreadable(self, decimal: str) -> np.ndarray:
+        return np.isnan(self.read_as(decimal)) & self.present
+
+    def ambiguous(self) -> np.ndarray:
+        """The spellings that are one number with a decimal point, and another with a decimal comma."""
+        point, comma = self.read_as("."), self.read_as(",")
+        return (point < comma) | (point > comma)
 
     def decimal_mark(self) -> str | None:
         """The decimal mark, if the column can be read with one and not with the other."""
-        fits = [mark for mark in ".," if not (np.isnan(self.read_as(mark)) & self.present).any()]
+        fits = [mark for mark in ".," if not self.unreadable(mark).any()]
         return fits[0] if len(fits) == 1 else None
 
+    def merged(self) -> list[str]:
+        """Two spellings that would become one number, such as 1.1 and 1.10, if there are any."""
+        first: dict[float, str] = {}
+        for text, number in zip(self.spellings, self.read_as(self.decimal_mark() or "."), strict=True):
+            if not np.isnan(number) and first.setdefault(number, text) != text:
+                return [first[number], text]
+        return []
+
+    def _likeliest_mark(self) -> str:
+        has_comma = any("," in text for text in self.spellings)
+        if not has_comma and not self.unreadable(".").any():
+            return "."
+        if self.unreadable(",").sum() < self.unreadable(".").sum():
+            return ","
+        if not self.unreadable(",").any():
+            raise InputError(
+                f"Column {self.name!r} has {self.first(self.ambiguous())}, where the comma may mark decimals or "
+                "thousands. Say which mark is the decimal one, with --decimal or read_table(..., decimal=)."
+            )
+        return "."
+
     def numbers(self, decimal: str | None = None) -> np.ndarray:
-        values = self.read_as(decimal or ".")
-        if decimal is None and any("," in text for text in self.spellings):
-            other = self.read_as(",")
-            if np.isnan(other).sum() < np.isnan(values).sum():
-                values = other
-            elif not (np.isnan(other) & self.present).any():
-                raise InputError(
-                    f"Column {self.name!r} has {self.first((values != other) & self.present)}, where the comma may "
-                    "mark decimals or thousands. Say which mark is the decimal one, with --decimal or "
-                    "read_table(..., decimal=)."
-                )
+        values = self.read_as(decimal or self._likeliest_mark())
         stray = np.isnan(values) & self.present
         if stray.any():
             raise InputError(
@@ -90,38 +114,71 @@ class Text:
     def like_dates(self) -> np.ndarray:
         return np.array([bool(_CLEAR_DATE.fullmatch(s) or _SHORT_DATE.fullmatch(s)) for s in self.spellings], bool)
 
-    def dates(self, order: str | None = None) -> np.ndarray:
-        short = [_SHORT_DATE.fullmatch(text) for text in self.spellings]
-        pairs = np.array([(int(m[1]), int(m[2])) if m else (0, 0) for m in short]).reshape(-1, 2)
-        if order is None:
-            day_first, month_first = (bool((place > 12).any()) for place in pairs.T)
-            if day_first == month_first and (pairs[:, 0] != pairs[:, 1]).any():
-                raise InputError(
-                    f"Column {self.name!r} has {self.first(pairs[:, 0] != pairs[:, 1])}, where the day or the month "
-                    "may come first. Say which, with --date-order dmy or mdy, or read_table(..., date_order=)."
-                )
-            order = "dmy" if day_first else "mdy"
-        usable = self.like_dates() & (pairs[:, int(order == "dmy")] <= 12)
-        parsed = np.full(len(short), np.datetime64("NaT"), "datetime64[us]")
-        for chosen, day_first in ((pairs[:, 0] > 0, order == "dmy"), (pairs[:, 0] == 0, False)):
-            texts = np.array(self.spellings, dtype=object)[chosen & usable]
+    @cached_property
+    def _leading_pairs(self) -> np.ndarray:
+        """The first two numbers of each date such as 03/04/2025, and zeros for any other spelling."""
+        matches = (_SHORT_DATE.fullmatch(text) for text in self.spellings)
+        return np.array([(int(match[1]), int(match[2])) if match else (0, 0) for match in matches]).reshape(-1, 2)
+
+    def date_order(self) -> str | None:
+        """Which of the day and the month comes first, if the column shows it."""
+        day_first, month_first = ((place > 12).any() for place in self._leading_pairs.T)
+        if day_first == month_first:
+            return None
+        return "dmy" if day_first else "mdy"
+
+    def offsets(self) -> set[str]:
+        """The offsets from UTC that the times give, such as "+09:00"."""
+        return {offset for offset in map(_offset, self.spellings) if offset}
+
+    def dates(self, order: str | None = None) -> pd.DatetimeIndex:
+        """Times that give one offset keep it as their zone. Those that give several are in UTC."""
+        pairs, order = self._leading_pairs, order or self.date_order()
+        if order is None and (pairs[:, 0] != pairs[:, 1]).any():
+            raise InputError(
+                f"Column {self.name!r} has {self.first(pairs[:, 0] != pairs[:, 1])}, where the day or the month "
+                "may come first. Say which, with --date-order dmy or mdy, or read_table(..., date_order=)."
+            )
+        months = pairs[:, 1] if order == "dmy" else pairs[:, 0]
+        usable, short = self.like_dates() & (months <= 12), pairs[:, 0] > 0
+        parsed = np.full(len(pairs), np.datetime64("NaT"), "datetime64[us]")
+        for chosen, day_first in ((usable & short, order == "dmy"), (usable & ~short, False)):
+            texts = np.array(self.spellings, dtype=object)[chosen]
             stamps = pd.to_datetime(texts, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
-            parsed[chosen & usable] = stamps.tz_localize(None).as_unit("us").to_numpy()
+            parsed[chosen] = stamps.tz_localize(None).as_unit("us").to_numpy()
         stray = np.isnat(parsed) & self.present
         if stray.any():
             raise InputError(f"Column {self.name!r} should hold dates, but has {self.first(stray)}.")
-        return self.spread(parsed, np.datetime64("NaT"))
+        return self._zoned(pd.DatetimeIndex(self.spread(parsed, np.datetime64("NaT"))))
 
-    def kind(self) -> str:
+    def _zoned(self, stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
+        offsets = self.offsets()
+        if not offsets:
+            return stamps
+        bare = np.array([not _offset(text) for text in self.spellings]) & self.present
+        if bare.any() and offsets != {"+00:00"}:
+            raise InputError(f"Column {self.name!r} has times with a zone, but {self.first(bare)} has none.")
+        return stamps.tz_localize("UTC").tz_convert(min(offsets) if len(offsets) == 1 else "UTC")
+
+    def kind(self, decimal: str | None = None) -> str:
         numeric = ~np.isnan(self.read_as("."))
-        if any("," in text for text in self.spellings):
+        if decimal == "," or any("," in text for text in self.spellings):
             numeric |= ~np.isnan(self.read_as(","))
+        elif (self.present & ~numeric).any() and not self.unreadable(",").any():
+            numeric = self.present  # such as 1.234.567; a few of those among other text may be addresses or versions
         # Leading zeros and more digits than a float holds both mark a code, whose spelling must survive.
         codes = any(text.isdigit() and (len(text) > 15 or (text[0] == "0" and text != "0")) for text in self.spellings)
         codes = codes and all(text.isdigit() for text in compress(self.spellings, numeric))
         if not self.present.any() or (self.share(numeric) > 0.5 and not codes):
             return "number"
         return "date" if self.share(self.like_dates()) > 0.5 else "category"
+
+
+def _offset(text: str) -> str | None:
+    match = _ZONE.search(text)
+    if match is None:
+        return None
+    return "+00:00" if match[1].isalpha() else f"{match[1][:3]}:{match[1][-2:]}"
 
 
 def _number(text: str, decimal: str) -> float:
@@ -159,17 +216,19 @@ def numbers(values: pd.Series) -> np.ndarray:
 
 
 def days(values: pd.Series) -> np.ndarray:
-    """Dates as days since 1970, in UTC where they have a zone."""
-    if types.is_datetime64_any_dtype(values):
-        stamps = pd.DatetimeIndex(pd.to_datetime(values, utc=True)).tz_localize(None).as_unit("us").to_numpy()
-    else:
-        stamps = Text(values).dates()
-    return (stamps - np.datetime64("1970-01-01", "us")) / np.timedelta64(1, "D")
+    """Dates as days since 1970, by the clock of their own zone, which is the clock that daily habits follow."""
+    stamps = pd.DatetimeIndex(values) if types.is_datetime64_any_dtype(values) else Text(values).dates()
+    clock = stamps.tz_localize(None).as_unit("us").to_numpy()
+    return (clock - np.datetime64("1970-01-01", "us")) / np.timedelta64(1, "D")
+
+
+def is_text(values: pd.Series) -> bool:
+    return types.is_object_dtype(values) or isinstance(values.dtype, pd.StringDtype)
 
 
 def words(values: pd.Series) -> pd.Series:
     """The column with the usual spellings of "missing" made missing. A categorical's levels are taken as meant."""
-    if not types.is_object_dtype(values) and not isinstance(values.dtype, pd.StringDtype):
+    if not is_text(values):
         return values
     text = Text(values)
     return values.mask(text.spread(np.array([s.lower() in MISSING_WORDS for s in text.spellings], bool), True))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from anchornet.data.columns import numbers
+from anchornet.data.readings import no_column
 from anchornet.errors import InputError, unknown
 
 MAX_LENGTH = 200_000
@@ -56,7 +57,7 @@ class Term:
     def evaluate(self, frame: pd.DataFrame) -> pd.Series:
         for name in self.columns:
             if name not in frame.columns:
-                raise unknown("column", name, frame.columns)
+                raise no_column(name, frame)
         if self.plain:
             return frame[self.name]
         stack: list[Any] = []
@@ -142,7 +143,8 @@ class _Parser:
 
     def take(self, *choices: str) -> str:
         found = self.peek() if self.peek() in choices else ""
-        self.position += bool(found)
+        if found:
+            self.position += 1
         return found
 
     def expect(self, symbol: str) -> None:
@@ -161,7 +163,8 @@ class _Parser:
         if self.peek() == "(":
             raise InputError(f"A term cannot start with a bracket. {_HINTS['|']} For arithmetic, write I(a + b).")
         categorical = self.peek() in ("C", "factor") and self.peek(1) == "("
-        self.position += categorical
+        if categorical:
+            self.position += 1
         self.atom(0)
         term = Term(
             self.text[self.tokens[start].start() : self.tokens[self.position - 1].end()].strip(),

@@ -7,28 +7,82 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from anchornet.errors import InputError
+
 MISSING = "(missing)"
+ABSENT, UNSEEN = -1, -2
+NO_SIDE = 9
+_TRUTH = {"True": "1", "False": "0"}
+_EVENT = {"1": 0, "yes": 0, "0": 1, "no": 1}
+_CENSORED = {"none": 0, "0": 0, "left": -1, "-1": -1, "right": 1, "1": 1}
 _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,14})(\.\d+)?")
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d.*")
 
 
 def key(value: Any) -> str:
-    """The text by which a label is matched: 1, 1.0 and " 1" agree, as do True and "TRUE"; "007" stays as it is."""
+    """The text by which a label is matched. 1, 1.0 and " 1" agree, as do True and "TRUE"; "1.1" and "1.10" do not."""
     if isinstance(value, float | np.floating):
         return str(int(value)) if float(value).is_integer() else str(value)
     text = " ".join(str(value).split())  # a no-break space looks like any other
-    if _PLAIN_NUMBER.fullmatch(text):
-        whole, _, fraction = text.lstrip("+").partition(".")
-        return f"{whole}.{fraction}".rstrip("0").rstrip(".")
     return text.capitalize() if text.lower() in ("true", "false") else text
 
 
+def value_key(value: Any) -> str:
+    """As `key`, but text that spells a number or a truth value stands for that number."""
+    text = key(value)
+    if _PLAIN_NUMBER.fullmatch(text):
+        whole, _, fraction = text.lstrip("+").partition(".")
+        return f"{whole}.{fraction}".rstrip("0").rstrip(".")
+    return _TRUTH.get(text, text)
+
+
 def codes(values: Any, labels: Sequence[Any]) -> np.ndarray:
-    """The position of each value among the labels; -1 where it is missing and -2 where it is not among them."""
+    """The position of each value among the labels; ABSENT where it is missing and UNSEEN where it is not among them."""
     values = _widened(values) if isinstance(values, pd.Series) else np.asarray(values, dtype=object)
     positions, distinct = pd.factorize(values)
-    index = {key(label): position for position, label in enumerate(labels)}
-    return np.array([*(index.get(key(value), -2) for value in distinct), -1], dtype=np.int64)[positions]
+    by_key = {key(label): position for position, label in enumerate(labels)}
+    by_value: dict[str, list[int]] = {}
+    for position, label in enumerate(labels):
+        by_value.setdefault(value_key(label), []).append(position)
+
+    def find(value: Any) -> int:
+        equal = by_value.get(value_key(value), [])
+        spelt = [labels[position] for position in equal if _is_spelt(labels[position])]
+        if len(spelt) > 1 and not _is_spelt(value):
+            raise InputError(
+                f"The number {key(value)} could be the label {spelt[0]!r} or {spelt[1]!r}. Give that column as text."
+            )
+        if key(value) in by_key:
+            return by_key[key(value)]
+        two_spellings = _is_spelt(value) and bool(spelt)
+        return equal[0] if len(equal) == 1 and not two_spellings else UNSEEN
+
+    return np.array([*map(find, distinct), ABSENT], dtype=np.int64)[positions]
+
+
+def _is_spelt(label: Any) -> bool:
+    """Whether the label's spelling is its identity. A number or a truth value has many spellings."""
+    return isinstance(label, str) and key(label) not in _TRUTH
+
+
+def spells_number(label: Any) -> bool:
+    return isinstance(label, str) and bool(_PLAIN_NUMBER.fullmatch(label))
+
+
+def lookalikes(labels: Sequence[Any]) -> list[list[Any]]:
+    """The sets of labels that differ only in their case, or in how they write one number."""
+    sets: dict[str, list[Any]] = {}
+    for label in labels:
+        sets.setdefault(value_key(label).casefold(), []).append(label)
+    return [alike for alike in sets.values() if len(alike) > 1]
+
+
+def censoring(values: Any, *, as_event: bool) -> np.ndarray:
+    """-1, 0 or 1 for left-censored, observed and right-censored; NO_SIDE for a value that says none of these."""
+    meanings = _EVENT if as_event else _CENSORED
+    positions, found = pd.factorize(values)
+    sides = [meanings.get(value_key(value).lower(), NO_SIDE) for value in found]
+    return np.array([*sides, NO_SIDE], np.int8)[positions]
 
 
 def distinct(values: pd.Series) -> list[Any]:

@@ -7,15 +7,27 @@ import numpy as np
 import pandas as pd
 
 from anchornet.data.columns import kind_of, numbers
-from anchornet.data.encoding.inputs import Input, LevelInput
+from anchornet.data.encoding.inputs import Input
+from anchornet.data.encoding.levels import LevelInput
 
+MOST_COPIES = 10  # a value that recurs more often than this is a level, even if its rows are all alike
 _ID_NAME = re.compile(r"(.*[_ .])?(id|index|idx)|row.?(names?|num(ber)?)?|unnamed: \d+|__index_level_\d+__", re.I)
 
 
-def is_identifier(values: pd.Series) -> bool:
+def identifiers(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str]) -> list[str]:
+    """Those of `names` that count or name the rows. Copies of a row, judged with the columns `others`, count once."""
+    candidates = [name for name in names if kind_of(frame[name]) != "date"]
+    candidates = [name for name in candidates if frame[name].nunique() >= len(frame) / MOST_COPIES]
+    if not candidates:
+        return []
+    distinct = frame[~frame.duplicated([*names, *others])]
+    return [name for name in candidates if _is_identifier(distinct[name])]
+
+
+def _is_identifier(values: pd.Series) -> bool:
     """A row counter, or text that is different in nearly every row."""
     rows, kind = len(values), kind_of(values)
-    if rows < 10 or kind == "date" or values.nunique() < (rows if kind == "number" else 0.95 * rows):
+    if rows < 10 or values.nunique() < (rows if kind == "number" else 0.95 * rows):
         return False
     if kind == "category":
         return True
@@ -50,11 +62,12 @@ def collinear(x: np.ndarray, inputs: Sequence[Input], spans: Sequence[range]) ->
     values, vectors = np.linalg.eigh(kept.T @ kept / len(x))
     involved = (vectors[:, values < 1e-9] ** 2).sum(1) > 1e-4
     names = list(dict.fromkeys(name for (name, _), inside in zip(owners, involved, strict=True) if inside))
-    return [f"Collinear columns, which share their effects: {', '.join(map(repr, names))}."] * (len(names) > 1)
+    return [f"Collinear columns, which share their effects: {', '.join(map(repr, names))}."] if len(names) > 1 else []
 
 
 def _spare(item: Input) -> int:
-    return int(isinstance(item, LevelInput) and len(item.levels) > 2)
+    """How many of its columns follow from its others."""
+    return 1 if isinstance(item, LevelInput) and len(item.levels) > 2 else 0
 
 
 def constant_within(x: np.ndarray, group: np.ndarray) -> np.ndarray:
@@ -86,8 +99,12 @@ def leaks(inputs: Sequence[Input], frame: pd.DataFrame, target: np.ndarray, name
         else:
             missing = np.isnan(values)
             ranks = pd.Series(values).rank(pct=True).to_numpy()
-            values = np.nan_to_num(np.ceil(ranks * min(len(frame) // 4, 200)), nan=-1)
-        cause = f"Whether {item.term.name!r} is missing" if tells(missing) else tells(values) and repr(item.term.name)
+            values = np.where(missing, -1, np.ceil(ranks * min(len(frame) // 4, 200)))
+        cause = None
+        if tells(missing):
+            cause = f"Whether {item.term.name!r} is missing"
+        elif tells(values):
+            cause = repr(item.term.name)
         if cause:
             notes.append(f"{cause} almost determines {name!r}. If it is not known beforehand it is a leak: remove it.")
     return notes

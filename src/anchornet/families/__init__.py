@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from anchornet.errors import InputError, unknown
 from anchornet.families.base import Family, Parameter
 from anchornet.families.classes import Bernoulli, Categorical, Ordinal
@@ -20,7 +18,7 @@ from anchornet.families.zeros import (
     ZeroInflatedPoisson,
 )
 
-__all__ = ["FAMILIES", "Family", "Parameter", "resolve", "suggest"]
+__all__ = ["FAMILIES", "Family", "Parameter", "resolve"]
 
 _BUILT_IN: tuple[type[Family], ...] = (
     Normal,
@@ -67,21 +65,3 @@ def resolve(family: Any) -> Family:
     if family.kind not in _KINDS:
         raise unknown("kind of family", family.kind, _KINDS)
     return family
-
-
-def suggest(y: np.ndarray) -> str | None:
-    """The name of a family that suits these numbers better than the normal, if they are 0/1, scores or counts."""
-    values, counts = np.unique(y[np.isfinite(y)], return_counts=True)
-    if len(values) < 2:
-        return None
-    if len(values) == 2 and (counts.sum() >= 10 or values.tolist() == [0, 1]):
-        return "bernoulli"
-    whole = values[0] >= 0 and bool((values == np.floor(values)).all())
-    # Counts start at zero and thin out; a score's top values are about as common as the others.
-    thinning = whole and values[0] == 0 and counts[-1] < 0.02 * counts.sum()
-    if len(values) <= 10 and counts.sum() >= 5 * len(values) and not thinning:
-        return "ordinal"
-    # Whole numbers far from zero, such as prices or years, are served well by the normal.
-    if whole and values[0] <= 1 and np.median(np.repeat(values, counts)) <= 30:
-        return "negative_binomial"
-    return None

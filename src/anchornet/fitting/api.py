@@ -7,7 +7,7 @@ from typing import Any
 from anchornet import families, methods, storage
 from anchornet.errors import InputError, warn
 from anchornet.families import Family
-from anchornet.fitting import summary, validation
+from anchornet.fitting import migrations, summary, validation
 from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
@@ -26,6 +26,7 @@ def fit(
     network: Network | None = None,
     group: str | None = None,
     weights: str | None = None,
+    weight_type: str = "frequency",
     offset: str | None = None,
     trials: str | None = None,
     varying: Sequence[str] = (),
@@ -44,13 +45,27 @@ def fit(
 
     `group`, `weights`, `offset`, `trials`, `varying`, `event` and `censored` name columns. `constant` names the
     parameters that do not vary by row, and `classes` lists a label's classes in order. `client` is a Dask client, and
-    `checkpoint` a folder from which the same call resumes after a kill.
+    `checkpoint` a folder from which the same call resumes after a kill. `weight_type` is "frequency" where a weight of
+    2 counts a row twice, or "sampling" for survey weights, whose scale does not matter.
     """
     recipe = Recipe(
-        formula, None if family == "auto" else families.resolve(family), methods.resolve(method), network, group,
-        weights, offset, trials, event, censored, varying, constant,  # type: ignore[arg-type]
-        None if isinstance(components, str) and components == "auto" else components, classes, seed,  # type: ignore[arg-type]
-    )  # fmt: skip
+        formula=formula,
+        family=None if family == "auto" else families.resolve(family),
+        method=methods.resolve(method),
+        network=network,
+        group=group,
+        weights=weights,
+        weight_type=weight_type,
+        offset=offset,
+        trials=trials,
+        event=event,
+        censored=censored,
+        varying=varying,
+        constant=constant,
+        components=None if isinstance(components, str) and components == "auto" else components,
+        classes=classes,
+        seed=seed,
+    )
     if checkpoint is not None and not recipe.method.resumes:
         raise InputError(f"checkpoint= is for 'erm' and 'svi', not {recipe.method.name!r}.")
     if client is not None and not hasattr(client, "submit"):
@@ -59,10 +74,12 @@ def fit(
     runtime = Runtime(check_device(device), client, progress, folder)
     with own_settings():
         prepared = prepare(recipe, data, runtime)
-    for message in prepared.warnings:
+    # What is known before training is said before it, so that a long fit can be stopped.
+    early = prepared.notes.warnings
+    for message in early:
         warn(message)
     result = finish(Fitted.train(prepared, runtime), prepared)
-    for message in result._fitted.posterior.info.get("warnings", ()):
+    for message in result._report["warnings"][len(early) :]:
         warn(message)
     return result
 
@@ -77,6 +94,7 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
     """Open a model file. `custom` supplies, by name, a family or an activation that is not built in."""
     record, tensors = storage.read(path)
     try:
+        record, tensors = migrations.upgrade(record, tensors)
         result = Fit(Fitted.from_record(record, tensors, custom or {}), record["report"])
         validation.check(result)
     except InputError:

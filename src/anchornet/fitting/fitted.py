@@ -14,10 +14,11 @@ from torch import Tensor
 from anchornet.data.batches import Batch
 from anchornet.data.encoding.design import Design
 from anchornet.data.support import Support
-from anchornet.errors import unknown
-from anchornet.fitting import response
+from anchornet.errors import InputError, unknown
+from anchornet.fitting import response, unknowns
 from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
+from anchornet.fitting.unknowns import Averaged
 from anchornet.methods import Posterior, Problem, fields
 from anchornet.predictive import Marginals, Predictive
 from anchornet.runtime import Runtime, single_thread
@@ -37,6 +38,7 @@ class Fitted:
     settings: dict[str, Any]
     posterior: Posterior
     support: Support
+    caution: float  # see `unknowns.caution`
 
     @classmethod
     def train(cls, prepared: Prepared, runtime: Runtime) -> "Fitted":
@@ -46,8 +48,11 @@ class Fitted:
 
     @classmethod
     def of(cls, prepared: Prepared, posterior: Posterior) -> "Fitted":
+        posterior.problem.release()
         support = Support.learn(prepared.source.sample.x, prepared.design.numeric)
-        return cls(prepared.recipe, prepared.design, prepared.settings, posterior, support)
+        may_overfit = prepared.recipe.method.may_overfit_noise(prepared.problem)
+        caution = unknowns.caution(prepared.problem, prepared.worth) if may_overfit else 0.0
+        return cls(prepared.recipe, prepared.design, prepared.settings, posterior, support, caution)
 
     @classmethod
     def refit(cls, recipe: Recipe, frame: pd.DataFrame, runtime: Runtime) -> "Fitted":
@@ -57,6 +62,11 @@ class Fitted:
     @property
     def problem(self) -> Problem:
         return self.posterior.problem
+
+    @property
+    def averaged(self) -> Averaged:
+        """The posterior as predictions use it."""
+        return Averaged(self.posterior, self.design, self.caution)
 
     @cached_property
     def names(self) -> list[str]:
@@ -80,10 +90,19 @@ class Fitted:
     def observed(self, frame: pd.DataFrame, unseen: dict[str, int] | None = None) -> Batch:
         return response.observed(self.design, self.problem.family, frame, unseen)
 
+    def update(self, given: pd.DataFrame, unseen: dict[str, int]) -> fields.Update | None:
+        if self.design.group is None:
+            raise InputError("given= updates the references of groups, and this fit has no group=.")
+        rows = self.observed(given, unseen)
+        try:
+            return fields.Update(self.averaged, rows) if len(rows) else None
+        except torch.linalg.LinAlgError as error:
+            raise InputError("The given rows lie too far from the fit to update it. Check their units.") from error
+
     def predictive(
         self, batch: Batch, update: fields.Update | None = None, index: pd.Index | None = None
     ) -> Predictive:
-        field = (update or self.posterior).field
+        field = (update or self.averaged).field
         parts = [fields.marginals(self.problem, field(chunk), chunk) for chunk in batch.chunks(fields.ROWS)]
         marginals = parts[0]
         if len(parts) > 1:
@@ -95,14 +114,19 @@ class Fitted:
         )  # fmt: skip
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
-        parts = [self.posterior.components(chunk) for chunk in batch.chunks(256)]
+        parts = [self.averaged.components(chunk) for chunk in batch.chunks(256)]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def to_record(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         record = {"recipe": self.recipe.to_json(), "design": self.design.to_json(), "settings": self.settings}
         tensors = {f"posterior.{name}": value for name, value in self.posterior.tensors.items()}
         tensors |= {f"support.{name}": value for name, value in vars(self.support).items()}
-        return {**record, "problem": self.problem.to_json(), "info": self.posterior.info}, tensors
+        return {
+            **record,
+            "caution": self.caution,
+            "problem": self.problem.to_json(),
+            "info": self.posterior.info,
+        }, tensors
 
     @classmethod
     def from_record(cls, record: dict[str, Any], tensors: dict[str, Tensor], custom: Mapping[str, Any]) -> "Fitted":
@@ -116,4 +140,4 @@ class Fitted:
         if declared != (len(design.names), len(design.groups), len(problem.family.parameters), len(design.slopes)):
             raise ValueError("the sizes that it declares disagree")
         posterior = recipe.method.posterior(problem, named("posterior."), record["info"])
-        return cls(recipe, design, record["settings"], posterior, Support(**named("support.")))
+        return cls(recipe, design, record["settings"], posterior, Support(**named("support.")), record["caution"])

@@ -1,9 +1,8 @@
 """From a recipe and a table to what a method needs."""
 
-import os
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,21 @@ import pandas as pd
 import torch
 
 from anchornet.data import screening
-from anchornet.data.batches import MemorySource, Source
-from anchornet.data.encoding.design import Design, covariates, on_rows
-from anchornet.data.encoding.inputs import levels_of
-from anchornet.data.encoding.outcome import Outcome
-from anchornet.data.formula import Term, column, parse, parse_term
+from anchornet.data.batches import Batch, MemorySource, Source
+from anchornet.data.encoding.design import Design, Terms, numbered_in
+from anchornet.data.encoding.levels import levels_of, note_lookalikes
 from anchornet.data.io import streaming
-from anchornet.data.io.files import as_frame, is_parquet
-from anchornet.errors import InputError, unknown
+from anchornet.data.readings import Origin, Reading, conform
+from anchornet.data.records import Records
+from anchornet.errors import InputError, Notes, unknown
 from anchornet.families import Family
-from anchornet.fitting import response
-from anchornet.fitting.recipe import ROLES, Recipe
+from anchornet.fitting import formulas, guards, response
+from anchornet.fitting.recipe import Recipe
+from anchornet.fitting.training_table import TrainingTable
 from anchornet.methods import COMPONENTS, Problem
 from anchornet.runtime import Runtime
 
-SCREENED_ROWS = 20_000
+RARELY_TIED = 0.05  # where fewer streamed rows repeat by chance, rows that are alike can all be held out together
 
 
 @dataclass(frozen=True)
@@ -34,80 +33,103 @@ class Prepared:
     design: Design
     settings: dict[str, Any]  # of the family
     problem: Problem
-    source: Source
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
-def streamed_pieces(data: Any) -> list[streaming.Piece] | None:
-    """The pieces of a Parquet file or folder that is too large to load."""
-    if not isinstance(data, str | os.PathLike) or not is_parquet(Path(data).expanduser()):
-        return None
-    pieces = streaming.pieces_of(Path(data).expanduser())
-    return pieces if sum(piece.rows for piece in pieces) >= streaming.STREAM_FROM else None
+    source: Source  # its rows are records: see `Records`
+    rows: int  # usable rows of the table, copies included
+    positions: np.ndarray  # where each row of the source's sample stands in the table
+    worth: float  # how many independent rows of equal weight would tell as much
+    notes: Notes
 
 
 def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True) -> Prepared:
-    notes: list[str] = []
-    warnings: list[str] = []
-    pieces = streamed_pieces(data) if recipe.method.streams else None
-    frame = next(pieces[0].frames()) if pieces else as_frame(data)
-    formula = parse(recipe.formula)
-    roles = {role: role_term(getattr(recipe, role), frame) for role in ROLES if getattr(recipe, role) is not None}
-    varying, group = [role_term(name, frame) for name in recipe.varying], roles.get("group")
-    outcome = Outcome(
-        formula.response.source, None, **{role: term.source for role, term in roles.items() if role != "group"}
-    )
-    values, groups, found = outcome.values(frame), None, None
-    if pieces:
-        listed = [group] * bool(group) + [formula.response] * response.has_classes(recipe, values)
-        found = streaming.survey(pieces, partial(_usable_weight, outcome), [term for term in listed if term], runtime)
-        frame, rows, usable = found.sample, found.rows, found.usable
-        groups = levels_of(found.distinct[group.source]) if group else None
-        values = outcome.typed(found.distinct.get(formula.response.source, formula.response.evaluate(frame)))
-        notes.append(f"The table was streamed. Scaling and levels come from {len(frame):,} random rows.")
-        keep = np.ones(len(frame), dtype=bool)
-    else:
-        keep = _usable_weight(outcome, frame) > 0
-        rows, usable, values = len(frame), int(keep.sum()), values.where(keep)
-    if usable < 2:
-        raise InputError(f"A fit needs at least 2 rows with a response and a positive weight, and there are {usable}.")
-    if usable < rows:
-        why = "is missing or the weight is 0" if outcome.weights else "is missing"
-        warnings.append(f"{rows - usable:,} row(s) where {outcome.name!r} {why} were left out.")
-    family, classes = response.settle(recipe, values, outcome.name, warnings)
-    outcome = replace(outcome, classes=classes)
-    response.check_support(outcome, family, frame)
-    terms = covariates(formula, [formula.response, *roles.values()], varying, frame, notes)
-    design = on_rows(partial(Design.learn, outcome, terms, varying, group, notes=notes, groups=groups), frame, keep)
-    if pieces and found:
-        reader = streaming.Reader(pieces, design.columns, partial(response.observed, design, family))
-        source: Source = streaming.ParquetSource(reader, found)
-    else:
-        source = MemorySource(replace(design.observed(frame), row=torch.arange(usable)))
+    notes, table = Notes(), TrainingTable.open(recipe, data, runtime)
+    table.report(notes)
+    family, classes = response.settle(recipe, table.responses, table.roles.outcome.name, notes)
+    note_lookalikes(table.roles.outcome.name, classes or [], notes)
+    roles = table.roles._replace(outcome=replace(table.roles.outcome, classes=classes))
+    response.check_support(roles.outcome, family, table.frame)
+    terms = roles._replace(covariates=formulas.covariates(recipe, roles, table.frame, notes))
+    readings = _readings(terms, table.frame[table.keep], notes)
+    frame = conform(table.frame, readings)
+    records = records_of(terms, frame[table.keep])
+    unit = table.weight_unit(records) if recipe.weight_type == "sampling" else 1.0
+    terms = terms._replace(outcome=replace(terms.outcome, weight_unit=unit))
+    weight = records.weight / unit
+    groups = levels_of(table.distinct(terms.group)) if terms.group else None
+
+    def learn(rows: pd.DataFrame) -> tuple[Design, Batch]:
+        shares = weight if rows is records.frame else np.ones(len(rows))
+        design = Design.learn(terms, rows, shares, notes, readings=readings, tails=recipe.method.tails, groups=groups)
+        return design, design.observed(rows)
+
+    design, sample = numbered_in(frame, learn, records.frame)
+    sample = sample.weighted(torch.from_numpy(weight))
+    source, positions = _source(table, design, family, sample, records)
+    _check_variation(design, source.sample)
     assert source.sample.y is not None
-    y = source.sample.y.numpy()
-    if np.ptp(y) == 0 and not outcome.trials:
-        why = " (it has one class)" * bool(classes)
-        raise InputError(f"The response {outcome.name!r} is constant{why}, so there is nothing to fit.")
-    if source.sample.censored is not None and (source.sample.censored != 0).all():
-        raise InputError(f"Every value of {outcome.name!r} is censored, so there is nothing to fit.")
-    settings = family.settings_for(y, len(classes or ()))
-    resolved = f"{formula.response.source} ~ {' + '.join(term.source for term in terms) or 1}"
-    recipe = replace(recipe, formula=resolved, family=family, classes=tuple(classes) if classes else None)
+    settings = family.settings_for(source.sample.y.numpy(), len(classes or ()))
+    guards.check_dot(recipe.formula, design, notes)
+    recipe = replace(recipe, formula=formulas.spelt_out(terms), family=family, classes=classes)
     problem = _problem(recipe, design, family.configured(settings), source)
+    guards.check_offset(design, problem, sample, notes)
     if screen:
-        _screen(design, problem, source, frame[keep], notes, warnings)
-    return Prepared(recipe, design, settings, problem, source, notes, warnings)
+        guards.screen(recipe, design, problem, sample, records, notes)
+    worth = source.weight if table.pieces or records.coarse else weight.sum() / np.average(weight, weights=weight)
+    return Prepared(
+        recipe=recipe,
+        design=design,
+        settings=settings,
+        problem=problem,
+        source=source,
+        rows=table.usable,
+        positions=positions,
+        worth=float(worth),
+        notes=notes,
+    )
 
 
-def role_term(name: str, frame: pd.DataFrame) -> Term:
-    """A column's name as it stands, or else an expression such as log(exposure)."""
-    return parse_term(name) if name not in frame.columns and ("(" in name or "`" in name) else column(name)
+def records_of(terms: Terms, rows: pd.DataFrame) -> Records:
+    """Of rows that all have a response and a positive weight."""
+    if rows.empty:
+        raise InputError(f"No row of the table has a value of {terms.outcome.name!r} and a positive weight.")
+    y = pd.Series(terms.outcome.y(rows))
+    return Records.of(rows, y, terms.describing, terms.outcome.weight(rows))
 
 
-def _usable_weight(outcome: Outcome, frame: pd.DataFrame) -> np.ndarray:
-    return outcome.weight(frame) * outcome.values(frame).notna().to_numpy()
+def _readings(terms: Terms, rows: pd.DataFrame, notes: Notes) -> dict[str, Reading]:
+    origin, labelled = Origin.of(rows), formulas.label_columns(terms)
+    for name in labelled & origin.merged.keys():
+        first, second = origin.merged[name]
+        notes.warn(
+            f"{name!r} was read as numbers, which made {first!r} and {second!r} one label. If they differ, pass the "
+            f"file's path, or read it with read_table(..., text=[{name!r}])."
+        )
+    return {name: Reading.learn(rows[name], origin, as_label=name in labelled) for name in terms.columns}
+
+
+def _source(
+    table: TrainingTable, design: Design, family: Family, sample: Batch, records: Records
+) -> tuple[Source, np.ndarray]:
+    if table.pieces is None:
+        return MemorySource(sample), np.flatnonzero(table.keep)[records.first]
+    encode = partial(_encode_piece, design, family)
+    reader = streaming.Reader(table.pieces, design.columns, encode, by_content=records.tied < RARELY_TIED)
+    weight = table.weight / design.outcome.weight_unit
+    return streaming.ParquetSource(reader, table.frame, table.usable, weight), table.frame.index.to_numpy()
+
+
+def _encode_piece(design: Design, family: Family, frame: pd.DataFrame) -> Batch:
+    """Levels and gaps that the sample missed are rare, and train as the average row."""
+    return replace(response.observed(design, family, conform(frame, design.readings)), unknown=None)
+
+
+def _check_variation(design: Design, rows: Batch) -> None:
+    outcome = design.outcome
+    assert rows.y is not None
+    if rows.y.min() == rows.y.max() and not outcome.trials:
+        why = " (it has one class)" if outcome.classes else ""
+        raise InputError(f"The response {outcome.name!r} is constant{why}, so there is nothing to fit.")
+    if rows.censored is not None and (rows.censored != 0).all():
+        raise InputError(f"Every value of {outcome.name!r} is censored, so there is nothing to fit.")
 
 
 def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> Problem:
@@ -119,10 +141,10 @@ def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> 
     constant = [index for index, item in enumerate(family.parameters) if item.shared or item.name in recipe.constant]
     rows = source.sample
     assert rows.y is not None
-    offset = np.zeros(len(rows)) if rows.offset is None else rows.offset.numpy()
-    origin, unit = family.given(rows.trials).start(rows.y.numpy(), rows.weight.numpy(), offset)
+    guards.refuse_wild_offset(design, family, rows)
+    origin, unit = response.start(family, rows)
     squarable = 1e-140 < (np.ptp(rows.y.numpy()) or 1) < 1e140
-    if not (squarable and np.isfinite(origin).all() and np.isfinite(unit).all()):
+    if not squarable or not all(map(math.isfinite, origin + unit)):
         raise InputError(f"The values of {design.outcome.name!r} are too extreme for {family.name!r}. Rescale them.")
     level: list[int] = []
     if rows.group is not None:
@@ -134,31 +156,17 @@ def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> 
     if rows.group is None or len(level) == len(design.names):
         components = [name for name in components if name == "additive"]
     return Problem(
-        family, recipe.network, origin.tolist(), unit.tolist(), len(design.names), design.numeric, len(design.groups),
-        level, [slope.mean for slope in design.slopes], constant, components, recipe.components is None,
-    )  # fmt: skip
-
-
-def _screen(
-    design: Design, problem: Problem, source: Source, frame: pd.DataFrame, notes: list[str], warnings: list[str]
-) -> None:
-    chosen = slice(None, None, -(-len(frame) // SCREENED_ROWS))
-    rows, frame, outcome = source.sample[chosen], frame.iloc[chosen], design.outcome
-    assert rows.y is not None
-    x = rows.x.numpy()
-    notes += screening.duplicates(x, design.names)
-    if problem.group_level:
-        names = [
-            item.term.name
-            for item, span in zip(design.inputs, design.spans, strict=True)
-            if span[0] in problem.group_level
-        ]
-        notes.append(
-            f"Constant within groups: {', '.join(map(repr, names))}. "
-            "Check unseen groups with by_group=True in an.compare."
-        )
-    notes += screening.collinear(x, design.inputs, design.spans)
-    warnings += screening.leaks(design.inputs, frame, rows.y.numpy(), outcome.name, labels=outcome.classes is not None)
-    if rows.censored is not None:
-        name = parse_term(outcome.event or outcome.censored or "").name
-        warnings += screening.leaks(design.inputs, frame, (rows.censored != 0).numpy(), name, labels=True)
+        family=family,
+        network=recipe.network,
+        origin=origin,
+        unit=unit,
+        inputs=len(design.names),
+        numeric=design.numeric,
+        groups=len(design.groups),
+        group_level=level,
+        slope_means=[slope.mean for slope in design.slopes],
+        constant=constant,
+        components=components,
+        shrink=recipe.components is None,
+        sampled=recipe.weight_type == "sampling" and recipe.weights is not None,
+    )

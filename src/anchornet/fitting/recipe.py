@@ -1,6 +1,6 @@
 """The recipe: every choice of the user's that decides a fit, so that it can be made again on other rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -11,7 +11,8 @@ from anchornet.families import Family
 from anchornet.methods import COMPONENTS, Method
 from anchornet.networks import Network
 
-ROLES = ("group", "weights", "offset", "trials", "event", "censored")
+OUTCOME_ROLES = ("weights", "offset", "trials", "event", "censored")
+WEIGHT_TYPES = ("frequency", "sampling")
 
 
 @dataclass(frozen=True)
@@ -28,17 +29,20 @@ class Recipe:
     trials: str | None = None
     event: str | None = None
     censored: str | None = None
-    varying: tuple[str, ...] = ()
-    constant: tuple[str, ...] = ()
-    components: tuple[str, ...] | None = None  # None is "auto"
-    classes: tuple | None = None
+    varying: Sequence[str] = ()
+    constant: Sequence[str] = ()
+    components: Sequence[str] | None = None  # None is "auto"
+    classes: Sequence[Any] | None = None
     seed: int = 0
+    weight_type: str = "frequency"
 
     def __post_init__(self) -> None:
         parse(self.formula)
         check_whole("seed", self.seed, 0, 2**62)
         object.__setattr__(self, "seed", int(self.seed))
-        for role in ROLES:
+        if self.weight_type not in WEIGHT_TYPES:
+            raise unknown("weight_type", self.weight_type, WEIGHT_TYPES)
+        for role in ("group", *OUTCOME_ROLES):
             if not isinstance(getattr(self, role), str | None):
                 raise InputError(f"{role}= takes the name of a column, not a {type(getattr(self, role)).__name__}.")
         for name in ("varying", "constant", "components", "classes"):

@@ -10,30 +10,29 @@ from anchornet.data.columns import numbers
 from anchornet.data.encoding.design import Design
 from anchornet.data.encoding.outcome import Outcome
 from anchornet.data.formula import parse_term
-from anchornet.errors import InputError
-from anchornet.families import Family
+from anchornet.errors import InputError, Notes
+from anchornet.families import Family, advice
 from anchornet.fitting.recipe import Recipe
 
 MAX_CLASSES = 100
-_NUMERIC = ("poisson", "tweedie", "normal")  # from the narrowest support to the widest
 
 
-def has_classes(recipe: Recipe, values: pd.Series) -> bool:
+def has_classes(recipe: Recipe, *, numeric: bool) -> bool:
     if recipe.family is None:
-        return recipe.classes is not None or values.dtype != np.float64
+        return recipe.classes is not None or not numeric
     return recipe.family.kind in ("label", "ordinal")
 
 
-def settle(recipe: Recipe, values: pd.Series, name: str, warnings: list[str]) -> tuple[Family, list | None]:
+def settle(recipe: Recipe, values: pd.Series, name: str, notes: Notes) -> tuple[Family, list | None]:
     """The family and its classes, from the values of the response."""
-    if not has_classes(recipe, values):
+    if not has_classes(recipe, numeric=values.dtype == np.float64):
         if recipe.classes is not None:
             raise InputError("classes= is for the families bernoulli, categorical and ordinal.")
         if recipe.family is None and not recipe.trials:
             y = values.to_numpy()
-            lifetimes = (recipe.event or recipe.censored) and np.nanmin(y) > 0
-            if better := "weibull" if lifetimes else families.suggest(y):
-                warnings.append(f"{name!r} was fitted as normal, but family={better!r} probably suits it better.")
+            lifetimes = (recipe.event or recipe.censored) and np.nanmin(y) >= 0
+            if better := "weibull" if lifetimes else advice.for_few_values(y):
+                notes.warn(f"{name!r} was fitted as normal, but family={better!r} probably suits it better.")
         return recipe.family or families.resolve("binomial" if recipe.trials else "normal"), None
     classes = labels.distinct(values)
     if recipe.classes is not None:
@@ -50,15 +49,34 @@ def settle(recipe: Recipe, values: pd.Series, name: str, warnings: list[str]) ->
         raise InputError(f"The response {name!r} is constant (it has one class), so there is nothing to fit.")
     family = recipe.family or families.resolve("bernoulli" if len(classes) == 2 else "categorical")
     if family.name == "bernoulli" and len(classes) > 2:
-        row = int((labels.codes(values, classes[:2] if 0 not in classes else [0, 1]) == -2).argmax())
+        row = int((labels.codes(values, classes[:2] if 0 not in classes else [0, 1]) == labels.UNSEEN).argmax())
         raise InputError(
             f"Column {name!r} has {len(classes)} labels, with {labels.key(values.iloc[row])!r} in row {row + 1}, and "
             "'bernoulli' takes two. Try family='categorical'."
         )
-    text = any(isinstance(label, str) for label in classes) and not isinstance(values.dtype, pd.CategoricalDtype)
-    if family.kind == "ordinal" and text and recipe.classes is None and len(classes) > 2:
-        raise InputError(f"The labels of {name!r} have no known order. List them from low to high in classes=.")
+    if family.kind == "ordinal" and recipe.classes is None and len(classes) > 2:
+        _check_order(values, classes, name, notes)
     return family, classes
+
+
+def _check_order(values: pd.Series, classes: list, name: str, notes: Notes) -> None:
+    if not any(isinstance(label, str) for label in classes):
+        return
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        raise InputError(f"The labels of {name!r} have no known order. List them from low to high in classes=.")
+    if not values.dtype.ordered:
+        notes.warn(
+            f"The labels of {name!r} have no stated order, and were taken as {' < '.join(map(str, classes))}. To "
+            "choose it, make the response an ordered pandas Categorical."
+        )
+
+
+def start(family: Family, rows: Batch) -> tuple[list[float], list[float]]:
+    """The origin and the unit of each parameter."""
+    assert rows.y is not None
+    offset = np.zeros(len(rows)) if rows.offset is None else rows.offset.numpy()
+    origin, unit = family.given(rows.trials).start(rows.y.numpy(), rows.weight.numpy(), offset)
+    return origin.tolist(), unit.tolist()
 
 
 def check_roles(recipe: Recipe, family: Family) -> None:
@@ -79,18 +97,17 @@ def check_support(outcome: Outcome, family: Family, frame: pd.DataFrame) -> None
             _check_room_above(outcome, frame, len(outcome.classes) - 1)
         return
     y = outcome.y(frame)
-    used = ~np.isnan(y) & (outcome.weight(frame) > 0)
+    used = ~np.isnan(y) & (outcome.weight(frame) > 0) & ~outcome.vacuous(frame)
     finite = np.isfinite(y)
     bad = used & ~(finite & family.valid(np.where(finite, y, 0.0)))
     if bad.any():
         row = int(bad.argmax())
-        suits = next(name for name in _NUMERIC if families.resolve(name).valid(y[used & finite]).all())
-        advice = (
-            f"Try family={suits!r}, or mend that row." if finite[row] else "No family takes that: mend or empty it."
-        )
+        remedy = "No family takes that: mend or empty it."
+        if finite[row]:
+            remedy = advice.for_support(family, y[used & finite], censored=bool(outcome.event or outcome.censored))
         raise InputError(
             f"Column {outcome.name!r} has {y[row]:g} in row {row + 1}, but {family.name!r} "
-            f"takes {family.support}. {advice}"
+            f"takes {family.support}. {remedy}"
         )
     if (over := used & (y > trials) & (trials >= 0)).any():
         raise InputError(f"Column {outcome.name!r} has more successes than trials in row {over.argmax() + 1}.")

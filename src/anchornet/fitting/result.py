@@ -11,16 +11,19 @@ import pandas as pd
 import torch
 
 from anchornet import storage
-from anchornet.data.io.files import as_frame
-from anchornet.errors import InputError, check_number, check_whole, warn
+from anchornet.data.encoding.inputs import Remark
+from anchornet.errors import InputError, check_number, check_whole, unknown, warn
 from anchornet.fitting import effects, summary, tables
 from anchornet.fitting.fitted import Fitted, own_settings
+from anchornet.fitting.study import Study
 from anchornet.methods import fields
 from anchornet.predictive import Predictive
 from anchornet.predictive.distribution import MAX_SAMPLES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+ON_INVALID = ("warn", "raise")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -68,27 +71,25 @@ class Fit:
         return tables.coefficients(self._fitted)
 
     @own_settings()
-    def predict(self, new: Any, *, given: Any = None) -> Predictive:
-        """The distribution of y for each row. `given` holds rows with y that update their groups' references."""
-        fitted, frame, unseen = self._fitted, self._frame(new), {}  # type: ignore[var-annotated]
-        update = None
-        if given is not None:
-            if fitted.design.group is None:
-                raise InputError("given= updates the references of groups, and this fit has no group=.")
-            rows = fitted.observed(self._frame(given), unseen)
-            try:
-                update = fields.Update(fitted.posterior, rows) if len(rows) else None
-            except torch.linalg.LinAlgError as error:
-                raise InputError("The given rows lie too far from the fit to update it. Check their units.") from error
+    def predict(self, new: Any, *, given: Any = None, on_invalid: str = "warn") -> Predictive:
+        """The distribution of y for each row. `given` holds rows with y that update their groups' references.
+
+        An unseen level or group, or a value that is missing where training had none, gets a wider distribution and
+        a warning. With `on_invalid="raise"` it is an error.
+        """
+        if on_invalid not in ON_INVALID:
+            raise unknown("on_invalid", on_invalid, ON_INVALID)
+        fitted, frame = self._fitted, self._frame(new)
+        unseen: dict[str, int] = {}
+        update = None if given is None else fitted.update(self._frame(given), unseen)
         batch, outside, remarks = fitted.design.encode(frame, unseen=unseen)
+        _report(remarks, on_invalid)
         predictive = fitted.predictive(batch, update, frame.index)
         outside |= fitted.support.outside(batch.x).numpy()
         if (end := self._report["follow_up"]) is not None and (late := predictive.cdf(end) < 0.5).any():
-            remarks.append(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
+            warn(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
             outside |= late
         predictive.extrapolating = outside
-        for remark in remarks:
-            warn(remark)
         return predictive
 
     @own_settings()
@@ -99,7 +100,7 @@ class Fit:
         check_whole("seed", seed, 0, 2**62)
         random, problem, parts = np.random.default_rng(seed), fitted.problem, []
         for chunk in batch.chunks(max(1, min(fields.ROWS, 2**22 // (draws * problem.q**2)))):
-            z, covariance = fields.joint(fitted.posterior, chunk, draws, seed)
+            z, covariance = fields.joint(fitted.averaged, chunk, draws, seed)
             if covariance is not None:
                 values, vectors = torch.linalg.eigh(covariance)
                 noise = torch.from_numpy(random.standard_normal(z.shape)) * values.clamp_min(0).sqrt()
@@ -123,26 +124,45 @@ class Fit:
 
     @own_settings()
     def effects(
-        self, data: Any, *, columns: Sequence[str] | None = None, parameter: str | None = None, label: Any = None,
-        base: Mapping[str, Any] | None = None, step: Mapping[str, float] | None = None, by: str | None = None,
-        level: float = 0.9, draws: int = 400, seed: int = 0,
-    ) -> pd.DataFrame:  # fmt: skip
+        self,
+        data: Any,
+        *,
+        columns: Sequence[str] | None = None,
+        parameter: str | None = None,
+        label: Any = None,
+        base: Mapping[str, Any] | None = None,
+        step: Mapping[str, float] | None = None,
+        by: str | None = None,
+        groups: str = "seen",
+        level: float = 0.9,
+        draws: int = 400,
+        seed: int = 0,
+    ) -> pd.DataFrame:
         """What each column does to the mean response, a class's probability or a `parameter`, averaged over the rows.
 
-        Levels are set against their `base`, and numbers are per unit or per `step`. These are associations.
+        Levels are set against their `base`, and numbers are per unit or per `step`. `effect` and `ratio` estimate the
+        true association, with the fit's shrinkage undone. `predicted` and `predicted_ratio` are how `predict` changes.
+        They concern the groups that the rows are in, or with `groups="new"` the population of groups.
         """
-        study = effects.Study(self._fitted, self._frame(data), parameter, label, level, draws, seed)
-        return study.table(columns, base or {}, step or {}, by)
+        frame = self._frame(data)
+        study = Study(
+            self._fitted, frame, parameter=parameter, label=label, groups=groups, level=level, draws=draws, seed=seed
+        )
+        table = effects.table(study, columns, base or {}, step or {}, by)
+        effects.warn_of_far_tail(study, self._report["largest"])
+        return table
 
     @own_settings()
     def plot_effect(
         self, data: Any, column: str, *, parameter: str | None = None, label: Any = None, level: float = 0.9
     ) -> "Figure":
-        """The average prediction with `column` set to each of its values in turn, with a band."""
-        from anchornet.plots.effects import effect_curve
+        """The average of what `predict` gives with `column` set to each of its values in turn, with a band."""
+        from anchornet.plots.effects import effect_curves
 
-        study = effects.Study(self._fitted, self._frame(data), parameter, label, level, 200, 0, rows=200)
-        return effect_curve(study.curve(column), column, study.title)
+        study = Study(self._fitted, self._frame(data), parameter=parameter, label=label, level=level, draws=200)
+        curves = effects.curves(study, column)
+        effects.warn_of_far_tail(study, self._report["largest"])
+        return effect_curves(curves, study.title)
 
     def summary(self) -> str:
         """References, components, scores and every note, as text."""
@@ -160,11 +180,17 @@ class Fit:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(self.summary())}</pre>'
 
     def _frame(self, data: Any) -> pd.DataFrame:
-        return as_frame(data, self._fitted.design.text_columns)
+        return self._fitted.design.read(data)
 
     def _encode(self, new: Any) -> tuple[Any, pd.Index]:
         frame = self._frame(new)
         batch, _, remarks = self._fitted.design.encode(frame)
-        for remark in remarks:
-            warn(remark)
+        _report(remarks, "warn")
         return batch, frame.index
+
+
+def _report(remarks: list[Remark], on_invalid: str) -> None:
+    for remark in remarks:
+        if on_invalid == "raise":
+            raise InputError(f"{remark.text}, first in row {remark.rows.argmax() + 1}.")
+        warn(f"{remark.text}.")

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from anchornet.data.batches import Batch
-from anchornet.fitting import tables
+from anchornet.fitting import checks, tables
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import Prepared
 from anchornet.methods import COMPONENTS, fields
@@ -34,7 +34,7 @@ def describe(fitted: Fitted, prepared: Prepared) -> dict[str, Any]:
     share, found = rows.weight / rows.weight.sum(), fitted.components(rows)
     whole = sum(found.values()) - fitted.posterior.references().population
     norms = {name: (share @ value.square()).sqrt().tolist() for name, value in {**found, "whole": whole}.items()}
-    report = {"rows": source.rows, "norms": norms, "mean": None, "events": None, "follow_up": None}
+    report: dict[str, Any] = {"rows": prepared.rows, "norms": norms, "mean": None, "events": None, "follow_up": None}
     predictive, stopping = fitted.predictive(rows), info.get("stopping")
     if stopping and stopping["rows"]:
         report |= {
@@ -44,14 +44,18 @@ def describe(fitted: Fitted, prepared: Prepared) -> dict[str, Any]:
     else:
         scores = [float(share @ values) for values in fields.row_scores(predictive, rows)]
         report |= {"scored": f"{len(rows):,} training rows, which flatter the fit", "scores": scores}
-    if predictive.classes is None:
+    assert source.sample.y is not None
+    report["largest"] = float(source.sample.y.max())
+    far_tail = checks.far_tail(fitted, rows, report["largest"])
+    if predictive.classes is None and not far_tail:
         report["mean"] = float(share.numpy() @ predictive.mean())
-    if rows.censored is not None and source.sample.y is not None:
+    if rows.censored is not None:
         counts = source.total(_censoring_counts, 2**16, Runtime())[0].tolist()
         report["events"] = counts
-        report["follow_up"] = float(source.sample.y.max()) if counts[2] and predictive.classes is None else None
-    warnings = [*prepared.warnings, *info.get("warnings", ())]
-    return {**report, "warnings": warnings, "notes": [*prepared.notes, *info.get("notes", ())]}
+        report["follow_up"] = report["largest"] if counts[2] and predictive.classes is None else None
+    warnings = [*prepared.notes.warnings, *info.get("warnings", ()), *checks.run(fitted, prepared, rows, predictive)]
+    notes = [*prepared.notes.notes, *info.get("notes", ()), *filter(None, [far_tail])]
+    return {**report, "warnings": warnings, "notes": notes}
 
 
 def _censoring_counts(batch: Batch) -> list[torch.Tensor]:

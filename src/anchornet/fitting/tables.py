@@ -2,18 +2,15 @@
 
 from statistics import NormalDist
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch
-from anchornet.data.encoding.inputs import LevelInput
 from anchornet.fitting.fitted import Fitted
 from anchornet.methods import COMPONENTS, fields
 
 NODES = 600  # over all members
-COEFFICIENT_LEVELS = 1_000
 
 
 def link_names(fitted: Fitted) -> list[str]:
@@ -37,7 +34,7 @@ def parameters(fitted: Fitted, batch: Batch, level: float) -> pd.DataFrame:
 
 def _parameters(fitted: Fitted, batch: Batch, level: float) -> Tensor:
     """Each member's Gaussian becomes equally likely nodes, and the summaries are those of all the nodes."""
-    field = fitted.posterior.field(batch)
+    field = fitted.averaged.field(batch)
     marginals, covariance = fields.marginals(fitted.problem, field, batch), fields.total_covariance(field)
     eta, z, weights = marginals.mean, field.mean, field.weights
     if covariance is not None and marginals.covariance is not None:
@@ -83,22 +80,15 @@ def coefficients(fitted: Fitted) -> pd.DataFrame:
     (mean, covariance), design = fitted.posterior.coefficients(), fitted.design
     found, (origin, unit), rows = fitted.posterior.references(), fitted.scaling.numpy(), {}
     for at, parameter in enumerate(link_names(fitted)):
-        rows[parameter, "(reference)"] = (
-            origin[at] + unit[at] * float(found.population[at]), unit[at] * float(found.population_sd[at]),
-        )  # fmt: skip
-        for item, span in zip(design.inputs, design.spans, strict=True) if fitted.problem.varies[at] else ():
-            if isinstance(item, LevelInput):
-                columns = item.columns(np.arange(min(len(item.levels), COEFFICIENT_LEVELS))).astype(float)
-                names, contrasts = [f"{item.term.name}[{level}]" for level in item.levels[1:]], columns[1:] - columns[0]
-            else:
-                names, contrasts = (
-                    item.names,
-                    np.diag([1 / item.scale, *[1.0] * (2 * len(item.cycles)), *[2.0] * item.marked]),
-                )
+        reference = origin[at] + unit[at] * float(found.population[at])
+        rows[parameter, "(reference)"] = reference, unit[at] * float(found.population_sd[at])
+        if not fitted.problem.varies[at]:
+            continue
+        for item, span in zip(design.inputs, design.spans, strict=True):
             block = slice(span.start, span.stop)
-            variances = ((contrasts @ covariance[at, block, block].numpy()) * contrasts).sum(1)
-            values = unit[at] * np.column_stack([contrasts @ mean[at, block].numpy(), np.sqrt(variances.clip(0))])
-            rows |= {(parameter, name): tuple(value) for name, value in zip(names, values, strict=False)}
+            for name, contrast in item.contrasts().items():
+                variance = max(contrast @ covariance[at, block, block].numpy() @ contrast, 0.0)
+                rows[parameter, name] = unit[at] * contrast @ mean[at, block].numpy(), unit[at] * variance**0.5
     index = pd.MultiIndex.from_tuples(list(rows), names=["parameter", "term"])
     table = pd.DataFrame(list(rows.values()), index, ["estimate", "sd"])
     margin = NormalDist().inv_cdf(0.95) * table["sd"]

@@ -21,14 +21,19 @@ def check(result: Fit) -> None:
     design, problem, posterior = fitted.design, fitted.problem, fitted.posterior
     _require(_conforms(design, type(design)), "its columns")
     _require(all(_conforms(getattr(problem, item.name), item.type) for item in fields(problem)[2:]), "its sizes")
-    _require(_conforms(result.notes, list[str]) and _conforms(report["follow_up"], float | None), "its report")
+    _require(_conforms(result.notes, list[str]), "its notes")
+    _require(all(_conforms(report[name], float | None) for name in ("follow_up", "largest")), "its report")
+    _require(_conforms(fitted.caution, float) and 0 <= fitted.caution <= 10, "its caution")
     _require(_conforms(result.diagnostics, dict), "its diagnostics")
     _require(
         all(getattr(item, "scale", 1) > 0 for item in (*design.slopes, *design.inputs)) and min(problem.unit) > 0,
         "its scales",
     )
     _require(bool(design.group) == bool(design.groups) == (design.group is not None), "its groups")
-    empty = design.observed(pd.DataFrame(columns=design.columns, dtype=object))
+    for item in design.inputs:
+        _require(np.isfinite(item.stand_ins(unseen=False)).all(), "its typical values")
+    times = {name: "datetime64[us, UTC]" for name, reading in design.readings.items() if reading.kind == "date"}
+    empty = design.observed(design.read(pd.DataFrame(columns=[*{*design.columns, *times}], dtype=object).astype(times)))
     rows = empty.apply(lambda tensor: tensor.new_ones(2, *tensor.shape[1:]))
     if problem.groups:
         rows = Batch(**rows.fields() | {"group": torch.tensor([problem.groups - 1, problem.groups])})
@@ -56,6 +61,8 @@ def _conforms(value: Any, annotation: Any) -> bool:
     if annotation is list or get_origin(annotation) is list:
         kind = (get_args(annotation) or [str | int | float])[0]
         return isinstance(value, list) and all(_conforms(item, kind) for item in value)
+    if get_origin(annotation) is dict:
+        return isinstance(value, dict) and all(_conforms(item, get_args(annotation)[1]) for item in value.values())
     if annotation is float:
         return isinstance(value, int | float) and math.isfinite(float(value))
     if not isinstance(value, annotation):

@@ -7,9 +7,9 @@ are cut into several loops, because the processor overlaps the iterations of a s
 import math
 
 import numpy as np
-from numba import njit
 from numpy import ndarray
 
+from anchornet.compiled import compiler, inlined
 from anchornet.kernels.closed import SNAP, TAU
 from anchornet.kernels.series import REST, SCALE, TERMS, TOLERANCE
 
@@ -25,8 +25,7 @@ _ASIN = np.array([
 ])  # fmt: skip
 
 # Fused multiply-adds are the only liberty: reordering sums would undo the care taken near a correlation of 1.
-_compiled = njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
-_inlined = njit(inline="always")
+_compiled = compiler("contract")
 
 
 @_compiled
@@ -37,12 +36,12 @@ def aligned(rows: int, columns: int) -> ndarray:
     return flat[start : start + rows * columns].reshape(rows, columns)
 
 
-@_inlined
+@inlined
 def _snap(rho: float) -> float:
     return math.copysign(1.0, rho) if abs(rho) > 1 - SNAP else rho
 
 
-@_inlined
+@inlined
 def _angles(sines: ndarray, cosines: ndarray, angles: ndarray) -> None:
     """atan2 on the right half of the unit circle."""
     c = _ASIN

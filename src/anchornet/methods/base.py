@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
+from anchornet.data.encoding.numbers import Tails
 from anchornet.errors import InputError
 from anchornet.methods.problem import Problem
 from anchornet.runtime import Runtime
@@ -35,6 +36,19 @@ class References(NamedTuple):
     spread: Tensor  # s, (q,); zero without groups
     group: Tensor  # (groups, q)
     group_sd: Tensor
+
+
+class Fields(Protocol):
+    """What predictions need of a posterior. Wrappers of one give it too."""
+
+    @property
+    def problem(self) -> Problem: ...
+
+    def field(self, batch: Batch) -> Field: ...
+
+    def paths(self, batch: Batch, count: int, seed: int) -> Field: ...
+
+    def loosened(self, groups: Tensor) -> "Fields": ...
 
 
 @dataclass(frozen=True)
@@ -90,11 +104,16 @@ class Method(ABC):
     streams: ClassVar[bool] = False  # whether it can fit a table that is not in memory
     threaded: ClassVar[bool] = False  # whether its operations are large enough to gain from torch's threads
     resumes: ClassVar[bool] = False  # whether it uses Runtime.checkpoint
+    tails: ClassVar[Tails] = "squashed"  # what it wants done with far-out numbers
 
     @property
     @abstractmethod
     def posterior(self) -> type[Posterior]:
         """The class that `fit` returns."""
+
+    def may_overfit_noise(self, problem: Problem) -> bool:
+        """Whether its estimate of the noise can collapse on a few rows. A posterior over the noise cannot."""
+        return True
 
     @abstractmethod
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Posterior: ...

@@ -35,7 +35,7 @@ class Descent:
         self.loss, self.rates, self.decay, self.adam, self.clip = loss, rates, decay, optimizer == "adam", clip
         self.weights, self.average = start.clone().requires_grad_(), start.clone()
         self.first, self.second = torch.zeros_like(start), torch.zeros_like(start)
-        self.random = generator(seed, device="cuda" if start.is_cuda else "cpu")
+        self.random = generator(seed, device=start.device if start.is_cuda else "cpu")
         count = torch.arange(1.0, steps + 1)
         size = (count / min(30, 1 + steps // 20)).clamp_max(1) * (0.51 + 0.49 * torch.cos(math.pi * count / steps))
         unbiased = (1 - SMOOTHING**count).sqrt() / (1 - MOMENTUM**count) if self.adam else 1.0
@@ -51,12 +51,13 @@ class Descent:
         self.now.copy_(self.schedule[index])
         if not self.capture:
             return self.advance(batch.to(self.weights.device) if self.weights.is_cuda else batch)
-        if self.captured is None:
-            self.captured = self._capture(batch.to(self.weights.device).apply(torch.clone))
-        graph, slots = self.captured
-        for name, slot in slots.fields().items():
-            slot.copy_(getattr(batch, name))
-        return graph.replay()
+        with torch.cuda.device(self.weights.device):  # streams and graphs belong to the current device
+            if self.captured is None:
+                self.captured = self._capture(batch.to(self.weights.device).apply(torch.clone))
+            graph, slots = self.captured
+            for name, slot in slots.fields().items():
+                slot.copy_(getattr(batch, name))
+            return graph.replay()
 
     def advance(self, batch: Batch) -> None:
         gradient = self.gradient(batch)
@@ -94,7 +95,7 @@ class Descent:
         self.restore(before)
         graph = torch.cuda.CUDAGraph()
         graph.register_generator_state(self.random)
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph, stream=side):
             self.advance(slots)
         return graph, slots
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
+from anchornet.methods import sandwich
 from anchornet.methods.holdout import GOLDEN
 from anchornet.methods.model import Members, Model, member_at
 
@@ -63,6 +64,20 @@ class Drift:
         root = free[:, None] * vectors / values.clamp_min(0.25).sqrt()
         return cls(root.view(1 + columns, q, size), pull @ root, root.new_zeros(count, size))
 
+    def excess(self, model: Model, members: Members, shares: Tensor, source: Source) -> Tensor:
+        """What sampling weights add to the variance of e."""
+        rows, total = source.subset(sandwich.ROWS), self.root.new_zeros(())
+        for batch in rows.chunks(max(16, min(model.chunk_rows(len(shares)), 2**22 // self.root[0].numel()))):
+            z = members.moments(members.parts(model, batch.x), batch.group)[0].double()
+            centre = _typical(z, shares) if model.problem.family.swaps_roles else torch.tensordot(shares, z, 1)
+            total = total + sandwich.excess(model.problem, batch, centre, self.factor(batch))
+        return total * source.rows / len(rows)
+
+    def with_variance(self, variance: Tensor) -> "Drift":
+        root = sandwich.root(variance)
+        correction = self.correction @ torch.linalg.pinv(root, hermitian=True)
+        return Drift(self.root @ root, self.pull @ root, correction)
+
     def corrected(self, model: Model, members: Members, rows: Batch) -> "Drift":
         """Newton's method for each member's linear term, on all the training rows."""
         problem, root = model.problem, self.root.flatten(0, 1)
@@ -70,8 +85,14 @@ class Drift:
         z = torch.cat([members.moments(members.parts(model, c.x), c.group)[0] for c in chunks], 1).double()
         x = torch.nn.functional.pad(rows.x[:, : len(self.root) - 1].double(), (1, 0), value=1.0)
         e, prior = torch.zeros_like(self.correction), root.T @ _prior(len(self.root) - 1, problem.q) @ root
+        spread = members.spread.double()[:, None]
+        precision = torch.where(spread > 0, spread, torch.inf) ** -2
         for _ in range(ROUNDS):
-            step = (x.T @ (problem.score(z, rows) * rows.weight[:, None])).flatten(1) @ root - e @ prior
+            score = problem.score(z, rows) * rows.weight[:, None]
+            step = (x.T @ score).flatten(1) @ root - e @ prior
+            if rows.group is not None:
+                deviation = members.mean - torch.einsum("gqt,mt->mgq", self.pull, e)
+                step -= torch.einsum("mgq,gqt->mt", (-precision * deviation).index_add(1, rows.group, score), self.pull)
             move = x @ torch.einsum("iqt,mt->miq", self.root, step)
             if rows.group is not None:
                 move = move - torch.einsum("gqt,mt->mgq", self.pull, step)[:, rows.group]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
+from anchornet.methods import sandwich
 from anchornet.methods.base import Field, Posterior, References
 from anchornet.methods.drift import Drift
 from anchornet.methods.model import Members, Model, member_at
@@ -38,6 +39,17 @@ def centring(model: Model, members: Members, source: Source, runtime: Runtime) -
     return {"a_mean": a / gram[0, 0], "population": whole / gram[0, 0], "projection": projection}
 
 
+def evenly(model: Model, members: Members, source: Source, runtime: Runtime) -> dict[str, Tensor]:
+    """The tensors for draws from a posterior. Under sampling weights it lacks some variance, which a drift adds."""
+    shares = torch.full((len(members.weights),), 1 / len(members.weights), dtype=torch.float64)
+    tensors = centring(model, members, source, runtime) | {"shares": shares}
+    if not model.problem.sampled:
+        return tensors
+    drift = Drift.learn(model, members, shares, source, sandwich.ROWS)
+    drift = drift.with_variance(drift.excess(model, members, shares, source))
+    return tensors | {f"drift.{name}": value for name, value in vars(drift).items()}
+
+
 def _regressors(model: Model, x: Tensor) -> Tensor:
     columns = model.seen[:PROJECTED] if model.has_b and model.has_w else []
     return torch.cat([x.new_ones(len(x), 1), x[:, columns]], 1).double()
@@ -64,15 +76,19 @@ class Ensemble(Posterior):
 
     @cached_property
     def drift(self) -> Drift | None:
-        return (
-            Drift(*(self.tensors[f"drift.{item.name}"] for item in fields(Drift))) if "noise" in self.tensors else None
-        )
+        if "drift.root" not in self.tensors:
+            return None
+        return Drift(*(self.tensors[f"drift.{item.name}"] for item in fields(Drift)))
+
+    @property
+    def noise(self) -> Tensor:
+        return torch.diag(self.tensors.get("noise", torch.zeros(self.problem.q, dtype=torch.float64)))
 
     def _moments(self, members: Members, batch: Batch) -> tuple[Tensor, Tensor | None]:
         chunks = batch.chunks(self.model.chunk_rows(len(members.weights)))
         means, loadings = zip(*(members.moments(members.parts(self.model, c.x), c.group) for c in chunks), strict=True)
         mean = torch.cat(means, 1)
-        if self.drift is not None and not self.info.get("debiased"):
+        if "contraction" in self.tensors and not self.info.get("debiased"):
             centre, p = torch.tensordot(self.tensors["shares"], mean, 1), self.problem.p
             mean[..., 0] = centre[:, 0].lerp(mean[..., 0], self.tensors["contraction"])
             if self.problem.slope_means:  # turning about the mean of t
@@ -86,7 +102,7 @@ class Ensemble(Posterior):
         if self.drift is None:
             return Field(self.tensors["shares"], mean, None, loading)
         factor = self.drift.factor(batch)
-        covariance = factor @ factor.mT + torch.diag(self.tensors["noise"])
+        covariance = factor @ factor.mT + self.noise
         return Field(self.tensors["shares"], mean, covariance[None], loading)
 
     def paths(self, batch: Batch, count: int, seed: int) -> Field:
@@ -95,7 +111,7 @@ class Ensemble(Posterior):
             torch.randperm(count, generator=random) + torch.rand(1, generator=random, dtype=torch.float32)
         ) / count
         chosen = member_at(self.tensors["shares"], places.double())
-        if self.drift is None:  # there may be many more draws of the weights than are asked for
+        if "contraction" not in self.tensors:  # there may be many more draws of the weights than are asked for
             used, chosen = chosen.unique(return_inverse=True)
             mean, loading = self._moments(self.members.apply(lambda tensor: tensor[used]), batch)
         else:
@@ -105,10 +121,10 @@ class Ensemble(Posterior):
         if self.drift is None:
             return field
         moves = torch.randn(count, self.drift.root.shape[-1], generator=random, dtype=torch.float64)
-        if self.info.get("debiased"):
+        if self.info.get("debiased") and "contraction" in self.tensors:
             moves += self.drift.correction[chosen]
         moved = field.mean + torch.einsum("nqt,ct->cnq", self.drift.factor(batch), moves)
-        return field._replace(mean=moved, covariance=torch.diag(self.tensors["noise"])[None, None])
+        return field._replace(mean=moved, covariance=self.noise[None, None])
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
         members, projection = self.members, self.tensors["projection"]
@@ -144,7 +160,11 @@ class Ensemble(Posterior):
         z = self.members.parts(self.model, torch.eye(inputs + 1, inputs)).z()
         slopes, shares = (z[:, :-1] - z[:, -1:]).permute(2, 1, 0), self.tensors["shares"]
         centred = slopes - (slopes @ shares)[..., None]
-        return slopes @ shares, (centred * shares) @ centred.mT
+        covariance = (centred * shares) @ centred.mT
+        if self.drift is not None:
+            root = self.drift.root[1:].transpose(0, 1)
+            covariance[:, : root.shape[1], : root.shape[1]] += root @ root.mT
+        return slopes @ shares, covariance
 
     def debiased(self) -> Self:
         return replace(self, info={**self.info, "debiased": True})

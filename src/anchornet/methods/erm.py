@@ -93,7 +93,7 @@ class ERM(Method):
             blocks = [train(plan, indices, runtime)]
         else:
             parts = [indices[start : start + len(VARIANTS)] for start in indices[:: len(VARIANTS)]]
-            blocks = runtime.map(partial(train, plan), parts, "members")
+            blocks = runtime.map(partial(train, plan), parts, "training")
         model, members = plan.model, Members.concatenate([block.members for block in blocks])
         holdout = plan.holdout(indices)
         scored = holdout.scored_rows(source)
@@ -111,6 +111,9 @@ class ERM(Method):
         drift = Drift.learn(model, members, calibrated.shares, source, DRIFT_ROWS)
         if source.rows == len(source.sample) <= DRIFT_ROWS:  # a subset's score would be mostly noise
             drift = drift.corrected(model, members, source.sample)
+        if problem.sampled:
+            excess = drift.excess(model, members, calibrated.shares, source)
+            drift = drift.with_variance(torch.eye(len(excess)) + excess)
         tensors = {"shares": calibrated.shares, "noise": noise, "contraction": contraction}
         tensors |= centring(model, members, source, runtime)
         tensors |= {f"drift.{name}": value for name, value in vars(drift).items()}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch, lottery
-from anchornet.methods.base import Field, Posterior
+from anchornet.methods.base import Field, Fields
 from anchornet.methods.problem import Problem
 from anchornet.predictive import Marginals, Predictive
 from anchornet.runtime import derive_seed
@@ -32,7 +32,7 @@ def marginals(problem: Problem, field: Field, batch: Batch) -> Marginals:
     return Marginals(field.weights, problem.eta(field.mean, batch), covariance)
 
 
-def joint(posterior: Posterior, batch: Batch, count: int, seed: int) -> tuple[Tensor, Tensor | None]:
+def joint(posterior: Fields, batch: Batch, count: int, seed: int) -> tuple[Tensor, Tensor | None]:
     """Draws of z in which rows share the functions and their group's reference; and what is left for each row alone."""
     field = posterior.paths(batch, count, seed)
     if field.loading is None or batch.group is None:
@@ -47,7 +47,7 @@ def joint(posterior: Posterior, batch: Batch, count: int, seed: int) -> tuple[Te
 class Update:
     """The references of some groups after more of their rows, by a Gaussian approximation with all else held fixed."""
 
-    def __init__(self, posterior: Posterior, rows: Batch) -> None:
+    def __init__(self, posterior: Fields, rows: Batch) -> None:
         assert rows.group is not None
         self.groups, position = rows.group.unique(return_inverse=True)
         problem = posterior.problem

@@ -13,13 +13,14 @@ from anchornet.errors import InputError, check_number, check_whole
 from anchornet.methods.base import Method
 from anchornet.methods.bayes import Prior, linear_prior
 from anchornet.methods.descent import Descent
-from anchornet.methods.ensemble import Ensemble, centring
+from anchornet.methods.ensemble import Ensemble, evenly
 from anchornet.methods.problem import Problem
 from anchornet.methods.sampler import Chains, sample
 from anchornet.networks import Network
 from anchornet.runtime import Runtime, generator, single_thread
 
 MAX_ROWS = 100_000
+UNUSABLE = 99.0  # reported for an R-hat or a Pareto k that cannot be computed, since JSON has no infinity
 CLIMB = 150  # steps of Adam before the warm-up
 MAX_RHAT, MIN_ESS, MAX_DIVERGENT = 1.05, 100, 0.01  # the last is a share of the draws
 # Bounded units keep the curvature bounded, so that one step size suits the whole posterior.
@@ -48,6 +49,9 @@ class HMC(Method):
     def posterior(self) -> type[Ensemble]:
         return Ensemble
 
+    def may_overfit_noise(self, problem: Problem) -> bool:
+        return False
+
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Ensemble:
         return self.explore(Prior(problem, problem.network or NETWORK), source, seed, runtime)
 
@@ -62,8 +66,7 @@ class HMC(Method):
             blocks = runtime.map(task, [[index] for index in range(self.chains)], "chains")
             chains = Chains(*map(torch.cat, zip(*blocks, strict=True)))
         members = prior.to("cpu").members(chains.draws.flatten(0, 1))
-        tensors = centring(prior.model, members, source, runtime)
-        tensors["shares"] = torch.full((count,), 1 / count, dtype=torch.float64)
+        tensors = evenly(prior.model, members, source, runtime)
         report = _report(_diagnostics(prior, chains, source), source.rows, count)
         return Ensemble.of(prior.model, members, tensors, {"sampled_references": True, **report})
 
@@ -120,12 +123,16 @@ def leave_one_out(log_likelihood: np.ndarray, weight: np.ndarray) -> tuple[np.nd
     from arviz_stats.base import array_stats
     from scipy.special import logsumexp
 
+    raw = -log_likelihood * weight[:, None]
     try:
-        log_weights, pareto = array_stats.psislw(log_likelihood * weight[:, None], axis=-1)
-    except ValueError:  # too few distinct draws to fit a tail to
-        log_weights, pareto = -log_likelihood * weight[:, None], np.full(len(weight), np.inf)
+        log_weights, pareto = array_stats.psislw(-raw, axis=-1)
+    except ValueError:
+        log_weights, pareto = raw, np.full(len(weight), np.inf)
+    # Where draws are tied no tail can be fitted. The raw ratios still give an estimate, which a large k disowns.
+    smoothed = np.isfinite(pareto) & ~np.isnan(log_weights).any(1)
+    log_weights = np.where(smoothed[:, None], log_weights, raw)
     loo = logsumexp(log_weights + log_likelihood, axis=1) - logsumexp(log_weights, axis=1)
-    return loo, np.nan_to_num(pareto, nan=99.0, posinf=99.0)
+    return loo, np.where(smoothed, pareto, UNUSABLE)
 
 
 def _report(found: dict[str, Any], rows: int, draws: int) -> dict[str, Any]:

@@ -5,50 +5,16 @@ ROWS and columns to one of LANES.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy import ndarray
 
-ROWS, LANES = 8, 16
+from anchornet.compiled import LANES, ROWS, add_tile, compiler
+
 FREQUENCY, PHASE, STRETCH, SKIP, LAYERS = range(5)  # positions in `at`, which holds each block's start
 
-_compiled: Any = njit(cache=True, nogil=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, error_model="numpy")
+_compiled = compiler("contract", "reassoc", "nsz", "arcp")
 _f = np.float32
-
-
-@intrinsic
-def _tile(_: Any, a: Any, across: Any, along: Any, b: Any, c: Any, width: Any, depth: Any) -> Any:
-    """Add a product to a ROWS x LANES tile that stays in registers. BLAS would spend as long on set-up at this size."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        a, across, along, b, c, width, depth = arguments
-        vector, index = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
-        fma = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f32"
-        )
-
-        def address(base: Any, count: Any, stride: Any, kind: Any) -> Any:
-            return builder.inttoptr(builder.add(base, builder.mul(count, stride)), kind.as_pointer())
-
-        targets = [address(c, width.type(row), width, vector) for row in range(ROWS)]
-        sums = [cgutils.alloca_once_value(builder, builder.load(target, align=4)) for target in targets]
-        with cgutils.for_range(builder, depth) as loop:
-            right = builder.load(address(b, loop.index, width, vector), align=4)
-            column = builder.add(a, builder.mul(loop.index, along))
-            for row, total in enumerate(sums):
-                left = builder.load(address(column, width.type(row), across, ir.FloatType()))
-                left = builder.insert_element(vector(None), left, index(0))
-                left = builder.shuffle_vector(left, left, ir.VectorType(index, LANES)(None))
-                builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
-        for target, total in zip(targets, sums, strict=True):
-            builder.store(builder.load(total), target, align=4)
-
-    return types.void(*[types.intp] * 7), generate
 
 
 @_compiled
@@ -59,7 +25,7 @@ def _add_product(a: ndarray, b: ndarray, c: ndarray, transpose: bool) -> None:
     for row in range(0, c.shape[0], ROWS):
         for column in range(0, width, 4 * LANES):
             place = out + row * width + column
-            _tile(left + row * across, across, along, right + column, place, width, b.shape[0])  # type: ignore[call-arg]
+            add_tile(left + row * across, across, along, right + column, place, width, b.shape[0])  # type: ignore[call-arg]
 
 
 @_compiled
@@ -311,7 +277,7 @@ def normal_gradient(
         backward(*shared, of_out, gradient[m : m + 1])
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc", "arcp"}, error_model="numpy")
+@compiler("contract", "reassoc", "arcp")
 def adam(
     gradient: ndarray, weights: ndarray, average: ndarray, first: ndarray, second: ndarray, rates: ndarray,
     decay: ndarray, now: ndarray, momentum: float, smoothing: float, clip: float,

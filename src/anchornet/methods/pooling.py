@@ -9,7 +9,7 @@ from torch import Tensor
 
 from anchornet.data.batches import Batch
 from anchornet.methods.model import Members, Model, Parts
-from anchornet.runtime import generator
+from anchornet.runtime import add_rows, generator
 
 STEP = 1.5  # the furthest that one pass moves a reference
 GROWTH = 2.0  # and the most that it multiplies their spread by
@@ -132,7 +132,7 @@ def _statistics(
             cross = fisher @ jacobian
             values = [(score[..., None] * jacobian).sum(-2), jacobian.mT @ cross, score, fisher, cross]
         for total, value in zip(totals, values, strict=True):
-            total.index_add_(1, batch.group, value)
+            add_rows(total, 1, batch.group, value)
     return Sums(*(totals if bent else [*totals, *totals, totals[1]])), level
 
 

@@ -32,6 +32,7 @@ class Problem:
     constant: list[int]  # parameters with one value for all rows and groups
     components: list[str]  # multiplicative and modulated occur only with groups
     shrink: bool  # components="auto": drop what the data do not support
+    sampled: bool = False  # whether the weights are sampling weights, which do not say how much a row tells
 
     @property
     def p(self) -> int:
@@ -64,6 +65,10 @@ class Problem:
         if device not in self._affine:
             self._affine[device] = torch.tensor([self.origin, self.unit], dtype=torch.float64, device=device)
         return self._affine[device]
+
+    def release(self) -> None:
+        """Drop those copies, which would hold a GPU's memory and stop a pickled fit from opening without one."""
+        self._affine.clear()
 
     def eta(self, z: Tensor, batch: Batch) -> Tensor:
         """The family's link-scale parameters in the user's units and float64, with slopes and offset applied."""

@@ -14,7 +14,7 @@ from anchornet.errors import check_number, check_whole
 from anchornet.methods.base import Method
 from anchornet.methods.bayes import Prior
 from anchornet.methods.descent import Checkpoint, Descent
-from anchornet.methods.ensemble import Ensemble, centring
+from anchornet.methods.ensemble import Ensemble, evenly
 from anchornet.methods.problem import Problem
 from anchornet.networks import Network
 from anchornet.runtime import Runtime, derive_seed, generator
@@ -76,6 +76,9 @@ class SVI(Method):
         prior.model.check_size(self.draws)
         return prior
 
+    def may_overfit_noise(self, problem: Problem) -> bool:
+        return False
+
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Ensemble:
         prior = self.prior(problem)
         return self.ensemble(prior, self.approximate(prior, source, seed, runtime), source, seed, runtime)
@@ -134,8 +137,7 @@ class SVI(Method):
         first_group, sd = prior.size - prior.sizes[3], posterior.log_sd.exp()
         noise[:, first_group:] = 0
         members = prior.members(posterior.mean + sd * torch.cat([noise, -noise])[: self.draws], sd[:, first_group:])
-        tensors = centring(prior.model, members, source, runtime)
-        tensors["shares"] = torch.full((self.draws,), 1 / self.draws, dtype=torch.float64)
+        tensors = evenly(prior.model, members, source, runtime)
         note = (
             f"A Gaussian posterior over a network of widths {list(prior.model.network.widths)}. Its weights are taken "
             "as independent, which tends to make intervals for parameters and effects too narrow."

@@ -8,9 +8,6 @@ import pandas as pd
 from anchornet.data import labels
 from anchornet.errors import InputError
 
-_EVENT = {"1": 0, "true": 0, "yes": 0, "0": 1, "false": 1, "no": 1}
-_CENSORED = {"none": 0, "0": 0, "left": -1, "-1": -1, "right": 1, "1": 1}
-
 
 def per_row(name: str, values: Any, rows: int) -> np.ndarray:
     """Values are matched to rows by position, never by a Series's index."""
@@ -39,7 +36,7 @@ def class_codes(values: Any, classes: list, rows: int) -> np.ndarray:
     """The position of each label among the classes; NaN where it is missing."""
     array = per_row("y", values, rows)
     codes = labels.codes(array, classes)
-    _refuse("y", array, codes == -2, "one of the classes seen in training")
+    _refuse("y", array, codes == labels.UNSEEN, "one of the classes seen in training")
     return np.where(codes < 0, np.nan, codes)
 
 
@@ -49,12 +46,13 @@ def censoring(event: Any, censored: Any, y: np.ndarray) -> np.ndarray | None:
         return None
     if event is not None and censored is not None:
         raise InputError("Give event or censored, not both.")
-    name, meanings = ("censored", _CENSORED) if event is None else ("event", _EVENT)
-    array = per_row(name, censored if event is None else event, len(y))
-    positions, found = pd.factorize(array)
-    codes = np.array([*(meanings.get(labels.key(value).lower(), 9) for value in found), 9])[positions]
-    _refuse(name, array, (codes == 9) & ~np.isnan(y), "none, left or right" if event is None else "true or false")
-    return np.where(codes == 9, 0, codes)
+    if event is None:
+        name, wanted, array = "censored", "none, left or right", per_row("censored", censored, len(y))
+    else:
+        name, wanted, array = "event", "true or false", per_row("event", event, len(y))
+    sides = labels.censoring(array, as_event=event is not None)
+    _refuse(name, array, (sides == labels.NO_SIDE) & ~np.isnan(y), wanted)
+    return np.where(sides == labels.NO_SIDE, 0, sides)
 
 
 def _refuse(name: str, values: np.ndarray, bad: np.ndarray, wanted: str) -> None:

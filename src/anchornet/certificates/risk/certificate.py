@@ -48,6 +48,7 @@ class RiskCertificate:
     delta: float
     target: float | None
     prior: str
+    seed: int
     prior_rows: int
     bound_rows: int
     passes: int
@@ -87,7 +88,7 @@ class RiskCertificate:
         batch, outside, remarks = fitted.design.encode(frame)
         eta = torch.cat([eta for _, eta in self._randomised.eta(batch, 1, _random(seed))], 1)
         for remark in remarks:
-            warn(remark)
+            warn(f"{remark.text}.")
         return Predictive(
             fitted.problem.family, Marginals(torch.ones(1, dtype=torch.float64), eta, None),
             outside | fitted.support.outside(batch.x).numpy(), trials=batch.trials, classes=self.fit.classes,
@@ -108,7 +109,7 @@ class RiskCertificate:
 
     def to_dict(self) -> dict[str, Any]:
         risks = ("bound", "mcallester", "empirical_risk", "holdout_bound", "holdout_risk", "constant_risk")
-        others = ("kl", "delta", "target", "prior", "prior_rows", "bound_rows", "passes", "warnings", "notes")
+        others = ("kl", "delta", "target", "prior", "seed", "prior_rows", "bound_rows", "passes", "warnings", "notes")
         record = {"loss": self.loss, "description": self._loss.describe(), "settings": self._loss.settings()}
         return {
             **record,

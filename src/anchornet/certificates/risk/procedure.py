@@ -1,6 +1,7 @@
 """`certify_risk`: which rows each step may see."""
 
 import math
+import secrets
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from anchornet.errors import InputError, check_number, check_whole, unknown, war
 from anchornet.fitting import Fit
 from anchornet.fitting.api import finish
 from anchornet.fitting.fitted import Fitted
-from anchornet.fitting.preparation import Prepared, prepare
+from anchornet.fitting.preparation import Prepared, prepare, records_of
 from anchornet.fitting.recipe import Recipe
 from anchornet.methods import SVI, Linear
 from anchornet.methods.bayes import Prior, linear_prior
@@ -31,19 +32,35 @@ PASSES, EVALUATIONS = 200, 400_000  # the most passes over the bound rows, and a
 
 
 def certify_risk(
-    fit: Fit, data: Any, *, loss: str = "auto", delta: float = 0.05, prior: str = "learnt", clip: float | None = None,
-    tolerance: float | None = None, threshold: float | None = None, positive: Any = None, target: float | None = None,
-    seed: int = 0, device: str = "cpu", progress: bool = True,
-) -> RiskCertificate:  # fmt: skip
+    fit: Fit,
+    data: Any,
+    *,
+    loss: str = "auto",
+    delta: float = 0.05,
+    prior: str = "learnt",
+    clip: float | None = None,
+    tolerance: float | None = None,
+    threshold: float | None = None,
+    positive: Any = None,
+    target: float | None = None,
+    seed: int | None = None,
+    device: str = "cpu",
+    progress: bool = True,
+) -> RiskCertificate:
     """Fit the recipe of `fit` again on a random split of `data`, and bound the risk of two predictors.
 
     `loss` is "zero_one", "brier", "absolute" (up to `clip`), "nll" (up to `clip` nats) or "tolerance" (missing by more
     than `tolerance`). A classifier says `positive` where its probability exceeds `threshold`. `prior` is "learnt" or
     "network". It warns if the bound exceeds `target`, which is on the bound's scale of 0 to 1.
+
+    The proof needs a split that is independent of the table, which a fixed seed is not if the table is sorted. So
+    `seed` is drawn afresh unless it is given, and the certificate reports it.
     """
     if not isinstance(fit, Fit):
         raise InputError(f"certify_risk takes the result of an.fit, not a {type(fit).__name__}.")
     check_number("delta", delta, 0, 1)
+    drawn = seed is None
+    seed = secrets.randbits(32) if seed is None else seed
     check_whole("seed", seed, 0, 2**62)
     if target is not None:
         check_number("target, on the bound's scale,", target, 0, 1)
@@ -56,14 +73,36 @@ def certify_risk(
         raise InputError("The loss of a censored row is unknown, so a risk bound takes no fit with censoring.")
     runtime, frame = Runtime(check_device(device), progress=progress), fit._frame(data)
     # Reading the whole table first gives an error its true row number. Nothing is learnt from it.
-    if (rows := len(fit._fitted.observed(frame))) < FEWEST_ROWS:
-        raise InputError(f"A risk bound needs at least {FEWEST_ROWS} rows with a response, and there are {rows}.")
+    frame, notes = _without_copies(fit._fitted, frame)
     first, rest = split(len(frame), seed)
     result = certify(recipe, frame.iloc[first], frame.iloc[rest], choice, float(delta), prior, int(seed), runtime)
-    result = replace(result, target=target and float(target))
+    if drawn:
+        notes.append(f"The split was drawn with the fresh seed {seed}. Pass it as seed= to repeat this certificate.")
+    else:
+        notes.append(
+            f"The split has the given seed {seed}. The bounds hold if that seed was drawn at random, or if the table's "
+            "rows are in random order. For a sorted table, leave seed= out."
+        )
+    result = replace(result, target=target and float(target), notes=[*notes, *result.notes])
     for message in result.warnings:
         warn(message)
     return result
+
+
+def _without_copies(fitted: Fitted, frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """A copy is no fresh draw: it would neither test a fit of its twin, nor count as one more bound row."""
+    usable = fitted.observed(frame).row.numpy()
+    records = records_of(fitted.design.terms, frame.iloc[usable])
+    if len(records) < FEWEST_ROWS:
+        raise InputError(
+            f"A risk bound needs at least {FEWEST_ROWS} rows with a response, and there are {len(records)}."
+        )
+    copies = np.setdiff1d(usable, usable[records.first])
+    note = (
+        f"{records.describe_copies()}, and were left out. The bounds take the other rows as the independent draws, so "
+        "they do not cover a source that gives the same row again and again."
+    )
+    return frame[~np.isin(np.arange(len(frame)), copies)], [note] if records.copies else []
 
 
 def split(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -112,8 +151,8 @@ def certify(
             bound=proved.maurer, mcallester=proved.mcallester, empirical_risk=empirical, kl=kl,
             holdout_bound=bounds.holdout(holdout_risk, len(rows), delta, binary=loss.binary), holdout_risk=holdout_risk,
             constant_risk=float(loss(constant, rows.y).mean()),
-            false_positive=rates[0], false_negative=rates[1], delta=delta, target=None, prior=prior,
-            prior_rows=prepared.source.rows, bound_rows=len(rows), passes=passes,
+            false_positive=rates[0], false_negative=rates[1], delta=delta, target=None, prior=prior, seed=seed,
+            prior_rows=prepared.rows, bound_rows=len(rows), passes=passes,
             fit=_averaged(method, predictor, prepared, len(rows), seed, runtime), holdout_fit=holdout_fit,
             notes=_notes(prepared, rows, prior, rule), _loss=loss, _rule=rule, _randomised=predictor,
         )  # fmt: skip
@@ -168,11 +207,11 @@ def _averaged(method: SVI, predictor: Randomised, prepared: Prepared, rows: int,
 def _notes(prepared: Prepared, rows: Batch, prior: str, rule: Loss | None) -> list[str]:
     own = ["the prior, ", ""] if prior == "learnt" else ["", " The prior is the network's own."]
     notes = [
-        f"{prepared.source.rows:,} random rows set {own[0]}the preprocessing, the loss and the hold-out fit. The other "
+        f"{prepared.rows:,} random rows set {own[0]}the preprocessing, the loss and the hold-out fit. The other "
         f"{len(rows):,} trained the posterior and gave the figures.{own[1]}",
         "No bound covers the fit that was passed in, nor .fit, which averages some draws of the randomised predictor.",
-        "The formula, family, classes, options and seed count as chosen before seeing the rows. Choices made by "
-        "looking at them, such as the best of several certificates, are not covered.",
+        "The formula, family, classes, options and the fit's seed count as chosen before seeing the rows. Choices made "
+        "by looking at them, such as the best of several certificates, are not covered.",
     ]
     if rule is not None:
         notes.append(f"The two rates split {rule.describe()}.")

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +13,11 @@ from anchornet.certificates.width.coupling import MIN_DRAWS, work
 from anchornet.certificates.width.curves import Unavailable, Value
 from anchornet.certificates.width.points import OnPoints, check_size
 from anchornet.certificates.width.problem import Problem
+from anchornet.certificates.width.promises import promised
 from anchornet.certificates.width.regions import Ball, Box
 from anchornet.certificates.width.sets import OnSet
 from anchornet.errors import InputError, check_number, check_whole, unknown
-from anchornet.networks import Activation, Network, Polynomial
-from anchornet.networks.activations import MAX_DEGREE
+from anchornet.networks import Network, Polynomial
 from anchornet.networks.network import as_points
 
 if TYPE_CHECKING:
@@ -145,6 +145,8 @@ class WidthCertificate:
     def _status(self, name: str) -> str:
         if name == "coupling" or (name == "estimate" and (self.estimate_error or self.bound is None)):
             return "estimated"
+        if self._problem.custom and name in ("published", "lower"):  # their integrals have no allowance for a spike
+            return "estimated"
         assumed = name == "published" and self._problem.sup and not self._problem.polynomial
         return "proved if alpha and nu hold" if assumed else "proved"
 
@@ -230,9 +232,15 @@ def _plain(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def certify_width(
-    net: Network, where: Any, *, seed: int = 0, growth: tuple[float, int] | None = None,
-    lipschitz: float | None = None, alpha: float | None = None, nu: float | None = None,
-) -> WidthCertificate:  # fmt: skip
+    net: Network,
+    where: Any,
+    *,
+    seed: int = 0,
+    growth: tuple[float, int] | None = None,
+    lipschitz: float | None = None,
+    alpha: float | None = None,
+    nu: float | None = None,
+) -> WidthCertificate:
     """How far the network's prior is from its Gaussian process.
 
     `where` is an array of points, a row each, for the distance per point; or a Box or a Ball, for the sup norm.
@@ -250,7 +258,7 @@ def certify_width(
     if not net.depth:
         raise InputError("A network of depth 0 has no width to certify: its prior is exactly a Gaussian process.")
     check_whole("seed", seed, 0, 2**63 - 1)
-    phi, decay = _promised(net, growth, lipschitz), None
+    phi, decay = promised(net, growth, lipschitz), None
     if alpha is not None or nu is not None:
         if alpha is None or nu is None or not isinstance(where, Box | Ball) or isinstance(net.activation, Polynomial):
             raise InputError("alpha and nu go together, on a box or a ball, for an activation that is no polynomial.")
@@ -264,20 +272,3 @@ def certify_width(
         raise InputError("points must have at least one row and one input.")
     check_size(len(points), net.depth)
     return WidthCertificate(OnPoints(net, phi, seed, points.detach().cpu().double().numpy().copy()))
-
-
-def _promised(net: Network, growth: Any, lipschitz: float | None) -> Activation:
-    """The activation, with the constants that the user vouches for."""
-    if growth is None and lipschitz is None:
-        return net.phi
-    if net.phi.growth is not None:
-        raise InputError(f"growth and lipschitz are for custom activations; those of {net.phi.name} are known.")
-    if lipschitz is not None:
-        check_number("lipschitz", lipschitz, high=1e50, closed=True)
-    if growth is not None:
-        if not isinstance(growth, tuple | list) or len(growth) != 2:
-            raise InputError(f"growth must be a pair (A, p), with |phi(z)| <= A (1 + |z|)^p, not {growth!r}.")
-        check_number("growth's A", growth[0], high=1e50)
-        check_whole("growth's p", growth[1], 0, MAX_DEGREE)
-        growth = (float(growth[0]), int(growth[1]))
-    return replace(net.phi, growth=growth, lipschitz=lipschitz)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+ROUNDING = 1e-12
+
 
 class Unavailable(Exception):
     """No result applies. The message says why."""
@@ -33,7 +35,9 @@ class Curve:
     def at(self, width: float) -> Value:
         squares = np.atleast_2d(self.slopes / float(width) + self.offsets)
         best = squares[:, squares.mean(0).argmin()]
-        root = math.sqrt(max(best.mean(), 0.0))
+        if best.mean() < -ROUNDING * np.abs(squares).max():
+            raise Unavailable("A variance came out negative, so the activation's integrals cannot be trusted here.")
+        root = math.sqrt(abs(best.mean()))
         error = best.std(ddof=1) / math.sqrt(len(best)) / (2 * root) if len(best) > 1 and root else 0.0
         return Value(root + self.floor, float(error), self.result)
 

@@ -1,7 +1,7 @@
 """One hidden layer on a finite set of points: its kernel, and the moments that need only pairs of points."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from scipy.linalg import qr
 
+from anchornet.certificates.width.curves import Unavailable
 from anchornet.certificates.width.gaussian import KINKED, activate, line
 from anchornet.errors import InputError
 from anchornet.kernels import limit
-from anchornet.networks import Activation, Network, Polynomial
+from anchornet.networks import Network, Polynomial
 from anchornet.networks.activations import LEAKY_SLOPE
 from anchornet.runtime import single_thread
 
@@ -79,12 +80,31 @@ class Hidden:
     def outputs(self, nodes: np.ndarray) -> np.ndarray:
         return math.sqrt(self.variance) * activate(self.net.phi, nodes @ self.factor.T)
 
+    @property
+    def allowance(self) -> float:
+        """How far the distance for this layer may be from that for the neurons whose moments are computed."""
+        return 0.0
+
+    @property
+    def correlation(self) -> np.ndarray:
+        directions = self.factor / np.where(self.deviations > 0, self.deviations, 1.0)[:, None]
+        return (directions @ directions.T).clip(-1, 1)
+
+    def expansion(self, power: int) -> tuple[np.ndarray, np.ndarray]:
+        """The Hermite coefficients of phi^power at each point, of shape (terms, points), and its mean square."""
+        z, weights = line(6 / math.sqrt(TERMS))
+        values = activate(self.net.phi, np.outer(z, self.deviations)) ** power
+        return _hermite_table(TERMS) @ values, weights @ values**2
+
     @cached_property
     def kernel(self) -> np.ndarray:
         alone = Network(
-            depth=1, activation=self.net.activation, weight_var=self.factor.shape[1], bias_var=0.0,
+            depth=1,
+            activation=self.net.activation,
+            weight_var=self.factor.shape[1],
+            bias_var=0.0,
             output_weight_var=self.variance,
-        )  # fmt: skip
+        )
         with single_thread(), torch.no_grad():
             kernel = limit(alone, torch.tensor(self.factor), None, "nngp").numpy()
         check_scale(kernel.diagonal().max())
@@ -99,7 +119,7 @@ class Hidden:
         if self.name:
             return SERIES_ERROR
         # A custom activation may have kinks anywhere. What a shorter series misses exceeds the error that they cause.
-        coefficients, total = _expand(self.net.phi, self.deviations, 1, TERMS)
+        coefficients, total = self.expansion(1)
         return SERIES_ERROR + 4 * float(np.abs(total - np.square(coefficients).sum(0)).sum() / (total.sum() or 1))
 
     @cached_property
@@ -109,18 +129,19 @@ class Hidden:
     @cached_property
     def fluctuation(self) -> tuple[float, float]:
         """An upper bound on N^2, the sum of Var(y_i y_j) over pairs of points, and by how much it may exceed N^2."""
-        directions = self.factor / np.where(self.deviations > 0, self.deviations, 1.0)[:, None]
-        correlation = (directions @ directions.T).clip(-1, 1)
+        correlation = self.correlation
         if self.name in KINKED:
             leak = LEAKY_SLOPE if self.name == "leaky_relu" else 0.0
             pairs = (1 + leak**4) * _arc(correlation) + 2 * leak**2 * _arc(-correlation)
             fourth, error = float(self.deviations**2 @ pairs @ self.deviations**2), 0.0
         else:
-            fourth, error = _mehler(correlation, *_expand(self.net.phi, self.deviations, 2, TERMS))
+            fourth, error = _mehler(correlation, *self.expansion(2))
         fourth, error = fourth * self.variance**2, error * self.variance**2
         norm = float(np.linalg.norm(self.kernel))
         error += (1e-13 + self.accuracy) * fourth + 2 * norm * self.spectrum.noise
-        return max(fourth - norm**2 + error, 0.0), 2 * error
+        if fourth - norm**2 + error < 0:
+            raise Unavailable("A variance came out negative, so the activation's integrals cannot be trusted here.")
+        return fourth - norm**2 + error, 2 * error
 
 
 def check_scale(variance: float) -> None:
@@ -140,15 +161,17 @@ def first_factor(net: Network, points: np.ndarray) -> np.ndarray:
     return factor @ right[: max(int((values > 1e-15 * values[0]).sum()), 1)].T
 
 
-def hidden_layers(net: Network, points: np.ndarray) -> Iterator[Hidden]:
+def hidden_layers(
+    net: Network, points: np.ndarray, kind: Callable[[Network, np.ndarray, float], Hidden] = Hidden
+) -> Iterator[Hidden]:
     """Each layer as it is when all those before it are infinitely wide."""
     factor = first_factor(net, points)
     for _ in range(net.depth - 1):
-        layer = Hidden(net, factor, net.weight_var)
+        layer = kind(net, factor, net.weight_var)
         yield layer
         factor = np.column_stack([layer.spectrum.root(), np.full(len(points), math.sqrt(net.bias_var))])
         factor = qr(factor.T, mode="r")[0][: len(points)].T  # at most one column a point
-    yield Hidden(net, factor, net.output_weight_var)
+    yield kind(net, factor, net.output_weight_var)
 
 
 def _arc(correlation: np.ndarray) -> np.ndarray:
@@ -164,13 +187,6 @@ def _hermite_table(terms: int) -> np.ndarray:
     for n in range(1, terms - 1):
         table.append((z * table[n] - math.sqrt(n) * table[n - 1]) / math.sqrt(n + 1))
     return np.array(table)
-
-
-def _expand(phi: Activation, deviations: np.ndarray, power: int, terms: int) -> tuple[np.ndarray, np.ndarray]:
-    """The Hermite coefficients of phi^power at each deviation, of shape (terms, points), and its mean square."""
-    z, weights = line(6 / math.sqrt(terms))
-    values = activate(phi, np.outer(z, deviations)) ** power
-    return _hermite_table(terms) @ values, weights @ values**2
 
 
 def _mehler(correlation: np.ndarray, coefficients: np.ndarray, total: np.ndarray) -> tuple[float, float]:

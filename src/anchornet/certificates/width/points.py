@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from anchornet.certificates.width.harmonics import Harmonics
 from anchornet.certificates.width.layers import Hidden, hidden_layers
 from anchornet.certificates.width.problem import Problem
 from anchornet.certificates.width.published import Constants
+from anchornet.certificates.width.stepped import Stepped
 from anchornet.errors import InputError
 from anchornet.networks import Activation, Network
 
@@ -37,6 +38,8 @@ class OnPoints(Problem):
 
     @cached_property
     def layers(self) -> list[Hidden]:
+        if self.custom and self.phi.lipschitz is not None:
+            return list(hidden_layers(self.net, self.points, partial(Stepped, lipschitz=self.phi.lipschitz)))
         return list(hidden_layers(self.net, self.points))
 
     @cached_property
@@ -50,7 +53,8 @@ class OnPoints(Problem):
             spread = Harmonics(self.net, self.polynomial, self.points.shape[1]).any_set
             found[0].append(Curve("any-set bound", (spectrum.values[0] + spectrum.noise) * spread))
         with suppress(Unavailable):
-            found[0].append(Curve("published bound", (self.published([1]).value / self.unit) ** 2))
+            if not self.custom:
+                found[0].append(Curve("published bound", (self.published([1]).value / self.unit) ** 2))
         # The next layer is computed from this layer's rounded kernel, less its smallest eigenvalues.
         for curves, layer in zip(found[:-1], self.layers, strict=False):
             curves[:] = [replace(curve, floor=curve.floor + 4 * layer.spectrum.floor) for curve in curves]

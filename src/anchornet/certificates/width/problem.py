@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from anchornet.certificates.width import coupling, lower
+from anchornet.certificates.width import coupling, lower, promises
 from anchornet.certificates.width.curves import Curve, Unavailable, Value, chain
 from anchornet.certificates.width.layers import Hidden
 from anchornet.certificates.width.published import Constants
@@ -30,6 +30,7 @@ class Problem(ABC):
         self.net, self.phi, self.seed = net, phi, seed
         self.name = net.activation if isinstance(net.activation, str) else None
         self.polynomial = net.activation if isinstance(net.activation, Polynomial) else None
+        self.custom = not self.name and not self.polynomial
 
     @property
     @abstractmethod
@@ -54,6 +55,10 @@ class Problem(ABC):
 
     def bound(self, widths: Sequence[int]) -> Value:
         self.need_growth()
+        if self.custom and self.phi.lipschitz is None:
+            raise Unavailable(
+                "A custom activation could spike between any two nodes until lipschitz= bounds its slope."
+            )
         return self._chain(self.gains, self.proved, widths)
 
     def estimate(self, widths: Sequence[int]) -> Value:
@@ -66,7 +71,7 @@ class Problem(ABC):
         self.need_one_layer("The lower bound")
         self.need_growth()
         # Inversion has no slack for the quadrature's error at the kinks that a custom activation may have.
-        found = lower.distances(self.net, self.kappas, float(widths[0]), invert and bool(self.name or self.polynomial))
+        found = lower.distances(self.net, self.kappas, float(widths[0]), invert and not self.custom)
         return Value(float(found.max()) if self.sup else math.sqrt(np.square(found).mean()))
 
     @cached_property
@@ -91,6 +96,8 @@ class Problem(ABC):
                 f"The first layer's pre-activation has variance {kappas.max():.3g}; the limit is {MAX_KAPPA:g}. "
                 "Scale the inputs down."
             )
+        if self.custom:
+            promises.try_out(self.phi, math.sqrt(kappas.max()))
         return kappas
 
     def need_growth(self) -> tuple[float, int]:

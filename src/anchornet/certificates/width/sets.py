@@ -12,6 +12,7 @@ from anchornet.certificates.width import published, sobolev
 from anchornet.certificates.width.christoffel import Weighted, christoffel_maximum
 from anchornet.certificates.width.curves import Curve, Unavailable, Value
 from anchornet.certificates.width.eigenvalue import least_eigenvalue
+from anchornet.certificates.width.gaussian import SMOOTH
 from anchornet.certificates.width.harmonics import Harmonics
 from anchornet.certificates.width.layers import Hidden, check_scale, first_factor, hidden_layers
 from anchornet.certificates.width.points import MAX_POINTS
@@ -132,6 +133,10 @@ class OnSet(Problem):
 
     def _check_decay(self, alpha: float, nu: float) -> None:
         """Refuse an assumption that small grids contradict. Passing does not prove it."""
+        if self.name in SMOOTH:
+            raise Unavailable(
+                f"No alpha holds for {self.name}: a smooth kernel's eigenvalues fall faster than any power."
+            )
         for order in (1, 2, 3, 4, 6, 8, 16, 32, 64, 128):
             if (n := order**self.box.inputs) > MAX_CHECKED_POINTS:
                 return
@@ -140,6 +145,11 @@ class OnSet(Problem):
             least = layer.spectrum.values[-1] if self.net.bias_var else math.inf
             with suppress(Unavailable):
                 least = least_eigenvalue(layer, points)[1] if layer.kernel.any() else math.inf
+            if self.custom and least <= layer.spectrum.noise:
+                raise Unavailable(
+                    f"On the grid of order {order} lambda+ is below rounding, as it is for a smooth activation, for "
+                    "which no alpha holds."
+                )
             if least + layer.spectrum.noise < nu * n ** (1 - alpha):
                 raise Unavailable(f"The assumed lambda+ >= nu n^(1 - alpha) fails on the grid of order {order}.")
 

@@ -22,7 +22,7 @@ def two_point(layer: Hidden) -> Curve:
     spectrum, k = layer.spectrum, np.arange(layer.spectrum.usable + 1)
     slopes = np.append(0.0, layer.fluctuation[0] / (spectrum.values[: k[-1]] - spectrum.noise))
     allowance = (math.sqrt(len(spectrum.values)) + np.sqrt(k)) * spectrum.noise
-    return Curve("two-point bound", slopes, 2 * (spectrum.tails()[k] + allowance))
+    return Curve("two-point bound", slopes, 2 * (spectrum.tails()[k] + allowance), floor=layer.allowance)
 
 
 def unsampled(layer: Hidden) -> Curve:

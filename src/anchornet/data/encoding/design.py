@@ -9,63 +9,51 @@ import numpy as np
 import pandas as pd
 import torch
 
-from anchornet.data import labels, screening
+from anchornet.data import labels
 from anchornet.data.batches import Batch
-from anchornet.data.columns import kind_of, words
-from anchornet.data.encoding.inputs import Input, LevelInput, NumberInput, level_codes, levels_of
-from anchornet.data.encoding.outcome import Outcome, complete, refuse
-from anchornet.data.formula import Formula, Term, column, parse_term
-from anchornet.errors import InputError
+from anchornet.data.columns import kind_of
+from anchornet.data.encoding.inputs import Input, Remark
+from anchornet.data.encoding.levels import LevelInput, level_codes, levels_of, note_lookalikes
+from anchornet.data.encoding.numbers import NumberInput, Tails, beyond
+from anchornet.data.encoding.outcome import Outcome
+from anchornet.data.encoding.slopes import Slope
+from anchornet.data.formula import Term, parse_term
+from anchornet.data.io.files import as_frame
+from anchornet.data.readings import Reading, conform
+from anchornet.errors import InputError, Notes
 
 MAX_INPUTS = 10_000
+INPUTS: dict[str, type[Input]] = {"number": NumberInput, "level": LevelInput}  # by their names in a model file
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Slope:
-    """A column t with a varying slope, as (t - origin) / scale. Two labels count as 0 and 1."""
-
-    source: str
-    origin: float
-    scale: float
-    mean: float  # of the scaled column
-    levels: list | None
-
-    @property
-    def term(self) -> Term:
-        return parse_term(self.source)
-
-    def read(self, frame: pd.DataFrame) -> np.ndarray:
-        if self.levels is None:
-            return complete(self.source, frame, "a number, since its slope varies", np.isfinite)
-        values = self.term.evaluate(frame)
-        codes = labels.codes(values, self.levels)
-        refuse(self.term.name, values, codes < 0, " or ".join(map(repr, self.levels)))
-        return codes.astype(float)
-
-    @classmethod
-    def learn(cls, term: Term, frame: pd.DataFrame, weight: np.ndarray, notes: list[str]) -> "Slope":
-        values = term.evaluate(frame)
-        levels = labels.distinct(words(values)) if kind_of(values) == "category" else None
-        if levels is not None and len(levels) != 2:
-            raise InputError(f"A varying slope needs numbers or two labels, and {term.name!r} has {len(levels)}.")
-        t = cls(term.source, 0.0, 1.0, 0.0, levels).read(frame)
-        if np.ptp(t) == 0:
-            raise InputError(f"{term.name!r} is constant, so it cannot have a slope.")
-        mean = float(np.average(t, weights=weight))
-        scale = float(np.sqrt(np.average((t - mean) ** 2, weights=weight)))
-        origin = mean if abs(mean) > 2 * np.ptp(t) else 0.0
-        if origin:
-            notes.append(f"{term.name!r} lies far from zero, so its slope pivots on its mean, {origin:.6g}.")
-        if levels is not None:
-            notes.append(f"The slope of {term.name!r} is that of {levels[1]!r} against {levels[0]!r}.")
-        return cls(term.source, origin, scale, (mean - origin) / scale, levels)
 
 
 class Encoding(NamedTuple):
     batch: Batch
     outside: np.ndarray  # rows with a value, level or group unlike any in training
-    remarks: list[str]
+    remarks: list[Remark]
+
+
+class Terms(NamedTuple):
+    """What a design is to be learnt for."""
+
+    outcome: Outcome
+    covariates: Sequence[Term]
+    varying: Sequence[Term]
+    group: Term | None
+
+    @property
+    def columns(self) -> list[str]:
+        return _columns([*self.outcome.terms, *self.covariates, *self.varying, self.group])
+
+    @property
+    def describing(self) -> list[str]:
+        """The columns that tell one row from another, beside the response. A weight only says how often it occurs."""
+        roles = replace(self.outcome, weights=None).terms[1:]
+        return _columns([*roles, *self.covariates, *self.varying, self.group])
+
+
+def _columns(terms: Sequence[Term | None]) -> list[str]:
+    return list(dict.fromkeys(name for term in terms if term for name in term.columns))
 
 
 @dataclass(frozen=True)
@@ -75,6 +63,8 @@ class Design:
     slopes: list[Slope]
     group: str | None
     groups: list
+    readings: dict[str, Reading]
+    ranges: dict[str, list[float]]  # the least and the most of the offset and of each varying column, by their terms
 
     @cached_property
     def names(self) -> list[str]:
@@ -92,47 +82,63 @@ class Design:
         return [span[0] for item, span in zip(self.inputs, self.spans, strict=True) if isinstance(item, NumberInput)]
 
     @property
+    def terms(self) -> Terms:
+        group = parse_term(self.group) if self.group else None
+        return Terms(self.outcome, [item.term for item in self.inputs], [slope.term for slope in self.slopes], group)
+
+    @property
     def columns(self) -> list[str]:
         """Every column of the table that the design reads."""
-        terms = [*self.outcome.terms, *(item.term for item in self.inputs), *(slope.term for slope in self.slopes)]
-        terms += [parse_term(self.group)] if self.group else []
-        return list(dict.fromkeys(name for term in terms for name in term.columns))
+        return self.terms.columns
 
-    @cached_property
-    def text_columns(self) -> list[str]:
-        """The columns that held words in training. A few new rows of them may look like numbers or dates."""
-        labelled: list[tuple[Any, Any]] = [
-            (item.source, item.levels) for item in (*self.inputs, *self.slopes) if hasattr(item, "levels")
-        ]
-        labelled += [(self.group, self.groups), (self.outcome.response, self.outcome.classes)]
-        return [parse_term(source).name for source, levels in labelled if labels.has_words(levels or ())]
+    def read(self, data: Any) -> pd.DataFrame:
+        """A file or a table, with its columns read as they were in training."""
+        return conform(as_frame(data, self.readings), self.readings)
 
     def encode(self, frame: pd.DataFrame, *, unseen: dict[str, int] | None = None) -> Encoding:
-        """The covariates of every row. `unseen` numbers new groups, so that two tables can agree on them."""
-        x = np.empty((len(frame), len(self.names)), dtype=np.float32)
-        outside, remarks = np.zeros(len(frame), dtype=bool), []
-        for item, span in zip(self.inputs, self.spans, strict=True):
-            x[:, span.start : span.stop], strange, remark = item.encode(frame)
-            outside |= strange
-            remarks += [remark] * bool(remark)
+        """The covariates of every row. `unseen` numbers new groups, so that two tables can agree on them.
+
+        A group that is already in `unseen` has been met, and gets no remark.
+        """
+        # An outlier that is not squashed leaves the other rows only the last digits of their column.
+        straight = any(isinstance(item, NumberInput) and item.unbent is None for item in self.inputs)
+        x = np.empty((len(frame), len(self.names)), dtype=np.float64 if straight else np.float32)
+        outside, remarks, unknown = np.zeros(len(frame), dtype=bool), [], {}
+        for at, (item, span) in enumerate(zip(self.inputs, self.spans, strict=True)):
+            found = item.encode(frame)
+            x[:, span.start : span.stop] = found.values
+            outside |= found.outside
+            remarks += found.remarks
+            if found.unknown.any():
+                unknown[at] = found.unknown
         arrays = {"row": np.arange(len(frame)), "weight": np.ones(len(frame)), **self.outcome.exposure(frame)}
+        if unknown:
+            arrays["unknown"] = np.zeros((len(frame), len(self.inputs)), dtype=np.int64)
+            arrays["unknown"][:, list(unknown)] = np.column_stack(list(unknown.values()))
+        unscaled = {slope.source: slope.read(frame) for slope in self.slopes}
         if self.slopes:
-            arrays["t"] = np.column_stack([(slope.read(frame) - slope.origin) / slope.scale for slope in self.slopes])
+            arrays["t"] = np.column_stack([(unscaled[own.source] - own.origin) / own.scale for own in self.slopes])
+        for source, (least, most) in self.ranges.items():
+            outside |= beyond(unscaled[source] if source in unscaled else arrays["offset"], least, most)
         if self.group:
+            met = len(self.groups) + len(unseen or ())
             arrays["group"] = self._group_codes(frame, {} if unseen is None else unseen)
-            new = arrays["group"] >= len(self.groups)
-            outside |= new
-            remarks += [f"{new.sum():,} row(s) are in a group unseen in training."] * bool(new.any())
+            outside |= arrays["group"] >= len(self.groups)
+            if (new := arrays["group"] >= met).any():
+                name = parse_term(self.group).name
+                remarks.append(Remark(f"{new.sum():,} row(s) are in a group of {name!r} unseen in training", new))
         tensors = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in arrays.items()}
         return Encoding(Batch(torch.from_numpy(x), **tensors), outside, remarks)
 
     def observed(self, frame: pd.DataFrame, *, unseen: dict[str, int] | None = None) -> Batch:
         """The rows that have a response and a positive weight. `row` keeps their positions in the frame."""
         y, weight = self.outcome.y(frame), self.outcome.weight(frame)
-        keep = ~np.isnan(y) & (weight > 0)
+        keep = ~np.isnan(y) & (weight > 0) & ~self.outcome.vacuous(frame)
         arrays = {"y": y, "weight": weight, "row": np.arange(len(y)), "censored": self.outcome.censoring(frame, keep)}
         fields = {name: torch.from_numpy(array[keep]) for name, array in arrays.items() if array is not None}
-        return replace(on_rows(partial(self.encode, unseen=unseen), frame, keep).batch, **fields)
+        encode = partial(self.encode, unseen=unseen)
+        encoding = encode(frame) if keep.all() else numbered_in(frame, encode, frame[keep])
+        return replace(encoding.batch, **fields)
 
     def _group_codes(self, frame: pd.DataFrame, unseen: dict[str, int]) -> np.ndarray:
         values = parse_term(str(self.group)).evaluate(frame)
@@ -145,76 +151,74 @@ class Design:
     @classmethod
     def learn(
         cls,
-        outcome: Outcome,
-        terms: Sequence[Term],
-        varying: Sequence[Term],
-        group: Term | None,
+        terms: Terms,
         frame: pd.DataFrame,
-        notes: list[str],
-        groups: list | None = None,
+        weight: np.ndarray,
+        notes: Notes,
+        *,
+        readings: dict[str, Reading],
+        tails: Tails,
+        groups: list | None,
     ) -> "Design":
         """Learn from rows that all have a response. `groups` overrides those found in them."""
-        weight = outcome.weight(frame)
-        inputs: list[Input] = []
-        size = 0
-        for term in terms:
-            kind = "category" if term.categorical else kind_of(term.evaluate(frame))
-            if kind == "category":
-                item = LevelInput.learn(term, frame, weight, notes)
-            else:
-                item = NumberInput.learn(term, kind == "date", frame, weight, notes)
-            if item is None:
-                notes.append(f"{term.name!r} is constant or wholly missing, and was left out.")
-                continue
-            inputs.append(item)
-            if (size := size + len(item.names)) > MAX_INPUTS:
-                raise InputError(f"The columns and their levels make more than {MAX_INPUTS:,} inputs, the limit.")
-        if size > len(frame):
-            notes.append(f"There are more inputs ({size:,}) than rows ({len(frame):,}), so the prior matters much.")
-        if group is not None and groups is None:
-            groups = levels_of(group.evaluate(frame))
-        if group is not None and labels.MISSING in (groups or []):
-            notes.append(f"Rows where {group.name!r} is missing form one group.")
-        slopes = [Slope.learn(term, frame, weight, notes) for term in varying]
-        return cls(outcome, inputs, slopes, group.source if group else None, groups or [])
+        inputs = _inputs(terms.covariates, frame, weight, notes, tails)
+        slopes = [Slope.learn(term, frame, weight, notes) for term in terms.varying]
+        unscaled = {slope.source: slope.read(frame) for slope in slopes}
+        if terms.outcome.offset:
+            unscaled[terms.outcome.offset] = terms.outcome.exposure(frame)["offset"]
+        ranges = {source: [float(values.min()), float(values.max())] for source, values in unscaled.items()}
+        if terms.group is None:
+            return cls(terms.outcome, inputs, slopes, group=None, groups=[], readings=readings, ranges=ranges)
+        groups = groups or levels_of(terms.group.evaluate(frame))
+        note_lookalikes(terms.group.name, groups, notes)
+        if labels.MISSING in groups:
+            notes.note(f"Rows where {terms.group.name!r} is missing form one group.")
+        return cls(terms.outcome, inputs, slopes, terms.group.source, groups, readings=readings, ranges=ranges)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        names = {kind: name for name, kind in INPUTS.items()}
+        return asdict(self) | {"inputs": [{"input": names[type(item)], **asdict(item)} for item in self.inputs]}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Design":
-        inputs = [(LevelInput if "levels" in item else NumberInput)(**item) for item in record["inputs"]]
-        slopes = [Slope(**slope) for slope in record["slopes"]]
-        return cls(Outcome(**record["outcome"]), inputs, slopes, record["group"], record["groups"])
+        inputs = [dict(item) for item in record["inputs"]]
+        return cls(
+            outcome=Outcome(**record["outcome"]),
+            inputs=[INPUTS[item.pop("input")](**item) for item in inputs],
+            slopes=[Slope(**slope) for slope in record["slopes"]],
+            group=record["group"],
+            groups=record["groups"],
+            readings={name: Reading(**reading) for name, reading in record["readings"].items()},
+            ranges=record["ranges"],
+        )
 
 
-def on_rows(function: Callable[[pd.DataFrame], T], frame: pd.DataFrame, keep: np.ndarray) -> T:
-    """function(frame[keep]), with a row's true number in an error."""
-    if keep.all():
-        return function(frame)
+def _inputs(terms: Sequence[Term], frame: pd.DataFrame, weight: np.ndarray, notes: Notes, tails: Tails) -> list[Input]:
+    inputs: list[Input] = []
+    size = 0
+    for term in terms:
+        kind = "category" if term.categorical else kind_of(term.evaluate(frame))
+        item: Input | None
+        if kind == "category":
+            item = LevelInput.learn(term, frame, weight, notes)
+        else:
+            item = NumberInput.learn(term, frame, weight, notes, date=kind == "date", tails=tails)
+        if item is None:
+            notes.note(f"{term.name!r} is constant or wholly missing, and was left out.")
+            continue
+        inputs.append(item)
+        size += len(item.names)
+        if size > MAX_INPUTS:
+            raise InputError(f"The columns and their levels make more than {MAX_INPUTS:,} inputs, the limit.")
+    if size > len(frame):
+        notes.note(f"There are more inputs ({size:,}) than rows ({len(frame):,}), so the prior matters much.")
+    return inputs
+
+
+def numbered_in(whole: pd.DataFrame, function: Callable[[pd.DataFrame], T], part: pd.DataFrame) -> T:
+    """function(part), where an error gives its row's number in the whole table."""
     try:
-        return function(frame[keep])
+        return function(part)
     except InputError:
-        function(frame)
+        function(whole)
         raise
-
-
-def covariates(
-    formula: Formula, roles: Sequence[Term], varying: Sequence[Term], frame: pd.DataFrame, notes: list[str]
-) -> list[Term]:
-    """The terms that feed the networks, with "." spelt out."""
-    for term in (*formula.added, *formula.removed, *roles, *varying):
-        term.evaluate(frame.head(0))
-    terms = {term.name: term for term in formula.added}
-    for term in (*formula.added, *varying):
-        if set(term.columns) & set(formula.response.columns) and formula.response.plain:
-            raise InputError(f"The response {formula.response.name!r} is also on the right of the formula.")
-    excluded = {term.name for term in (*formula.removed, *varying)}
-    if formula.dot:
-        taken = excluded | set(terms) | {name for term in (*roles, *varying) for name in term.columns}
-        for name in frame.columns:
-            if name not in taken and screening.is_identifier(frame[name]):
-                notes.append(f"{name!r} looks like a row counter or identifier, and was left out. Name it to use it.")
-            elif name not in taken:
-                terms[name] = column(name)
-    return [term for name, term in terms.items() if name not in excluded]

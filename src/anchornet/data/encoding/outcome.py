@@ -7,17 +7,14 @@ import numpy as np
 import pandas as pd
 
 from anchornet.data import labels
-from anchornet.data.columns import kind_of, numbers, words
+from anchornet.data.columns import Text, is_text, kind_of, numbers, words
 from anchornet.data.formula import Term, parse_term
 from anchornet.errors import InputError
-
-_EVENT = {"1": 0, "true": 0, "yes": 0, "0": 1, "false": 1, "no": 1}
-_CENSORED = {"none": 0, "0": 0, "left": -1, "-1": -1, "right": 1, "1": 1}
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Each field but `classes` is a term of the formula language. `classes` is None for a numeric response."""
+    """The response and its roles are terms of the formula language. `classes` is None for a numeric response."""
 
     response: str
     classes: list | None = None
@@ -26,6 +23,10 @@ class Outcome:
     trials: str | None = None
     event: str | None = None
     censored: str | None = None
+    weight_unit: float = 1.0  # the weight that counts as one row
+    # Censored beyond one of these ends of the family's support, a row has likelihood 1, and so has no weight.
+    floor: float | None = None
+    ceiling: float | None = None
 
     @property
     def name(self) -> str:
@@ -36,13 +37,14 @@ class Outcome:
         sources = (self.response, self.weights, self.offset, self.trials, self.event, self.censored)
         return [parse_term(source) for source in sources if source]
 
-    def values(self, frame: pd.DataFrame) -> pd.Series:
+    def values(self, frame: pd.DataFrame, *, as_label: bool = False) -> pd.Series:
         """The response as the user wrote it, typed, with missing values made missing."""
-        return self.typed(parse_term(self.response).evaluate(frame))
+        return self.typed(parse_term(self.response).evaluate(frame), as_label=as_label)
 
-    def typed(self, values: pd.Series) -> pd.Series:
+    def typed(self, values: pd.Series, *, as_label: bool) -> pd.Series:
         """Numbers come as float64, and labels as any other type."""
-        if parse_term(self.response).categorical or kind_of(values) != "number":
+        spelt = as_label and is_text(values) and Text(values).merged()
+        if spelt or parse_term(self.response).categorical or kind_of(values) != "number":
             return words(values.astype(object) if values.dtype == np.float64 else values)
         return pd.Series(numbers(values), index=values.index, name=values.name)
 
@@ -52,8 +54,20 @@ class Outcome:
         if self.classes is None:
             return numbers(values)
         codes = labels.codes(words(values), self.classes)
-        refuse(self.name, values, codes == -2, "one of the classes seen in training")
+        refuse(self.name, values, codes == labels.UNSEEN, "one of the classes seen in training")
         return np.where(codes < 0, np.nan, codes)
+
+    def usable_weight(self, frame: pd.DataFrame) -> np.ndarray:
+        """Each row's weight, or 0 where the row says nothing about the response."""
+        says_nothing = self.values(frame).isna().to_numpy() | self.vacuous(frame)
+        return np.where(says_nothing, 0.0, self.weight(frame))
+
+    def vacuous(self, frame: pd.DataFrame) -> np.ndarray:
+        """The rows that are censored at an end of the support, such as a lifetime known only to exceed 0."""
+        if self.floor is None and self.ceiling is None:
+            return np.zeros(len(frame), dtype=bool)
+        y, sides = self.y(frame), self.censoring(frame, np.zeros(len(frame), dtype=bool))
+        return ((y == self.floor) & (sides == 1)) | ((y == self.ceiling) & (sides == -1))
 
     def weight(self, frame: pd.DataFrame) -> np.ndarray:
         if self.weights is None:
@@ -63,7 +77,7 @@ class Outcome:
         if np.isnan(weight).any() and set(self.terms[0].columns) <= set(frame.columns):
             weight = np.where(np.isnan(weight) & self.values(frame).isna().to_numpy(), 0.0, weight)
         refuse(column.name, column, ~(np.isfinite(weight) & (weight >= 0)), "a weight of 0 or more")
-        return weight
+        return weight / self.weight_unit
 
     def exposure(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """The offset and the trials, which predictions need too."""
@@ -81,11 +95,11 @@ class Outcome:
         source = self.event or self.censored
         if source is None:
             return None
-        values, meanings = parse_term(source).evaluate(frame), _EVENT if self.event else _CENSORED
-        positions, found = pd.factorize(values)
-        codes = np.array([*(meanings.get(labels.key(value).lower(), 9) for value in found), 9], np.int8)[positions]
-        refuse(values.name, values, (codes == 9) & rows, "true or false" if self.event else "none, left or right")
-        return codes
+        values = parse_term(source).evaluate(frame)
+        sides = labels.censoring(values, as_event=bool(self.event))
+        wanted = "true or false" if self.event else "none, left or right"
+        refuse(values.name, values, (sides == labels.NO_SIDE) & rows, wanted)
+        return sides
 
 
 def complete(source: str, frame: pd.DataFrame, wanted: str, valid: Any) -> np.ndarray:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,51 +11,25 @@ import torch
 
 from anchornet.data.batches import Batch, Source, lottery
 from anchornet.data.formula import Term
-from anchornet.data.io.files import parquet_dataset
+from anchornet.data.io.files import as_file
+from anchornet.data.io.parquet import CELLS, Piece, is_parquet, pieces_of
 from anchornet.errors import InputError
 from anchornet.runtime import Runtime, generator
 
 STREAM_FROM = 500_000  # rows; a smaller file is simply loaded
 SAMPLE_ROWS = 100_000
-CELLS = 2**18  # in one read
 OPEN_PIECES = 16
 
-
-@dataclass(frozen=True)
-class Piece:
-    """One row group of one file, and the position of its first row in the whole table."""
-
-    fragment: Any
-    schema: Any
-    start: int
-    rows: int
-
-    def frames(self, columns: list[str] | None = None) -> Iterator[pd.DataFrame]:
-        """Consecutive frames, indexed by position in the whole table."""
-        from pyarrow import dataset, parquet
-
-        names = self.schema.names if columns is None else columns
-        keys = dataset.get_partition_keys(self.fragment.partition_expression)
-        size, start = max(256, CELLS // max(len(names), 1)), self.start
-        try:
-            with parquet.ParquetFile(self.fragment.path, buffer_size=2**18, pre_buffer=False) as file:
-                stored = [name for name in names if name in file.schema_arrow.names]
-                for batch in file.iter_batches(size, [self.fragment.row_groups[0].id], stored, use_threads=False):
-                    frame = batch.to_pandas(ignore_metadata=True)
-                    frame = frame.assign(**{name: keys.get(name) for name in names if name not in stored})
-                    yield frame.set_axis(pd.RangeIndex(start, start + len(frame)))
-                    start += len(frame)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot read {self.fragment.path}: {error}") from error
+Weigh = Callable[[pd.DataFrame], np.ndarray]  # each row's weight, 0 where it cannot be used
 
 
-def pieces_of(path: Path) -> list[Piece]:
-    found, start, pieces = parquet_dataset(path), 0, []
-    for file in found.get_fragments():
-        for fragment in file.split_by_row_group():
-            pieces.append(Piece(fragment, found.schema, start, fragment.row_groups[0].num_rows))
-            start += pieces[-1].rows
-    return [piece for piece in pieces if piece.rows]
+def streamed_pieces(data: Any) -> list[Piece] | None:
+    """The pieces of a Parquet file or folder that is too large to load."""
+    table = as_file(data)
+    if table is None or not is_parquet(table.file):
+        return None
+    pieces = pieces_of(table.file)
+    return pieces if sum(piece.rows for piece in pieces) >= STREAM_FROM else None
 
 
 @dataclass(frozen=True)
@@ -67,6 +40,7 @@ class Survey:
     rows: int
     usable: int
     weight: float
+    squared_weight: float
     distinct: dict[str, pd.Series]  # every value of the terms that were asked for
 
     def merge(self, other: "Survey") -> "Survey":
@@ -74,27 +48,29 @@ class Survey:
         kept = min(SAMPLE_ROWS, 20 * CELLS // sample.shape[1])
         if len(sample) > kept:
             sample = sample.iloc[np.argpartition(lottery(sample.index.to_numpy(), 0), kept)[:kept]]
-        distinct = {
-            name: pd.concat([values, other.distinct[name]]).drop_duplicates() for name, values in self.distinct.items()
-        }
-        return Survey(sample, self.rows + other.rows, self.usable + other.usable, self.weight + other.weight, distinct)
+        distinct = {name: pd.concat([values, other.distinct[name]]) for name, values in self.distinct.items()}
+        return Survey(
+            sample=sample,
+            rows=self.rows + other.rows,
+            usable=self.usable + other.usable,
+            weight=self.weight + other.weight,
+            squared_weight=self.squared_weight + other.squared_weight,
+            distinct={name: values.drop_duplicates() for name, values in distinct.items()},
+        )
 
 
-def survey(
-    pieces: Sequence[Piece], weigh: Callable[[pd.DataFrame], np.ndarray], listed: list[Term], runtime: Runtime
-) -> Survey:
-    """`weigh` gives each row's weight, 0 where it cannot be used."""
+def survey(pieces: Sequence[Piece], weigh: Weigh, listed: list[Term], runtime: Runtime) -> Survey:
     parts = runtime.map(partial(_survey, weigh, listed), _shares(pieces), "survey")
     whole = reduce(Survey.merge, parts)
     return replace(whole, sample=whole.sample.sort_index())
 
 
-def _survey(weigh: Callable[[pd.DataFrame], np.ndarray], listed: list[Term], pieces: list[Piece], _: Runtime) -> Survey:
+def _survey(weigh: Weigh, listed: list[Term], pieces: list[Piece], _: Runtime) -> Survey:
     def one(frame: pd.DataFrame) -> Survey:
         weight = located(weigh, frame)
         usable = frame[weight > 0]
         distinct = {term.source: term.evaluate(usable).drop_duplicates() for term in listed}
-        return Survey(usable, len(frame), len(usable), float(weight.sum()), distinct)
+        return Survey(usable, len(frame), len(usable), float(weight.sum()), float(weight @ weight), distinct)
 
     return reduce(Survey.merge, (one(frame) for piece in pieces for frame in piece.frames()))
 
@@ -115,24 +91,40 @@ def located(function: Callable[[pd.DataFrame], Any], frame: pd.DataFrame) -> Any
 
 @dataclass(frozen=True)
 class Reader:
-    """Pieces, with the function that encodes a frame's usable rows."""
+    """Pieces, with the function that encodes a frame's usable rows.
+
+    Rows cannot be sorted or merged as they stream by. So that copies are still held out together, `by_content`
+    numbers each row by its values instead of its position.
+    """
 
     pieces: Sequence[Piece]
     columns: list[str]
     encode: Callable[[pd.DataFrame], Batch]
+    by_content: bool
+
+    def batch(self, frame: pd.DataFrame) -> Batch:
+        batch = self.encode(frame)
+        positions = torch.tensor(frame.index.to_numpy())[batch.row]
+        return replace(batch, row=_content_numbers(batch) if self.by_content else positions)
 
     def __iter__(self) -> Iterator[Batch]:
         for piece in self.pieces:
             for frame in piece.frames(self.columns):
-                batch = located(self.encode, frame)
+                batch = located(self.batch, frame)
                 if len(batch):
-                    yield replace(batch, row=batch.row + frame.index[0])
+                    yield batch
+
+
+def _content_numbers(batch: Batch) -> torch.Tensor:
+    columns = [tensor for name, tensor in batch.fields().items() if name not in ("row", "weight", "unknown")]
+    bits = torch.column_stack([tensor.float() for tensor in columns]).numpy().view(np.uint32)
+    multipliers = (lottery(np.arange(bits.shape[1]), 0) * 2**53).astype(np.uint64)
+    return torch.from_numpy((lottery(bits @ multipliers, 0) * 2**31).astype(np.int64))
 
 
 class ParquetSource(Source):
-    def __init__(self, reader: Reader, found: Survey) -> None:
-        self.reader, self.rows, self.weight = reader, found.usable, found.weight
-        self.sample = replace(reader.encode(found.sample), row=torch.tensor(found.sample.index.to_numpy()))
+    def __init__(self, reader: Reader, sample: pd.DataFrame, rows: int, weight: float) -> None:
+        self.reader, self.rows, self.weight, self.sample = reader, rows, weight, reader.batch(sample)
 
     def __iter__(self) -> Iterator[Batch]:
         return iter(self.reader)

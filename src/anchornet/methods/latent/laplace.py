@@ -14,7 +14,7 @@ from anchornet.data.batches import Batch, MemorySource, Source
 from anchornet.methods.latent.features import Block, Features
 from anchornet.methods.latent.linalg import cholesky, identity
 from anchornet.methods.problem import Problem
-from anchornet.runtime import Runtime
+from anchornet.runtime import Runtime, add_rows
 
 PASSES = 200
 HALVINGS = 20
@@ -103,11 +103,11 @@ class Statistics:
             total[start : start + count, start:] = design[:, start : start + count].T @ weighted[:, start:]
             start += count
             if batch.group is not None:
-                cross[index].index_add_(0, batch.group, weighted)
+                add_rows(cross[index], 0, batch.group, weighted)
         by_group, own = design.new_zeros(2, groups, problem.q), design.new_zeros(groups, problem.q, problem.q)
         if batch.group is not None:
-            by_group.index_add_(1, batch.group, scores)
-            own.index_add_(0, batch.group, information)
+            add_rows(by_group, 1, batch.group, scores)
+            add_rows(own, 0, batch.group, information)
         return [value, ((design.T @ scores) * self.outputs).sum(2), by_group, total, cross, own]
 
     def variance(self, previous: Gaussian, design: Tensor, batch: Batch) -> Tensor:
@@ -200,7 +200,7 @@ class Engine:
         """
         (weights, references), uncertain = gaussian.mean, gaussian.variances()
         terms = torch.stack([weights.square(), 1 - uncertain.weights / variances[self.block]])
-        norm, count = terms.new_zeros(2, len(variances)).index_add_(1, self.block, terms)
+        norm, count = add_rows(terms.new_zeros(2, len(variances)), 1, self.block, terms)
         ratio = (norm / variances + self.kept) / (count.clamp(min=1e-14) + 2 * variances / (variances + self.initial))
         change = references.square().sum(0) / (spread - uncertain.references).sum(0).clamp(min=NOTHING)
         return (

@@ -9,6 +9,7 @@ from torch import Tensor
 from anchornet.data.batches import Source
 from anchornet.errors import InputError, unknown
 from anchornet.methods.base import Method, Posterior
+from anchornet.methods.latent import runaway
 from anchornet.methods.latent.features import ADDITIVE, Basis, Span
 from anchornet.methods.latent.model import FLAT, Model, Terms, check_room, moments, shaped
 from anchornet.methods.latent.posterior import LatentPosterior
@@ -60,6 +61,7 @@ class Linear(Method):
 
     name = "linear"
     streams = True
+    tails = "straight"
 
     prior: str = "hierarchical"
     sampler: str = "laplace"
@@ -81,6 +83,10 @@ class Linear(Method):
             return Ensemble
         return LinearPosterior
 
+    def may_overfit_noise(self, problem: Problem) -> bool:
+        least_squares = self.prior == "flat" and not (problem.spreads & problem.varies).any()
+        return self.sampler == "laplace" and not least_squares
+
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Posterior:
         refuse_network(problem, self.name)
         flat, outputs = self.prior == "flat", shaped(problem)
@@ -89,8 +95,17 @@ class Linear(Method):
 
             return sample_linear(problem, source, seed, runtime, flat=flat)
         check_room(problem, problem.q + len(outputs) * problem.inputs, "Drop columns, name parameters in constant=")
+
+        def solve(terms: Terms, *, flat: bool) -> LinearPosterior:
+            return LinearPosterior(problem, *Model(problem, source, runtime, outputs, terms, flat=flat).fit())
+
         terms = identified(problem, source, runtime) if flat else (Columns({}), [slopes(problem.inputs)])
-        return LinearPosterior(problem, *Model(problem, source, runtime, outputs, terms, flat=flat).fit())
+        posterior = solve(terms, flat=flat)
+        if unbounded := runaway.inputs(posterior):
+            basis, (span,) = terms
+            posterior = runaway.held(solve((basis, [Span(span.size, runaway.PRIOR, learnt=False)]), flat=False), source)
+            posterior.info["unbounded"] = unbounded
+        return posterior.robust(source)
 
 
 def identified(problem: Problem, source: Source, runtime: Runtime) -> Terms:

@@ -1,14 +1,19 @@
 """A Gaussian posterior over weights and references."""
 
 from abc import abstractmethod
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, reduce
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from anchornet.data.batches import Batch
+from anchornet.data.batches import Batch, Source
+from anchornet.methods import sandwich
 from anchornet.methods.base import Field, Posterior, References
 from anchornet.methods.latent.features import ADDITIVE, REFERENCE, Basis, Features
+from anchornet.methods.latent.linalg import identity
 from anchornet.methods.problem import COMPONENTS
 from anchornet.runtime import generator
 
@@ -61,6 +66,31 @@ class LatentPosterior(Posterior):
         variance = (root - tensors["coupling"] @ tensors["root"]).square().sum(2) + tensors["loading"].square().sum(2)
         return References(mean, root.norm(dim=1), tensors["spread"], mean + tensors["references"], variance.sqrt())
 
+    def factors(self, rows: Batch) -> Iterator[tuple[Batch, Tensor, Tensor]]:
+        """Chunks of the rows, each with its mean z and the (rows, q, terms) by which the weights' noise moves z."""
+        for chunk in self._chunks(rows):
+            yield chunk, *self._moments(chunk, self.features.base(chunk.x), self.tensors["root"])
+
+    def with_variance(self, variance: Tensor) -> Self:
+        """With this variance for the weights' noise, in place of the identity."""
+        return replace(self, tensors=self.tensors | {"root": self.tensors["root"] @ sandwich.root(variance)})
+
+    def robust(self, source: Source) -> Self:
+        """With the variance that sampling weights call for, if the rows have them."""
+        if not self.problem.sampled:
+            return self
+        rows = source.subset(sandwich.ROWS)
+        excess = reduce(torch.add, (sandwich.excess(self.problem, *part) for part in self.factors(rows)))
+        return self.with_variance(identity(excess) + excess * source.rows / len(rows))
+
+    def _moments(self, batch: Batch, base: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
+        design, sizes = self.features.design(batch, base), self.tensors["output"].bincount().tolist()
+        mean = design @ (self.tensors["weights"][:, None] * self.features.outputs)
+        noise = torch.stack([a @ b for a, b in zip(design.split(sizes, 1), root.split(sizes), strict=True)], 1)
+        if not self.problem.groups:
+            return mean, noise
+        return mean + self._by_group("references", batch), noise - self._by_group("coupling", batch) @ root
+
     def _chunks(self, batch: Batch) -> list[Batch]:
         return list(batch.chunks(max(256, ENTRIES // (len(self.tensors["weights"]) * self.problem.q))))
 
@@ -70,17 +100,12 @@ class LatentPosterior(Posterior):
         return values[batch.group * seen].where(seen.view(-1, *[1] * (values.ndim - 1)), unseen)
 
     def _field(self, batch: Batch, count: int | None, seed: int) -> Field:
-        tensors, outputs, q = self.tensors, self.features.outputs, self.problem.q
-        base = self.features.base(batch.x)
-        design, root, loading = self.features.design(batch, base), tensors["root"], None
-        mean = design @ (tensors["weights"][:, None] * outputs)
+        tensors, q = self.tensors, self.problem.q
+        base, root, loading = self.features.base(batch.x), tensors["root"], None
         if count is not None:
             root = root @ torch.randn(count, root.shape[1], generator=generator(seed), dtype=torch.float64).T
-        sizes = tensors["output"].bincount().tolist()
-        noise = torch.stack([a @ b for a, b in zip(design.split(sizes, 1), root.split(sizes), strict=True)], 1)
+        mean, noise = self._moments(batch, base, root)
         if self.problem.groups:
-            mean = mean + self._by_group("references", batch)
-            noise = noise - self._by_group("coupling", batch) @ root
             # How z moves with the reference: 1 + b(x) on the diagonal, plus W's slopes times x.
             used = tensors["reference"] >= 0
             terms = base[:, tensors["column"][used]] * tensors["weights"][used]

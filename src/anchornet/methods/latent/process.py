@@ -107,6 +107,9 @@ class Process(Method):
         """The training time and the ridge."""
         return None, None
 
+    def may_overfit_noise(self, problem: Problem) -> bool:
+        return self.noise is None
+
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Posterior:
         normal, outputs = problem.family.name == "normal", shaped(problem, leading=True)
         plain = not problem.groups and problem.q == problem.p and source.sample.censored is None
@@ -120,7 +123,7 @@ class Process(Method):
             )
         count = self.points(problem, source, conjugate, len(outputs))
         kernel, noise, free = self.tuned(problem, source, runtime, conjugate)
-        if not (conjugate and count == source.rows and self.descent() == (None, None)):
+        if not (self.can_be_exact(problem, conjugate) and count == source.rows):
             kernel = kernel.induced(source.subset(2 * count).x, count)
         if conjugate:
             solver = Conjugate(problem, source, runtime, free)
@@ -136,11 +139,15 @@ class Process(Method):
         posterior = ProcessPosterior(problem, tensors, info)
         if conjugate:
             vars(posterior)["features"] = Features(kernel, None, tensors)  # keeps the Cholesky factor
-        return posterior
+        return posterior.robust(source)
+
+    def can_be_exact(self, problem: Problem, conjugate: bool) -> bool:
+        """Gradient flow and the sandwich both work on weights, which the exact solve does without."""
+        return conjugate and self.descent() == (None, None) and not problem.sampled
 
     def points(self, problem: Problem, source: Source, conjugate: bool, outputs: int) -> int:
         """How many points to solve with."""
-        rows, whole = source.rows, conjugate and self.descent() == (None, None)
+        rows, whole = source.rows, self.can_be_exact(problem, conjugate)
         if self.inducing is not None:
             count = min(self.inducing, rows)
         elif conjugate:

@@ -78,6 +78,7 @@ class Spline(Method):
 
     name = "spline"
     streams = True
+    tails = "guarded"
 
     knots: int = 12
 
@@ -102,4 +103,4 @@ class Spline(Method):
             numeric = [index for index in problem.numeric if index in inputs]
             basis, spans = curves(sample, inputs * ("modulated" not in problem.components), numeric, knots)
             b = basis, [span._replace(kept=False) for span in spans]
-        return SplinePosterior(problem, *Model(problem, source, runtime, outputs, a, b).fit())
+        return SplinePosterior(problem, *Model(problem, source, runtime, outputs, a, b).fit()).robust(source)

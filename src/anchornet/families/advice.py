@@ -1,0 +1,65 @@
+"""Which family suits a response."""
+
+import numpy as np
+
+from anchornet.families.base import Family
+
+
+def for_few_values(y: np.ndarray) -> str | None:
+    """The name of a family that suits these numbers better than the normal, if they are 0/1, scores or counts."""
+    values, counts = np.unique(y[np.isfinite(y)], return_counts=True)
+    if len(values) < 2:
+        return None
+    if len(values) == 2 and (counts.sum() >= 10 or values.tolist() == [0, 1]):
+        return "bernoulli"
+    whole = values[0] >= 0 and bool((values == np.floor(values)).all())
+    # Counts start at zero and thin out; a score's top values are about as common as the others.
+    thinning = whole and values[0] == 0 and counts[-1] < 0.02 * counts.sum()
+    if len(values) <= 10 and counts.sum() >= 5 * len(values) and not thinning:
+        return "ordinal"
+    # Whole numbers far from zero, such as prices or years, are served well by the normal.
+    if whole and values[0] <= 1 and np.median(np.repeat(values, counts)) <= 30:
+        return "negative_binomial"
+    return None
+
+
+def for_bounds(y: np.ndarray) -> str | None:
+    """The name of a family whose support ends where these numbers do, if they are never negative."""
+    if y.min() < 0:
+        return None
+    if (y % 1 == 0).all() and y.min() == 0:
+        return "negative_binomial"
+    if y.min() == 0:
+        return "tweedie"
+    return "beta" if y.max() < 1 else "gamma"
+
+
+def for_outliers(family: Family) -> str | None:
+    """The name of a family for the same values that is moved less by far ones."""
+    better: str | None
+    if family.kind == "count":
+        better = "negative_binomial"
+    elif family.kind == "continuous" and family.bounds[0] == 0:
+        better = "lognormal" if family.bounds[1] > 1 else None
+    else:
+        better = "student_t"
+    return None if better == family.name else better
+
+
+def for_support(family: Family, y: np.ndarray, *, censored: bool) -> str:
+    """What to do about finite numbers, some of which the family does not take."""
+    shares = y.min() >= 0 and y.max() <= 1 and (y % 1 != 0).any()
+    if shares and family.needs_trials:
+        return (
+            "These look like shares. Give the number of successes, as in 'I(floor(share * trials + 0.5)) ~ ...', or "
+            "try family='beta'."
+        )
+    if shares and family.bounds == (0, 1):
+        return "If they are shares of a count, try family='binomial' with trials=. Otherwise move 0 and 1 just inside."
+    if censored and y.min() == 0 and family.bounds[0] == 0:
+        return "An event at time 0 has no density: give it a small time, or mark it as left-censored at one."
+    if y.min() < 0:
+        return "Try family='normal', or mend that row."
+    if (y % 1 == 0).all():
+        return "Try family='poisson', or mend that row."
+    return f"Try family='tweedie'{'' if y.min() == 0 else ' or ' + repr(for_bounds(y))}, or mend that row."
