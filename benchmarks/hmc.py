@@ -17,15 +17,15 @@ import torch
 from arviz_stats.base import array_stats
 
 import anchornet as an
-from anchornet.methods.bayes import Prior
-from anchornet.methods.hmc import NETWORK
+from anchornet.methods.bayes.hmc import NETWORK
+from anchornet.methods.bayes.prior import Prior
 
 TABLES = ("yacht", "energy", "concrete", "wine", "kin8nm", "power", "naval", "protein")
 
 
 def nuts(prior, rows, options):
     """Pyro at its fastest: a bare potential, written out here so that it pays for none of anchornet's generality."""
-    shapes = [block[:2] for block in prior.model.blocks.values() if block.rows]
+    shapes = [block[:2] for block in prior.function.blocks.values() if block.rows]
     sizes, scales, problem = [height * width for height, width in shapes], prior.scales, prior.problem
     y = ((rows.y - problem.origin[0]) / problem.unit[0]).float()
 
@@ -54,7 +54,7 @@ def efficiency(options):
     middle, prior, rows = time.perf_counter(), Prior(fitted.problem, NETWORK), fitted.observed(data)
     theirs = nuts(prior, rows, options)
     end = time.perf_counter()
-    ours = (fitted.posterior.tensors["weights"] / prior.scales).nan_to_num(0.0).unflatten(0, (an.HMC().chains, -1))
+    ours = (fitted.posterior.networks.weights / prior.scales).nan_to_num(0.0).unflatten(0, (an.HMC().chains, -1))
     print("| sampler | chains x draws | seconds | least ESS | median ESS | least ESS/s | median ESS/s |")
     print("|---" * 7 + "|")
     rates = []

@@ -14,7 +14,7 @@ from common import print_row
 import anchornet as an
 from anchornet.fitting.preparation import prepare
 from anchornet.fitting.recipe import Recipe
-from anchornet.methods import training
+from anchornet.methods.erm.training import Run
 from anchornet.runtime import Runtime
 
 TABLE = Path(__file__).parents[1] / "examples" / "concrete.csv"
@@ -29,13 +29,14 @@ def training_rate(table):
     """Floating-point operations a second in matrix products, over whole steps, without scoring."""
     prepared = prepare(Recipe(FORMULA, None, an.ERM()), table, Runtime())
     plan = prepared.recipe.method.plan(prepared.problem, prepared.source, 0)
-    model, run = plan.model, training.Run(plan, list(range(12)), "cpu")
-    later = sum(layer.fan_in * layer.fan_out for layer in model.network.layers(0, model.problem.q))
-    waving = np.mean([bool(variant.frequency) for variant in training.VARIANTS])
-    products = 3 * later + model.network.widths[0] * (2 * len(model.seen) + 3 * waving * len(model.waved))
+    members = prepared.recipe.method.line_up(plan)
+    function, run, network = plan.function, Run(plan, members, "cpu"), plan.function.architecture.network
+    later = sum(layer.fan_in * layer.fan_out for layer in network.layers(0, function.problem.q))
+    waving = np.mean([member.setting.frequency > 0 for member in members])
+    products = 3 * later + network.widths[0] * (2 * len(function.seen) + 3 * waving * len(function.waved))
     start = time.perf_counter()
     for step, batch in zip(range(300), prepared.source.minibatches(plan.batch_size, 0), strict=False):
-        run.descent.step(step, batch)
+        run.stepper.step(step, batch)
     return 2 * products * 12 * plan.batch_size * 300 / (time.perf_counter() - start)
 
 
@@ -57,7 +58,8 @@ def main():
     torch.set_num_threads(1)
     square = torch.randn(1_024, 1_024)
     peak = 2 * 1_024**3 / median(lambda: square @ square, 20)
-    for name, rows in (("1,030", table), ("103,000", pd.concat([table] * 100))):
+    jittered = pd.concat([table * (1 + 1e-6 * copy) for copy in range(100)])  # exact copies would be merged
+    for name, rows in (("1,030", table), ("103,000", jittered)):
         rate = training_rate(rows)
         print_row(
             f"training on {name} rows, against torch's {peak / 1e9:.0f} GFLOP/s on one core",

@@ -38,3 +38,34 @@ def known_effects(rows, seed):
     x, level = random.normal(size=(rows, 3)), random.choice(["a", "b"], rows)
     y = 0.5 * x[:, 0] + np.sin(2 * x[:, 1]) + 0.4 * (level == "b") + random.normal(size=rows)
     return pd.DataFrame(x, columns=["x1", "x2", "x3"]).assign(level=level, y=y)
+
+
+def _shape(mean, noise, columns=5):
+    """A table maker, from the truth's mean and its noise as functions of uniform columns and a generator."""
+
+    def make(rows, seed):
+        random = np.random.default_rng(seed)
+        x = random.uniform(-2, 2, (columns, rows))
+        return pd.DataFrame(x.T).add_prefix("x").assign(y=mean(x) + noise(x, random))
+
+    return make
+
+
+def _normal(sd):
+    return lambda x, random: sd * random.normal(size=x.shape[1])
+
+
+def _smooth(x):
+    return np.sin(2 * x[0]) + x[1] * x[2] / 2
+
+
+# By name: the number of rows, and the maker.
+SHAPES = {
+    "no signal": (300, _shape(lambda x: 0 * x[0], _normal(1.0), columns=15)),
+    "linear": (200, _shape(lambda x: 2 * x[0] + x[1], _normal(0.5))),
+    "smooth": (600, _shape(_smooth, _normal(0.5))),
+    "slight noise": (400, _shape(_smooth, _normal(0.02))),
+    "varying noise": (800, _shape(_smooth, lambda x, random: 0.2 * np.exp(x[3]) * random.normal(size=x.shape[1]))),
+    "heavy tails": (600, _shape(_smooth, lambda x, random: 0.3 * random.standard_t(4, x.shape[1]))),
+    "steps": (800, _shape(lambda x: np.floor(x[0]) + (x[1] > 0.3) * x[2], _normal(0.2))),
+}

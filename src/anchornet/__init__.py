@@ -40,11 +40,40 @@ _HOMES = {
 }
 
 __all__ = [
-    "ERM", "HMC", "NNGP", "NTK", "SVI", "Audit", "Ball", "Box", "Classifier", "Comparison", "Family", "Fit",
-    "FitWarning", "InputError", "Linear", "Network", "Parameter", "Polynomial", "Predictive", "Regressor",
-    "RiskCertificate", "Spline", "WidthCertificate", "audit", "certify_risk", "certify_width", "compare",
-    "empirical_ntk", "fit", "load", "nngp", "ntk", "read_table",
-]  # fmt: skip
+    "ERM",
+    "HMC",
+    "NNGP",
+    "NTK",
+    "SVI",
+    "Audit",
+    "Ball",
+    "Box",
+    "Classifier",
+    "Comparison",
+    "Family",
+    "Fit",
+    "FitWarning",
+    "InputError",
+    "Linear",
+    "Network",
+    "Parameter",
+    "Polynomial",
+    "Predictive",
+    "Regressor",
+    "RiskCertificate",
+    "Spline",
+    "WidthCertificate",
+    "audit",
+    "certify_risk",
+    "certify_width",
+    "compare",
+    "empirical_ntk",
+    "fit",
+    "load",
+    "nngp",
+    "ntk",
+    "read_table",
+]
 
 
 def __getattr__(name: str) -> Any:

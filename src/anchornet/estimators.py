@@ -87,7 +87,7 @@ class _Estimator(BaseEstimator):
             rows = validate_data(self, X, reset=False, dtype=object, ensure_all_finite=False)
             frame = pd.DataFrame(rows).infer_objects()
         else:
-            checks = {"dtype": np.float64, "ensure_all_finite": "allow-nan", "ensure_min_samples": 1 + reset}
+            checks = {"dtype": np.float64, "ensure_all_finite": "allow-nan", "ensure_min_samples": 2 if reset else 1}
             frame = pd.DataFrame(validate_data(self, X, reset=reset, **checks))
         names = getattr(self, "feature_names_in_", [f"x{position}" for position in range(frame.shape[1])])
         return frame.set_axis(list(names), axis=1)

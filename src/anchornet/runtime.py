@@ -1,12 +1,15 @@
 """Where and how work runs: devices, threads, progress bars, Dask tasks and atomic writes."""
 
+import math
 import os
 import shutil
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,9 +17,32 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from anchornet import failures
 from anchornet.errors import InputError
 
 T = TypeVar("T")
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples, modulo 1, spread more evenly than those of any other number
+
+
+class Stream(IntEnum):
+    """What random numbers are for. With the user's seed, each gives a stream that is independent of the others."""
+
+    PATHS = 0
+    FOLDS = 1
+    START = 2
+    STEP_NOISE = 3
+    BATCHES = 4
+    WEIGHT_DRAWS = 5
+    CHAINS = 6
+    REFERENCE_DRAWS = 7
+    REMAINDER = 8
+    CERTIFICATE_SPLIT = 10
+    CERTIFICATE_TRAINING = 11
+    CERTIFICATE_DRAWS = 12
+    CERTIFIED_PREDICTIONS = 13
+    AUDITED_ROWS = 20
+    PRIOR_DRAWS = 21
+
 
 _lock = threading.Lock()
 _users: list[int] = []
@@ -90,7 +116,7 @@ class Runtime:
         else:
             (shared,) = self._scatter([task])  # it holds the table, which would otherwise travel with every item
             futures = [self.client.submit(_call, shared, item, inner, key=_key(label)) for item in items]
-            results = (future.result() for future in futures)
+            results = (_received(*future.result()) for future in futures)
         done = []
         with self.bar(len(items), label) as bar:
             for result in results:
@@ -110,8 +136,15 @@ class Runtime:
         return self.client.scatter(values, broadcast=True, hash=False)
 
 
-def _call(task: Callable[[Any, Runtime], T], item: Any, runtime: Runtime) -> T:
-    return task(item, runtime)
+def _call(task: Callable[[Any, Runtime], T], item: Any, runtime: Runtime) -> tuple[T, Counter[str]]:
+    with failures.counting() as tally:
+        return task(item, runtime), tally
+
+
+def _received(result: T, tally: Counter[str]) -> T:
+    for what, count in tally.items():
+        failures.record(what, count)
+    return result
 
 
 def _key(label: str) -> str:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import anchornet as an
 from anchornet.auditing import functions, gaps, portrait, regime
 from anchornet.auditing.subject import Subject
+from anchornet.methods.neural.movement import feature_kernel
 from anchornet.runtime import Runtime
 
 
@@ -38,10 +39,11 @@ def test_the_spectrum_of_a_linear_kernel_is_a_principal_component_analysis():
 def test_the_feature_kernel_is_the_output_layers_tangent_kernel(data):
     own = subject(data, method=an.ERM(members=1, steps=5))
     posterior, x = own.fit._fitted.posterior, own.rows.x[:6]
-    model, flat = posterior.model, posterior.tensors["weights"].double()
-    jacobian = torch.autograd.functional.jacobian(lambda w: model.parts(model.weights(w), x).z()[0, :, 0], flat)[:, 0]
-    jacobian = (jacobian - jacobian.mean(0)) * model.per_weight({f"layer{model.network.depth}": 1.0})
-    torch.testing.assert_close(regime.feature_kernel(model, flat, x), jacobian @ jacobian.T)
+    function, flat = posterior.function, posterior.networks.weights.double()
+    jacobian = torch.autograd.functional.jacobian(lambda w: function.outputs(function.weights(w), x).z()[0, :, 0], flat)
+    last = function.per_weight(lambda name, _: name == function.layers.names[-1])
+    jacobian = (jacobian[:, 0] - jacobian[:, 0].mean(0)) * last
+    torch.testing.assert_close(feature_kernel(function, flat, x), jacobian @ jacobian.T)
 
 
 def test_small_steps_are_lazy_and_large_ones_learn_features(data):

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from fit_cases import allow
+from simulations import anchored
 
 import anchornet as an
 from anchornet.families import FAMILIES
-from anchornet.methods import METHODS
+from anchornet.methods import COMPONENTS, METHODS
 
 pytestmark = allow("chains have not converged", "group of 'g' unseen", "longest follow-up")
 
@@ -119,3 +120,13 @@ def test_components_and_joint_draws_agree_with_predictions(method):
     np.testing.assert_allclose(draws.mean(0), predictive.mean(), atol=0.06)
     np.testing.assert_allclose(draws.std(0), predictive.std(), rtol=0.08)
     assert np.corrcoef(draws[:, 4], draws[:, 5])[0, 1] > 0.05
+
+
+@pytest.mark.parametrize("method", ["erm", "svi", "hmc", "linear", "spline", "nngp"])
+def test_each_component_is_found_apart_and_they_sum_to_the_mean(method):
+    data = anchored(400, 12, 0)
+    options = {"group": "g", "components": list(COMPONENTS), "method": QUICK.get(method, method)}
+    model = an.fit("y ~ x1 + x2 + x3", data, **options)
+    found = model.components(data)
+    assert found.modulated.std() > 1e-3
+    np.testing.assert_allclose(found.sum(axis=1), model.predict(data).mean(), atol=1e-5)

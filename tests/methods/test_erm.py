@@ -5,15 +5,18 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 import torch
+from erm_cases import planned
 from fit_cases import allow
 from scipy import stats
 from simulations import anchored, trial
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import anchornet as an
-from anchornet.fitting.preparation import prepare
-from anchornet.fitting.recipe import Recipe
-from anchornet.methods.training import Run, train
+from anchornet.families.real import Normal
+from anchornet.methods.erm.objective import Objective
+from anchornet.methods.erm.training import train
+from anchornet.methods.neural.descent import Stepper
+from anchornet.methods.neural.networks import Networks
 from anchornet.networks import ACTIVATIONS
 from anchornet.runtime import Runtime
 
@@ -29,11 +32,6 @@ def wavy(rows, seed):
 
 def excess(fit, rows):
     return (stats.norm.logpdf(rows.y, rows["mean"], rows.sd) - fit.predict(rows).log_prob(rows.y)).mean()
-
-
-def plan_for(data, **options):
-    prepared = prepare(Recipe(FORMULA, None, an.ERM(steps=40), **options), data, Runtime())
-    return prepared.recipe.method.plan(prepared.problem, prepared.source, 0)
 
 
 def test_recovers_the_mean_and_the_scale():
@@ -168,17 +166,44 @@ def test_per_row_effects_beat_a_t_learner():
 
 
 def test_a_member_does_not_depend_on_the_others():
-    plan = plan_for(anchored(300, 10, 0), group="g")
-    together, alone = (train(plan, indices, Runtime()).members for indices in ([0, 1, 2, 3, 4], [4]))
+    plan, members = planned(FORMULA, anchored(300, 10, 0), group="g")
+    together, alone = (train(plan, chosen, Runtime()).networks for chosen in (members[:5], members[4:5]))
     torch.testing.assert_close(alone.weights[0], together.weights[4], rtol=0, atol=2e-3)
     assert (together.weights[1] - together.weights[4]).abs().max() > 0.1
 
 
 def test_a_step_reads_nothing_back_to_the_host():
     """Tensors on the meta device have no values, so any read raises. A CUDA graph needs the same."""
-    plan = plan_for(anchored(300, 10, 0).assign(t=np.arange(300) % 2), group="g", varying=("t",))
-    run, batch = Run(plan, [0, 1], "cpu"), plan.source.sample[:32].to("meta")
-    run.trunk, run.current, run.tempering = None, run.current.apply(lambda t: t.to("meta")), run.tempering.to("meta")
-    run.holdout = plan.holdout([0, 1], "meta")
-    weights = run.descent.weights.detach().to("meta").requires_grad_()
-    assert torch.autograd.grad(run.loss(weights, batch, None), weights)[0].shape == weights.shape
+    plan, members = planned(FORMULA, anchored(300, 10, 0).assign(t=np.arange(300) % 2), group="g", varying=("t",))
+    current = Networks.plain(plan.start(members).to("meta"), plan.function)
+    stepper = Stepper(current.weights, Objective(plan, members, current, "meta").loss, plan.course(members, "meta"))
+    stepper.random = None
+    stepper.advance(plan.source.sample[:32].to("meta"))
+    assert stepper.average.shape == (12, plan.function.size)
+
+
+def test_the_budget_does_not_depend_on_the_stepper():
+    data, own = wavy(500, 0), an.Network(width=8)
+    fused, plain = (planned("y ~ a + b", data, an.ERM(), network=network)[0] for network in (None, own))
+    assert fused.steps == plain.steps == planned("y ~ a + b", data, an.ERM(optimizer="sgd"))[0].steps
+
+
+def test_calibration_leaves_the_trained_weights_alone():
+    data, method = anchored(300, 10, 0), an.ERM(members=3, steps=40)
+    trained = method.train(planned(FORMULA, data, method, group="g")[0], Runtime()).networks
+    assert torch.equal(
+        an.fit(FORMULA, data, method=method, group="g")._fitted.posterior.networks.weights, trained.weights
+    )
+
+
+def test_failed_gradients_are_counted_and_reported():
+    class Brittle(Normal):
+        name = "brittle"
+
+        def log_prob(self, y, eta):
+            root = (eta[..., 0] * 0 + (y < 1)).sqrt()  # where y is large it is 0, and its slope undefined
+            return super().log_prob(y, eta) + 0 * root
+
+    fit = an.fit("y ~ a + b", wavy(200, 0), family=Brittle(), method=an.ERM(members=2, steps=30))
+    assert any("undefined" in note and "gradients in training" in note for note in fit.notes)
+    assert not any("undefined" in note for note in an.fit("y ~ a + b", wavy(200, 0), method=an.ERM(steps=30)).notes)

@@ -1,20 +1,22 @@
-"""The numba loops against the torch definitions."""
+"""The numba loops against the torch definitions, and those against torch's own optimisers."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from erm_cases import planned
 
 import anchornet as an
 from anchornet.families import resolve
-from anchornet.fitting.preparation import prepare
-from anchornet.fitting.recipe import Recipe
 from anchornet.methods import COMPONENTS, Problem
-from anchornet.methods.descent import Descent
-from anchornet.methods.fused import FusedAdam, Trunk
-from anchornet.methods.model import Model
-from anchornet.methods.training import Run
-from anchornet.runtime import Runtime
+from anchornet.methods.erm.fused import FusedStepper
+from anchornet.methods.erm.training import Run
+from anchornet.methods.neural import descent
+from anchornet.methods.neural.anchored import Anchored, Architecture
+from anchornet.methods.neural.descent import Course, Stepper
+from anchornet.methods.neural.fused.trunk import FusedAdam, FusedTrunk
 
 
 @pytest.mark.parametrize(
@@ -22,65 +24,93 @@ from anchornet.runtime import Runtime
     [(8, 4, 2, 96, 0, False), (1, 3, 1, 5, 0, False), (70, 0, 3, 33, 1, True), (19, 2, 4, 130, 9, True)],
 )
 def test_trunk_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, grouped):
-    random = torch.Generator().manual_seed(0)
-    components = list(COMPONENTS if grouped else COMPONENTS[:1])
-    numeric, level = list(range(0, inputs, 2)), [2] * grouped
+    """The second member has its sines switched off, as two in three have."""
+    random, level = torch.Generator().manual_seed(0), [2] if grouped else []
     problem = Problem(
-        resolve("normal"),
-        None,
-        [0, 0],
-        [1, 1],
-        inputs,
-        numeric,
-        3 * grouped,
-        level,
-        [0.5] * slopes,
-        [],
-        components,
-        True,
+        family=resolve("normal"),
+        network=None,
+        origin=[0, 0],
+        unit=[1, 1],
+        inputs=inputs,
+        numeric=list(range(0, inputs, 2)),
+        groups=3 if grouped else 0,
+        group_level=level,
+        slope_means=[0.5] * slopes,
+        constant=[],
+        components=list(COMPONENTS if grouped else COMPONENTS[:1]),
+        shrink=True,
     )
-    model = Model(problem, an.Network(width=32, depth=depth), waves=waves, extras=True, level=level)
-    weights = (2 * torch.randn(3, model.size, generator=random) * model.scales).requires_grad_()
-    x = torch.randn(rows, inputs, generator=random)
-    expected = model.trunk(model.weights(weights.double()), x.double())
-    found = Trunk(model, [True] * 3, rows)(weights, x)
+    function = Anchored(problem, Architecture(an.Network(width=32, depth=depth), waves, extras=True, level=level))
+    weights, frozen = 2 * torch.randn(3, function.size, generator=random) * function.scales, ("frequency", "phase")
+    for name in frozen if waves else ():
+        function.weights(weights).views[name][1] = 0
+    weights, x = weights.requires_grad_(), torch.randn(rows, inputs, generator=random)
+    expected = function.trunk(function.weights(weights.double()), x.double())
+    found = FusedTrunk(function, [True, False, True], rows)(weights, x)
     assert (found - expected).abs().max() < 2e-5 * expected.abs().max()
     direction = torch.randn(found.shape, generator=random)
     ours, theirs = (torch.autograd.grad((value * direction).sum(), weights)[0] for value in (found, expected))
-    for name, block in model.weights(theirs).views.items():
-        torch.testing.assert_close(
-            model.weights(ours).views[name],
-            block,
-            rtol=0,
-            atol=1e-4 * (1 + block.abs().sum() / max(block.numel(), 1)).item(),
-        )
+    for name, block in function.weights(theirs).views.items():
+        members = [0, 2] if name in frozen else [0, 1, 2]  # switched off, they have a step size of 0
+        tolerance = 1e-4 * (1 + block.abs().sum() / max(block.numel(), 1)).item()
+        torch.testing.assert_close(function.weights(ours).views[name][members], block[members], rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("family", ["normal", "normal_mixture"])
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "offset": "o"}, {"constant": [1]}, {"components": []}])
-def test_the_normal_gradient_matches_autograd(family, options):
-    family = resolve(family)
-    options = options | {"constant": [family.parameters[index].name for index in options.get("constant", [])]}
+def test_the_closed_form_gradient_matches_autograd(family, options):
+    options = options | {"constant": [resolve(family).parameters[index].name for index in options.get("constant", [])]}
     random = np.random.default_rng(0)
     data = pd.DataFrame(random.lognormal(size=(45, 5)) * [100, 1, 1, 1, 30], columns=["y", "a", "b", "w", "o"])
-    prepared = prepare(Recipe("y ~ a + b", family, an.ERM(), **options), data.assign(y=data.y.round(-2)), Runtime())
-    run = Run(an.ERM().plan(prepared.problem, prepared.source, 0), [0, 1, 2, 3], "cpu")
+    plan, members = planned("y ~ a + b", data.assign(y=data.y.round(-2)), family=family, **options)
+    run, rows = Run(plan, members[:4], "cpu"), plan.source.sample
+    stepper, moving = run.stepper, run.stepper.course.rates > 0
     with torch.no_grad():
-        run.descent.weights += torch.tensor(random.normal(0, 0.1, run.descent.weights.shape))
-    assert run.descent.gradient == run.normal_gradient
-    rows = prepared.source.sample
-    torch.testing.assert_close(run.normal_gradient(rows), run.descent.differentiate(rows), rtol=1e-3, atol=1e-5)
+        stepper.weights += torch.tensor(random.normal(0, 0.1, stepper.weights.shape)) * moving
+    assert isinstance(stepper, FusedStepper) and stepper.closed_form
+    expected = Stepper(stepper.weights.detach(), run.objective.loss, stepper.course).gradient(rows)
+    torch.testing.assert_close(stepper.gradient(rows) * moving, expected * moving, rtol=1e-3, atol=1e-5)
 
 
-def test_adam_matches_torch():
+def bowl(weights, *_):
+    return (weights - 3).pow(4).sum()
+
+
+START = torch.rand(1, 50, generator=torch.Generator().manual_seed(0))
+COURSE = Course(steps=40, rates=torch.full_like(START, 0.05), decay=torch.full_like(START, 0.01), clip=3.0)
+
+
+def taken(stepper):
+    for step in range(stepper.course.steps):
+        stepper.step(step, None)
+    return stepper
+
+
+@pytest.mark.parametrize(("kind", "optimizer"), [(Stepper, "adam"), (FusedAdam, "adam"), (Stepper, "sgd")])
+def test_steps_match_torch_optim(kind, optimizer):
+    weights, course = START.clone().requires_grad_(), replace(COURSE, optimizer=optimizer)
+    if optimizer == "adam":
+        theirs = torch.optim.AdamW([weights], betas=(descent.MOMENTUM, descent.SMOOTHING), weight_decay=0.01 / 0.05)
+    else:  # our momentum is an average, and torch's a sum
+        theirs, course = torch.optim.SGD([weights], momentum=descent.MOMENTUM), replace(course, decay=None)
+    for step in range(1, 41):
+        size = min(step / 3, 1) * (0.51 + 0.49 * np.cos(np.pi * step / 40))
+        theirs.param_groups[0]["lr"] = 0.05 * size * (1 if optimizer == "adam" else 1 - descent.MOMENTUM)
+        theirs.zero_grad()
+        bowl(weights).backward()
+        torch.nn.utils.clip_grad_norm_([weights], 3.0)
+        theirs.step()
+    moved = (weights - START).detach()
+    assert moved.min() > 0.05
+    # AdamW decays before its step and we after ours, which differs by the decay's share of the step.
+    torch.testing.assert_close(taken(kind(START, bowl, course)).weights.detach() - START, moved, rtol=0.01, atol=0)
+
+
+def test_both_steppers_average_and_count_failures_alike():
     start, rates, decay = torch.rand(3, 2, 50, generator=torch.Generator().manual_seed(0))
-
-    def loss(weights, *_):
-        return (weights - 3).pow(4).sum() + weights[0, 0] * torch.nan
-
-    runs = [kind(start, loss, 40, 0.1 * rates, 0, decay=0.01 * decay, clip=3.0) for kind in (Descent, FusedAdam)]
-    for run in runs:
-        for step in range(40):
-            run.step(step, None)
-    assert (runs[0].average - start).max() > 1
-    torch.testing.assert_close(runs[1].average, runs[0].average, rtol=1e-4, atol=1e-5)
+    course = replace(COURSE, rates=0.1 * rates, decay=0.01 * decay)
+    plain, fused = (
+        taken(kind(start, lambda w, *_: bowl(w) + w[0, 0] * torch.nan, course)) for kind in (Stepper, FusedAdam)
+    )
+    assert (plain.average - start).max() > 1 and plain.failed == fused.failed == 40
+    torch.testing.assert_close(fused.average, plain.average, rtol=1e-4, atol=1e-5)

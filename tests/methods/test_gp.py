@@ -53,7 +53,7 @@ def test_fixed_fit_is_the_textbook_process(method, kernel):
     assert_allclose(joint, covariance, atol=0.05 * covariance.max())
     level = fitted.paths(data.batch, 4000, 0).mean[..., 0].numpy() @ weight / weight.sum()
     assert float(fitted.references().population_sd[0]) == pytest.approx(level.std(), rel=0.05)
-    assert "exact" in fitted.info["notes"][0]
+    assert "exact" in fitted.findings.notes[0]
 
 
 def test_iterated_solve_agrees_with_the_textbook_process():
@@ -83,7 +83,7 @@ def test_inducing_points_come_close_to_the_exact_solve():
     (mean, variance), (close, spread) = moments(exact, new), moments(induced, new)
     assert_allclose(close[:-1], mean[:-1], atol=0.02)
     assert_allclose(spread, variance, rtol=0.15)
-    assert "150 inducing points" in induced.info["notes"][0]
+    assert "150 inducing points" in induced.findings.notes[0]
 
 
 @pytest.mark.parametrize("inducing", [None, 100])
@@ -93,7 +93,7 @@ def test_marginal_likelihood_finds_the_noise_and_the_input_that_matters(inducing
     eta = data.problem.eta(fitted.field(data.batch).mean[0], data.batch).numpy()
     assert np.exp(eta[0, 1]) == pytest.approx(0.5, rel=0.08)
     assert np.std(eta[:, 0] - 3 * np.sin(2 * x[:, 0])) < 0.12
-    assert fitted.tensors["a.scales"][1] < 0.1 * fitted.tensors["a.scales"][0]
+    assert fitted.kernel.scales[1] < 0.1 * fitted.kernel.scales[0]
     assert_allclose(moments(replace(fitted), rows(NEW)), moments(fitted, rows(NEW)), atol=1e-9)
 
 
@@ -169,7 +169,7 @@ def test_duplicates_and_dense_points(method, distinct):
     mean, variance = moments(fitted, data.batch)
     assert_allclose(mean, data.standard(), atol=0.02)
     assert (variance >= 0).all()
-    assert method.noise is None or "jitter" in fitted.info["notes"][-1]
+    assert method.noise is None or "jitter" in fitted.findings.notes[-1]
 
 
 def test_refusals():

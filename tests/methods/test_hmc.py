@@ -7,7 +7,7 @@ from scipy import stats
 from statsmodels import api as sm
 
 import anchornet as an
-from anchornet.methods import hmc
+from anchornet.methods.bayes.diagnostics import leave_one_out
 
 
 def sampled(x, y, network, **options):
@@ -89,7 +89,7 @@ def test_chains_that_have_not_mixed_warn(conjugate):
 def test_more_chains_leave_the_first_ones_as_they_were(conjugate):
     x, y, _ = conjugate
     few, many = (sampled(x, y, an.Network(depth=0), chains=count, warmup=10, draws=8) for count in (2, 3))
-    weights = [fit._fitted.posterior.tensors["weights"][:16] for fit in (few, many)]
+    weights = [fit._fitted.posterior.networks.weights[:16] for fit in (few, many)]
     torch.testing.assert_close(*weights, rtol=0, atol=1e-2)
 
 
@@ -121,6 +121,6 @@ def test_the_linear_method_by_sampling_matches_a_glm(prior, tmp_path):
 
 def test_tied_draws_still_give_a_leave_one_out_score():
     log_likelihood = np.vstack([np.full(80, -1.0), np.repeat([-1.0, -2.0], 40), -np.linspace(1, 2, 80)])
-    loo, pareto = hmc.leave_one_out(log_likelihood, np.ones(3))
+    loo, pareto = leave_one_out(log_likelihood, np.ones(3))
     np.testing.assert_allclose(loo, -np.log(np.exp(-log_likelihood).mean(1)), atol=0.01)
     assert np.isfinite(pareto).all()

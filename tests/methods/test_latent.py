@@ -53,7 +53,7 @@ def test_hierarchical_fit_is_the_conjugate_posterior_at_its_variances():
     data = case(x, x @ rng.normal(size=8) * 0.3 + rng.normal(size=60), constant=[1])
     fitted = data.fit(Linear())
     noise = (scale(fitted) / data.problem.unit[0]) ** 2
-    covariance = np.linalg.inv(x.T @ x / noise + np.eye(8) / float(fitted.tensors["signal"][0]))
+    covariance = np.linalg.inv(x.T @ x / noise + np.eye(8) / float(fitted.signal[0]))
     means, covariances = fitted.coefficients()
     assert_allclose(means[0], covariance @ x.T @ data.standard() / noise, atol=2e-3)
     assert_allclose(covariances[0], covariance, atol=1e-4)

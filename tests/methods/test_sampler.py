@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import stats
 
-from anchornet.methods.sampler import Point, leapfrog, sample
+from anchornet.methods.bayes.sampler import State, leapfrog, sample
 from anchornet.runtime import Runtime, generator
 
 
@@ -18,7 +18,7 @@ def run(log_density, size, indices, warmup, draws, max_steps=32):
 
 def trajectory():
     position, momentum = torch.randn(2, 5, 2, generator=generator(0), dtype=torch.float64)
-    return Point.at(banana, position), momentum
+    return State.at(banana, position), momentum
 
 
 def test_leapfrog_is_reversible_with_a_count_for_each_chain():

@@ -7,7 +7,7 @@ from latent_cases import case
 from scipy import linalg, stats
 
 import anchornet as an
-from anchornet.methods.bayes import Prior
+from anchornet.methods.bayes.prior import Prior
 from anchornet.runtime import generator
 
 

@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 from anchornet.certificates.risk import bounds
 from anchornet.certificates.risk.losses import Absolute, Brier, LogLoss, Threshold, Tolerance, ZeroOne
-from anchornet.methods.svi import Gaussian
+from anchornet.methods.bayes.svi import MeanField
 
 quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 
@@ -57,7 +57,7 @@ def test_the_holdout_bound_covers_every_binomial(rows, binary):
 
 
 def test_the_divergence_matches_torch_distributions():
-    q, p = (Gaussian(*torch.tensor(np.random.default_rng(seed).normal(size=(2, 1, 30)))) for seed in (0, 1))
+    q, p = (MeanField(*torch.tensor(np.random.default_rng(seed).normal(size=(2, 1, 30)))) for seed in (0, 1))
     normals = [torch.distributions.Normal(item.mean, item.log_sd.exp()) for item in (q, p)]
     assert float(q.divergence(p)) == pytest.approx(float(torch.distributions.kl_divergence(*normals).sum()))
 

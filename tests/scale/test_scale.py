@@ -19,8 +19,8 @@ from anchornet.data.io import streaming
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import prepare
 from anchornet.methods import METHODS
-from anchornet.methods.descent import Descent
 from anchornet.methods.latent import laplace
+from anchornet.methods.neural.descent import Stepper
 from anchornet.runtime import Runtime
 
 FORMULA = "y ~ x1 + x2 + x3"
@@ -89,8 +89,8 @@ def test_resumes_to_the_same_result(method, tmp_path, monkeypatch):
         resumed.extend([index] * bool(taken))
         return original(self, index, batch)
 
-    expected, original, taken, resumed = fit(), Descent.step, [], []
-    monkeypatch.setattr(Descent, "step", step)
+    expected, original, taken, resumed = fit(), Stepper.step, [], []
+    monkeypatch.setattr(Stepper, "step", step)
     with pytest.raises(KeyboardInterrupt):
         fit(checkpoint=tmp_path / "run")
     np.testing.assert_array_equal(fit(checkpoint=tmp_path / "run"), expected)

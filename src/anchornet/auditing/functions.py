@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from anchornet.auditing.finding import Finding, skipped
-from anchornet.auditing.subject import LINEAR, SEEDS, Subject
+from anchornet.auditing.subject import SEEDS, Subject
 from anchornet.data.batches import MemorySource
-from anchornet.fitting import summary, tables
+from anchornet.fitting import fitted_of, report_of
 from anchornet.fitting.fitted import Fitted
-from anchornet.methods import COMPONENTS, fields
+from anchornet.fitting.reports import summary, tables
+from anchornet.methods import COMPONENTS, inference
 
 ROWS = 1_000
 POSTERIOR_LIMITS = (0.1, 1.0)  # stable up to the first, unstable above the second
@@ -29,7 +30,7 @@ def stability(subject: Subject) -> Finding:
     means, variances = (
         torch.stack(item) for item in zip(*(_moments(own, rows) for own in subject.restarts), strict=True)
     )
-    ensemble = subject.fit.method == "erm"
+    ensemble = subject.recipe.method.stops_early
     between = float((metric * means.var(0)).sum())
     within = float((metric * ((means - linear).square() if ensemble else variances).mean(0)).sum())
     ratio, (low, high) = (between / max(within, 1e-300)) ** 0.5, ENSEMBLE_LIMITS if ensemble else POSTERIOR_LIMITS
@@ -48,11 +49,11 @@ def stability(subject: Subject) -> Finding:
 def components(subject: Subject) -> Finding:
     if subject.recipe.group is None:
         return skipped("Without groups the model has only its additive component.")
-    if subject.name == LINEAR:
+    if subject.is_linear:
         return skipped("The fit is itself linear, so there is no difference to split.")
-    (rows, _, metric), fitted = _yardstick(subject), subject.local._fitted
+    (rows, _, metric), fitted = _yardstick(subject), fitted_of(subject.local)
     own, linear = (item.components(item.observed(rows)) for item in (fitted, subject.linear))
-    norms = summary.component_norms(fitted, subject.local._report)
+    norms = summary.component_norms(fitted, report_of(subject.local))
     active = set(norms.loc[~norms["dormant"].astype(bool), ["parameter", "component"]].itertuples(False, None))
     records = [
         (parameter, name, float(metric[:, at] @ (own[name] - linear[name])[:, at].square()))
@@ -85,6 +86,6 @@ def _yardstick(subject: Subject) -> tuple[pd.DataFrame, Tensor, Tensor]:
 def _moments(fitted: Fitted, frame: pd.DataFrame) -> tuple[Tensor, Tensor]:
     """The posterior mean and variance of z."""
     field = fitted.posterior.field(fitted.observed(frame))
-    mean, covariance = torch.tensordot(field.weights, field.mean, 1), fields.total_covariance(field)
+    mean, covariance = torch.tensordot(field.weights, field.mean, 1), inference.total_covariance(field)
     squares = (field.mean - mean).square() + (0 if covariance is None else covariance.diagonal(0, -2, -1))
     return mean, torch.tensordot(field.weights, squares, 1)

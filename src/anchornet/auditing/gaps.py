@@ -31,7 +31,8 @@ def optimisation(subject: Subject) -> Finding:
         f"Training NLL lies up to {table['gap'].max():.3f} nats a row above that of the best of {SEEDS} restarts. "
         "An optimum that no restart found would not show here."
     )
-    text += " Stopping early is part of the gap, by design." * (subject.fit.method == "erm")
+    if subject.recipe.method.stops_early:
+        text += " Stopping early is part of the gap, by design."
     return Finding("reported", text, {"largest": table["gap"].max()}, {"restarts": table})
 
 
@@ -55,7 +56,8 @@ def architecture(subject: Subject) -> Finding:
         f"This method's held-out NLL minus that of an infinitely wide network is {' and '.join(parts)}; below zero "
         f"favours this method. All were refitted to the same {training} rows and scored on {len(records) - training:,}."
     )
-    text += " The limits use their default kernels, not this network's." * (given is None and method not in limits)
+    if given is None and method not in limits:
+        text += " The limits use their default kernels, not this network's."
     table = pd.DataFrame(lines, columns=["method", "nll", "gap", "se"])
     return Finding("reported", text, {"training_rows": training}, {"fits": table})
 

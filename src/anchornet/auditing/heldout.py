@@ -19,7 +19,7 @@ SHOWN_ROWS = 250
 
 
 def prediction(subject: Subject) -> Finding:
-    if subject.name == LINEAR:
+    if subject.is_linear:
         return skipped("The fit is itself linear, so there is nothing to compare it with.")
     scores, weight, fold = subject.held_out, subject.weight, subject.folds(FOLDS)
     gains = scores[LINEAR]["nll"] - scores[subject.name]["nll"]
@@ -51,7 +51,7 @@ def calibration(subject: Subject) -> Finding:
     else:
         first, second, third = (f"{share:.0%}" for share in own["observed"])
         text = f"The {subject.name}'s 50%, 80% and 95% intervals cover {first}, {second} and {third} of held-out rows."
-    if subject.name != LINEAR:
+    if not subject.is_linear:
         text += f" The linear fit is {'' if calibrated[LINEAR] else 'mis'}calibrated."
     values = {"calibrated": calibrated[subject.name], "linear_calibrated": calibrated[LINEAR]}
     pictures = _prediction_picture(subject) | _calibration_pictures(subject, table, labelled)
@@ -92,13 +92,14 @@ def _prediction_picture(subject: Subject) -> dict[str, Picture]:
         counts = np.zeros((len(classes), len(classes)))
         np.add.at(counts, (own["y"].astype(int), own["probabilities"].argmax(1)), subject.weight)
         caption = "Held-out rows by their true class and their likeliest one. Shading is the share of the true class."
-        caption += f" Only the {predictions.CLASSES} commonest are shown." * (len(classes) > predictions.CLASSES)
+        if len(classes) > predictions.CLASSES:
+            caption += f" Only the {predictions.CLASSES} commonest are shown."
         return {"confusion": Picture("Confusion matrix", caption, partial(predictions.confusion, counts, classes))}
-    censored, centre = subject.rows.censored, shown_centre(subject.fit._fitted)
+    censored, centre = subject.rows.censored, shown_centre(subject.fitted)
     rows = pd.DataFrame(own["interval"], columns=[centre, "lower", "upper"])
     rows = rows.assign(y=own["y"], censored=False if censored is None else censored.numpy() != 0)
     rows = rows.sample(min(len(rows), SHOWN_ROWS), random_state=np.random.default_rng(subject.seed))
-    draw = partial(predictions.against_truth, rows, subject.fit._fitted.design.outcome.name, centre)
+    draw = partial(predictions.against_truth, rows, subject.fitted.design.outcome.name, centre)
     caption = f"{len(rows)} random rows, each predicted by a refit that never saw it."
     return {"predictions": Picture("Predictions against the truth", caption, draw)}
 

@@ -14,8 +14,9 @@ from anchornet.data.batches import MemorySource
 from anchornet.data.encoding.inputs import Input
 from anchornet.data.encoding.levels import LevelInput
 from anchornet.data.encoding.numbers import NumberInput
-from anchornet.fitting import effects, summary
-from anchornet.fitting.study import Study
+from anchornet.fitting import fitted_of, report_of
+from anchornet.fitting.reports import effects, summary
+from anchornet.fitting.reports.study import Study
 from anchornet.plots import structure
 from anchornet.plots.effects import effect_curves
 
@@ -28,7 +29,7 @@ SHOWN_GROUPS, SHOWN_NORMS = 300, 15
 
 def ranked_inputs(subject: Subject) -> list[tuple[Input, float]]:
     """By the rise in NLL when an input is shuffled. Shuffling encoded rows spares encoding the table for each."""
-    fitted, rows = subject.fit._fitted, MemorySource(subject.rows).subset(SHUFFLED_ROWS, subject.seed)
+    fitted, rows = subject.fitted, MemorySource(subject.rows).subset(SHUFFLED_ROWS, subject.seed)
     order, losses = np.random.default_rng(subject.seed).permutation(len(rows)), []
     assert rows.y is not None
     for span in (range(0), *fitted.design.spans):
@@ -41,7 +42,7 @@ def ranked_inputs(subject: Subject) -> list[tuple[Input, float]]:
 
 
 def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
-    fitted = subject.fit._fitted
+    fitted = subject.fitted
     terms = [*(slope.term for slope in fitted.design.slopes), *(item.term for item, _ in ranked)]
     names = list(dict.fromkeys(name for term in terms for name in term.columns))[:MAIN_COLUMNS]
     if not names:
@@ -61,7 +62,7 @@ def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
 
 
 def gains(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
-    if subject.name == LINEAR or not ranked:
+    if subject.is_linear or not ranked:
         return skipped("It takes a fit that is not linear, and at least one column.")
     values, records = subject.held_out[LINEAR]["nll"] - subject.held_out[subject.name]["nll"], []
     for item, _ in ranked[:MAIN_COLUMNS]:
@@ -81,8 +82,8 @@ def gains(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
 
 def anatomy(subject: Subject) -> Finding:
     fit, pictures = subject.fit, {}
-    norms = summary.component_norms(fit._fitted, fit._report)
-    if fit._fitted.problem.groups:
+    norms = summary.component_norms(fitted_of(fit), report_of(fit))
+    if fitted_of(fit).problem.groups:
         table = fit.references
         groups = table.iloc[2:].iloc[:: -(-(len(table) - 2) // SHOWN_GROUPS)]
         draw = partial(structure.references, groups.iloc[:, 0], groups.iloc[:, 1], table.iloc[0, 0])

@@ -10,7 +10,7 @@ from anchornet.auditing.result import Audit
 from anchornet.auditing.subject import FEWEST_ROWS, Subject
 from anchornet.auditing.verdict import decide
 from anchornet.errors import InputError, check_whole
-from anchornet.fitting import Fit
+from anchornet.fitting import Fit, report_of
 from anchornet.runtime import Runtime, check_device, single_thread
 
 __all__ = ["Audit", "audit"]
@@ -61,7 +61,7 @@ def audit(
         found["questions"] = theory.questions(subject, found)
     about = {"formula": fit.formula, "family": fit.family, "method": fit.method, "seed": subject.seed}
     about |= {"rows": len(subject.records.table), "table_rows": subject.table_rows, "notes": _notes(subject)}
-    return Audit(*decide(found, subject.name), about, found)
+    return Audit(*decide(found, subject.name, is_linear=subject.is_linear), about, found)
 
 
 def steps(subject: Subject) -> dict[str, Finding]:
@@ -77,13 +77,13 @@ def _notes(subject: Subject) -> list[str]:
             f"The audit used a random {rows:,} of the {subject.table_rows:,} rows, to stay within its budget. "
             "A network may gain more on them all; raise max_rows to see."
         )
-    elif rows != subject.fit._report["rows"]:
+    elif rows != report_of(subject.fit).rows:
         notes.append(
-            f"The fit was trained on {subject.fit._report['rows']:,} rows. The verdict is about its recipe, refitted "
+            f"The fit was trained on {report_of(subject.fit).rows:,} rows. The verdict is about its recipe, refitted "
             f"to these {rows:,}."
         )
     if subject.records.copies:
         notes.append(f"{subject.records.describe_copies()}, and were held out with it.")
     if subject.recipe.group:
         notes.append("Rows were held out, not groups. For new groups, use an.compare with by_group=True.")
-    return notes + subject.fit._report["warnings"]
+    return notes + report_of(subject.fit).warnings

@@ -12,16 +12,11 @@ from anchornet import kernels
 from anchornet.auditing.finding import Finding, Picture, skipped
 from anchornet.auditing.subject import Subject
 from anchornet.data.batches import MemorySource
-from anchornet.methods import ERM
-from anchornet.methods.bayes import Prior
-from anchornet.methods.ensemble import Ensemble
-from anchornet.methods.model import Model, Weights
+from anchornet.fitting import fitted_of
 from anchornet.plots import structure
-from anchornet.runtime import generator
 
-SPECTRUM_ROWS, FEATURE_ROWS = 500, 200
+SPECTRUM_ROWS = 500
 LEADING = 10
-UNITS = 2**14  # hidden units, over all networks, in a feature kernel
 LAZY = 0.2  # the relative change of the feature kernel
 
 THEORY = {
@@ -41,21 +36,19 @@ THEORY = {
 
 def described(subject: Subject) -> str:
     """Which network the spectrum and the width certificate are about."""
-    net, posterior = subject.network, subject.fit._fitted.posterior
-    assert net is not None
+    assert subject.plain is not None
+    net, additions = subject.plain.network, subject.plain.additions
     text = f"the plain {net.phi.name} network of widths {list(net.widths)} on the scaled inputs"
-    if not isinstance(posterior, Ensemble):
-        return f"{text}, without any input scales that the fit learnt for that network's infinitely wide limit"
-    return text + ", without the input scales, sines and linear path that the fit adds" * posterior.model.extras
+    return f"{text}, without {additions}" if additions else text
 
 
 def spectrum(subject: Subject) -> Finding:
-    net, rows = subject.network, MemorySource(subject.rows).subset(SPECTRUM_ROWS, subject.seed)
-    if net is None:
+    plain, rows = subject.plain, MemorySource(subject.rows).subset(SPECTRUM_ROWS, subject.seed)
+    if plain is None:
         return skipped(f"The {subject.name} has no network.")
     assert rows.y is not None
-    x, finite = rows.x.double(), isinstance(subject.fit._fitted.posterior, Ensemble)
-    kernel = kernels.empirical_ntk(net, x, seed=subject.seed) if finite else kernels.ntk(net, x)
+    net, x = plain.network, rows.x.double()
+    kernel = kernels.empirical_ntk(net, x, seed=subject.seed) if plain.finite else kernels.ntk(net, x)
     y = rows.y / (1 if rows.trials is None else rows.trials.clamp_min(1))
     target = torch.nn.functional.one_hot(y.long()).double() if subject.fit.classes else y[:, None]
     values, explained = decompose(kernel, target)
@@ -86,25 +79,26 @@ def decompose(kernel: Tensor, target: Tensor) -> tuple[np.ndarray, np.ndarray]:
 
 
 def regime(subject: Subject) -> Finding:
-    net, method = subject.network, subject.fit.method
-    if net is None or not net.depth:
+    plain, method = subject.plain, subject.recipe.method
+    if plain is None or not plain.network.depth:
         return skipped(f"The {subject.name} has no hidden layers.")
+    if method.theory not in THEORY:
+        return skipped(f"The {method.name} method names no theory that applies to it.")
+    row = "mean field" if plain.finite and plain.network.parametrization == "mean_field" else method.theory
+    moved = method.movement(fitted_of(subject.local).posterior, subject.prepared.source, subject.recipe.seed)
     values: dict[str, Any] = {"lazy": True}
-    if method in ("nngp", "ntk"):
-        row = "infinite width, Bayesian" if method == "nngp" else "infinite width, gradient descent"
+    if moved is None:
         text = "The kernel is fixed, so the fit is lazy by construction."
         assumptions = {"The width is infinite": "holds", "The truth is smooth enough for the kernel": "not checked"}
+    elif not np.isfinite(moved.kernel_change):
+        return skipped("The hidden layers give every row the same features.")
     else:
-        kernel, alignment, weights = _movement(subject)
-        if not np.isfinite(kernel):
-            return skipped("The hidden layers give every row the same features.")
-        row = "fixed size" if method == "erm" else "fixed size, Bayesian"
-        row, lazy = "mean field" if net.parametrization == "mean_field" else row, kernel <= LAZY
-        values = {"lazy": lazy, "kernel_change": kernel, "kernel_alignment": alignment, "weight_change": weights}
+        lazy = moved.kernel_change <= LAZY
+        values = {"lazy": lazy, **{name: value for name, value in moved._asdict().items() if name != "against"}}
         text = (
             f"The fit {'is lazy' if lazy else 'learns features'}: the kernel of its last hidden layer differs from "
-            f"{'its start' if method == 'erm' else 'that of the prior'} by {kernel:.0%} (alignment {alignment:.2f}), "
-            f"and its hidden weights moved by {weights:.0%} of their size."
+            f"{moved.against} by {moved.kernel_change:.0%} (alignment {moved.kernel_alignment:.2f}), and its hidden "
+            f"weights moved by {moved.weight_change:.0%} of their size."
         )
         assumptions = {
             "The kernel stays fixed, as the infinite-width results need": "holds" if lazy else "does not hold",
@@ -114,50 +108,3 @@ def regime(subject: Subject) -> Finding:
     table = pd.DataFrame(assumptions.items(), columns=["assumption", "state"])
     text += f' The theory that applies is "{row}". {THEORY[row]}'
     return Finding("reported", text, {"theory": row, **values}, {"assumptions": table})
-
-
-class _Watched(Weights):
-    """Remembers the input of each layer."""
-
-    def __init__(self, model: Model, flat: Tensor) -> None:
-        super().__init__(model.blocks, flat)
-        self.inputs: dict[str, Tensor] = {}
-
-    def linear(self, name: str, h: Tensor) -> Tensor:
-        self.inputs[name] = h
-        return super().linear(name, h)
-
-
-def feature_kernel(model: Model, flat: Tensor, x: Tensor) -> Tensor:
-    """The centred Gram matrix of the last hidden layer, summed over networks.
-
-    It is the output layer's part of the tangent kernel. That layer starts at zero, which silences the layers below.
-    """
-    weights = _Watched(model, flat.double())
-    model.parts(weights, x)
-    features = weights.inputs[f"layer{model.network.depth}"].transpose(0, 1).flatten(1)
-    features = features - features.mean(0)
-    return features @ features.T
-
-
-def _movement(subject: Subject) -> tuple[float, float, float]:
-    """The relative change and the alignment of the feature kernel, then the relative change of the hidden weights."""
-    fitted, source = subject.local._fitted, subject.prepared.source
-    posterior, method, seed = fitted.posterior, fitted.recipe.method, fitted.recipe.seed
-    assert isinstance(posterior, Ensemble)
-    model, final = posterior.model, posterior.tensors["weights"]
-    count = max(1, UNITS // max(model.network.widths))
-    if isinstance(method, ERM):
-        plan, final = method.plan(fitted.problem, source, seed), final[:count]
-        before = start = torch.stack([plan.start(index) for index in range(len(final))])
-        after = final
-    else:
-        # A draw forgets where it started even without data, so the posterior's kernel is set against the prior's.
-        after, final = final[:: -(-len(final) // count)], final[:1]
-        before = torch.randn(after.shape, generator=generator(subject.seed, 21)) * model.scales
-        start = Prior(fitted.problem, model.network).start(seed, 0)[None, : model.size] * model.scales
-    x = source.subset(FEATURE_ROWS, subject.seed).x
-    first, last = feature_kernel(model, before, x), feature_kernel(model, after, x)
-    hidden = model.per_weight({f"layer{index}": 1.0 for index in range(model.network.depth)})
-    kernel = float((last - first).norm() / first.norm()), float((first * last).sum() / (first.norm() * last.norm()))
-    return *kernel, float(((final - start) * hidden).norm() / (start * hidden).norm())

@@ -55,7 +55,7 @@ class Audit:
         lines.append("")
         for name, title in page.DETAILS.items():
             finding = self._findings[name]
-            lines += [title + ": skipped" * (not finding.ran), _indented(finding.summary)]
+            lines += [title if finding.ran else f"{title}: skipped", _indented(finding.summary)]
         rows = self._findings["questions"].tables["evidence"].to_numpy()
         return "\n".join(lines + [_indented(f"{at}. {' '.join(row)}") for at, row in enumerate(rows, 1)])
 

@@ -13,17 +13,18 @@ from anchornet.data.batches import Batch
 from anchornet.data.io import streaming
 from anchornet.data.records import Records
 from anchornet.errors import InputError
-from anchornet.fitting import Fit
+from anchornet.fitting import Fit, fitted_of, report_of
 from anchornet.fitting.api import finish
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import Prepared, prepare, records_of
 from anchornet.fitting.recipe import Recipe
 from anchornet.methods import Linear
+from anchornet.methods.contract import PlainNetwork
 from anchornet.networks import Network
 from anchornet.predictive import Predictive
-from anchornet.runtime import Runtime, derive_seed
+from anchornet.runtime import Runtime, Stream, derive_seed
 
-LINEAR = "linear fit"
+LINEAR = Linear.title
 SEEDS, FOLDS = 5, 10
 FEWEST_ROWS = 50  # with fewer, almost any fit would pass as calibrated
 KEPT_GROUPS = 100  # at least, where a table is cut down
@@ -39,19 +40,19 @@ class Subject:
 
     @classmethod
     def of(cls, fit: Fit, data: Any, max_rows: int, seed: int, runtime: Runtime) -> "Subject":
-        design, random = fit._fitted.design, np.random.default_rng(derive_seed(seed, 20))
+        design, random = fitted_of(fit).design, np.random.default_rng(derive_seed(seed, Stream.AUDITED_ROWS))
         pieces = streaming.streamed_pieces(data)
         survey = streaming.survey(pieces, design.outcome.usable_weight, [], runtime) if pieces else None
         frame = design.read(survey.sample if survey else data)
         usable = design.outcome.usable_weight(frame) > 0
         if usable.sum() <= max_rows:
-            fit._fitted.observed(frame)  # so that an error has its row's true number
+            fitted_of(fit).observed(frame)  # so that an error has its row's true number
         records = records_of(design.terms, frame[usable])
         total = survey.usable if survey else len(records.table)
         if len(records) > max_rows:
             chosen = np.arange(len(records))
             if design.group:
-                chosen = chosen[_in_few_groups(fit._fitted, records.frame, max_rows, random)]
+                chosen = chosen[_in_few_groups(fitted_of(fit), records.frame, max_rows, random)]
             records = records.only(np.isin(np.arange(len(records)), random.choice(chosen, max_rows, replace=False)))
         return cls(fit, records, total, seed, runtime)
 
@@ -62,22 +63,32 @@ class Subject:
 
     @property
     def recipe(self) -> Recipe:
-        return self.fit._fitted.recipe
+        return fitted_of(self.fit).recipe
+
+    @property
+    def fitted(self) -> Fitted:
+        return fitted_of(self.fit)
 
     @property
     def name(self) -> str:
-        return {"linear": LINEAR, "spline": "spline fit"}.get(self.fit.method, "network")
+        return self.recipe.method.title
+
+    @property
+    def is_linear(self) -> bool:
+        return self.recipe.method.linear
 
     @property
     def linear_recipe(self) -> Recipe:
         return replace(self.recipe, method=Linear(), network=None)
 
-    @cached_property
+    @property
+    def plain(self) -> PlainNetwork | None:
+        return None if self.is_linear else self.fitted.posterior.plain_network
+
+    @property
     def network(self) -> Network | None:
-        """The plain network, without the inputs and paths that the default adds to it."""
-        if self.name != "network":
-            return None
-        return self.recipe.network or Network.from_json(self.fit._fitted.posterior.info["network"], {})
+        """Without the inputs and paths that the default adds to it."""
+        return self.plain.network if self.plain else None
 
     @cached_property
     def prepared(self) -> Prepared:
@@ -86,7 +97,7 @@ class Subject:
     @cached_property
     def rows(self) -> Batch:
         """As the fit itself encodes them."""
-        return self.fit._fitted.observed(self.frame).weighted(torch.from_numpy(self.weight))
+        return fitted_of(self.fit).observed(self.frame).weighted(torch.from_numpy(self.weight))
 
     @property
     def weight(self) -> np.ndarray:
@@ -95,9 +106,9 @@ class Subject:
     @cached_property
     def trained_here(self) -> bool:
         """Whether the fit's own training rows had the number and the statistics of the audited ones."""
-        own, again = self.fit._fitted, self.prepared
+        own, again = fitted_of(self.fit), self.prepared
         learnt = [(item.design.to_json(), item.problem.to_json()) for item in (own, again)]
-        return self.fit._report["rows"] == len(self.records.table) and learnt[0] == learnt[1]
+        return report_of(self.fit).rows == len(self.records.table) and learnt[0] == learnt[1]
 
     @cached_property
     def local(self) -> Fit:
@@ -107,7 +118,7 @@ class Subject:
     @cached_property
     def restarts(self) -> list[Fitted]:
         recipes = [replace(self.recipe, seed=derive_seed(self.recipe.seed, self.seed, k)) for k in range(1, SEEDS)]
-        return [self.local._fitted, *self.runtime.map(partial(_refit, self.records.table), recipes, "seeds")]
+        return [fitted_of(self.local), *self.runtime.map(partial(_refit, self.records.table), recipes, "seeds")]
 
     @cached_property
     def linear(self) -> Fitted:
@@ -125,7 +136,7 @@ class Subject:
 
     @cached_property
     def _held_out(self) -> dict[str, Scores] | InputError:
-        recipes = {self.name: self.recipe} | ({} if self.name == LINEAR else {LINEAR: self.linear_recipe})
+        recipes = {self.name: self.recipe} | ({} if self.is_linear else {LINEAR: self.linear_recipe})
         try:
             return cross_validate(recipes, self.records, self.folds(FOLDS), self.seed, self.runtime, _scores)
         except InputError as error:

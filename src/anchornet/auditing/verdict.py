@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from anchornet.auditing.finding import Finding
-from anchornet.auditing.subject import LINEAR
 
 
 class Verdict(NamedTuple):
@@ -13,18 +12,18 @@ class Verdict(NamedTuple):
     advice: str
 
 
-def decide(steps: Mapping[str, Finding], name: str) -> Verdict:
+def decide(steps: Mapping[str, Finding], name: str, *, is_linear: bool = False) -> Verdict:
     """The first rule that applies. `name` is what to call the fit. No advice trusts a fit that failed step 3."""
     stability, prediction, calibration = steps["stability"], steps["prediction"], steps["calibration"]
-    if not calibration.ran or not (prediction.ran or name == LINEAR):
+    if not calibration.ran or not (prediction.ran or is_linear):
         why = prediction.summary if calibration.ran else calibration.summary
         return Verdict("inconclusive", f"The held-out checks could not run. {why}", "Audit it again with more rows.")
     calibrated, linear = calibration.values["calibrated"], calibration.values["linear_calibrated"]
-    if name == LINEAR and calibrated:
+    if is_linear and calibrated:
         reason = "The fit is linear and calibrated, but nothing richer was tested against it."
         return Verdict("inconclusive", reason, "Fit a network and audit that, to learn whether it misses anything.")
     if not calibrated and not linear:
-        if name == LINEAR:
+        if is_linear:
             return Verdict("misspecified", "The linear fit is miscalibrated.", "Try another family; do not trust it.")
         reason = f"Both the {name} and the linear fit are miscalibrated on held-out rows."
         return Verdict("misspecified", reason, "Try another family, and until then trust neither.")
@@ -40,5 +39,5 @@ def decide(steps: Mapping[str, Finding], name: str) -> Verdict:
     if not calibrated or steps["components"].status == "failed":
         flaw = "it differs mostly in components that are dormant" if calibrated else "it is miscalibrated"
         return Verdict("mixed", f"{better}, but {flaw}.", "Use its point predictions only.")
-    caveat = ", but expect its details to change with the seed" * (stability.status == "caveat")
+    caveat = ", but expect its details to change with the seed" if stability.status == "caveat" else ""
     return Verdict("richer_structure", f"{better}, and it is calibrated.", f"Trust the {name}{caveat}.")

@@ -13,7 +13,7 @@ from anchornet.errors import InputError, check_number, check_whole
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The depth is 1 unless given. Example: anchornet width --activation 0,0,1 --box -1,1 --inputs 3"
     # Before Python 3.14, argparse takes -1,1 for a flag.
-    parser._negative_number_matcher = re.compile(r"-\.?\d")
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # noqa: SLF001
     where = parser.add_mutually_exclusive_group(required=True)
     where.add_argument("--box", nargs="+", metavar="LOW,HIGH", help="the sup norm on a box: one range an input")
     where.add_argument("--ball", type=float, metavar="RADIUS", help="the sup norm on a ball")

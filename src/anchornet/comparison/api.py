@@ -14,7 +14,7 @@ from anchornet.data.io.files import as_frame
 from anchornet.data.readings import conform
 from anchornet.data.records import Records
 from anchornet.errors import InputError, check_whole
-from anchornet.fitting import Fit
+from anchornet.fitting import Fit, fitted_of
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import records_of
 from anchornet.runtime import Runtime, check_device
@@ -45,7 +45,10 @@ def compare(
         raise InputError(f"by_group must be True or False, not {by_group!r}. The groups are those of the fits' group=.")
     check_whole("folds", folds, 2, MAX_FOLDS)
     check_whole("seed", seed, 0, 2**62)
-    runtime, fitted = Runtime(check_device(device), client, progress), {name: fit._fitted for name, fit in fits.items()}
+    runtime, fitted = (
+        Runtime(check_device(device), client, progress),
+        {name: fitted_of(fit) for name, fit in fits.items()},
+    )
     _check_comparable(fitted)
     records, outcome = _records(list(fitted.values()), data), next(iter(fitted.values())).design.outcome
     groups = _groups(fitted, records.frame) if by_group else None

@@ -10,7 +10,7 @@ from anchornet.data.records import Records
 from anchornet.errors import InputError
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.recipe import Recipe
-from anchornet.methods import fields
+from anchornet.methods import inference
 from anchornet.predictive import Predictive
 from anchornet.runtime import Runtime, derive_seed, single_thread
 
@@ -34,7 +34,7 @@ def row_scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -
     if predictive.classes is not None:
         scores["probabilities"] = predictive.probabilities().to_numpy()
     if predictive.family.kind != "label":
-        scores["pit"] = fields.pit(predictive, rows, seed)
+        scores["pit"] = inference.pit(predictive, rows, seed)
     return scores
 
 
@@ -43,9 +43,9 @@ def scores_with_crps(fitted: Fitted, rows: Batch, predictive: Predictive, seed: 
     if family.kind == "label" or rows.censored is not None:
         return scores
     if family.kind == "ordinal" or family.name == "normal":
-        return scores | {"crps": predictive.crps(fields.responses(predictive, rows))}
+        return scores | {"crps": predictive.crps(inference.responses(predictive, rows))}
     # Quadrature would cost more than the refit. Sampling is unbiased, and the paired errors include its noise.
-    parts = [slice(start, start + fields.ROWS) for start in range(0, len(rows), fields.ROWS)]
+    parts = [slice(start, start + inference.ROWS) for start in range(0, len(rows), inference.ROWS)]
     draws = (predictive[part].sample(DRAWS, derive_seed(seed, part.start)) for part in parts)
     return scores | {"crps": np.concatenate([*map(sampled_crps, draws, (scores["y"][part] for part in parts))])}
 

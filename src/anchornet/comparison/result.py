@@ -21,6 +21,12 @@ HEADINGS = {
 }
 
 
+def _cell(value: float, gap: float, error: float, *, first: bool) -> str:
+    if np.isnan(value):
+        return "-"
+    return f"{value:.4g}" if first or np.isnan(error) else f"{value:.4g} ({gap:+.2g} ± {error:.2g})"
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
     """`table` has a row for each fit, from the lowest NLL up.
@@ -37,7 +43,7 @@ class Comparison:
         cls, scores: Mapping[str, Scores], weight: np.ndarray, title: str, clusters: np.ndarray | None = None
     ) -> "Comparison":
         found = {name: measure(own, weight) for name, own in scores.items()}
-        names = sorted(found, key=lambda name: np.nan_to_num(found[name]["nll"].value, nan=np.inf))
+        names = sorted(found, key=lambda name: (np.isnan(found[name]["nll"].value), found[name]["nll"].value))
         table = pd.DataFrame(index=pd.Index(names, name="fit", tupleize_cols=False))
         for metric in HEADINGS:
             best, values = found[names[0]].get(metric), np.full((len(names), 3), np.nan)
@@ -60,10 +66,7 @@ class Comparison:
         cells = {}
         for metric in (name for name in HEADINGS if name in self.table):
             rows = self.table[[metric, f"{metric}_diff", f"{metric}_se"]].to_numpy()
-            cells[HEADINGS[metric]] = [
-                "-" if np.isnan(value) else f"{value:.4g}" + f" ({gap:+.2g} ± {error:.2g})" * bool(at and error >= 0)
-                for at, (value, gap, error) in enumerate(rows)
-            ]
+            cells[HEADINGS[metric]] = [_cell(*row, first=at == 0) for at, row in enumerate(rows)]
         return pd.DataFrame(cells, self.table.index.rename(None))
 
     def _conclusion(self) -> str:

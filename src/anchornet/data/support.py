@@ -39,5 +39,7 @@ class Support:
             whitening[numeric] = axes / (variances.clamp_min(0) + 0.01).sqrt()
         points = torch.unique(rows @ whitening, dim=0)
         points = points[torch.randperm(len(points), generator=generator(1))]
-        distances = torch.cdist(points, points[:LANDMARKS]).fill_diagonal_(torch.inf).amin(1).nan_to_num(posinf=0)
+        distances = torch.cdist(points, points[:LANDMARKS]).fill_diagonal_(torch.inf).amin(1)
+        if len(points) == 1:  # it has no neighbour
+            distances.zero_()
         return cls(whitening, points[:LANDMARKS].clone(), (1.2 * distances.quantile(0.99)).clamp_min(0.5))

@@ -10,10 +10,12 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from anchornet.errors import InputError
+from anchornet import failures
+from anchornet.errors import InputError, unknown
 from anchornet.families.inversion import from_line, invert, to_line
 from anchornet.families.numerics import differenced, hermite, in_front, log_odds, log_rate, moments, on_host
 
+ROLES = ("mean", "location", "scale", "spread", "shape", "share")
 _INVERSE_LINKS: dict[str, Any] = {"identity": lambda eta: eta, "log": torch.exp, "logit": torch.sigmoid}
 
 
@@ -23,16 +25,36 @@ class Parameter:
 
     `link` is "identity", "log" or "logit". A `shared` parameter has one value for all rows and groups. `spread` marks
     one that sets the width of the distribution and not its centre, so that calibration may adjust it.
+
+    `role` says what it does: "mean" (of y), "location" (any other centre), "scale" (a spread in the location's own
+    units, on the log link), "spread" (any other width), "shape" or "share". Left out, it is read from the name.
     """
 
     name: str
     link: str = "identity"
     shared: bool = False
     spread: bool = False
+    role: str | None = None
 
     def __post_init__(self) -> None:
         if self.link not in _INVERSE_LINKS:
             raise InputError(f"The link of {self.name!r} must be 'identity', 'log' or 'logit', not {self.link!r}.")
+        if self.role is None:
+            object.__setattr__(self, "role", self._role_by_name())
+        elif self.role not in ROLES:
+            raise unknown("role", self.role, ROLES)
+        elif self.role == "scale" and self.link != "log":
+            raise InputError(f"The scale {self.name!r} needs the link 'log'.")
+        elif self.role in ("scale", "spread"):
+            object.__setattr__(self, "spread", True)
+
+    def _role_by_name(self) -> str:
+        """For families that were written before parameters had roles. Nothing else reads a parameter's name."""
+        if self.name == "mean":
+            return "mean"
+        if self.name.startswith("scale") and self.link == "log":
+            return "scale"
+        return "spread" if self.spread else "shape"
 
 
 class Family:
@@ -61,6 +83,16 @@ class Family:
     def leading(self) -> int:
         """How many of the first parameters set the centre: 1, or the number of logits."""
         return 1
+
+    @property
+    def scales(self) -> list[int]:
+        """The parameters that are in the units of the first."""
+        return [index for index, item in enumerate(self.parameters) if item.role == "scale"]
+
+    @property
+    def located(self) -> bool:
+        """Whether y is a location plus a scale times noise, so that a wider scale is a wider interval and no more."""
+        return bool(self.scales) and self.bounds[0] == -math.inf and self.parameters[0].link == "identity"
 
     def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:
         """The JSON settings that the training responses decide, such as their resolution."""
@@ -98,7 +130,7 @@ class Family:
             origin[0] = log_odds(share, 1 - share, len(y)) - np.average(offset, weights=weights)
         else:
             origin[0], unit[0] = moments(y - offset, weights)
-            origin[self._scales()] = math.log(unit[0])
+            origin[self.scales] = math.log(unit[0])
         return origin, unit
 
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
@@ -108,8 +140,8 @@ class Family:
     def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
         """log P(Y > y) if upper, else log P(Y <= y); differentiable once."""
         step = torch.full_like(eta, 1e-5)
-        if self.parameters[0].link == "identity" and self._scales():
-            step[..., 0] *= eta.detach()[..., self._scales()[0]].exp()
+        if self.parameters[0].link == "identity" and self.scales:
+            step[..., 0] *= eta.detach()[..., self.scales[0]].exp()
         return differenced(lambda point: self._log_tail(y, point, upper), eta, step)
 
     def log_likelihood(self, y: Tensor, eta: Tensor, censored: Tensor | None = None) -> Tensor:
@@ -130,7 +162,8 @@ class Family:
         with torch.inference_mode(False), torch.enable_grad():
             copies = eta.detach().expand(*y.shape, -1).clone().requires_grad_()
             (scores,) = torch.autograd.grad(self.log_prob(y.clone(), copies).sum(), copies)
-        scores = (scores * weights.sqrt()[..., None]).nan_to_num(0.0, 0.0, 0.0).movedim(0, -1)
+        scores = torch.where(weights[..., None] > 0, scores * weights.sqrt()[..., None], 0.0)
+        scores = failures.finite(scores, "scores").movedim(0, -1)
         return scores @ scores.mT
 
     def outcomes(self, eta: Tensor) -> tuple[Tensor, Tensor]:
@@ -164,7 +197,7 @@ class Family:
         return _INVERSE_LINKS[self.parameters[0].link](eta[..., 0])
 
     def mean(self, eta: Tensor) -> Tensor:
-        if self.parameters[0].name == "mean":
+        if self.parameters[0].role == "mean":
             return self.centre(eta)
         y, weights = self.outcomes(eta)
         return (weights * y).sum(0)
@@ -206,10 +239,6 @@ class Family:
         """For labels and ordinal scores: (..., rows, classes)."""
         raise self._lacks("probabilities(eta)", "class probabilities")
 
-    def _scales(self) -> list[int]:
-        """The parameters that are in the units of y, if the first is."""
-        return [index for index, item in enumerate(self.parameters) if item.link == "log" and item.name == "scale"]
-
     def _log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
         tail = self.survival(y, eta) if upper else self.cdf(y, eta)
         far = tail < 1e-280
@@ -219,16 +248,17 @@ class Family:
         """Where a tail underflows, treat its decay as geometric, so that a censored row still pulls on the fit."""
         sign = 1.0 if upper else -1.0
         if self.kind == "count":
-            first = y.floor() + upper
+            first = y.floor() + 1 if upper else y.floor()
             near, beyond = self.log_prob(first, eta), self.log_prob(first + sign, eta)
-            tail = near - torch.log1p(-(beyond - near).exp().nan_to_num(0.0))
+            ratio = torch.where(beyond > -math.inf, (beyond - near).exp(), 0.0)  # 0 past the end of the support
+            tail = near - torch.log1p(-ratio)
         else:
             with np.errstate(all="ignore"):
                 t = on_host(lambda values: to_line(values, self.bounds), y)
                 step = 1e-6 * ((t - self.centre(eta)).abs() if math.isinf(self.bounds[0]) else 1.0)
                 near, beyond = (self._log_prob_on_line(point, eta) for point in (t, t + sign * step))
             tail = near - ((near - beyond) / step).log()
-        return tail.nan_to_num(-math.inf, -math.inf, -math.inf)
+        return torch.where(tail.isfinite(), tail, -math.inf)  # a tail that does not decay here has no mass left
 
     def _log_prob_on_line(self, t: Tensor, eta: Tensor) -> Tensor:
         y, stretch = (torch.as_tensor(part, device=t.device) for part in from_line(t.cpu().numpy(), self.bounds))

@@ -47,7 +47,7 @@ class Classes(Family):
 class Bernoulli(Classes):
     name = "bernoulli"
     support = "two labels, or 0 and 1"
-    parameters = (Parameter("probability", "logit"),)
+    parameters = (Parameter("probability", "logit", role="share"),)
 
     def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:
         if classes > 2:
@@ -90,7 +90,7 @@ class Categorical(ManyClasses):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
-        return tuple(Parameter(f"logit_{index}") for index in range(1, self.classes))
+        return tuple(Parameter(f"logit_{index}", role="share") for index in range(1, self.classes))
 
     @property
     def leading(self) -> int:
@@ -122,8 +122,8 @@ class Ordinal(ManyClasses):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
-        gaps = (Parameter(f"gap_{index}", "log", shared=True) for index in range(1, self.classes - 1))
-        return (Parameter("location"), *gaps)
+        gaps = (Parameter(f"gap_{index}", "log", shared=True, role="shape") for index in range(1, self.classes - 1))
+        return (Parameter("location", role="location"), *gaps)
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         cutpoints = special.logit(self._shares(y, weights).cumsum()[:-1])

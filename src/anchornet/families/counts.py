@@ -20,7 +20,7 @@ class Count(Family):
         """Every count where the distribution is narrow, and a widening grid where it is not."""
         mean, variance = self.mean(eta), self.variance(eta)
         low = (mean - 6 * variance.sqrt()).clamp(min=0).floor()
-        high = mean + 5 * variance.sqrt() + 8 * (variance / mean).nan_to_num(1.0)
+        high = mean + 5 * variance.sqrt() + 8 * torch.where(mean > 0, variance / mean, 1.0)
         index = in_front(range(-1, 33), mean)
         power = torch.where(low > 0, 1.0, 3.0)
         grid = low + index + ((high - low - 31).clamp(min=0) * (index.clamp(min=0) / 31) ** power).floor()
@@ -36,7 +36,7 @@ def poisson_draws(rate: Tensor, generator: np.random.Generator) -> Tensor:
 
 class Poisson(Count):
     name = "poisson"
-    parameters = (Parameter("mean", "log"),)
+    parameters = (Parameter("mean", "log", role="mean"),)
 
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
         log_mean = eta.squeeze(-1)
@@ -71,7 +71,7 @@ class NegativeBinomial(Count):
     """The variance is mean + dispersion * mean**2."""
 
     name = "negative_binomial"
-    parameters = (Parameter("mean", "log"), Parameter("dispersion", "log", spread=True))
+    parameters = (Parameter("mean", "log", role="mean"), Parameter("dispersion", "log", role="spread"))
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rate = log_rate(y, weights, offset)

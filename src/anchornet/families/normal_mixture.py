@@ -24,9 +24,10 @@ class NormalMixture(Family):
 
     name = "normal_mixture"
     parameters = (
-        Parameter("location"),
-        *(Parameter(f"scale_{k}", "log", spread=True) for k in (1, 2, 3)),
-        *(Parameter(f"{name}_{k}") for name in ("shift", "logit") for k in (2, 3)),
+        Parameter("location", role="location"),
+        *(Parameter(f"scale_{k}", "log", role="scale") for k in (1, 2, 3)),
+        *(Parameter(f"shift_{k}", role="shape") for k in (2, 3)),
+        *(Parameter(f"logit_{k}", role="share") for k in (2, 3)),
     )
     swaps_roles = True
     resolution = 0.0

@@ -28,7 +28,9 @@ def differenced(function: Callable[[Tensor], Tensor], point: Tensor, step: Tenso
         return value
     axes = torch.eye(point.shape[-1], dtype=point.dtype, device=point.device)
     slopes = torch.stack([function(fixed + step * axis) - function(fixed - step * axis) for axis in axes], -1)
-    return value + ((slopes / (2 * step)).nan_to_num(0.0, 0.0, 0.0) * (point - fixed)).sum(-1)
+    # A tail with no mass has no slope. Callers compute tails for rows that are not censored too, and drop them.
+    slopes = torch.where(slopes.isfinite(), slopes / (2 * step), 0.0)
+    return value + (slopes * (point - fixed)).sum(-1)
 
 
 def trigamma(x: Tensor) -> Tensor:

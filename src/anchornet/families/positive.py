@@ -33,7 +33,7 @@ class LogNormal(Positive):
     """`location` and `scale` are the mean and the standard deviation of log y."""
 
     name = "lognormal"
-    parameters = (Parameter("location"), Parameter("scale", "log", spread=True))
+    parameters = (Parameter("location", role="location"), Parameter("scale", "log", role="scale"))
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _NORMAL.start(np.log(y), weights, offset)
@@ -75,7 +75,7 @@ class Gamma(Positive):
     """The variance is mean**2 / shape."""
 
     name = "gamma"
-    parameters = (Parameter("mean", "log"), Parameter("shape", "log", spread=True))
+    parameters = (Parameter("mean", "log", role="mean"), Parameter("shape", "log", role="spread"))
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rate = log_rate(y, weights, offset)
@@ -111,7 +111,7 @@ class Weibull(Positive):
     """P(Y > y) = exp(-(y / location)**shape)."""
 
     name = "weibull"
-    parameters = (Parameter("location", "log"), Parameter("shape", "log", spread=True))
+    parameters = (Parameter("location", "log", role="location"), Parameter("shape", "log", role="spread"))
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_y = np.log(y) - offset

@@ -26,7 +26,7 @@ class Beta(Family):
     name = "beta"
     support = "numbers above 0 and below 1"
     bounds = (0.0, 1.0)
-    parameters = (Parameter("mean", "logit"), Parameter("shape", "log", spread=True))
+    parameters = (Parameter("mean", "logit", role="mean"), Parameter("shape", "log", role="spread"))
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, deviation = moments(y, weights)
@@ -63,7 +63,7 @@ class Binomial(Count):
     name = "binomial"
     support = "whole numbers from 0 to the number of trials"
     needs_trials = True
-    parameters = (Parameter("probability", "logit"),)
+    parameters = (Parameter("probability", "logit", role="share"),)
 
     @property
     def _trials(self) -> Tensor:

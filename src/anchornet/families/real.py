@@ -30,7 +30,7 @@ def normal_cdf(z: Tensor) -> Tensor:
 
 class Normal(Family):
     name = "normal"
-    parameters = (Parameter("mean"), Parameter("scale", "log", spread=True))
+    parameters = (Parameter("mean", role="mean"), Parameter("scale", "log", role="scale"))
 
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
         mean, log_scale = eta.unbind(-1)
@@ -75,7 +75,11 @@ class StudentT(Family):
     """df = 2 + exp(eta[2]), so that every prediction has a mean and a standard deviation."""
 
     name = "student_t"
-    parameters = (Parameter("mean"), Parameter("scale", "log", spread=True), Parameter("df", "log"))
+    parameters = (
+        Parameter("mean", role="mean"),
+        Parameter("scale", "log", role="scale"),
+        Parameter("df", "log", role="shape"),
+    )
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         median, deviation = robust_moments(y - offset, weights)

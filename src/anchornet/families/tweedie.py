@@ -40,9 +40,9 @@ class Tweedie(Family):
     support = "numbers of 0 or more"
     bounds = (0.0, math.inf)
     parameters = (
-        Parameter("mean", "log"),
-        Parameter("dispersion", "log", spread=True),
-        Parameter("power", "logit", shared=True),
+        Parameter("mean", "log", role="mean"),
+        Parameter("dispersion", "log", role="spread"),
+        Parameter("power", "logit", shared=True, role="shape"),
     )
     unit = 1.0
 

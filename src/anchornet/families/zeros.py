@@ -11,7 +11,8 @@ from anchornet.families.base import Parameter
 from anchornet.families.counts import Count, NegativeBinomial, Poisson
 from anchornet.families.numerics import log_odds
 
-_LOCATION, _ZERO = Parameter("location", "log"), Parameter("zero_probability", "logit")
+_LOCATION = Parameter("location", "log", role="location")
+_ZERO = Parameter("zero_probability", "logit", role="share")
 _DISPERSION = NegativeBinomial.parameters[1]
 
 
@@ -39,7 +40,7 @@ class Altered(Count):
 
     def outcomes(self, eta: Tensor) -> tuple[Tensor, Tensor]:
         y, weights = self.count.outcomes(eta[..., :-1])
-        weights = weights * (y > 0) * self._log_factor(eta).exp()
+        weights = torch.where(y > 0, weights * self._log_factor(eta).exp(), 0.0)
         return torch.cat([torch.zeros_like(y[:1]), y]), torch.cat([self._log_zero(eta).exp()[None], weights])
 
     def mean(self, eta: Tensor) -> Tensor:

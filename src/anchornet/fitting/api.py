@@ -7,10 +7,11 @@ from typing import Any
 from anchornet import families, methods, storage
 from anchornet.errors import InputError, warn
 from anchornet.families import Family
-from anchornet.fitting import migrations, summary, validation
+from anchornet.fitting import validation
 from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
+from anchornet.fitting.reports import summary
 from anchornet.fitting.result import Fit
 from anchornet.methods import Method
 from anchornet.networks import Network
@@ -79,7 +80,7 @@ def fit(
     for message in early:
         warn(message)
     result = finish(Fitted.train(prepared, runtime), prepared)
-    for message in result._report["warnings"][len(early) :]:
+    for message in result._report.warnings[len(early) :]:
         warn(message)
     return result
 
@@ -91,11 +92,12 @@ def finish(fitted: Fitted, prepared: Prepared) -> Fit:
 
 @own_settings()
 def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Fit:
-    """Open a model file. `custom` supplies, by name, a family or an activation that is not built in."""
+    """Open a model file. `custom` supplies, by name, a family, an activation or a method that is not built in."""
     record, tensors = storage.read(path)
     try:
-        record, tensors = migrations.upgrade(record, tensors)
-        result = Fit(Fitted.from_record(record, tensors, custom or {}), record["report"])
+        record, tensors = storage.upgrade(record, tensors)
+        fitted = Fitted.from_record(record, tensors, custom or {})
+        result = Fit(fitted, storage.Unpacker(tensors, fitted.problem, {})(record["report"], summary.Report))
         validation.check(result)
     except InputError:
         raise

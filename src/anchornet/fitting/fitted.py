@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from anchornet import failures, storage
 from anchornet.data.batches import Batch
 from anchornet.data.encoding.design import Design
 from anchornet.data.support import Support
@@ -19,7 +20,7 @@ from anchornet.fitting import response, unknowns
 from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.unknowns import Averaged
-from anchornet.methods import Posterior, Problem, fields
+from anchornet.methods import Posterior, Problem, inference
 from anchornet.predictive import Marginals, Predictive
 from anchornet.runtime import Runtime, single_thread
 
@@ -43,8 +44,17 @@ class Fitted:
     @classmethod
     def train(cls, prepared: Prepared, runtime: Runtime) -> "Fitted":
         method = prepared.recipe.method
-        with nullcontext() if method.threaded else single_thread(), torch.inference_mode(False), torch.no_grad():
-            return cls.of(prepared, method.fit(prepared.problem, prepared.source, prepared.recipe.seed, runtime))
+        threads = nullcontext() if method.threaded else single_thread()
+        with threads, torch.inference_mode(False), torch.no_grad(), failures.counting() as tally:
+            posterior = method.fit(prepared.problem, prepared.source, prepared.recipe.seed, runtime)
+            if tally:
+                counts = ", ".join(f"{count:,} {what}" for what, count in tally.most_common())
+                notes = [
+                    *posterior.findings.notes,
+                    f"These came out infinite or undefined, and were set aside: {counts}.",
+                ]
+                posterior = replace(posterior, findings=replace(posterior.findings, notes=notes))
+            return cls.of(prepared, posterior)
 
     @classmethod
     def of(cls, prepared: Prepared, posterior: Posterior) -> "Fitted":
@@ -90,54 +100,59 @@ class Fitted:
     def observed(self, frame: pd.DataFrame, unseen: dict[str, int] | None = None) -> Batch:
         return response.observed(self.design, self.problem.family, frame, unseen)
 
-    def update(self, given: pd.DataFrame, unseen: dict[str, int]) -> fields.Update | None:
+    def update(self, given: pd.DataFrame, unseen: dict[str, int]) -> inference.Update | None:
         if self.design.group is None:
             raise InputError("given= updates the references of groups, and this fit has no group=.")
         rows = self.observed(given, unseen)
         try:
-            return fields.Update(self.averaged, rows) if len(rows) else None
+            return inference.Update(self.averaged, rows) if len(rows) else None
         except torch.linalg.LinAlgError as error:
             raise InputError("The given rows lie too far from the fit to update it. Check their units.") from error
 
     def predictive(
-        self, batch: Batch, update: fields.Update | None = None, index: pd.Index | None = None
+        self, batch: Batch, update: inference.Update | None = None, index: pd.Index | None = None
     ) -> Predictive:
         field = (update or self.averaged).field
-        parts = [fields.marginals(self.problem, field(chunk), chunk) for chunk in batch.chunks(fields.ROWS)]
+        parts = [inference.marginals_of(self.problem, field(chunk), chunk) for chunk in batch.chunks(inference.ROWS)]
         marginals = parts[0]
         if len(parts) > 1:
             covariance = None if marginals.covariance is None else torch.cat([p.covariance for p in parts], 1)  # type: ignore[misc]
             marginals = Marginals(marginals.weights, torch.cat([part.mean for part in parts], 1), covariance)
-        return Predictive(
-            self.problem.family, marginals, np.zeros(len(batch), dtype=bool), trials=batch.trials,
-            classes=self.design.outcome.classes, index=index,
-        )  # fmt: skip
+        family, classes = self.problem.family, self.design.outcome.classes
+        outside = np.zeros(len(batch), dtype=bool)
+        return Predictive(family, marginals, outside, trials=batch.trials, classes=classes, index=index)
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
         parts = [self.averaged.components(chunk) for chunk in batch.chunks(256)]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def to_record(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        record = {"recipe": self.recipe.to_json(), "design": self.design.to_json(), "settings": self.settings}
-        tensors = {f"posterior.{name}": value for name, value in self.posterior.tensors.items()}
-        tensors |= {f"support.{name}": value for name, value in vars(self.support).items()}
-        return {
-            **record,
-            "caution": self.caution,
+        tensors: dict[str, Tensor] = {}
+        record = {
+            "recipe": self.recipe.to_json(),
+            "design": self.design.to_json(),
+            "settings": self.settings,
             "problem": self.problem.to_json(),
-            "info": self.posterior.info,
-        }, tensors
+            "posterior": storage.pack(self.posterior, "posterior", tensors),
+            "support": storage.pack(self.support, "support", tensors),
+            "caution": self.caution,
+        }
+        return record, tensors
 
     @classmethod
     def from_record(cls, record: dict[str, Any], tensors: dict[str, Tensor], custom: Mapping[str, Any]) -> "Fitted":
-        def named(prefix: str) -> dict[str, Tensor]:
-            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-
         recipe, design = Recipe.from_json(record["recipe"], custom), Design.from_json(record["design"])
         assert recipe.family is not None
         problem = Problem(recipe.family.configured(record["settings"]), recipe.network, **record["problem"])
         declared = (problem.inputs, problem.groups, problem.p, problem.q - problem.p)
         if declared != (len(design.names), len(design.groups), len(problem.family.parameters), len(design.slopes)):
             raise ValueError("the sizes that it declares disagree")
-        posterior = recipe.method.posterior(problem, named("posterior."), record["info"])
-        return cls(recipe, design, record["settings"], posterior, Support(**named("support.")), record["caution"])
+        unpack = storage.Unpacker(tensors, problem, custom)
+        return cls(
+            recipe=recipe,
+            design=design,
+            settings=record["settings"],
+            posterior=unpack(record["posterior"], recipe.method.posterior),
+            support=unpack(record["support"], Support),
+            caution=unpack(record["caution"], float),
+        )

@@ -76,6 +76,15 @@ class Recipe:
         if name not in families.FAMILIES and name not in custom:
             raise InputError(f"The model uses a custom family. Supply it with custom={{{name!r}: family}}.")
         record["family"] = families.resolve(name if name in families.FAMILIES else custom[name])
-        record["method"] = type(methods.resolve(record["method"]))(**record.pop("options"))
+        record["method"] = _method(record["method"], custom)(**record.pop("options"))
         record["network"] = record["network"] and Network.from_json(record["network"], custom)
         return cls(**record)
+
+
+def _method(name: str, custom: Mapping[str, Any]) -> type[Method]:
+    if name in methods.METHODS:
+        return methods.METHODS[name]
+    kind = type(custom[name]) if isinstance(custom.get(name), Method) else custom.get(name)
+    if not (isinstance(kind, type) and issubclass(kind, Method)):
+        raise InputError(f"The model uses a custom method. Supply its class with custom={{{name!r}: method}}.")
+    return kind

@@ -13,10 +13,10 @@ import torch
 from anchornet import storage
 from anchornet.data.encoding.inputs import Remark
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
-from anchornet.fitting import effects, summary, tables
 from anchornet.fitting.fitted import Fitted, own_settings
-from anchornet.fitting.study import Study
-from anchornet.methods import fields
+from anchornet.fitting.reports import effects, summary, tables
+from anchornet.fitting.reports.study import Study
+from anchornet.methods import inference
 from anchornet.predictive import Predictive
 from anchornet.predictive.distribution import MAX_SAMPLES
 
@@ -31,7 +31,7 @@ class Fit:
     """What `fit` and `load` return. `new` and `data` are tables or paths, and results follow their rows' order."""
 
     _fitted: Fitted
-    _report: dict[str, Any]
+    _report: summary.Report
 
     @property
     def formula(self) -> str:
@@ -53,12 +53,12 @@ class Fit:
     @property
     def notes(self) -> list[str]:
         """Everything that the fit noticed about the data, its warnings first."""
-        return [*self._report["warnings"], *self._report["notes"]]
+        return [*self._report.warnings, *self._report.notes]
 
     @property
     def diagnostics(self) -> dict[str, float]:
         """For fits by sampling: divergences, R-hat, ESS, and PSIS-LOO with Pareto k. Empty for the others."""
-        return dict(self._fitted.posterior.info.get("diagnostics", {}))
+        return dict(self._fitted.posterior.findings.diagnostics)
 
     @property
     def references(self) -> pd.DataFrame:
@@ -83,10 +83,10 @@ class Fit:
         unseen: dict[str, int] = {}
         update = None if given is None else fitted.update(self._frame(given), unseen)
         batch, outside, remarks = fitted.design.encode(frame, unseen=unseen)
-        _report(remarks, on_invalid)
+        _remark(remarks, on_invalid)
         predictive = fitted.predictive(batch, update, frame.index)
         outside |= fitted.support.outside(batch.x).numpy()
-        if (end := self._report["follow_up"]) is not None and (late := predictive.cdf(end) < 0.5).any():
+        if (end := self._report.follow_up) is not None and (late := predictive.cdf(end) < 0.5).any():
             warn(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
             outside |= late
         predictive.extrapolating = outside
@@ -99,8 +99,8 @@ class Fit:
         check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(batch), 1)))
         check_whole("seed", seed, 0, 2**62)
         random, problem, parts = np.random.default_rng(seed), fitted.problem, []
-        for chunk in batch.chunks(max(1, min(fields.ROWS, 2**22 // (draws * problem.q**2)))):
-            z, covariance = fields.joint(fitted.averaged, chunk, draws, seed)
+        for chunk in batch.chunks(max(1, min(inference.ROWS, 2**22 // (draws * problem.q**2)))):
+            z, covariance = inference.joint(fitted.averaged, chunk, draws, seed)
             if covariance is not None:
                 values, vectors = torch.linalg.eigh(covariance)
                 noise = torch.from_numpy(random.standard_normal(z.shape)) * values.clamp_min(0).sqrt()
@@ -149,7 +149,7 @@ class Fit:
             self._fitted, frame, parameter=parameter, label=label, groups=groups, level=level, draws=draws, seed=seed
         )
         table = effects.table(study, columns, base or {}, step or {}, by)
-        effects.warn_of_far_tail(study, self._report["largest"])
+        effects.warn_of_far_tail(study, self._report.largest)
         return table
 
     @own_settings()
@@ -161,7 +161,7 @@ class Fit:
 
         study = Study(self._fitted, self._frame(data), parameter=parameter, label=label, level=level, draws=200)
         curves = effects.curves(study, column)
-        effects.warn_of_far_tail(study, self._report["largest"])
+        effects.warn_of_far_tail(study, self._report.largest)
         return effect_curves(curves, study.title)
 
     def summary(self) -> str:
@@ -171,7 +171,7 @@ class Fit:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. A failure leaves an earlier file at that path intact."""
         record, tensors = self._fitted.to_record()
-        storage.write(path, {**record, "report": self._report}, tensors)
+        storage.write(path, {**record, "report": storage.pack(self._report, "report", tensors)}, tensors)
 
     def __repr__(self) -> str:
         return f"Fit({self.formula!r}, family={self.family!r}, method={self.method!r})"
@@ -185,11 +185,20 @@ class Fit:
     def _encode(self, new: Any) -> tuple[Any, pd.Index]:
         frame = self._frame(new)
         batch, _, remarks = self._fitted.design.encode(frame)
-        _report(remarks, "warn")
+        _remark(remarks, "warn")
         return batch, frame.index
 
 
-def _report(remarks: list[Remark], on_invalid: str) -> None:
+def fitted_of(fit: Fit) -> Fitted:
+    """A fit's parts, for the layers that are built on it. Users have no need of them."""
+    return fit._fitted
+
+
+def report_of(fit: Fit) -> summary.Report:
+    return fit._report
+
+
+def _remark(remarks: list[Remark], on_invalid: str) -> None:
     for remark in remarks:
         if on_invalid == "raise":
             raise InputError(f"{remark.text}, first in row {remark.rows.argmax() + 1}.")

@@ -16,7 +16,7 @@ from anchornet.data.batches import MISSING_NOW, Batch, lottery
 from anchornet.data.encoding.design import Design
 from anchornet.data.encoding.inputs import STAND_INS
 from anchornet.methods import Posterior, Problem
-from anchornet.methods.base import Field
+from anchornet.methods.contract import Field
 from anchornet.runtime import generator
 
 ROWS = 64  # with unknown values, in one call of the posterior

@@ -10,21 +10,18 @@ import pandas as pd
 import torch
 
 from anchornet.data.batches import Batch
-from anchornet.fitting import tables
+from anchornet.fitting.reports import tables
 from anchornet.fitting.result import Fit
-from anchornet.methods import fields as posterior_fields
+from anchornet.methods import inference
 
 
 def check(result: Fit) -> None:
     """Check the record's types, then use every part once."""
-    fitted, report = result._fitted, result._report
+    fitted = result._fitted
     design, problem, posterior = fitted.design, fitted.problem, fitted.posterior
     _require(_conforms(design, type(design)), "its columns")
     _require(all(_conforms(getattr(problem, item.name), item.type) for item in fields(problem)[2:]), "its sizes")
-    _require(_conforms(result.notes, list[str]), "its notes")
-    _require(all(_conforms(report[name], float | None) for name in ("follow_up", "largest")), "its report")
-    _require(_conforms(fitted.caution, float) and 0 <= fitted.caution <= 10, "its caution")
-    _require(_conforms(result.diagnostics, dict), "its diagnostics")
+    _require(0 <= fitted.caution <= 10, "its margins for a small table")
     _require(
         all(getattr(item, "scale", 1) > 0 for item in (*design.slopes, *design.inputs)) and min(problem.unit) > 0,
         "its scales",
@@ -46,7 +43,7 @@ def check(result: Fit) -> None:
         predictive.probabilities()
     _require(fitted.support.outside(rows.x).shape == (2,), "its training rows")
     _require(np.shape(tables.components(fitted, rows, None)) == (2, 4), "its components")
-    posterior_fields.joint(posterior, rows, 2, 0)
+    inference.joint(posterior, rows, 2, 0)
     result.summary()
 
 

@@ -71,7 +71,10 @@ class _Arc(torch.autograd.Function):
     def backward(ctx: Any, by_value: Tensor | None, by_angle: Tensor | None) -> Tensor:
         sine, angle = ctx.saved_tensors
         total = torch.zeros_like(angle) if by_value is None else by_value * angle
-        return total if by_angle is None else total.addcmul_(by_angle, sine.reciprocal().nan_to_num_(posinf=0.0))
+        if by_angle is None:
+            return total
+        # Between equal rows the angle has a corner, and its slope is taken as zero.
+        return total.addcmul_(by_angle, torch.where(sine > 0, sine.reciprocal(), 0.0))
 
 
 class Relu(Dual):

@@ -17,12 +17,28 @@ UNROLL = 8
 RELU, ERF, GELU = range(3)
 
 # asin(z) / z as a polynomial in z^2 on [0, 1/2], to 1.4e-16: mpmath.chebyfit with 18 terms.
-_ASIN = np.array([
-    0.9999999999999999, 0.166666666666762, 0.07499999997954958, 0.04464285887635292, 0.03038186720347429,
-    0.022374245713577247, 0.01731559954431618, 0.014425198539078435, 0.007444628520337835, 0.03675841815436629,
-    -0.12408231204352452, 0.4950065878219168, -1.3361380175788322, 2.733327968715509, -3.974232006625551,
-    3.9651660247789384, -2.4213345116985456, 0.7052735073244606,
-])  # fmt: skip
+_ASIN = np.array(
+    [
+        0.9999999999999999,
+        0.166666666666762,
+        0.07499999997954958,
+        0.04464285887635292,
+        0.03038186720347429,
+        0.022374245713577247,
+        0.01731559954431618,
+        0.014425198539078435,
+        0.007444628520337835,
+        0.03675841815436629,
+        -0.12408231204352452,
+        0.4950065878219168,
+        -1.3361380175788322,
+        2.733327968715509,
+        -3.974232006625551,
+        3.9651660247789384,
+        -2.4213345116985456,
+        0.7052735073244606,
+    ]
+)
 
 # Fused multiply-adds are the only liberty: reordering sums would undo the care taken near a correlation of 1.
 _compiled = compiler("contract")
@@ -119,9 +135,15 @@ def closed(
 
 @_compiled
 def series(
-    nngp: ndarray, ntk: ndarray, left: tuple[ndarray, ndarray, ndarray], right: tuple[ndarray, ndarray, ndarray],
-    weight: float, bias: float, hermite: bool, fallback: bool,
-) -> ndarray:  # fmt: skip
+    nngp: ndarray,
+    ntk: ndarray,
+    left: tuple[ndarray, ndarray, ndarray],
+    right: tuple[ndarray, ndarray, ndarray],
+    weight: float,
+    bias: float,
+    hermite: bool,
+    fallback: bool,
+) -> ndarray:
     """Take both kernels through one layer. Pairs that need the fallback are left as they were, and marked.
 
     Each side has the head of its table, coefficients of shape (functions, terms, rows), and for every UNROLL terms

@@ -67,9 +67,13 @@ def check_size(x1: Tensor, x2: Tensor | None) -> None:
 
 
 def prepare(
-    net: Network, x1: Tensor, x2: Tensor | None, dual: Dual, weight_var: Variance | None = None,
+    net: Network,
+    x1: Tensor,
+    x2: Tensor | None,
+    dual: Dual,
+    weight_var: Variance | None = None,
     bias_var: Variance | None = None,
-) -> Recursion:  # fmt: skip
+) -> Recursion:
     """Run the recursion along the diagonal, for the rows of x1 followed by those of x2."""
     if net.parametrization == "mean_field":
         raise InputError(
@@ -120,9 +124,14 @@ def block(state: Recursion, rows: slice, columns: slice, run: Callable[..., Kern
 
 
 def limit(
-    net: Network, x1: Tensor, x2: Tensor | None, kind: str, *, weight_var: Variance | None = None,
+    net: Network,
+    x1: Tensor,
+    x2: Tensor | None,
+    kind: str,
+    *,
+    weight_var: Variance | None = None,
     bias_var: Variance | None = None,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     """The "nngp" or "ntk" kernel, differentiable once in the inputs and in the hidden layers' two variances."""
     check_size(x1, x2)
     state = prepare(net, x1, x2, dual_of(net, is_tangent(kind)), weight_var, bias_var)

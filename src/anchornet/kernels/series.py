@@ -61,8 +61,13 @@ class _Horner(torch.autograd.Function):
 class Series(Dual):
     """A dual whose table holds coefficients."""
 
+    @property
+    def parts(self) -> int:
+        """The functions that are expanded: phi, and for the tangent kernel its slope too."""
+        return 2 if self.tangent else 1
+
     def sums(self, rho: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
-        step = 1 + self.tangent
+        step = self.parts
         return [_Horner.apply(rho, a[HEAD + part :: step], b[HEAD + part :: step]) for part in range(step)]
 
 
@@ -76,7 +81,7 @@ class Finite(Series):
     def features(self, q: Tensor) -> Tensor:
         table = [q, torch.ones_like(q), torch.zeros_like(q)]
         for n in range(len(self.coefficients)):
-            table += [self._mean(q, n + part) / math.sqrt(math.factorial(n)) for part in range(1 + self.tangent)]
+            table += [self._mean(q, n + part) / math.sqrt(math.factorial(n)) for part in range(self.parts)]
         return torch.stack(table)
 
     def _mean(self, q: Tensor, order: int) -> Tensor:
@@ -88,7 +93,7 @@ class Finite(Series):
     def rows(self, q: Tensor) -> Rows:
         table = self.features(q)
         moments = torch.zeros_like(q)
-        for term in table[HEAD:].unflatten(0, (-1, 1 + self.tangent)).flip(0):
+        for term in table[HEAD:].unflatten(0, (-1, self.parts)).flip(0):
             moments = moments * q + term.square()
         return Rows(table, moments[0], moments[1] if self.tangent else None)
 
@@ -163,7 +168,7 @@ class Hermite(Series):
 
     def rows(self, q: Tensor) -> Rows:
         table = self.features(q)
-        moments = table[HEAD:].unflatten(0, (-1, 1 + self.tangent)).square().sum(0)
+        moments = table[HEAD:].unflatten(0, (-1, self.parts)).square().sum(0)
         error = table[REST].detach().square()
         if self.fallback and (wide := error > TOLERANCE).any():
             exact = self.fallback.rows(q[wide])[1:]

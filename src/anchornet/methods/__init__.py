@@ -1,14 +1,13 @@
-"""Ways to fit the anchored model, all with the contract of `base`."""
+"""Ways to fit the anchored model, all with the contract of `contract`."""
 
 from typing import Any
 
 from anchornet.errors import InputError, unknown
-from anchornet.methods.base import Method, Posterior
+from anchornet.methods.bayes import HMC, SVI
+from anchornet.methods.contract import Field, Method, Posterior, References
 from anchornet.methods.erm import ERM
-from anchornet.methods.hmc import HMC
 from anchornet.methods.latent import NNGP, NTK, Linear, Spline
 from anchornet.methods.problem import COMPONENTS, Problem
-from anchornet.methods.svi import SVI
 
 __all__ = [
     "COMPONENTS",
@@ -18,10 +17,12 @@ __all__ = [
     "NNGP",
     "NTK",
     "SVI",
+    "Field",
     "Linear",
     "Method",
     "Posterior",
     "Problem",
+    "References",
     "Spline",
     "resolve",
 ]

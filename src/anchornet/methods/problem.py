@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from anchornet import failures
 from anchornet.data.batches import Batch
 from anchornet.families import Family
 from anchornet.networks import Network
@@ -97,7 +98,8 @@ class Problem:
         """The gradient of each row's log likelihood in z, without its weight: (..., rows, q), float64."""
         with torch.enable_grad():
             z = z.detach().double().requires_grad_()
-            return torch.autograd.grad(self.log_likelihood(z, batch).sum(), z)[0].nan_to_num(0.0, 0.0, 0.0)
+            (score,) = torch.autograd.grad(self.log_likelihood(z, batch).sum(), z)
+        return failures.finite(score, "scores")
 
     def information(self, z: Tensor, batch: Batch, score: Tensor) -> Tensor:
         """Each row's information about z, without its weight: (..., rows, q, q).
@@ -107,6 +109,7 @@ class Problem:
         if batch.censored is not None:
             return score[..., :, None] * score[..., None, :]
         information = self.family.given(batch.trials).information(self.eta(z.detach(), batch))
+        information = failures.finite(information, "entries of the Fisher information")
         if batch.t is None:
             unit = self.scaling(z.device)[1]
             return information * (unit[:, None] * unit)

@@ -58,9 +58,15 @@ def reliability(bins: pd.DataFrame, event: str) -> Figure:
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
     for (name, own), colour in zip(bins.groupby("fit", sort=False), (BLUE, ORANGE), strict=False):
         axes.errorbar(
-            own["stated"], own["observed"], own["tolerance"], color=colour, marker="o", markersize=4, elinewidth=0.6,
+            own["stated"],
+            own["observed"],
+            own["tolerance"],
+            color=colour,
+            marker="o",
+            markersize=4,
+            elinewidth=0.6,
             label=name,
-        )  # fmt: skip
+        )
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     axes.legend(frameon=False, fontsize="small", loc="upper left")
     return figure

@@ -39,7 +39,9 @@ def norms(table: pd.DataFrame) -> Figure:
     """`table` has the columns parameter, component, rms and dormant."""
     figure, axes = canvas("rms on the link scale", "")
     bars = axes.barh(range(len(table)), table["rms"], 0.6, color=np.where(table["dormant"], GREY, BLUE))
-    labels = [f"{rms:.3g}" + " dormant" * dormant for rms, dormant in table[["rms", "dormant"]].to_numpy()]
+    labels = [
+        f"{rms:.3g} dormant" if dormant else f"{rms:.3g}" for rms, dormant in table[["rms", "dormant"]].to_numpy()
+    ]
     axes.bar_label(bars, labels, padding=3, fontsize="small")
     names = [f"{tick(name, 22)}: {part}" for name, part in table[["parameter", "component"]].to_numpy()]
     axes.set_yticks(range(len(table)), names, fontsize="small")

@@ -87,7 +87,7 @@ class Mixture:
         counting = self.family.kind == "count"
         knots = self.quantiles(np.broadcast_to(_KNOTS, (len(y), len(_KNOTS))), close=0.2)
         split = np.floor(y)[:, None] + [0, 1] if counting else y[:, None]
-        knots, total = np.sort(np.hstack([knots, split, knots[:, -1:] + counting])), np.zeros(len(y))
+        knots, total = np.sort(np.hstack([knots, split, knots[:, -1:] + (1 if counting else 0)])), np.zeros(len(y))
         for low, high in zip(knots.T[:-1, :, None], knots.T[1:, :, None], strict=True):
             t, widths = _blocks(low, high) if counting else _panel(low, high, self.family.bounds)
             rows, columns = np.nonzero(widths > 0)

@@ -63,7 +63,7 @@ def _points(family: Family, marginals: Marginals) -> np.ndarray:
             return np.full(mean.shape[1], 64)
     if family.parameters[0].link != "identity":
         precision = precision.clamp(min=1.0)
-    ratio = (variance * precision).sqrt().nan_to_num(0.0).numpy()
+    ratio = torch.where(variance * precision > 0, variance * precision, 0.0).sqrt().numpy()
     fine = 2 ** np.ceil(np.log2(np.clip(ratio * (8 if len(weights) >= _MANY else 16), 16, 512)))
     few = np.where(ratio < 0.3, 7, 15) if len(weights) < _MANY else np.select([ratio < 0.3, ratio < 0.55], [3, 5], 7)
     return np.where(ratio < 0.8, few, fine).astype(np.int64)
@@ -86,12 +86,13 @@ def _rule(members: int, size: int, points: int, varies: tuple[bool, ...]) -> tup
     """Nodes (members or 1, n, p) and weights (n,) for a standard normal. Dropping a fixed axis changes no result."""
     if size > _GRID_LIMIT:
         z = _scattered(members, size, max(points, 2 ** int(np.log2(max(512 // members, 16)))))
-        z[..., 0] *= points > 1
+        if points == 1:  # the first parameter's variance is absorbed
+            z[..., 0] = 0
         return torch.from_numpy(z), torch.full(z.shape[1:2], 1 / z.shape[1], dtype=torch.float64)
     if points == 3:
         # Little uncertainty: Gauss's three points on each axis in turn, which drops only mixed fourth moments.
         steps = np.sqrt(3) * np.eye(size)[list(varies)]
-        z = np.vstack([steps, -steps, np.zeros((int(len(steps) < 3), size))])
+        z = np.vstack([steps, -steps, np.zeros((1 if len(steps) < 3 else 0, size))])
         shares = np.where(z.any(1), 1 / 6, 1 - len(steps) / 3)
         return torch.from_numpy(z)[None], torch.from_numpy(shares)
     counts = (points, 3, 2) if members >= _MANY else (points, 9) if size == 2 else (points, 5, 4)

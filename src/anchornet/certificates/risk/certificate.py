@@ -13,9 +13,9 @@ from anchornet.certificates.risk.losses import Loss, Threshold
 from anchornet.certificates.risk.randomised import Randomised
 from anchornet.data.batches import Batch
 from anchornet.errors import InputError, check_whole, warn
-from anchornet.fitting import Fit
+from anchornet.fitting import Fit, fitted_of
 from anchornet.predictive import Marginals, Predictive
-from anchornet.runtime import generator, single_thread
+from anchornet.runtime import Stream, generator, single_thread
 
 
 class Rate(NamedTuple):
@@ -84,22 +84,25 @@ class RiskCertificate:
 
         Without a seed every call draws afresh, as the bound assumes.
         """
-        fitted, frame = self.fit._fitted, self.fit._frame(new)
+        fitted, frame = fitted_of(self.fit), fitted_of(self.fit).design.read(new)
         batch, outside, remarks = fitted.design.encode(frame)
         eta = torch.cat([eta for _, eta in self._randomised.eta(batch, 1, _random(seed))], 1)
         for remark in remarks:
             warn(f"{remark.text}.")
         return Predictive(
-            fitted.problem.family, Marginals(torch.ones(1, dtype=torch.float64), eta, None),
-            outside | fitted.support.outside(batch.x).numpy(), trials=batch.trials, classes=self.fit.classes,
+            fitted.problem.family,
+            Marginals(torch.ones(1, dtype=torch.float64), eta, None),
+            outside | fitted.support.outside(batch.x).numpy(),
+            trials=batch.trials,
+            classes=self.fit.classes,
             index=frame.index,
-        )  # fmt: skip
+        )
 
     @single_thread()
     @torch.no_grad()
     def score(self, data: Any, *, seed: int = 0) -> dict[str, float]:
         """The estimated risks of "randomised", "fit" and "holdout_fit", from other rows with a response."""
-        rows = self.fit._fitted.observed(self.fit._frame(data))
+        rows = fitted_of(self.fit).observed(fitted_of(self.fit).design.read(data))
         if not len(rows):
             raise InputError("No row has a response to score.")
         passes = min(100, math.ceil(20_000 / len(rows)))
@@ -159,7 +162,7 @@ def fit_losses(fit: Fit, losses: list[Loss], rows: Batch) -> torch.Tensor:
     parts = []
     for chunk in rows.chunks(2**14):
         assert chunk.y is not None
-        predictive = fit._fitted.predictive(chunk)
+        predictive = fitted_of(fit).predictive(chunk)
         parts.append(torch.stack([loss(loss.read(predictive, chunk.y), chunk.y) for loss in losses]))
     return torch.cat(parts, 1)
 
@@ -167,7 +170,7 @@ def fit_losses(fit: Fit, losses: list[Loss], rows: Batch) -> torch.Tensor:
 def _random(seed: int | None) -> torch.Generator:
     seed = secrets.randbits(62) if seed is None else seed
     check_whole("seed", seed, 0, 2**62)
-    return generator(seed, 13)
+    return generator(seed, Stream.CERTIFIED_PREDICTIONS)
 
 
 def _line(name: str, value: str) -> str:

@@ -10,6 +10,7 @@ import torch
 from scipy import optimize
 from torch import Tensor
 
+from anchornet import failures
 from anchornet.data import labels
 from anchornet.data.batches import Batch
 from anchornet.errors import InputError, check_number, unknown
@@ -46,7 +47,9 @@ class Loss(ABC):
         """What the risk is."""
 
     def __call__(self, forecast: Tensor, y: Tensor) -> Tensor:
-        return self.raw(forecast, y).nan_to_num(1.0, 1.0, 0.0).clamp(0, 1)
+        """A forecast that is undefined has the worst loss, so the bound covers it."""
+        loss = self.raw(forecast, y)
+        return torch.where(loss.isnan(), 1.0, loss).clamp(0, 1)
 
     def surrogate(self, forecast: Tensor, y: Tensor) -> Tensor:
         """A stand-in to train on, whose gradient does not vanish at the clip."""
@@ -220,7 +223,7 @@ def _values(y: Tensor, scores: list[float] | None) -> Tensor:
 def likeliest_constant(problem: Problem, rows: Batch) -> Tensor:
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         z = torch.tensor(point).expand(len(rows), -1)
-        value = -problem.log_likelihood(z, rows).mean().nan_to_num(-1e30, -1e30, -1e30)
+        value = -failures.finite(problem.log_likelihood(z, rows).mean(), "likelihoods", -1e30)
         return float(value), -problem.score(z, rows).mean(0).numpy()
 
     limits = [(-8.0, 8.0)] * problem.p + [(0.0, 0.0)] * (problem.q - problem.p)

@@ -16,15 +16,15 @@ from anchornet.certificates.risk.losses import SAMPLE, Choice, Loss
 from anchornet.certificates.risk.randomised import Randomised
 from anchornet.data.batches import Batch
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
-from anchornet.fitting import Fit
+from anchornet.fitting import Fit, fitted_of
 from anchornet.fitting.api import finish
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import Prepared, prepare, records_of
 from anchornet.fitting.recipe import Recipe
-from anchornet.methods import SVI, Linear
-from anchornet.methods.bayes import Prior, linear_prior
-from anchornet.methods.svi import Gaussian
-from anchornet.runtime import Runtime, check_device, derive_seed, generator, single_thread
+from anchornet.methods import SVI
+from anchornet.methods.bayes.prior import Prior, linear_prior
+from anchornet.methods.bayes.svi import MeanField
+from anchornet.runtime import Runtime, Stream, check_device, derive_seed, generator, single_thread
 
 PRIORS = ("learnt", "network")
 FEWEST_ROWS = 30
@@ -66,14 +66,14 @@ def certify_risk(
         check_number("target, on the bound's scale,", target, 0, 1)
     if prior not in PRIORS:
         raise unknown("prior", prior, PRIORS)
-    recipe, choice = fit._fitted.recipe, Choice(loss, clip, tolerance, threshold, positive)
+    recipe, choice = fitted_of(fit).recipe, Choice(loss, clip, tolerance, threshold, positive)
     if recipe.weights:
         raise InputError("A risk bound needs rows that are independent draws, so it takes no fit with weights=.")
     if recipe.event or recipe.censored:
         raise InputError("The loss of a censored row is unknown, so a risk bound takes no fit with censoring.")
-    runtime, frame = Runtime(check_device(device), progress=progress), fit._frame(data)
+    runtime, frame = Runtime(check_device(device), progress=progress), fitted_of(fit).design.read(data)
     # Reading the whole table first gives an error its true row number. Nothing is learnt from it.
-    frame, notes = _without_copies(fit._fitted, frame)
+    frame, notes = _without_copies(fitted_of(fit), frame)
     first, rest = split(len(frame), seed)
     result = certify(recipe, frame.iloc[first], frame.iloc[rest], choice, float(delta), prior, int(seed), runtime)
     if drawn:
@@ -107,16 +107,22 @@ def _without_copies(fitted: Fitted, frame: pd.DataFrame) -> tuple[pd.DataFrame, 
 
 def split(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the prior rows and of the bound rows."""
-    order = np.random.default_rng(derive_seed(seed, 10)).permutation(rows)
+    order = np.random.default_rng(derive_seed(seed, Stream.CERTIFICATE_SPLIT)).permutation(rows)
     return np.sort(order[: rows // 3]), np.sort(order[rows // 3 :])
 
 
 @torch.inference_mode(False)
 @torch.no_grad()
 def certify(
-    recipe: Recipe, prior_rows: pd.DataFrame, bound_rows: pd.DataFrame, choice: Choice, delta: float, prior: str,
-    seed: int, runtime: Runtime,
-) -> RiskCertificate:  # fmt: skip
+    recipe: Recipe,
+    prior_rows: pd.DataFrame,
+    bound_rows: pd.DataFrame,
+    choice: Choice,
+    delta: float,
+    prior: str,
+    seed: int,
+    runtime: Runtime,
+) -> RiskCertificate:
     with single_thread():
         try:
             prepared = prepare(recipe, prior_rows, runtime, screen=False)
@@ -126,21 +132,24 @@ def certify(
             ) from error
         loss, rule = choice.learn(prepared), choice.rule(prepared.design.outcome.classes)
         method, model = _method(prepared)
-        fixed = Gaussian.standard(model.size)
+        fixed = MeanField.standard(model.size)
         if prior == "learnt":
             fixed = method.approximate(model, prepared.source, seed, runtime)
     holdout_fit = finish(Fitted.train(prepared, runtime), prepared)
 
     # The preprocessing, the loss, the prior and the hold-out fit are now fixed, so the bound rows may be read.
     with single_thread():
-        rows = holdout_fit._fitted.observed(bound_rows)
+        rows = fitted_of(holdout_fit).observed(bound_rows)
         if len(rows) < bounds.FEWEST_ROWS:
             raise InputError(f"Only {len(rows)} of the bound rows have a response, which is too few.")
         assert rows.y is not None
         predictor, kl = _posterior(method, model, fixed, prior, loss, rows, delta, seed, runtime)
         losses, passes = [loss] if rule is None else [loss, rule], min(PASSES, math.ceil(EVALUATIONS / len(rows)))
         # A stream that training never used: these draws must be independent of the posterior.
-        drawn, held = predictor.losses(losses, rows, passes, generator(seed, 12)), fit_losses(holdout_fit, losses, rows)
+        drawn, held = (
+            predictor.losses(losses, rows, passes, generator(seed, Stream.CERTIFICATE_DRAWS)),
+            fit_losses(holdout_fit, losses, rows),
+        )
         empirical, holdout_risk = float(drawn[0].mean()), float(held[0].mean())
         proved = bounds.pac_bayes(empirical, len(rows), passes, kl, delta)
         sides = [] if rule is None else [rows.y != rule.code, rows.y == rule.code]
@@ -148,38 +157,62 @@ def certify(
         rates = rates or [None, None]
         constant = loss.constant(prepared.problem, prepared.source.subset(SAMPLE), rows)
         return RiskCertificate(
-            bound=proved.maurer, mcallester=proved.mcallester, empirical_risk=empirical, kl=kl,
-            holdout_bound=bounds.holdout(holdout_risk, len(rows), delta, binary=loss.binary), holdout_risk=holdout_risk,
+            bound=proved.maurer,
+            mcallester=proved.mcallester,
+            empirical_risk=empirical,
+            kl=kl,
+            holdout_bound=bounds.holdout(holdout_risk, len(rows), delta, binary=loss.binary),
+            holdout_risk=holdout_risk,
             constant_risk=float(loss(constant, rows.y).mean()),
-            false_positive=rates[0], false_negative=rates[1], delta=delta, target=None, prior=prior, seed=seed,
-            prior_rows=prepared.rows, bound_rows=len(rows), passes=passes,
-            fit=_averaged(method, predictor, prepared, len(rows), seed, runtime), holdout_fit=holdout_fit,
-            notes=_notes(prepared, rows, prior, rule), _loss=loss, _rule=rule, _randomised=predictor,
-        )  # fmt: skip
+            false_positive=rates[0],
+            false_negative=rates[1],
+            delta=delta,
+            target=None,
+            prior=prior,
+            seed=seed,
+            prior_rows=prepared.rows,
+            bound_rows=len(rows),
+            passes=passes,
+            fit=_averaged(method, predictor, prepared, len(rows), seed, runtime),
+            holdout_fit=holdout_fit,
+            notes=_notes(prepared, rows, prior, rule),
+            _loss=loss,
+            _rule=rule,
+            _randomised=predictor,
+        )
 
 
 def _method(prepared: Prepared) -> tuple[SVI, Prior]:
     """The user's own options if they are for svi, and the network that the randomised predictor uses."""
     own = prepared.recipe.method
-    method = own if isinstance(own, SVI) else SVI()
+    method = own.variational() or SVI()
     method = replace(method, steps=method.steps or int(min(max(500, 40 * prepared.source.rows**0.45), 10_000)))
-    return method, linear_prior(prepared.problem) if isinstance(own, Linear) else method.prior(prepared.problem)
+    return method, linear_prior(prepared.problem) if own.linear else method.prior(prepared.problem)
 
 
 def _posterior(
-    method: SVI, model: Prior, fixed: Gaussian, prior: str, loss: Loss, rows: Batch, delta: float, seed: int,
+    method: SVI,
+    model: Prior,
+    fixed: MeanField,
+    prior: str,
+    loss: Loss,
+    rows: Batch,
+    delta: float,
+    seed: int,
     runtime: Runtime,
-) -> tuple[Randomised, float]:  # fmt: skip
+) -> tuple[Randomised, float]:
     """The trained posterior and its KL divergence; or the prior itself, where a trial finds that no worse."""
     assert method.steps is not None
     start = fixed if prior == "learnt" else method.start(model, seed)
     if prior == "learnt":
         method = replace(method, steps=max(1, method.steps // 2), learning_rate=method.learning_rate / 2)
-    trained = randomised.train(method, model, fixed, start, loss, rows, delta, derive_seed(seed, 11), runtime)
+    trained = randomised.train(
+        method, model, fixed, start, loss, rows, delta, derive_seed(seed, Stream.CERTIFICATE_TRAINING), runtime
+    )
     trial, passes = rows[:: math.ceil(len(rows) / 20_000)], min(30, math.ceil(20_000 / len(rows)))
 
     def promise(candidate: tuple[Randomised, float]) -> float:
-        risk = float(candidate[0].losses([loss], trial, passes, generator(seed, 11)).mean())
+        risk = float(candidate[0].losses([loss], trial, passes, generator(seed, Stream.CERTIFICATE_TRAINING)).mean())
         return bounds.pac_bayes(risk, len(rows), PASSES, candidate[1], delta).maurer
 
     kl = float(trained.to(torch.float64).divergence(fixed.to(torch.float64)))
@@ -196,19 +229,19 @@ def _rate(drawn: Tensor, held: Tensor, passes: int, kl: float, delta: float) -> 
 
 
 def _averaged(method: SVI, predictor: Randomised, prepared: Prepared, rows: int, seed: int, runtime: Runtime) -> Fit:
-    posterior = method.ensemble(predictor.model, predictor.weights, prepared.source, seed, runtime)
-    posterior.info["notes"] = [
+    note = (
         f"This fit averages {method.draws} draws of a risk certificate's posterior, which was trained on {rows:,} more "
         "rows to lower a bound. The bound does not cover the average, and its intervals are not calibrated."
-    ]
+    )
+    posterior = method.drawn(predictor.model, predictor.weights, prepared.source, seed, runtime, note=note)
     return finish(Fitted.of(replace(prepared, recipe=replace(prepared.recipe, method=method)), posterior), prepared)
 
 
 def _notes(prepared: Prepared, rows: Batch, prior: str, rule: Loss | None) -> list[str]:
-    own = ["the prior, ", ""] if prior == "learnt" else ["", " The prior is the network's own."]
+    learnt, own = ("the prior, ", "") if prior == "learnt" else ("", " The prior is the network's own.")
     notes = [
-        f"{prepared.rows:,} random rows set {own[0]}the preprocessing, the loss and the hold-out fit. The other "
-        f"{len(rows):,} trained the posterior and gave the figures.{own[1]}",
+        f"{prepared.rows:,} random rows set {learnt}the preprocessing, the loss and the hold-out fit. The other "
+        f"{len(rows):,} trained the posterior and gave the figures.{own}",
         "No bound covers the fit that was passed in, nor .fit, which averages some draws of the randomised predictor.",
         "The formula, family, classes, options and the fit's seed count as chosen before seeing the rows. Choices made "
         "by looking at them, such as the best of several certificates, are not covered.",
@@ -217,9 +250,8 @@ def _notes(prepared: Prepared, rows: Batch, prior: str, rule: Loss | None) -> li
         notes.append(f"The two rates split {rule.describe()}.")
     if rows.group is not None:
         unseen = int((rows.group >= prepared.problem.groups).sum())
-        notes.append(
-            "The bounds cover new rows of the same groups in the same proportions, not new groups."
-            + f" {unseen:,} bound row(s) are in groups without a prior row, which draw from the population."
-            * (unseen > 0)
-        )
+        note = "The bounds cover new rows of the same groups in the same proportions, not new groups."
+        if unseen:
+            note += f" {unseen:,} bound row(s) are in groups without a prior row, which draw from the population."
+        notes.append(note)
     return notes

@@ -10,20 +10,20 @@ from anchornet.certificates.risk.bounds import confidence_term
 from anchornet.certificates.risk.losses import Loss
 from anchornet.data.batches import Batch, MemorySource
 from anchornet.methods import SVI
-from anchornet.methods.bayes import Prior
-from anchornet.methods.svi import Gaussian
+from anchornet.methods.bayes.prior import Prior
+from anchornet.methods.bayes.svi import MeanField
 from anchornet.runtime import Runtime
 
 
 @dataclass(frozen=True)
 class Randomised:
     model: Prior
-    weights: Gaussian
+    weights: MeanField
 
     def eta(self, rows: Batch, passes: int, random: torch.Generator) -> Iterator[tuple[Batch, Tensor]]:
         """Chunks of the rows, each with its (passes, rows, p) parameters."""
         mean, sd = self.weights.mean, self.weights.log_sd.exp()
-        for chunk in rows.chunks(max(1, self.model.model.chunk_rows(1) // passes)):
+        for chunk in rows.chunks(max(1, self.model.function.chunk_rows(1) // passes)):
             z = self.model.fresh_z(mean, sd, chunk.apply(lambda t: t.repeat(passes, *[1] * (t.ndim - 1))), random)
             yield chunk, self.model.problem.eta(z.view(passes, len(chunk), z.shape[-1]), chunk)
 
@@ -38,13 +38,20 @@ class Randomised:
 
 
 def train(
-    method: SVI, model: Prior, prior: Gaussian, start: Gaussian, loss: Loss, rows: Batch, delta: float, seed: int,
+    method: SVI,
+    model: Prior,
+    prior: MeanField,
+    start: MeanField,
+    loss: Loss,
+    rows: Batch,
+    delta: float,
+    seed: int,
     runtime: Runtime,
-) -> Gaussian:  # fmt: skip
+) -> MeanField:
     """Minimise a smooth version of the bound. It holds for every posterior at once, so no choice here can break it."""
     placed, problem, confidence = prior.to(runtime.device), model.problem, confidence_term(len(rows), delta)
 
-    def objective(posterior: Gaussian, batch: Batch, random: torch.Generator) -> Tensor:
+    def objective(posterior: MeanField, batch: Batch, random: torch.Generator) -> Tensor:
         assert batch.y is not None
         eta = problem.eta(model.fresh_z(posterior.mean, posterior.log_sd.exp(), batch, random), batch)
         risk = loss.surrogate(loss.forecast(problem.family.given(batch.trials), eta, batch.y), batch.y).mean()
@@ -53,4 +60,4 @@ def train(
         return risk + (2 * budget * (risk + 1e-4) * (1 - risk.detach()).clamp_min(0.3)).sqrt() + budget
 
     rates = torch.cat([prior.log_sd.exp(), torch.ones_like(prior.log_sd)], 1)
-    return method.minimise(objective, model, start, MemorySource(rows), seed, runtime, rates, capture=False)
+    return method.minimise(objective, model, start, MemorySource(rows), seed, runtime, rates=rates, capturable=False)

@@ -12,10 +12,10 @@ import numpy as np
 from anchornet.certificates.width.coupling import MIN_DRAWS, work
 from anchornet.certificates.width.curves import Unavailable, Value
 from anchornet.certificates.width.points import OnPoints, check_size
-from anchornet.certificates.width.problem import Problem
 from anchornet.certificates.width.promises import promised
 from anchornet.certificates.width.regions import Ball, Box
 from anchornet.certificates.width.sets import OnSet
+from anchornet.certificates.width.setting import Setting
 from anchornet.errors import InputError, check_number, check_whole, unknown
 from anchornet.networks import Network, Polynomial
 from anchornet.networks.network import as_points
@@ -40,15 +40,15 @@ class WidthCertificate:
     Each figure is computed on first use. It is None where no result gives it, and `reasons` then says why.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
         self._found: dict[str, Value | str] = {}
-        self.network = problem.net
+        self.network = setting.net
 
     def _figure(self, name: str) -> Value | None:
         if name not in self._found:
             try:
-                self._found[name] = getattr(self._problem, name)(self.network.widths)
+                self._found[name] = getattr(self._setting, name)(self.network.widths)
             except Unavailable as reason:
                 self._found[name] = str(reason)
         found = self._found[name]
@@ -100,7 +100,7 @@ class WidthCertificate:
     @property
     def size(self) -> float:
         """The process's standard deviation: its root mean square over the points, or its largest on the set."""
-        return self._problem.size
+        return self._setting.size
 
     @property
     def reasons(self) -> dict[str, str]:
@@ -110,7 +110,7 @@ class WidthCertificate:
     @cached_property
     def constants(self) -> dict[str, Any]:
         """The intermediate quantities that could be computed, under the names in docs/width.md."""
-        return self._problem.constants()
+        return self._setting.constants()
 
     def required_width(self, tolerance: float, *, by: str = "bound") -> int | None:
         """The least width, the same in every layer, at which a figure is within the tolerance; None if there is none.
@@ -122,7 +122,7 @@ class WidthCertificate:
             raise unknown("figure", by, choices)
 
         def enough(width: int) -> bool:
-            return getattr(self._problem, by)([width] * self.network.depth).value <= tolerance
+            return getattr(self._setting, by)([width] * self.network.depth).value <= tolerance
 
         low, high = 0, MAX_REQUIRED
         with suppress(Unavailable):
@@ -138,30 +138,30 @@ class WidthCertificate:
 
         The published sup-norm bound needs this to stay above `constants["nu"]` from order `constants["k_1"]` on.
         """
-        if not isinstance(self._problem, OnSet) or self.network.depth > 1:
+        if not isinstance(self._setting, OnSet) or self.network.depth > 1:
             raise InputError("The effective-rank check needs a box or a ball, and one hidden layer.")
-        return self._problem.effective_rank(order)
+        return self._setting.effective_rank(order)
 
     def _status(self, name: str) -> str:
         if name == "coupling" or (name == "estimate" and (self.estimate_error or self.bound is None)):
             return "estimated"
-        if self._problem.custom and name in ("published", "lower"):  # their integrals have no allowance for a spike
+        if self._setting.custom and name in ("published", "lower"):  # their integrals have no allowance for a spike
             return "estimated"
-        assumed = name == "published" and self._problem.sup and not self._problem.polynomial
+        assumed = name == "published" and self._setting.sup and not self._setting.polynomial
         return "proved if alpha and nu hold" if assumed else "proved"
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as plain JSON. The kernel matrix is left out of the constants."""
-        problem = self._problem
-        where: dict[str, Any] = {"points": len(problem.kappas)}
-        if isinstance(problem, OnSet):
-            where = {type(problem.region).__name__.lower(): _plain(asdict(problem.region))}
+        setting = self._setting
+        where: dict[str, Any] = {"points": len(setting.kappas)}
+        if isinstance(setting, OnSet):
+            where = {type(setting.region).__name__.lower(): _plain(asdict(setting.region))}
         fields = (*LABELS, "result", "estimate_error", "coupling_error", "size", "reasons")
         return {
             "network": _plain(self.network.to_json()),
-            "norm": "sup" if problem.sup else "per point",
+            "norm": "sup" if setting.sup else "per point",
             **where,
-            "inputs": problem.inputs,
+            "inputs": setting.inputs,
             **{name: getattr(self, name) for name in fields},
             "status": {name: self._status(name) for name in LABELS if self._figure(name)},
             "constants": _plain({name: value for name, value in self.constants.items() if name != "K"}),
@@ -172,34 +172,34 @@ class WidthCertificate:
         """Every figure against width, the same in each layer. The lower bound is drawn in its closed form."""
         from anchornet.plots.width import against_width
 
-        problem, depth, own = self._problem, self.network.depth, self.network.widths
+        setting, depth, own = self._setting, self.network.depth, self.network.widths
         top = max(6, math.ceil(math.log10(max(own))) + 1)
         widths = [round(width) for width in np.logspace(0, top, 31)]
         series: dict[str, dict[int, float]] = {name: {} for name in LABELS}
         for name, options in {"published": (), "bound": (), "estimate": (), "lower": (False,)}.items():
             with suppress(Unavailable):
-                series[name] = {m: getattr(problem, name)([m] * depth, *options).value for m in widths}
+                series[name] = {m: getattr(setting, name)([m] * depth, *options).value for m in widths}
         with suppress(Unavailable):
-            points = len(problem.layers[0].factor)
+            points = len(setting.layers[0].factor)
             cheap = [4**k for k in range(1, 9) if MIN_DRAWS * work([4**k] * depth, points) <= 1e7 * max(points, 50)]
-            series["coupling"] = {m: problem.coupling([m] * depth, 2e8).value for m in cheap}
+            series["coupling"] = {m: setting.coupling([m] * depth, 2e8).value for m in cheap}
         if len(set(own)) == 1 and self.coupling is not None:
             series["coupling"][own[0]] = self.coupling
         if series["estimate"] == series["bound"]:
             del series["estimate"]
         labelled = {name: (LABELS[name], values) for name, values in series.items()}
-        return against_width(labelled, self.size, own[0] if len(set(own)) == 1 else None, problem.sup)
+        return against_width(labelled, self.size, own[0] if len(set(own)) == 1 else None, setting.sup)
 
     def __repr__(self) -> str:
-        problem, net = self._problem, self.network
-        if isinstance(problem, OnSet):
-            where = f"at the worst input of a {type(problem.region).__name__.lower()}"
+        setting, net = self._setting, self.network
+        if isinstance(setting, OnSet):
+            where = f"at the worst input of a {type(setting.region).__name__.lower()}"
         else:
-            where = f"per point, over {_count(len(problem.kappas), 'point')}"
+            where = f"per point, over {_count(len(setting.kappas), 'point')}"
         width = f"{net.width:,}" if isinstance(net.width, int) else " then ".join(f"{m:,}" for m in net.widths)
         title = (
-            f"Distance (W2) from a {problem.phi.name} network with {_count(net.depth, 'hidden layer')} of width {width}"
-            f" to its Gaussian process, {where} in {_count(problem.inputs, 'input')}. The output has size "
+            f"Distance (W2) from a {setting.phi.name} network with {_count(net.depth, 'hidden layer')} of width {width}"
+            f" to its Gaussian process, {where} in {_count(setting.inputs, 'input')}. The output has size "
             f"{self.size:.3g}."
         )
         rows, notes = [f"{'':<23}{'distance':>10}{'of output':>12}"], []
@@ -219,7 +219,7 @@ class WidthCertificate:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _plain(record: dict[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,9 @@ def least_eigenvalue(layer: Hidden, points: np.ndarray) -> tuple[int, float]:
     net, spectrum = layer.net, layer.spectrum
     silent = ~points.any(1) & (net.bias_var == 0) & (layer.kernel.diagonal() == 0)
     # This rank can only be too large, and then its eigenvalue is zero and fails the tests below.
-    rank = len(np.unique(points[~silent] * (net.weight_var > 0), axis=0))
+    rank = len(np.unique(points[~silent], axis=0))
+    if not net.weight_var:  # the network cannot tell the points apart
+        rank = min(rank, 1)
     if isinstance(net.activation, Polynomial):
         rank = min(rank, Harmonics(net, net.activation, points.shape[1]).rank)
         if spectrum.values[rank - 1] < 1e8 * spectrum.noise and (found := _exact(layer, net.activation, points)):

@@ -12,8 +12,8 @@ from anchornet.certificates.width import published, spectral
 from anchornet.certificates.width.curves import Curve, Unavailable, Value
 from anchornet.certificates.width.harmonics import Harmonics
 from anchornet.certificates.width.layers import Hidden, hidden_layers
-from anchornet.certificates.width.problem import Problem
 from anchornet.certificates.width.published import Constants
+from anchornet.certificates.width.setting import Setting
 from anchornet.certificates.width.stepped import Stepped
 from anchornet.errors import InputError
 from anchornet.networks import Activation, Network
@@ -27,7 +27,7 @@ def check_size(points: int, depth: int) -> None:
         raise InputError(f"At depth {depth}, width bounds take up to {most:,} points, not {points:,}. Use a subset.")
 
 
-class OnPoints(Problem):
+class OnPoints(Setting):
     sup = False
 
     def __init__(self, net: Network, phi: Activation, seed: int, points: np.ndarray) -> None:

@@ -16,9 +16,9 @@ from anchornet.certificates.width.gaussian import SMOOTH
 from anchornet.certificates.width.harmonics import Harmonics
 from anchornet.certificates.width.layers import Hidden, check_scale, first_factor, hidden_layers
 from anchornet.certificates.width.points import MAX_POINTS
-from anchornet.certificates.width.problem import Problem
 from anchornet.certificates.width.published import Constants
 from anchornet.certificates.width.regions import Ball, Box
+from anchornet.certificates.width.setting import Setting
 from anchornet.errors import InputError, check_whole
 from anchornet.kernels import diagonal
 from anchornet.networks import Activation, Network
@@ -29,7 +29,7 @@ MAX_CHECKED_POINTS = 1_000
 MEASURES = ("uniform", "arcsine")
 
 
-class OnSet(Problem):
+class OnSet(Setting):
     sup = True
 
     def __init__(

@@ -132,10 +132,10 @@ class NumberInput(Input):
         centre, scale = _centre_and_scale(bare._squashed(raw[known]), weight[known], usual)
         means = np.average(bare._extras(raw), axis=0, weights=weight).tolist()
         item = replace(bare, centre=centre, scale=scale, means=means)
-        item._report(raw, weight, usual.widened(UNBENT).excludes(raw) & known, notes)
+        item.describe(raw, weight, usual.widened(UNBENT).excludes(raw) & known, notes)
         return item
 
-    def _report(self, raw: np.ndarray, weight: np.ndarray, far: np.ndarray, notes: Notes) -> None:
+    def describe(self, raw: np.ndarray, weight: np.ndarray, far: np.ndarray, notes: Notes) -> None:
         name, absurd = self.term.name, self._missing(raw) & ~np.isnan(raw)
         if np.isnan(raw).any():
             notes.note(f"{name!r} has {np.isnan(raw).sum():,} missing value(s), imputed by the mean and marked.")

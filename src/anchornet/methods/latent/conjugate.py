@@ -1,7 +1,7 @@
 """Gaussian processes with a normal likelihood and no groups, which need no iteration."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,9 +11,12 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
-from anchornet.methods.latent.features import ADDITIVE, REFERENCE, Block, Span, layout
+from anchornet.methods.contract import Findings
+from anchornet.methods.latent.features import ADDITIVE, REFERENCE, Features, Layout, Slot, Span
 from anchornet.methods.latent.kernel import Kernel
-from anchornet.methods.latent.linalg import cholesky, whiten
+from anchornet.methods.latent.linalg import cholesky, jitter_notes, whiten
+from anchornet.methods.latent.posterior import Groups
+from anchornet.methods.latent.process_posterior import ProcessPosterior
 from anchornet.methods.latent.tuning import ROWS, Free, response
 from anchornet.methods.problem import Problem
 from anchornet.runtime import Runtime
@@ -55,8 +58,8 @@ class Conjugate:
         if self.free.variance and self.free.noise and len(rows) > ROWS:
             # A common factor on both variances has a closed form, so it is taken from all the rows.
             signal = float(weights @ weights) / self.source.weight
-        kernel = kernel.having(points=rows.x.cpu(), nugget=nugget.cpu())
-        vars(kernel)["factor"] = factor.cpu()
+        kernel = replace(kernel, points=rows.x.cpu(), nugget=nugget.cpu())
+        vars(kernel)["factor"] = factor.cpu()  # or the first prediction would factorise the matrix again
         root = torch.cat([(1 - centre @ ones)[None], -ones])[:, None] * math.sqrt(signal) / ones.norm()
         level = signal * max(float(share @ means - centre @ centre), 0.0)
         weights = torch.cat([(intercept + centre @ weights)[None], weights])
@@ -98,26 +101,24 @@ class Conjugate:
         best = minimize(objective, np.zeros(2), method="Powell", bounds=bounds).x
         return math.exp(best[0]), noise * math.exp(best[1])
 
-    def tensors(self, solution: Solution) -> dict[str, Tensor]:
-        """Those of a LatentPosterior."""
+    def posterior(self, solution: Solution) -> ProcessPosterior:
+        """The weights are the mean's intercept, the columns', and the log scale."""
         problem, size = self.problem, len(solution.centre)
-        blocks = [(0, REFERENCE, 0, 1), (0, ADDITIVE, 1, size), (1, REFERENCE, 0, 1)]
+        one = Span(1, 1.0)
+        slots = [Slot(0, REFERENCE, 0, one), Slot(0, ADDITIVE, 1, Span(size, 1.0)), Slot(1, REFERENCE, 0, one)]
         scale = (math.log(solution.noise) / 2 + math.log(problem.unit[0]) - problem.origin[1]) / problem.unit[1]
-        sd = self.free.noise / math.sqrt(2 * max(self.source.weight, 1)) / problem.unit[1]
-        new = solution.root.new_tensor
-        tensors = layout([Block(*block[:3], Span(block[3], 1.0)) for block in blocks]) | {
-            "centre": solution.centre,
-            "weights": torch.cat([solution.weights, new([scale])]),
-            "root": torch.block_diag(solution.root, new(sd)),
-            "signal": new([solution.signal, 0.0]),
-            "level": new([solution.level, 0.0]),
-            "spread": new([0.0, 0.0]),
-            "references": new([]).view(0, 2),
-            "coupling": new([]).view(0, 2, size + 2),
-            "loading": new([]).view(0, 2, 2),
-        }
-        tensors |= {f"a.{name}": tensor for name, tensor in solution.kernel.tensors.items()}
-        return {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        sd = 1 / math.sqrt(2 * max(self.source.weight, 1)) / problem.unit[1] if self.free.noise else 0.0
+        root = solution.root.cpu()
+        return ProcessPosterior(
+            problem=problem,
+            findings=Findings(notes=jitter_notes(solution.jitter)),
+            features=Features(layout=Layout.of(slots), a=solution.kernel, centre=solution.centre.cpu()),
+            weights=torch.cat([solution.weights.cpu(), root.new_tensor([scale])]),
+            root=torch.block_diag(root, root.new_tensor(sd)),
+            signal=root.new_tensor([solution.signal, 0.0]),
+            groups=Groups(*(root.new_zeros(shape) for shape in ([2], [0, 2], [0, 2, size + 2], [0, 2, 2]))),
+            level=solution.level,
+        )
 
 
 def _products(problem: Problem, kernel: Kernel, batch: Batch) -> list[Tensor]:

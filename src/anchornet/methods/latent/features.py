@@ -1,7 +1,6 @@
 """The columns that the weights multiply, and which entry of z each weight feeds."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch
+from anchornet.methods.latent.bases import Basis
 
 REFERENCE, ADDITIVE, MULTIPLICATIVE, MODULATED = range(4)
 
@@ -22,21 +22,7 @@ class Span(NamedTuple):
     kept: bool = False  # whether the estimate is kept off zero, so that intervals for the weights mean something
 
 
-@dataclass(frozen=True)
-class Basis(ABC):
-    """Functions of x, defined by named tensors."""
-
-    tensors: dict[str, Tensor]
-
-    @abstractmethod
-    def __call__(self, x: Tensor) -> Tensor:
-        """(rows, columns), in float64 like x."""
-
-    def times(self, x: Tensor, weights: Tensor) -> Tensor:
-        return self(x) @ weights
-
-
-class Block(NamedTuple):
+class Slot(NamedTuple):
     """A span of weights that feeds one entry of z."""
 
     output: int
@@ -46,55 +32,64 @@ class Block(NamedTuple):
     reference: int = -1  # the entry of the first-pass reference that multiplies it, if any
 
 
-def layout(blocks: list[Block]) -> dict[str, Tensor]:
-    """The blocks' fields, weight by weight. Blocks must be in the order of their outputs."""
-    sizes = torch.tensor([block.span.size for block in blocks])
-    fields = {
-        name: torch.tensor([getattr(block, name) for block in blocks]).repeat_interleave(sizes)
-        for name in ("output", "component", "reference")
-    }
-    return fields | {"column": torch.cat([block.start + torch.arange(block.span.size) for block in blocks])}
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The slots' fields, weight by weight."""
+
+    output: Tensor
+    component: Tensor
+    reference: Tensor
+    column: Tensor
+
+    @classmethod
+    def of(cls, slots: list[Slot]) -> "Layout":
+        """They must be in the order of their outputs."""
+        sizes = torch.tensor([slot.span.size for slot in slots])
+        table = torch.tensor([(slot.output, slot.component, slot.reference) for slot in slots])
+        columns = torch.cat([slot.start + torch.arange(slot.span.size) for slot in slots])
+        output, component, reference = table.repeat_interleave(sizes, 0).T.contiguous()
+        return cls(output, component, reference, columns)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Features:
-    """`tensors` holds a `layout`, and
-
-    centre      the mean of a's basis over the training rows;
-    within      the inputs that W multiplies;
-    projection  the regression of b's basis on 1 and those inputs, over the training rows;
-    first       each group's first-pass r - r0, a last row of zeros for unseen groups, and a last column of ones.
-    """
-
+    layout: Layout
     a: Basis
-    b: Basis | None
-    tensors: dict[str, Tensor]
+    centre: Tensor  # the mean of a's basis over the training rows
+    # Where there are b or W:
+    within: Tensor | None = None  # the inputs that W multiplies
+    first: Tensor | None = None  # each group's first-pass r - r0, a last row of zeros, and a last column of ones
+    b: Basis | None = None
+    projection: Tensor | None = None  # the regression of b's basis on 1 and W's inputs, over the training rows
 
     @cached_property
     def outputs(self) -> Tensor:
         """(weights, q): 1 where a weight feeds an entry of z."""
-        return torch.nn.functional.one_hot(self.tensors["output"]).double()
+        return torch.nn.functional.one_hot(self.layout.output).double()
+
+    def for_prediction(self) -> "Features":
+        """Without what a subclass adds for training."""
+        return Features(**{item.name: getattr(self, item.name) for item in fields(Features)})
 
     def base(self, x: Tensor, additive: bool = True) -> Tensor:
         """1, then a's basis (or zeros in its place), W's inputs and b's basis."""
         x, ones = x.double(), x.new_ones(len(x), 1, dtype=torch.float64)
-        centre = self.tensors["centre"].to(x.device)
-        parts = [ones, self.a(x) - centre if additive else x.new_zeros(len(x), len(centre))]
-        if "within" in self.tensors:
-            parts.append(x[:, self.tensors["within"].to(x.device)])
-        if self.b is not None:
-            parts.append(self.b(x) - torch.cat([ones, parts[-1]], 1) @ self.tensors["projection"].to(x.device))
+        parts = [ones, self.a(x) - self.centre.to(x.device) if additive else x.new_zeros(len(x), len(self.centre))]
+        if self.within is not None:
+            parts.append(x[:, self.within.to(x.device)])
+        if self.b is not None and self.projection is not None:
+            parts.append(self.b(x) - torch.cat([ones, parts[-1]], 1) @ self.projection.to(x.device))
         return torch.cat(parts, 1)
 
     def design(self, batch: Batch, base: Tensor | None = None) -> Tensor:
         """(rows, weights)"""
         base = self.base(batch.x) if base is None else base
-        design = base[:, self.tensors["column"].to(base.device)]
-        if "first" not in self.tensors or batch.group is None:
+        design = base[:, self.layout.column.to(base.device)]
+        if self.first is None or batch.group is None:
             return design
-        return design * self.first(batch, batch.group, base)[:, self.tensors["reference"].to(base.device)]
+        return design * self.references(batch, batch.group, base)[:, self.layout.reference.to(base.device)]
 
-    def first(self, batch: Batch, group: Tensor, base: Tensor) -> Tensor:
-        """Each row's line of `first`."""
-        first = self.tensors["first"].to(base.device)
-        return first[group.clamp(max=len(first) - 1)]
+    def references(self, batch: Batch, group: Tensor, base: Tensor) -> Tensor:
+        """Each row's line of `first`. An unseen group has the last."""
+        assert self.first is not None
+        return self.first.to(base.device)[group.clamp(max=len(self.first) - 1)]

@@ -9,54 +9,55 @@ from scipy.linalg import lapack
 from torch import Tensor
 
 from anchornet import kernels
-from anchornet.methods.latent.features import Basis
 from anchornet.methods.latent.linalg import cholesky, whiten
 from anchornet.networks import Network
 
 EXPLAINED = 1e-9  # a point adds nothing once the others leave this share of its variance
 
 
-@dataclass(frozen=True)
-class Kernel(Basis):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Kernel:
     """`variance` times the kernel of x * `scales`. The columns are k(x, `points`) whitened by k(points, points), to
-    whose diagonal a `nugget` may be added.
+    whose diagonal an exact solve adds a `nugget`.
     """
 
     network: Network
     kind: str
-
-    def having(self, **tensors: Tensor) -> Self:
-        return replace(self, tensors=self.tensors | tensors)
+    variance: Tensor
+    scales: Tensor
+    points: Tensor
+    nugget: Tensor | None = None
 
     def scaled(self, x: Tensor) -> Tensor:
-        return x.double() * self.tensors["scales"].to(x.device)
+        return x.double() * self.scales.to(x.device)
 
     def matrix(self, x1: Tensor, x2: Tensor | None = None) -> Tensor:
         function = kernels.nngp if self.kind == "nngp" else kernels.ntk
         result = function(self.network, self.scaled(x1), None if x2 is None else self.scaled(x2.to(x1.device)))
-        return result.mul_(float(self.tensors["variance"]))
+        return result.mul_(float(self.variance))
 
     def diagonal(self, x: Tensor) -> Tensor:
-        return kernels.diagonal(self.network, self.scaled(x), self.kind) * float(self.tensors["variance"])
+        return kernels.diagonal(self.network, self.scaled(x), self.kind) * float(self.variance)
 
     @cached_property
     def factor(self) -> Tensor:
         """Computed again after loading, since it would be most of a model file."""
-        matrix = self.matrix(self.tensors["points"])
-        matrix.diagonal().add_(self.tensors.get("nugget", 0.0))
+        matrix = self.matrix(self.points)
+        if self.nugget is not None:
+            matrix.diagonal().add_(self.nugget)
         return cholesky(matrix)[0]
 
     def __call__(self, x: Tensor) -> Tensor:
-        return whiten(self.factor.to(x.device), self.matrix(x, self.tensors["points"]))
+        return whiten(self.factor.to(x.device), self.matrix(x, self.points))
 
     def times(self, x: Tensor, weights: Tensor) -> Tensor:
         """Whitens the weights instead of every row."""
         solved = torch.linalg.solve_triangular(self.factor.T, weights, upper=True)
-        return self.matrix(x, self.tensors["points"]) @ solved
+        return self.matrix(x, self.points) @ solved
 
     def induced(self, candidates: Tensor, count: int) -> Self:
         """With up to `count` points, each the candidate that the earlier ones explain least (pivoted Cholesky)."""
         matrix = self.matrix(candidates)
         sizes = matrix.diagonal().clamp(min=1e-300).rsqrt()
         _, order, rank, _ = lapack.dpstrf(matrix.mul_(sizes).mul_(sizes[:, None]).numpy().T, EXPLAINED, overwrite_a=1)
-        return self.having(points=candidates[torch.from_numpy(order[: min(rank, count)] - 1).long()])
+        return replace(self, points=candidates[torch.from_numpy(order[: min(rank, count)] - 1).long()])

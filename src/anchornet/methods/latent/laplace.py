@@ -10,10 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from anchornet import failures
 from anchornet.data.batches import Batch, MemorySource, Source
-from anchornet.methods.latent.features import Block, Features
+from anchornet.methods.latent.features import Features, Slot
 from anchornet.methods.latent.linalg import cholesky, identity
 from anchornet.methods.problem import Problem
+from anchornet.methods.references import Elimination, add_by_group, by_group, determined, mackay, times
 from anchornet.runtime import Runtime, add_rows
 
 PASSES = 200
@@ -62,9 +64,9 @@ class Gaussian(NamedTuple):
         return Point(self.root.square().sum(1), ((self.coupling @ self.root).square().sum(2) + _norms(self.loading)))
 
 
-class Estimate(NamedTuple):
+class Optimum(NamedTuple):
     gaussian: Gaussian
-    variances: Tensor  # of each block
+    variances: Tensor  # of each slot
     spread: Tensor  # s^2, (q,)
     settled: bool
 
@@ -94,7 +96,7 @@ class Statistics:
         value = batch.weight @ problem.log_likelihood(z, batch)
         scores, information = self.derivatives(z, design, batch)
         scores = scores * batch.weight[:, None]
-        information = information.nan_to_num(0.0, 0.0, 0.0) * batch.weight[:, None, None]
+        information = information * batch.weight[:, None, None]
         size, output = len(self.outputs), self.outputs.argmax(1)
         total, cross = design.new_zeros(size, size), design.new_zeros(problem.q, groups, size)
         start = 0
@@ -102,13 +104,9 @@ class Statistics:
             weighted = design * information[:, index][:, output]
             total[start : start + count, start:] = design[:, start : start + count].T @ weighted[:, start:]
             start += count
-            if batch.group is not None:
-                add_rows(cross[index], 0, batch.group, weighted)
-        by_group, own = design.new_zeros(2, groups, problem.q), design.new_zeros(groups, problem.q, problem.q)
-        if batch.group is not None:
-            add_rows(by_group, 1, batch.group, scores)
-            add_rows(own, 0, batch.group, information)
-        return [value, ((design.T @ scores) * self.outputs).sum(2), by_group, total, cross, own]
+            add_by_group(cross[index], weighted, batch.group)
+        of_groups, own = by_group(scores, batch.group, groups, dim=1), by_group(information, batch.group, groups)
+        return [value, ((design.T @ scores) * self.outputs).sum(2), of_groups, total, cross, own]
 
     def variance(self, previous: Gaussian, design: Tensor, batch: Batch) -> Tensor:
         """Of the first parameter's predictor, slopes included, on the scale of z."""
@@ -133,40 +131,42 @@ class Statistics:
         # The leverage is carried over from the last pass. The variance itself would lag behind the dispersion.
         both = torch.stack([self.z(previous.mean, design, batch), z])
         before, information = problem.information(both, whole, both).expand(2, len(z), -1, -1)
-        leverage = (self.variance(previous, design, batch) * before[:, 0, 0]).nan_to_num().clamp(1e-10, 1.0)
+        leverage = failures.finite(self.variance(previous, design, batch) * before[:, 0, 0], "leverages").clamp(
+            1e-10, 1.0
+        )
         shift = torch.zeros_like(z)
-        shift[:, 0] = (leverage / information[:, 0, 0]).nan_to_num().clamp(max=4.0).sqrt()
+        shift[:, 0] = (leverage / information[:, 0, 0].clamp(min=NOTHING)).clamp(max=4.0).sqrt()
         score, above, below = problem.score(torch.stack([z, z + shift, z - shift]), batch)
         spreads = problem.spreads.to(z.device)
-        correction = ((above + below) / 2 - score) * spreads
+        correction = torch.where(spreads, (above + below) / 2 - score, 0.0)
         if batch.censored is not None:
             # Products of scores estimate the information well only where many rows are pooled. Elsewhere take that
             # of an uncensored row, scaled to the curvature observed in the mean.
-            share = ((below - above)[:, 0] / (2 * shift[:, 0] * information[:, 0, 0])).nan_to_num().clamp(0.0, 10.0)
+            share = ((below - above)[:, 0] / (2 * shift[:, 0] * information[:, 0, 0]).clamp(min=NOTHING)).clamp(
+                0.0, 10.0
+            )
             alone = (POOLED * leverage).clamp(max=1.0)[:, None, None]
             information = problem.information(z, batch, score).lerp(information * share[:, None, None], alone)
             leverage = leverage * share.clamp(max=1.0)
-        left = (1 - leverage[:, None] * spreads).clamp(min=0.1).sqrt()
+        left = (1 - torch.where(spreads, leverage[:, None], 0.0)).clamp(min=0.1).sqrt()
         return torch.stack([score + correction, correction]), information * left[:, :, None] * left[:, None]
 
 
 def solve(quadratic: Quadratic, point: Point, prior: Point) -> Gaussian:
     """The posterior under a quadratic likelihood and these prior variances, worked in units of the prior's sds."""
-    gradient, spread, scale = quadratic.gradient.plus(point.over(prior), -1), *(v.sqrt() for v in reversed(prior))
-    inner, jitter = cholesky(quadratic.own * spread[:, None] * spread + identity(quadratic.own))
-    loading = spread[:, None] * torch.linalg.solve_triangular(inner, identity(inner), upper=False).mT
-    coupling = loading @ (loading.mT @ quadratic.cross)
-    reduced = quadratic.information - quadratic.cross.flatten(0, 1).T @ coupling.flatten(0, 1)
-    outer, more = cholesky(reduced * scale[:, None] * scale + identity(reduced))
+    gradient, scale = quadratic.gradient.plus(point.over(prior), -1), prior.weights.sqrt()
+    loading, coupling, absorbed = Elimination.of(quadratic.own, quadratic.cross, prior.references.sqrt())
+    reduced = quadratic.information - absorbed
+    outer, jitter = cholesky(reduced * scale[:, None] * scale + identity(reduced))
     root = scale[:, None] * torch.linalg.solve_triangular(outer, identity(outer), upper=False).T
     step = root @ (root.T @ (gradient.weights - gradient.references.flatten() @ coupling.flatten(0, 1)))
-    moves = (loading @ (loading.mT @ gradient.references[..., None]))[..., 0] - coupling @ step
-    return Gaussian(point.plus(Point(step, moves)), root, coupling, loading, max(jitter, more))
+    moves = times(loading, times(loading.mT, gradient.references)) - coupling @ step
+    return Gaussian(point.plus(Point(step, moves)), root, coupling, loading, jitter)
 
 
 class Engine:
     def __init__(
-        self, problem: Problem, source: Source, features: Features, blocks: list[Block], runtime: Runtime
+        self, problem: Problem, source: Source, features: Features, slots: list[Slot], runtime: Runtime
     ) -> None:
         self.problem, self.source, self.runtime = problem, source, runtime
         self.features: Features | None = features
@@ -179,8 +179,8 @@ class Engine:
             self.probe = self.source.subset(1000).x
         else:
             self.probe = features.design(source.subset(1000).to(device))
-        spans = torch.tensor([block.span for block in blocks], dtype=torch.float64, device=device)
-        self.block = torch.arange(len(blocks), device=device).repeat_interleave(spans[:, 0].long())
+        spans = torch.tensor([slot.span for slot in slots], dtype=torch.float64, device=device)
+        self.slot = torch.arange(len(slots), device=device).repeat_interleave(spans[:, 0].long())
         self.initial, self.learnt, self.kept = spans[:, 1], spans[:, 2].bool(), spans[:, 3]
         self.grouped = problem.varies.to(device) & (problem.groups > 0)
         entries = torch.arange(problem.q, device=device)
@@ -188,55 +188,56 @@ class Engine:
 
     def measure(self, point: Point, previous: Gaussian | None) -> Quadratic:
         statistics = Statistics(self.problem, self.features, self.outputs, point, previous)
-        value, slopes, by_group, upper, cross, own = self.source.total(statistics, self.chunk, self.runtime)
-        gradient, correction = (Point(*pair) for pair in zip(slopes, by_group, strict=True))
+        value, slopes, of_groups, upper, cross, own = self.source.total(statistics, self.chunk, self.runtime)
+        gradient, correction = (Point(*pair) for pair in zip(slopes, of_groups, strict=True))
         information = upper.triu() + upper.triu(1).T
         return Quadratic(float(value), gradient, correction, information, cross.transpose(0, 1).contiguous(), own)
 
     def updated(self, gaussian: Gaussian, variances: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         """MacKay's update: a variance becomes the squared norm over the number of weights that the data determine.
 
-        Each block's sd has a half-Cauchy prior, whose mode is taken on the log scale if the block is `kept`.
+        Each slot's sd has a half-Cauchy prior, whose mode is taken on the log scale if the slot is `kept`.
         """
         (weights, references), uncertain = gaussian.mean, gaussian.variances()
-        terms = torch.stack([weights.square(), 1 - uncertain.weights / variances[self.block]])
-        norm, count = add_rows(terms.new_zeros(2, len(variances)), 1, self.block, terms)
+        terms = torch.stack([weights.square(), 1 - uncertain.weights / variances[self.slot]])
+        norm, count = add_rows(terms.new_zeros(2, len(variances)), 1, self.slot, terms)
         ratio = (norm / variances + self.kept) / (count.clamp(min=1e-14) + 2 * variances / (variances + self.initial))
-        change = references.square().sum(0) / (spread - uncertain.references).sum(0).clamp(min=NOTHING)
+        change = mackay(references.square().sum(0), determined(uncertain.references, spread).sum(0)) / spread
         return (
             (variances * ratio.clamp(0.1, 10)).clamp(SMALLEST, LARGEST).where(self.learnt, variances),
             (spread * change.clamp(0.1, 10)).clamp(SMALLEST, LARGEST).where(self.grouped, spread),
         )
 
-    def run(self, tolerance: float, start: tuple[Point, Tensor, Tensor] | None = None) -> Estimate:
+    def run(self, tolerance: float, start: tuple[Point, Tensor, Tensor] | None = None) -> Optimum:
         """Stop once a step would move the fit by less than sqrt(tolerance) posterior sds."""
         zeros = self.outputs.new_zeros
         point, variances, spread = start or (
             Point(zeros(len(self.outputs)), zeros(self.problem.groups, self.problem.q)),
             self.initial,
-            (0.25 - 0.24 * self.shapes.double()).where(self.grouped, NOTHING),
+            torch.full_like(self.outputs[0], 0.5**2).masked_fill(self.shapes, 0.1**2).where(self.grouped, NOTHING),
         )
         quadratic = self.measure(point, None)
         # Where a solve costs much less than a pass, several updates share the pass.
-        updates = (3 if self.source.rows > 4 * len(self.outputs) else 1) * bool(self.learnt.any() or self.grouped.any())
+        updates = 3 if self.source.rows > 4 * len(self.outputs) else 1
+        estimates = bool(self.learnt.any() or self.grouped.any())
         with self.runtime.bar(PASSES, "passes") as bar:
             for index in range(PASSES):
                 before = torch.cat([variances, spread])
-                gaussian = solve(quadratic, point, prior := Point(variances[self.block], spread))
-                for _ in range(updates * (index > 1)):
+                gaussian = solve(quadratic, point, prior := Point(variances[self.slot], spread))
+                for _ in range(updates if estimates and index > 1 else 0):
                     variances, spread = self.updated(gaussian, variances, spread)
-                    gaussian = solve(quadratic, point, prior := Point(variances[self.block], spread))
+                    gaussian = solve(quadratic, point, prior := Point(variances[self.slot], spread))
                 step = gaussian.mean.plus(point, -1)
                 gain = quadratic.gradient.plus(point.over(prior), -1).dot(step)
                 # A variance near zero moves nothing yet, but may be on its way back.
                 steady = index > 1 and bool((torch.cat([variances, spread]) < 2 * before).all())
                 if steady and gain < tolerance:
-                    return Estimate(gaussian, variances, spread, True)
+                    return Optimum(gaussian, variances, spread, True)
                 point, quadratic, length = self.search(quadratic, point, step, prior, gain)
                 if length == 0 or (steady and length < 1 and length * gain < tolerance):
                     break
                 bar.update()
-        return Estimate(gaussian._replace(mean=point), variances, spread, gain < 1)
+        return Optimum(gaussian._replace(mean=point), variances, spread, gain < 1)
 
     def search(
         self, quadratic: Quadratic, point: Point, step: Point, prior: Point, gain: float
@@ -249,7 +250,7 @@ class Engine:
             given = Point(prior.weights.masked_fill(held, NOTHING), prior.references.masked_fill(self.shapes, NOTHING))
             previous = solve(quadratic, point, given)._replace(mean=point)
         moves = torch.cat([self.probe @ (step.weights[:, None] * self.outputs), step.references])
-        length = STRIDE / max(float((moves.abs() * self.shapes).max()), STRIDE)
+        length = STRIDE / max(float(torch.where(self.shapes, moves.abs(), 0.0).max()), STRIDE)
         slope, curvature = quadratic.correction.plus(point.over(prior), -1).dot(step), step.over(prior).dot(step)
         for _ in range(HALVINGS):
             trial = self.measure(moved := point.plus(step, length), previous)

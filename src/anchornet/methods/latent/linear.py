@@ -1,6 +1,6 @@
 """Every parameter linear in x."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -8,23 +8,19 @@ from torch import Tensor
 
 from anchornet.data.batches import Source
 from anchornet.errors import InputError, unknown
-from anchornet.methods.base import Method, Posterior
+from anchornet.methods.bayes.hmc import sample_linear
+from anchornet.methods.bayes.posterior import Draws
+from anchornet.methods.contract import Method, Posterior
 from anchornet.methods.latent import runaway
-from anchornet.methods.latent.features import ADDITIVE, Basis, Span
-from anchornet.methods.latent.model import FLAT, Model, Terms, check_room, moments, shaped
+from anchornet.methods.latent.bases import Columns
+from anchornet.methods.latent.features import ADDITIVE, Span
 from anchornet.methods.latent.posterior import LatentPosterior
+from anchornet.methods.latent.stages import FLAT, Prior, Stages, check_room, moments, shaped
 from anchornet.methods.problem import Problem
 from anchornet.runtime import Runtime
 
 PRIORS = ("hierarchical", "flat")
 SAMPLERS = ("laplace", "hmc")
-
-
-class Columns(Basis):
-    """x itself, or its coordinates in a `rotation`."""
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return x @ self.tensors["rotation"].to(x.device) if self.tensors else x
 
 
 def slopes(inputs: int) -> Span:
@@ -37,17 +33,14 @@ def refuse_network(problem: Problem, name: str) -> None:
 
 
 class LinearPosterior(LatentPosterior):
-    def basis(self, tensors: dict[str, Tensor]) -> Basis:
-        return Columns(tensors)
-
     def coefficients(self) -> tuple[Tensor, Tensor]:
-        tensors, q, inputs = self.tensors, self.problem.q, self.problem.inputs
+        layout, q, inputs = self.features.layout, self.problem.q, self.problem.inputs
         rotation = self.features.a(torch.eye(inputs, dtype=torch.float64))
         means, covariances = rotation.new_zeros(q, inputs), rotation.new_zeros(q, inputs, inputs)
         for index in range(q):
-            if (chosen := (tensors["output"] == index) & (tensors["component"] == ADDITIVE)).any():
-                root = rotation @ tensors["root"][chosen]
-                means[index], covariances[index] = rotation @ tensors["weights"][chosen], root @ root.T
+            if (chosen := (layout.output == index) & (layout.component == ADDITIVE)).any():
+                root = rotation @ self.root[chosen]
+                means[index], covariances[index] = rotation @ self.weights[chosen], root @ root.T
         return means, covariances
 
 
@@ -60,6 +53,8 @@ class Linear(Method):
     """
 
     name = "linear"
+    title = "linear fit"
+    linear = True
     streams = True
     tails = "straight"
 
@@ -77,11 +72,7 @@ class Linear(Method):
 
     @property
     def posterior(self) -> type[Posterior]:
-        if self.sampler == "hmc":
-            from anchornet.methods.ensemble import Ensemble
-
-            return Ensemble
-        return LinearPosterior
+        return Draws if self.sampler == "hmc" else LinearPosterior
 
     def may_overfit_noise(self, problem: Problem) -> bool:
         least_squares = self.prior == "flat" and not (problem.spreads & problem.varies).any()
@@ -91,26 +82,24 @@ class Linear(Method):
         refuse_network(problem, self.name)
         flat, outputs = self.prior == "flat", shaped(problem)
         if self.sampler == "hmc":
-            from anchornet.methods.hmc import sample_linear
-
             return sample_linear(problem, source, seed, runtime, flat=flat)
         check_room(problem, problem.q + len(outputs) * problem.inputs, "Drop columns, name parameters in constant=")
 
-        def solve(terms: Terms, *, flat: bool) -> LinearPosterior:
-            return LinearPosterior(problem, *Model(problem, source, runtime, outputs, terms, flat=flat).fit())
+        def solve(terms: Prior, *, flat: bool) -> LinearPosterior:
+            return Stages(problem, source, runtime, outputs, terms, flat=flat).fit(LinearPosterior)
 
-        terms = identified(problem, source, runtime) if flat else (Columns({}), [slopes(problem.inputs)])
+        terms = identified(problem, source, runtime) if flat else (Columns(), [slopes(problem.inputs)])
         posterior = solve(terms, flat=flat)
         if unbounded := runaway.inputs(posterior):
             basis, (span,) = terms
             posterior = runaway.held(solve((basis, [Span(span.size, runaway.PRIOR, learnt=False)]), flat=False), source)
-            posterior.info["unbounded"] = unbounded
+            posterior = replace(posterior, findings=replace(posterior.findings, unbounded=unbounded))
         return posterior.robust(source)
 
 
-def identified(problem: Problem, source: Source, runtime: Runtime) -> Terms:
+def identified(problem: Problem, source: Source, runtime: Runtime) -> Prior:
     """The directions in which x varies. Collinear columns then get the shortest of the best sets of slopes."""
-    own = source.total(partial(moments, Columns({}), list(range(problem.inputs))), 4096, runtime)[0].cpu()
+    own = source.total(partial(moments, Columns(), list(range(problem.inputs))), 4096, runtime)[0].cpu()
     values, vectors = torch.linalg.eigh(own[1:, 1:] - own[1:, :1] * own[:1, 1:] / own[0, 0])
     rotation = vectors[:, values > 1e-12 * values.sum()]
-    return Columns({"rotation": rotation}), [Span(rotation.shape[1], FLAT, learnt=False)]
+    return Columns(rotation), [Span(rotation.shape[1], FLAT, learnt=False)]

@@ -3,74 +3,30 @@
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from anchornet.data.batches import Source
 from anchornet.errors import InputError, check_number, check_whole
-from anchornet.methods.base import Method, Posterior, References
+from anchornet.methods.contract import Method, Posterior
 from anchornet.methods.latent.conjugate import Conjugate
-from anchornet.methods.latent.features import Features, Span
-from anchornet.methods.latent.kernel import EXPLAINED, Kernel
-from anchornet.methods.latent.linalg import jitter_notes
-from anchornet.methods.latent.model import Model, Terms, check_room, room, shaped, within
-from anchornet.methods.latent.posterior import LatentPosterior
+from anchornet.methods.latent.features import Span
+from anchornet.methods.latent.kernel import Kernel
+from anchornet.methods.latent.process_posterior import ProcessPosterior
+from anchornet.methods.latent.stages import Prior, Stages, check_room, room, shaped, within
 from anchornet.methods.latent.tuning import ROWS, Free, Search, Targets, response, working
 from anchornet.methods.problem import Problem
 from anchornet.networks import Network
-from anchornet.runtime import Runtime, generator, single_thread
+from anchornet.runtime import Runtime, single_thread
 
 DEFAULT = Network(depth=2, activation="relu", weight_var=2.0, bias_var=1.0)
 EXACT_ROWS, MAX_EXACT_ROWS = 8_192, 20_000  # with a normal likelihood and no groups
 CONJUGATE_POINTS = 2_048
 ITERATED_ROWS, ITERATED_POINTS, ITERATED_WEIGHTS = 800, 512, 1_600  # otherwise, where the solve is repeated
 B_POINTS = 64
-ANCHORS = 1_024
 PILOT_ROWS = 10_000
-
-
-class ProcessPosterior(LatentPosterior):
-    def basis(self, tensors: dict[str, Tensor]) -> Kernel:
-        network = self.problem.network or Network.from_json(self.info["network"], {})
-        return Kernel(tensors, network, self.info["kernel"])
-
-    @property
-    def kernel(self) -> Kernel:
-        return cast(Kernel, self.features.a)
-
-    def columns(self, base: Tensor) -> Tensor:
-        return base[:, 1 : 1 + len(self.tensors["centre"])] + self.tensors["centre"]
-
-    def remainder(self, x: Tensor, base: Tensor) -> Tensor:
-        left = self.kernel.diagonal(x) - self.columns(base).square().sum(1)
-        return left.clamp(min=0)[:, None] * self.tensors["signal"]
-
-    @cached_property
-    def anchors(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Some training rows, their columns, and the inverse square root of their remaining covariance."""
-        points = self.tensors["a.points"]
-        points = points[:: -(-len(points) // ANCHORS)]
-        columns, prior = self.kernel(points), self.kernel.matrix(points)
-        values, vectors = torch.linalg.eigh(prior - columns @ columns.T)
-        kept = values > 1e-3 * EXPLAINED * prior.trace()
-        return points, columns, vectors[:, kept] * values[kept].rsqrt() @ vectors[:, kept].T
-
-    def remainder_paths(self, x: Tensor, base: Tensor, count: int, seed: int) -> tuple[Tensor | float, Tensor]:
-        """After an exact solve the remainder is the whole posterior of f. It is drawn given its values at anchors."""
-        if "a.nugget" not in self.tensors:
-            return super().remainder_paths(x, base, count, seed)
-        (points, columns, inverse), signal = self.anchors, self.tensors["signal"]
-        root = (self.kernel.matrix(x, points) - self.columns(base) @ columns.T) @ inverse
-        draws = torch.randn(count, len(points), generator=generator(seed, 1), dtype=torch.float64) @ root.T
-        left = self.remainder(x, base) - root.square().sum(1, keepdim=True) * signal
-        return draws[..., None] * signal.sqrt(), left.clamp(min=0)
-
-    def references(self) -> References:
-        found = super().references()
-        return found._replace(population_sd=(found.population_sd.square() + self.tensors.get("level", 0.0)).sqrt())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +38,7 @@ class Process(Method):
     input. `inducing` is the number of inducing points; as many as there are rows give the exact solve.
     """
 
+    title = "network"
     streams = True
     threaded = True
 
@@ -123,23 +80,18 @@ class Process(Method):
             )
         count = self.points(problem, source, conjugate, len(outputs))
         kernel, noise, free = self.tuned(problem, source, runtime, conjugate)
-        if not (self.can_be_exact(problem, conjugate) and count == source.rows):
+        solver = Conjugate(problem, source, runtime, free)
+        if self.can_be_exact(problem, conjugate) and count == source.rows:
+            posterior = solver.posterior(solver.exact(kernel, noise))
+        elif conjugate:
             kernel = kernel.induced(source.subset(2 * count).x, count)
-        if conjugate:
-            solver = Conjugate(problem, source, runtime, free)
-            whole = "points" not in kernel.tensors
-            solution = solver.exact(kernel, noise) if whole else solver.induced(kernel, noise, *self.descent())
-            kernel, tensors = solution.kernel, solver.tensors(solution)
-            info: dict[str, Any] = {"notes": jitter_notes(solution.jitter), "warnings": []}
+            posterior = solver.posterior(solver.induced(kernel, noise, *self.descent()))
         else:
+            kernel = kernel.induced(source.subset(2 * count).x, count)
             with single_thread() if source.rows <= ITERATED_ROWS else nullcontext():
-                tensors, info = self.iterated(problem, source, runtime, kernel, free)
-        info |= {"network": kernel.network.to_json(), "kernel": self.name}
-        info["notes"] = [*self.described(problem, source, tensors, count), *info["notes"]]
-        posterior = ProcessPosterior(problem, tensors, info)
-        if conjugate:
-            vars(posterior)["features"] = Features(kernel, None, tensors)  # keeps the Cholesky factor
-        return posterior.robust(source)
+                posterior = self.iterated(problem, source, runtime, kernel, free)
+        notes = [*self.described(problem, source, len(posterior.kernel.points), count), *posterior.findings.notes]
+        return replace(posterior, findings=replace(posterior.findings, notes=notes)).robust(source)
 
     def can_be_exact(self, problem: Problem, conjugate: bool) -> bool:
         """Gradient flow and the sandwich both work on weights, which the exact solve does without."""
@@ -179,8 +131,13 @@ class Process(Method):
         noisy = self.noise is None and bool(problem.spreads.any())
         free = Free(variance is None and own, noisy, own, scales)
         ones = torch.ones(problem.inputs, dtype=torch.float64)
-        tensors = {"variance": ones.new_tensor(variance or 1.0), "scales": ones}
-        kernel = Kernel(tensors, problem.network or DEFAULT, self.name)
+        kernel = Kernel(
+            network=problem.network or DEFAULT,
+            kind=self.name,
+            variance=ones.new_tensor(variance or 1.0),
+            scales=ones,
+            points=source.sample.x[:0],
+        )
         if not kernel.diagonal(source.subset(ROWS).x).any():
             raise InputError("This network's kernel is zero at every row. Give it variances above zero.")
         if conjugate:
@@ -198,27 +155,28 @@ class Process(Method):
 
     def iterated(
         self, problem: Problem, source: Source, runtime: Runtime, kernel: Kernel, free: Free
-    ) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        a: Terms = kernel, [Span(len(kernel.tensors["points"]), 1.0, free.variance)]
-        b: Terms | None = None
+    ) -> ProcessPosterior:
+        a: Prior = kernel, [Span(len(kernel.points), 1.0, free.variance)]
+        b: Prior | None = None
         if "multiplicative" in problem.components and (inputs := within(problem)):
             # b has a kernel of its own: an input that a ignores may still matter to it.
-            scales = torch.zeros_like(kernel.tensors["scales"]).index_fill(0, torch.tensor(inputs), 1.0)
-            candidates, basis = source.subset(4 * B_POINTS).x, kernel.having(scales=scales)
-            variance = basis.tensors["variance"] / basis.diagonal(candidates).mean().clamp(min=1e-100)
-            basis = basis.having(variance=variance).induced(candidates, B_POINTS)
-            b = basis, [Span(len(basis.tensors["points"]), 0.3)]
+            scales = torch.zeros_like(kernel.scales).index_fill(0, torch.tensor(inputs), 1.0)
+            candidates, basis = source.subset(4 * B_POINTS).x, replace(kernel, scales=scales)
+            variance = basis.variance / basis.diagonal(candidates).mean().clamp(min=1e-100)
+            basis = replace(basis, variance=variance).induced(candidates, B_POINTS)
+            b = basis, [Span(len(basis.points), 0.3)]
         outputs = shaped(problem, leading=True)
         if self.noise is None:
-            return Model(problem, source, runtime, outputs, a, b).fit()
+            return Stages(problem, source, runtime, outputs, a, b).fit(ProcessPosterior)
         origin = [problem.origin[0], math.log(self.noise)]
         fixed = replace(problem, origin=origin, constant=sorted({*problem.constant, 1}))
-        tensors, info = Model(fixed, source, runtime, outputs, a, b, pinned=1).fit()
-        tensors["weights"][tensors["output"] == 1] = (origin[1] - problem.origin[1]) / problem.unit[1]
-        return tensors, info
+        posterior = Stages(fixed, source, runtime, outputs, a, b, pinned=1).fit(ProcessPosterior)
+        scale = (origin[1] - problem.origin[1]) / problem.unit[1]
+        weights = posterior.weights.masked_fill(posterior.features.layout.output == 1, scale)
+        return replace(posterior, problem=problem, weights=weights)
 
-    def described(self, problem: Problem, source: Source, tensors: dict[str, Tensor], count: int) -> list[str]:
-        family, points = problem.family, len(tensors["a.points"])
+    def described(self, problem: Problem, source: Source, points: int, count: int) -> list[str]:
+        family = problem.family
         notes = [
             f"The solve is exact, on all {count:,} rows."
             if count == source.rows
@@ -226,7 +184,7 @@ class Process(Method):
         ]
         if family.leading < problem.p:
             names = [parameter.name for parameter in family.parameters]
-            leading = ", ".join(names[: family.leading]) + " and the varying slopes" * (problem.q > problem.p)
+            leading = ", ".join(names[: family.leading]) + (" and the varying slopes" if problem.slope_means else "")
             notes.append(f"Only the {leading} can vary with x, not the {' or '.join(names[family.leading :])}.")
         return notes
 
@@ -236,6 +194,7 @@ class NNGP(Process):
     """The Bayesian posterior of an infinitely wide network. See docs/latent-methods.md for the options."""
 
     name = "nngp"
+    theory = "infinite width, Bayesian"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -248,6 +207,7 @@ class NTK(Process):
     """
 
     name = "ntk"
+    theory = "infinite width, gradient descent"
 
     time: float | None = None
     ridge: float | None = None

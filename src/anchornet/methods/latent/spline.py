@@ -7,66 +7,44 @@ from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
 from anchornet.errors import check_whole
-from anchornet.methods.base import Method, Posterior
-from anchornet.methods.latent.features import Basis, Span
+from anchornet.methods.contract import Method, Posterior
+from anchornet.methods.latent.bases import Curve, Curves, radial
+from anchornet.methods.latent.features import Span
 from anchornet.methods.latent.linear import refuse_network, slopes
-from anchornet.methods.latent.model import Model, Terms, check_room, shaped, within
 from anchornet.methods.latent.posterior import LatentPosterior
+from anchornet.methods.latent.stages import Prior, Stages, check_room, shaped, within
 from anchornet.methods.problem import Problem
 from anchornet.runtime import Runtime
 
 SAMPLE = 20_000  # rows that place the knots
 
 
-class Curves(Basis):
-    """The `straight` inputs, then the bends of each `curved` one."""
-
-    def __call__(self, x: Tensor) -> Tensor:
-        parts = [x[:, self.tensors["straight"].to(x.device)]]
-        for index in self.tensors["curved"].tolist():
-            knots, mixing = (self.tensors[f"{name}.{index}"].to(x.device) for name in ("knots", "mixing"))
-            parts.append(_radial(x[:, index], knots) @ mixing)
-        return torch.cat(parts, 1)
-
-
-def _radial(values: Tensor, knots: Tensor) -> Tensor:
-    return torch.column_stack([torch.ones_like(values), values, (values[:, None] - knots).abs() ** 3])
-
-
 def _bends(values: Tensor, weight: Tensor, knots: Tensor) -> Tensor:
-    """Mixtures of `_radial` in which the integrated squared second derivative is a multiple of the squared weights.
+    """Mixtures of `radial` in which the integrated squared second derivative is a multiple of the squared weights.
 
     Sum c_k |x - t_k|^3 is linear beyond the knots when c is orthogonal to 1 and t, and its penalty is then 12 c'Ec
     with E_jk = |t_j - t_k|^3.
     """
-    at_knots = _radial(knots, knots)
+    at_knots = radial(knots, knots)
     natural = torch.linalg.qr(at_knots[:, :2], mode="complete").Q[:, 2:]
     penalties, vectors = torch.linalg.eigh(natural.T @ at_knots[:, 2:] @ natural)
     kept = penalties > 1e-12 * penalties[-1]
     mixing = natural @ vectors[:, kept] * penalties[kept].rsqrt()
-    rows = _radial(values, knots) * (weight / weight.sum()).sqrt()[:, None]
+    rows = radial(values, knots) * (weight / weight.sum()).sqrt()[:, None]
     mixing = torch.cat([-torch.linalg.pinv(rows[:, :2]) @ rows[:, 2:] @ mixing, mixing])
     return mixing / (rows @ mixing).norm()
 
 
-def curves(sample: Batch, straight: list[int], numeric: list[int], count: int) -> Terms:
-    tensors: dict[str, Tensor] = {}
+def curves(sample: Batch, straight: list[int], numeric: list[int], count: int) -> Prior:
     spans, curved = [slopes(len(straight))], []
     for index in numeric:
         values = sample.x[:, index].double()
         if len(distinct := values.unique()) > 2:
             knots = distinct.quantile(torch.linspace(0, 1, min(count, len(distinct)), dtype=torch.float64))
             mixing = _bends(values, sample.weight, knots)
-            tensors |= {f"knots.{index}": knots, f"mixing.{index}": mixing}
             spans.append(Span(mixing.shape[1], 0.3 / len(numeric)))
-            curved.append(index)
-    indices = {"straight": torch.tensor(straight, dtype=torch.long), "curved": torch.tensor(curved, dtype=torch.long)}
-    return Curves(tensors | indices), spans
-
-
-class SplinePosterior(LatentPosterior):
-    def basis(self, tensors: dict[str, Tensor]) -> Basis:
-        return Curves(tensors)
+            curved.append(Curve(index, knots, mixing))
+    return Curves(straight, curved), spans
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +55,7 @@ class Spline(Method):
     """
 
     name = "spline"
+    title = "spline fit"
     streams = True
     tails = "guarded"
 
@@ -87,7 +66,7 @@ class Spline(Method):
 
     @property
     def posterior(self) -> type[Posterior]:
-        return SplinePosterior
+        return LatentPosterior
 
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Posterior:
         refuse_network(problem, self.name)
@@ -101,6 +80,6 @@ class Spline(Method):
         if "multiplicative" in problem.components:
             inputs = within(problem)
             numeric = [index for index in problem.numeric if index in inputs]
-            basis, spans = curves(sample, inputs * ("modulated" not in problem.components), numeric, knots)
+            basis, spans = curves(sample, [] if "modulated" in problem.components else inputs, numeric, knots)
             b = basis, [span._replace(kept=False) for span in spans]
-        return SplinePosterior(problem, *Model(problem, source, runtime, outputs, a, b).fit()).robust(source)
+        return Stages(problem, source, runtime, outputs, a, b).fit(LatentPosterior).robust(source)

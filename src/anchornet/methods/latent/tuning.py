@@ -9,6 +9,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from anchornet import failures
 from anchornet.data.batches import Batch, MemorySource
 from anchornet.kernels import limit
 from anchornet.methods.latent.kernel import Kernel
@@ -62,7 +63,7 @@ def working(problem: Problem, sample: Batch, runtime: Runtime) -> Targets:
     """The working response of Fisher scoring for a, about a linear fit with constant dispersion."""
     leading = problem.family.leading
     constant = sorted({*problem.constant, *range(leading, problem.p)})
-    components = ["additive"] * (problem.inputs * problem.q <= PILOT_WEIGHTS)
+    components = ["additive"] if problem.inputs * problem.q <= PILOT_WEIGHTS else []
     pilot = replace(problem, network=None, constant=constant, components=components)
     if not components:
         pilot, rows = replace(pilot, inputs=0, group_level=[]), replace(sample, x=sample.x[:, :0])
@@ -94,7 +95,7 @@ class Search:
         hidden = {"weight_var": network.weight_var * factors[2], "bias_var": network.bias_var * factors[3]}
         matrix = limit(network, x.double() * factors[4:], None, self.kernel.kind, **hidden)
         size = matrix.diagonal().mean().clamp(min=1e-100) if self.free.variance else 1.0
-        return matrix, float(self.kernel.tensors["variance"]) * factors[0] / size
+        return matrix, float(self.kernel.variance) * factors[0] / size
 
     def objective(self, values: np.ndarray, targets: Targets) -> tuple[float, np.ndarray]:
         """The negative log posterior per row, and its gradient."""
@@ -112,7 +113,9 @@ class Search:
             value = (solved * targets.values).sum() + 2 * outputs * factor.diagonal().log().sum() + rest.detach()
             slope = torch.addmm(torch.cholesky_inverse(factor), solved, solved.T, beta=outputs, alpha=-1)
             (gradient,) = torch.autograd.grad([matrix, rest], point, [slope, torch.ones_like(rest)])
-        return float(value) / (2 * rows), gradient.nan_to_num().cpu().numpy() / (2 * rows)
+        return float(value) / (2 * rows), failures.finite(
+            gradient, "gradients of the marginal likelihood"
+        ).cpu().numpy() / (2 * rows)
 
     def run(self, targets: Targets) -> tuple[Kernel, float]:
         """The tuned kernel, and the noise's variance."""
@@ -130,5 +133,7 @@ class Search:
         point = torch.tensor(values)
         variance = self.matrix(point.to(part.x.device), part.x)[1].cpu()
         weight, bias = network.weight_var * math.exp(values[2]), network.bias_var * math.exp(values[3])
-        kernel = replace(self.kernel, network=replace(network, weight_var=weight, bias_var=bias))
-        return kernel.having(variance=variance, scales=point[4:].exp()), self.noise * math.exp(values[1])
+        network = replace(network, weight_var=weight, bias_var=bias)
+        return replace(self.kernel, network=network, variance=variance, scales=point[4:].exp()), self.noise * math.exp(
+            values[1]
+        )

@@ -1,0 +1,35 @@
+"""Numbers that came out infinite or undefined. They are replaced so that the work can go on, and counted."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from torch import Tensor
+
+_tally: ContextVar[Counter[str] | None] = ContextVar("tally", default=None)
+
+
+@contextmanager
+def counting() -> Iterator[Counter[str]]:
+    """The failures of this thread within the block, by what failed."""
+    tally: Counter[str] = Counter()
+    token = _tally.set(tally)
+    try:
+        yield tally
+    finally:
+        _tally.reset(token)
+
+
+def record(what: str, count: int) -> None:
+    tally = _tally.get()
+    if count and tally is not None:
+        tally[what] += count
+
+
+def finite(values: Tensor, what: str, replacement: float = 0.0) -> Tensor:
+    """`what` names the values in the plural, as the fit's notes will."""
+    failed = ~values.isfinite()
+    count = int(failed.sum())
+    record(what, count)
+    return values.masked_fill(failed, replacement) if count else values

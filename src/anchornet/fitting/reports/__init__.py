@@ -1,0 +1,1 @@
+"""What users ask of a fit: its summary and checks, its tables, and its effects."""

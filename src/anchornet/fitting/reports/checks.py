@@ -1,0 +1,214 @@
+"""Checks of a finished fit against its training rows. Each gives a warning with the likely cause and the remedy."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import torch
+
+from anchornet.data.batches import Batch
+from anchornet.families import advice
+from anchornet.fitting import response
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.preparation import Prepared
+from anchornet.fitting.unknowns import FEW_ROWS
+from anchornet.methods import Problem, inference
+from anchornet.predictive import Predictive
+
+HANDFUL = 3  # rows
+DECISIVE = 0.9  # of the sum of squared scores, which is how much each row moves the fit
+ERRORS = 5.0  # standard errors: a smaller gap may be chance
+MEAN_GAP = 0.2  # sds of the response
+SHARE_GAP = 0.05  # in a class's probability
+TOO_WIDE = 3.0  # times the response's sd
+UNDER_COVERAGE = 0.1  # below the 90% that intervals state
+LOPSIDED = 0.2  # by which the share of rows below their median may miss a half
+IMPOSSIBLE = 0.05  # the probability below zero at which a 90% interval reaches there
+FAR_TAIL = 0.25  # of a mean, owed to values beyond any that were seen
+TAIL_ROWS, TAIL_DRAWS = 200, 100
+
+
+def run(fitted: Fitted, prepared: Prepared, rows: Batch, predictive: Predictive) -> list[str]:
+    """One cause has several symptoms, so a symptom is reported only where no cause is found, and then only one."""
+    checks = Checks(fitted, prepared, rows, predictive)
+    causes = [checks.unbounded(), checks.few_rows(), checks.wild_rows(), checks.bounds()]
+    symptoms = filter(None, (check() for check in (checks.size, checks.mean, checks.coverage)))
+    return list(filter(None, causes)) or list(islice(symptoms, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Checks:
+    fitted: Fitted
+    prepared: Prepared
+    rows: Batch  # some of the training rows
+    predictive: Predictive  # of those
+
+    @property
+    def name(self) -> str:
+        return repr(self.fitted.design.outcome.name)
+
+    @property
+    def family(self) -> str:
+        return repr(self.fitted.problem.family.name)
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        assert self.rows.y is not None
+        return self.rows.y.numpy()
+
+    @cached_property
+    def share(self) -> np.ndarray:
+        return (self.rows.weight / self.rows.weight.sum()).numpy()
+
+    @property
+    def measured(self) -> bool:
+        """Whether y is a number that was seen in every row, so that its moments are known."""
+        return self.predictive.classes is None and (self.rows.censored is None or not self.rows.censored.any())
+
+    def error(self, values: np.ndarray) -> float:
+        """The standard error of their weighted mean."""
+        return float(np.linalg.norm(self.share * (values - self.share @ values)))
+
+    @property
+    def sd(self) -> float:
+        return math.sqrt(self.share @ (self.y - self.share @ self.y) ** 2)
+
+    def unbounded(self) -> str | None:
+        design, inputs = self.fitted.design, set(self.fitted.posterior.findings.unbounded)
+        names = [item.term.name for item, span in zip(design.inputs, design.spans, strict=True) if inputs & set(span)]
+        if not names:
+            return None
+        return (
+            f"The likelihood has no maximum in the slopes of {', '.join(map(repr, names))}: some rows are separated "
+            "from the rest, as when all of a level's responses are alike. A weak prior holds the slopes, so read only "
+            "the sign of the largest. Merge such levels, or name a shape parameter in constant=."
+        )
+
+    def few_rows(self) -> str | None:
+        worth, rows = self.prepared.worth, self.prepared.rows
+        if round(worth) >= FEW_ROWS:
+            return None
+        if rows < FEW_ROWS:
+            return f"The table has only {rows} rows, so intervals are wide and effects are rough. Gather more rows."
+        return (
+            f"The {rows:,} rows are worth only about {worth:.0f}, since a few have most of the weight or the rest are "
+            "copies. The fit's intervals are rough: check the weights, or cap the largest."
+        )
+
+    def wild_rows(self) -> str | None:
+        """Judged against a fit without covariates and without those rows, and then against the fit itself."""
+        problem, sample = self.fitted.problem, self.prepared.source.sample
+        if self.predictive.classes is not None or problem.family.needs_trials:
+            return None
+        assert sample.y is not None
+        middle = sample[sample.y.argsort()[HANDFUL:-HANDFUL]]
+        if len(middle) < FEW_ROWS - 2 * HANDFUL or middle.y is None or middle.y.min() == middle.y.max():
+            return None
+        origin, unit = response.start(problem.family, middle)
+        null = replace(problem, origin=origin, unit=unit)
+        wild = _decisive(null, torch.zeros(len(sample), problem.q, dtype=torch.float64), sample)
+        if not len(wild) and len(self.rows) == len(sample) and not problem.family.swaps_roles:
+            field = self.fitted.posterior.field(sample)
+            wild = _decisive(problem, torch.tensordot(field.weights, field.mean, 1), sample)
+        if not len(wild):
+            return None
+        listed = ", ".join(f"{sample.y[at]:g} in row {self.prepared.positions[at] + 1}" for at in wild)
+        robust = advice.for_outliers(problem.family)
+        remedy = f"try family={robust!r}, which far values move less" if robust else "leave those rows out"
+        return f"{len(wild)} row(s) decide the fit: {self.name} is {listed}. Mend a mistake there, or else {remedy}."
+
+    def size(self) -> str | None:
+        assert self.rows.y is not None
+        ran_away = not self.predictive.log_likelihood(self.rows.y, self.rows.censored).isfinite().all()
+        if self.measured and not ran_away:
+            with np.errstate(invalid="ignore"):
+                typical_sd = np.median(self.predictive.std())
+            ran_away = not np.isfinite(self.predictive.mean()).all() or not typical_sd <= TOO_WIDE * self.sd
+        if not ran_away:
+            return None
+        return (
+            f"The predictions of {self.name} are not finite, or are far wider than its values. Check the weights and "
+            "the offset, and look for levels or columns with few rows. Then try a simpler formula, or another family."
+        )
+
+    def bounds(self) -> str | None:
+        family = self.fitted.problem.family
+        if not self.measured or family.bounds[0] == 0 or family.kind != "continuous":
+            return None
+        assert self.prepared.source.sample.y is not None
+        y = self.prepared.source.sample.y.numpy()
+        better = None if advice.for_few_values(y) else advice.for_bounds(y)  # those were advised on before the fit
+        if better is None or (below := self.share @ (self.predictive.cdf(0.0) > IMPOSSIBLE)) < 0.5:
+            return None
+        return (
+            f"{self.name} is never negative, but under {self.family} {below:.0%} of its 90% intervals reach below "
+            f"zero. Try family={better!r}."
+        )
+
+    def mean(self) -> str | None:
+        if self.measured:
+            predicted = self.predictive.mean()
+            gap = abs(self.share @ (predicted - self.y))
+            if gap <= max(MEAN_GAP * self.sd, ERRORS * self.error(predicted - self.y)):
+                return None
+            found = f"The mean prediction is {self.share @ predicted:.4g}, against {self.share @ self.y:.4g} observed"
+        elif self.predictive.classes is not None and self.rows.censored is None:
+            table = self.predictive.probabilities().to_numpy()
+            errors = table - np.eye(table.shape[1])[self.y.astype(int)]
+            worst = int(np.abs(self.share @ errors).argmax())
+            if abs(self.share @ errors[:, worst]) <= max(SHARE_GAP, ERRORS * self.error(errors[:, worst])):
+                return None
+            found = (
+                f"The mean probability of {self.predictive.classes[worst]!r} is {self.share @ table[:, worst]:.3f}, "
+                f"but its share of the rows is {self.share @ (self.y == worst):.3f}"
+            )
+        else:
+            return None
+        return f"{found}. Either {self.family} does not suit {self.name}, or the fit stopped short. Try others."
+
+    def coverage(self) -> str | None:
+        if self.predictive.classes is not None:
+            return None
+        pit = inference.pit(self.predictive, self.rows)
+        covered, below = np.abs(pit - 0.5) <= 0.45, pit < 0.5
+        if 0.9 - self.share @ covered > max(UNDER_COVERAGE, ERRORS * self.error(covered)):
+            found = f"90% intervals hold only {self.share @ covered:.0%} of the training rows"
+        elif abs(self.share @ below - 0.5) > max(LOPSIDED, ERRORS * self.error(below)):
+            found = f"{self.share @ below:.0%} of the training rows lie below their predicted median"
+        else:
+            return None
+        better = advice.for_bounds(self.y)
+        if better in (None, self.fitted.problem.family.name):
+            better = "normal_mixture"
+        if self.fitted.design.outcome.weights:
+            return f"{found}. Check the weights. If they are right, try family={better!r}."
+        return f"{found}, so {self.family} probably does not suit {self.name}. Try family={better!r}."
+
+
+def _decisive(problem: Problem, z: torch.Tensor, rows: Batch) -> list[int]:
+    """The fewest rows, up to a handful, that hold nearly all of the first parameter's squared standardised score."""
+    score = problem.score(z, rows)
+    pulls = rows.weight * score[:, 0].square()
+    if z.any():  # the rows have different means, and a score is larger where its mean is better determined
+        pulls = pulls / problem.information(z, replace(rows, censored=None), score)[..., 0, 0]
+    largest = pulls.topk(min(HANDFUL, len(rows) // FEW_ROWS + 1))
+    enough = (largest.values.cumsum(0) > DECISIVE * pulls.sum()).nonzero()
+    return largest.indices[: int(enough[0]) + 1].tolist() if len(enough) else []
+
+
+def far_tail(fitted: Fitted, rows: Batch, largest: float | None) -> str | None:
+    """A warning if the mean response of these rows owes much to values beyond the `largest` in training."""
+    family = fitted.problem.family
+    if largest is None or family.valid(np.array([-1.0]))[0] or fitted.design.outcome.classes or family.needs_trials:
+        return None
+    predictive = fitted.predictive(rows[:: math.ceil(len(rows) / TAIL_ROWS)])
+    whole, within = predictive.mean().mean(), predictive.sample(TAIL_DRAWS).clip(max=largest).mean()
+    if within >= (1 - FAR_TAIL) * whole:
+        return None
+    return (
+        f"{1 - within / whole:.0%} of the mean of {fitted.design.outcome.name!r} comes from beyond {largest:g}, the "
+        f"largest value in training. So the assumed tail of {family.name!r} decides it, and not the data. Report the "
+        f"ratio for parameter={family.parameters[0].name!r} instead."
+    )

@@ -1,0 +1,187 @@
+"""One quantity, such as the mean response, averaged over a table's rows with a column set to other values."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchornet.data import labels
+from anchornet.data.batches import Batch
+from anchornet.data.columns import days, kind_of, numbers
+from anchornet.data.encoding.levels import LevelInput
+from anchornet.data.encoding.numbers import NumberInput
+from anchornet.data.formula import column
+from anchornet.errors import InputError, check_number, check_whole, unknown
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.reports import tables
+from anchornet.fitting.unknowns import Averaged
+from anchornet.methods import inference
+from anchornet.methods.contract import Fields
+from anchornet.runtime import generator
+
+ROWS = 2_000
+MAX_LEVELS = 30  # of one column, the commonest first; and of `by`
+GROUPS = ("seen", "new")
+NEW_GROUPS = 2_048  # opposite pairs of references, over all rows, that stand for the population of groups
+TREND = "trend"
+
+
+class Study:
+    def __init__(
+        self,
+        fitted: Fitted,
+        frame: pd.DataFrame,
+        *,
+        parameter: str | None = None,
+        label: Any = None,
+        level: float = 0.9,
+        draws: int,
+        seed: int = 0,
+        groups: str = "seen",
+        rows: int = ROWS,
+    ) -> None:
+        check_number("level", level, 0, 1)
+        check_whole("draws", draws, 10, 10_000)
+        check_whole("seed", seed, 0, 2**62)
+        if groups not in GROUPS:
+            raise unknown("choice of groups called", groups, GROUPS)
+        if groups == "new" and not fitted.design.group:
+            raise InputError("groups='new' averages over the population of groups, and this fit has no group=.")
+        if not len(frame):
+            raise InputError("Effects are averages over rows, and the table has none.")
+        outcome = fitted.design.outcome
+        self.frame = frame.sample(rows, random_state=np.random.default_rng(seed)) if len(frame) > rows else frame
+        weighted = outcome.weights and set(outcome.terms[1].columns) <= set(frame.columns)
+        self.weight = outcome.weight(self.frame) if weighted else np.ones(len(self.frame))
+        self.fitted, self.draws, self.seed, self.new_groups = fitted, draws, seed, groups == "new"
+        self.debiased = Averaged(fitted.posterior.debiased(), fitted.design)
+        self.tails = [(1 - level) / 2, (1 + level) / 2]
+        self.parameter = None if parameter is None else fitted.position(parameter)
+        self.classes, self.chosen = outcome.classes or [], _chosen_classes(fitted, parameter, label)
+        self.title = parameter or f"mean of {outcome.name}"
+        if self.chosen:
+            self.title = f"probability of {self.classes[self.chosen[-1]]}"
+        self.levels = _levels(fitted)
+        self.dates = {own.term.name: own for own in fitted.design.inputs if isinstance(own, NumberInput) and own.date}
+        self.rows = self._encoded(self.frame)
+
+    def check(self, name: str) -> None:
+        if name not in self.levels:
+            raise unknown("column of the fit called", name, self.levels)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column's values, with dates as days."""
+        values = (days if name in self.dates else numbers)(column(name).evaluate(self.frame))
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def frame_with(self, name: str, values: Any) -> pd.DataFrame:
+        frame = self.frame.copy(deep=False)
+        frame[name] = values
+        return frame
+
+    def rows_with(self, name: str, values: Any, part: str | None = None) -> Batch:
+        """The rows with a column set to these values. Of a date, only one `part` may move: TREND, or a cycle."""
+        if name not in self.dates:
+            return self._encoded(self.frame_with(name, values))
+        moved = self._encoded(self.frame_with(name, pd.to_datetime(values, unit="D")))
+        if part is None:
+            return moved
+        design, date = self.fitted.design, self.dates[name]
+        start = design.spans[design.inputs.index(date)].start
+        first = start if part == TREND else start + 1 + 2 * date.cycles.index(part)
+        columns = slice(first, first + (1 if part == TREND else 2))
+        x = self.rows.x.clone()
+        x[:, columns] = moved.x[:, columns]
+        return replace(self.rows, x=x)
+
+    def shares(self, by: str | None = None) -> tuple[list[str], Tensor]:
+        """The sets of rows that `by` makes, and each row's share of each: (sets, rows)."""
+        codes, names = np.zeros(len(self.frame)), pd.Index([None])
+        if by is not None:
+            values = column(by).evaluate(self.frame)
+            if kind_of(values) == "number" and values.nunique() > 10:
+                values = pd.qcut(pd.Series(numbers(values)), 4, duplicates="drop")
+            codes, names = pd.factorize(values, sort=True, use_na_sentinel=False)
+            if len(names) > MAX_LEVELS:
+                raise InputError(f"by={by!r} has {len(names):,} levels; the limit is {MAX_LEVELS}.")
+        shares = torch.tensor(np.where(codes == np.arange(len(names))[:, None], self.weight, 0.0))
+        return [f"{by} = {name}" for name in names], shares / shares.sum(1, keepdim=True)
+
+    def drawn(self, posterior: Fields, rows: Batch, shares: Tensor, parameter: int | None) -> Tensor:
+        """Joint draws of the quantity, summed over rows with each set of shares: (draws, sets, classes)."""
+        total = torch.zeros((), dtype=torch.float64)
+        for chunk in rows.chunks(max(16, 2**20 // (self.draws * self.fitted.problem.q**2))):
+            values = [shares[:, chunk.row] @ self._quantity(z, chunk, parameter) for z in self._z(posterior, chunk)]
+            total = total + torch.stack(values).mean(0)
+        return total
+
+    def predicted(self, rows: Batch, shares: Tensor, parameter: int | None) -> Tensor:
+        """The same sum of what `predict` or `parameters` gives: (sets, classes)."""
+        if parameter is not None:
+            values = tables.parameters(self.fitted, rows, 0.9)[[self.fitted.names[parameter]]].to_numpy()
+        elif self.chosen:
+            values = self.fitted.predictive(rows).probabilities().to_numpy()[:, self.chosen]
+        elif self.classes:
+            values = self.fitted.predictive(rows).probabilities().to_numpy() @ np.array(self.classes, float)[:, None]
+        else:
+            values = self.fitted.predictive(rows).mean()[:, None]
+        return shares @ torch.tensor(values)
+
+    def _encoded(self, frame: pd.DataFrame) -> Batch:
+        rows = self.fitted.design.encode(frame).batch
+        return replace(rows, group=torch.full_like(rows.row, self.fitted.problem.groups)) if self.new_groups else rows
+
+    def _z(self, posterior: Fields, rows: Batch) -> Iterator[Tensor]:
+        """Draws of z. For new groups there are several, whose references average out within each draw."""
+        if not self.new_groups:
+            yield inference.joint(posterior, rows, self.draws, self.seed)[0]
+            return
+        field, random = posterior.paths(rows, self.draws, self.seed), generator(self.seed, int(rows.row[0]))
+        assert field.loading is not None
+        for _ in range(math.ceil(NEW_GROUPS / len(self.frame))):
+            reference = torch.randn(field.mean.shape[1:], generator=random, dtype=torch.float64)
+            move = (field.loading @ reference[..., None])[..., 0]
+            yield from (field.mean + move, field.mean - move)
+
+    def _quantity(self, z: Tensor, rows: Batch, parameter: int | None) -> Tensor:
+        problem = self.fitted.problem
+        eta, family = problem.eta(z, rows), problem.family.given(rows.trials)
+        if parameter is not None:
+            return tables.natural(self.fitted, eta, z)[..., parameter, None]
+        if self.chosen:
+            return family.probabilities(eta)[..., self.chosen]
+        if self.classes:
+            return family.probabilities(eta) @ eta.new_tensor(self.classes)[:, None]
+        return family.mean(eta)[..., None]
+
+
+def _chosen_classes(fitted: Fitted, parameter: str | None, label: Any) -> list[int]:
+    """The classes whose probabilities are the quantity. Of two, the second says it all."""
+    classes = fitted.design.outcome.classes or []
+    if label is not None:
+        if parameter is not None or not classes:
+            raise InputError("label= picks a class's probability, so it needs classes and goes without parameter=.")
+        (code,) = labels.codes([label], classes).tolist()
+        if code < 0:
+            raise unknown("class", label, classes)
+        return [code]
+    scored = fitted.problem.family.kind == "ordinal" and not any(isinstance(item, str) for item in classes)
+    if parameter is not None or scored:
+        return []
+    return [1] if len(classes) == 2 else list(range(len(classes)))
+
+
+def _levels(fitted: Fitted) -> dict[str, list | None]:
+    """The levels of each column that the fit uses; None for numbers and dates."""
+    found = [(slope.term, slope.levels) for slope in fitted.design.slopes]
+    found += [(item.term, item.levels if isinstance(item, LevelInput) else None) for item in fitted.design.inputs]
+    levels: dict[str, list | None] = {}
+    for term, own in found:
+        for name in term.columns:
+            levels[name] = levels.get(name) or (own if term.plain else None)
+    return levels

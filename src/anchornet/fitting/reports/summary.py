@@ -1,0 +1,119 @@
+"""What a fit records about its training rows, and the summary that shows it."""
+
+import textwrap
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from anchornet.data.batches import Batch
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.preparation import Prepared
+from anchornet.fitting.reports import checks, tables
+from anchornet.methods import COMPONENTS, inference
+from anchornet.runtime import Runtime
+
+ROWS = 2_000
+DORMANT = 0.05
+THEORY = (
+    "The theory of networks is partial: none of it shows that this fit is near the truth, row by row.\n"
+    "an.audit(fit, data), or `anchornet audit`, tests it against a linear model and says how far to trust it."
+)
+
+
+class Text(str):
+    """A string that a prompt or a notebook shows as it prints."""
+
+    __repr__ = str.__str__
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    rows: int
+    norms: dict[str, list[float]]  # the rms of each component and of their "whole", for each entry of z
+    scored: str  # the rows that `scores` are of
+    scores: list[float]  # the means of `row_scores`
+    mean: float | None  # of the predicted response, where it means something
+    largest: float | None  # of the responses
+    events: list[int] | None  # how many rows are left-censored, observed and right-censored
+    follow_up: float | None  # the longest, if some rows are right-censored
+    warnings: list[str]
+    notes: list[str]
+
+
+def describe(fitted: Fitted, prepared: Prepared) -> Report:
+    source, findings = prepared.source, fitted.posterior.findings
+    rows = source.subset(ROWS)
+    share, found, predictive = rows.weight / rows.weight.sum(), fitted.components(rows), fitted.predictive(rows)
+    whole = sum(found.values()) - fitted.posterior.references().population
+    if findings.held_out:
+        scored, scores = f"{findings.held_out.rows:,} stopping rows, which also tuned the fit", findings.held_out.scores
+    else:
+        scored = f"{len(rows):,} training rows, which flatter the fit"
+        scores = [float(share @ values) for values in inference.row_scores(predictive, rows)]
+    assert source.sample.y is not None
+    largest, numeric = float(source.sample.y.max()), predictive.classes is None
+    far_tail = checks.far_tail(fitted, rows, largest)
+    events = None if rows.censored is None else source.total(_censoring_counts, 2**16, Runtime())[0].tolist()
+    return Report(
+        rows=prepared.rows,
+        norms={name: (share @ value.square()).sqrt().tolist() for name, value in {**found, "whole": whole}.items()},
+        scored=scored,
+        scores=scores,
+        mean=float(share.numpy() @ predictive.mean()) if numeric and not far_tail else None,
+        largest=largest,
+        events=events,
+        follow_up=largest if events and events[2] and numeric else None,
+        warnings=[*prepared.notes.warnings, *findings.warnings, *checks.run(fitted, prepared, rows, predictive)],
+        notes=[*prepared.notes.notes, *findings.notes, *filter(None, [far_tail])],
+    )
+
+
+def _censoring_counts(batch: Batch) -> list[torch.Tensor]:
+    assert batch.censored is not None
+    return [torch.bincount(batch.censored.long() + 1, minlength=3)]
+
+
+def component_norms(fitted: Fitted, report: Report) -> pd.DataFrame:
+    """For each parameter that varies and each component: its rms on the link scale, and whether it is dormant."""
+    norms, rows = report.norms, []
+    for at, parameter in enumerate(tables.link_names(fitted)):
+        for name in COMPONENTS if fitted.problem.varies[at] else ():
+            if name in fitted.problem.components:
+                dormant = norms[name][at] <= DORMANT * norms["whole"][at] + 1e-9
+                rows.append((parameter, name, norms[name][at] * float(fitted.scaling[1, at]), dormant))
+    return pd.DataFrame(rows, columns=["parameter", "component", "rms", "dormant"])
+
+
+def render(fitted: Fitted, report: Report) -> str:
+    problem, names = fitted.problem, tables.link_names(fitted)
+    groups = f" in {problem.groups:,} groups of {fitted.recipe.group!r}" if problem.groups else ""
+    lines = [
+        textwrap.shorten(fitted.recipe.formula, 600, placeholder=" ..."),
+        f"family {problem.family.name}, method {fitted.recipe.method.name}, {report.rows:,} rows{groups}",
+    ]
+    if report.events:
+        left, events, right = report.events
+        lines.append(f"{events:,} events, {right:,} right-censored, {left:,} left-censored")
+    references = tables.references(fitted)
+    table = pd.DataFrame(references.iloc[0].to_numpy().reshape(-1, 2), names, ["reference", "sd"])
+    if problem.groups:
+        table["s"] = references.iloc[1, ::2].to_numpy()
+    for row in component_norms(fitted, report).itertuples():
+        table.loc[row.parameter, f"{row.component} rms"] = f"{row.rms:.3g} dormant" if row.dormant else f"{row.rms:.3g}"
+    lines += ["", table.to_string(float_format="{:.5g}".format, na_rep="constant"), ""]
+    if report.mean is not None and np.isfinite(report.mean):
+        lines.append(f"References are means on the link scale. The mean predicted response is {report.mean:.5g}.")
+    elif problem.family.name == "bernoulli" and fitted.design.outcome.classes:
+        lines.append(
+            f"The probability is that of {fitted.design.outcome.classes[1]!r}; its reference is a mean of logits."
+        )
+    second = "error rate" if problem.family.kind == "label" else "90% intervals cover"
+    lines.append(f"Estimated on {report.scored}: NLL {report.scores[0]:.3f}, {second} {report.scores[1]:.3f}.")
+    notes = [f"Warning: {note}" for note in report.warnings] + report.notes
+    if notes:
+        lines += ["", *(textwrap.fill(note, 110, initial_indent="- ", subsequent_indent="  ") for note in notes)]
+    if fitted.recipe.method.theory:
+        lines += ["", THEORY]
+    return "\n".join(lines)

@@ -1,0 +1,89 @@
+"""Full Bayes by Hamiltonian Monte Carlo, with diagnostics of the fitted functions."""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch, Source
+from anchornet.errors import InputError, check_number, check_whole
+from anchornet.methods.bayes.diagnostics import diagnose
+from anchornet.methods.bayes.posterior import Bayesian, Draws
+from anchornet.methods.bayes.prior import Prior, linear_prior
+from anchornet.methods.bayes.sampler import Chains, sample
+from anchornet.methods.neural.descent import Course, Stepper
+from anchornet.methods.neural.loop import descend
+from anchornet.methods.problem import Problem
+from anchornet.networks import Network
+from anchornet.runtime import Runtime, Stream, generator, single_thread
+
+MAX_ROWS = 100_000
+CLIMB = 150  # steps of Adam before the warm-up
+CLIMB_RATE = 0.03  # for weights whose prior sd is at most the intercept's, 3
+# Bounded units keep the curvature bounded, so that one step size suits the whole posterior.
+NETWORK = Network(width=32, depth=1, activation="tanh", weight_var=4.0, bias_var=2.0, output_weight_var=3.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HMC(Bayesian):
+    """`chains` chains of `draws` draws after `warmup`. A trajectory has at most `max_steps` leapfrog steps."""
+
+    name: ClassVar[str] = "hmc"
+
+    chains: int = 8
+    warmup: int = 120
+    draws: int = 150
+    max_steps: int = 128
+    target_acceptance: float = 0.85
+
+    def __post_init__(self) -> None:
+        for name, low, high in (("chains", 2, 256), ("warmup", 0, 10**6), ("draws", 8, 10**5), ("max_steps", 1, 10**5)):
+            check_whole(name, getattr(self, name), low, high)
+        check_number("target_acceptance", self.target_acceptance, 0, 1)
+
+    def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Draws:
+        return self.explore(Prior(problem, problem.network or NETWORK), source, seed, runtime)
+
+    def explore(self, prior: Prior, source: Source, seed: int, runtime: Runtime) -> Draws:
+        if source.rows > MAX_ROWS or len(source.sample) < source.rows:
+            raise InputError(f"Sampling takes at most {MAX_ROWS:,} rows, not {source.rows:,}. Use 'svi' or 'erm'.")
+        prior.function.check_size(self.chains * self.draws)
+        task = partial(self._chains, prior, source.sample, seed)
+        if runtime.client is None:
+            chains = task(list(range(self.chains)), runtime)
+        else:
+            each = runtime.map(task, [[index] for index in range(self.chains)], "chains")
+            chains = Chains(*map(torch.cat, zip(*each, strict=True)))
+        networks, findings = prior.to("cpu").networks(chains.draws.flatten(0, 1)), diagnose(prior, chains, source)
+        return Draws.of(prior, networks, source, runtime, findings=findings, sampled_references=True)
+
+    @single_thread()
+    def _chains(self, prior: Prior, rows: Batch, seed: int, indices: list[int], runtime: Runtime) -> Chains:
+        prior, rows = prior.to(runtime.device), rows.to(runtime.device)
+
+        def log_density(u: Tensor) -> Tensor:
+            fit = prior.problem.log_likelihood(prior.z(u, rows), rows) @ rows.weight
+            return fit - 0.5 * u.square().sum(1, dtype=torch.float64)
+
+        start = torch.stack([prior.start(seed, index) for index in indices]).to(runtime.device)
+        rate = start.new_tensor(CLIMB_RATE / max(1.0, float(prior.scales.max()) / 3))
+        climb = Stepper(start, lambda u, *_: -log_density(u).sum(), Course(steps=CLIMB, rates=rate))
+        descend(climb, itertools.repeat(rows), replace(runtime, progress=False))
+        return sample(
+            log_density,
+            climb.weights.detach(),
+            [generator(seed, Stream.CHAINS, index) for index in indices],
+            warmup=self.warmup,
+            draws=self.draws,
+            max_steps=self.max_steps,
+            target=self.target_acceptance,
+            runtime=runtime,
+        )
+
+
+def sample_linear(problem: Problem, source: Source, seed: int, runtime: Runtime, *, flat: bool) -> Draws:
+    """A linear posterior is nearly Gaussian, so short trajectories do."""
+    return HMC(max_steps=48, target_acceptance=0.9).explore(linear_prior(problem, flat=flat), source, seed, runtime)

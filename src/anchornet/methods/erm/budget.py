@@ -1,0 +1,87 @@
+"""How large the default network is, how long it trains and how many rows it holds out, from the table's size."""
+
+import math
+from typing import NamedTuple
+
+from anchornet.data.batches import Source
+from anchornet.methods.neural.anchored import Architecture
+from anchornet.methods.problem import Problem
+from anchornet.methods.splits import Split
+from anchornet.networks import Network
+
+
+class Size(NamedTuple):
+    rows: float  # the most that it is for
+    width: int  # a multiple of 16, as the fused loops need
+    depth: int
+    waves: int
+    batch: int
+
+
+# Chosen on validation rows, as the best score for the time. Depth pays sooner than width does.
+SIZES = (
+    Size(rows=2_000, width=48, depth=2, waves=4, batch=96),
+    Size(rows=20_000, width=32, depth=3, waves=8, batch=128),
+    Size(rows=200_000, width=64, depth=3, waves=8, batch=256),
+    Size(rows=math.inf, width=64, depth=3, waves=8, batch=512),
+)
+MAX_SINES = 48  # over all inputs, beyond which they cost more time than the rest of the network
+MANY_GROUPS = 200  # from here on, enough groups can be held out to stop a network that sees group-level columns
+FEWEST_STEPS, MOST_STEPS = 300, 12_000
+SMALL_TABLE = 4_000  # rows, below which a fit is so quick that it may take up to twice the steps
+HELD_OUT_ROWS = 4_000  # in one fold: more would no longer improve the stopping
+TINY_TABLE = 250  # rows, below which the four teams of a default fit hold out every row between them
+RESERVE_FROM, RESERVED_ROWS = 5_000, 1_000
+CHECKS = 20
+
+
+def size_for(rows: int) -> Size:
+    return next(size for size in SIZES if rows <= size.rows)
+
+
+def holds_out_groups(problem: Problem) -> bool:
+    return bool(problem.group_level) and problem.groups >= MANY_GROUPS
+
+
+def architecture(problem: Problem, rows: int) -> Architecture:
+    """A network that the user gives is used exactly as it is."""
+    level, size = [] if holds_out_groups(problem) else problem.group_level, size_for(rows)
+    if problem.network is not None:
+        return Architecture(problem.network, level=level)
+    waves = min(size.waves, MAX_SINES // max(len(problem.numeric), 1))
+    return Architecture(Network(width=size.width, depth=size.depth), waves=waves, extras=True, level=level)
+
+
+def steps(problem: Problem, source: Source, batch_size: int) -> int:
+    """About 1,000 steps for 1,000 rows and 7,000 for 100,000, where validation scores level off on the two.
+
+    Past MOST_STEPS they only make sure that every row is seen once. A measured quantity can be all but free of noise,
+    and then keeps gaining, so a small table of one trains for longer.
+    """
+    count = 62 * source.rows**0.41
+    if problem.family.located and not problem.groups and not problem.slope_means and source.sample.censored is None:
+        count *= min(2, max(1, math.sqrt(SMALL_TABLE / source.rows)))
+    return int(min(max(FEWEST_STEPS, count), max(MOST_STEPS, source.rows / batch_size)))
+
+
+def split(problem: Problem, source: Source, seed: int) -> Split:
+    """An eighth of the rows in a fold, and on a large table up to 4% in reserve."""
+    whole_groups = holds_out_groups(problem)
+    share = 0.25 if source.rows < TINY_TABLE or whole_groups else max(0.01, min(0.125, HELD_OUT_ROWS / source.rows))
+    reserves = source.rows >= RESERVE_FROM and problem.family.located and not whole_groups
+    reserve = min(0.04, RESERVED_ROWS / len(source.sample)) if reserves else 0.0
+    return Split(share=share, reserve=reserve, whole_groups=whole_groups, seed=seed)
+
+
+def pauses(steps: int, passes: float, *, grouped: bool) -> set[int]:
+    """The steps after which members are scored: close together at first, since noisy tables overfit early.
+
+    With groups a pause reads every row, so there is one for about three `passes` over them.
+    """
+    count = int(min(14, max(4, passes / 3))) if grouped else CHECKS
+    found, step = {steps}, max(8, steps // count**2)
+    while step < steps:
+        found.add(step)
+        growth = step // 2 if count > 8 else 2 * step  # few pauses must get to the end sooner
+        step += max(1, min(growth, steps // count))
+    return found

@@ -1,0 +1,168 @@
+"""The default method, from its options to its posterior."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import torch
+
+from anchornet.data.batches import Source
+from anchornet.errors import check_number, check_whole, unknown
+from anchornet.methods.contract import Findings, Method, Movement, Posterior
+from anchornet.methods.erm import budget, calibration, debiasing, width
+from anchornet.methods.erm.calibration import Calibration
+from anchornet.methods.erm.held_out import HeldOut
+from anchornet.methods.erm.members import SETTINGS, Member, Setting, line_up, teams
+from anchornet.methods.erm.plan import Plan
+from anchornet.methods.erm.pooling import FINAL, pool
+from anchornet.methods.erm.posterior import Ensemble
+from anchornet.methods.erm.training import Trained, train
+from anchornet.methods.inference import sandwich
+from anchornet.methods.neural import movement
+from anchornet.methods.neural.anchored import Anchored
+from anchornet.methods.neural.descent import OPTIMIZERS
+from anchornet.methods.neural.networks import Networks
+from anchornet.methods.neural.posterior import Centring
+from anchornet.methods.neural.sampling_error import SamplingError
+from anchornet.methods.problem import Problem
+from anchornet.runtime import Runtime
+
+LEARNING_RATES = {"adam": 0.02, "sgd": 1.0}
+ERROR_ROWS = 50_000  # for the sampling error. On more rows effects are not debiased: a subset's score is mostly noise
+POOLINGS, QUICK_POOLINGS, QUICK_FROM = 4, 2, 100_000  # final passes over all rows; on many rows fewer get as close
+
+
+@dataclass(frozen=True, kw_only=True)
+class ERM(Method):
+    """An ensemble of `members` networks. `steps` and `batch_size` grow with the table unless they are given.
+
+    `optimizer` is "adam" or "sgd" (with momentum). `weight_decay` multiplies the members' own decays.
+    """
+
+    name: ClassVar[str] = "erm"
+    title: ClassVar[str] = "network"
+    theory: ClassVar[str] = "fixed size"
+    random: ClassVar[bool] = True
+    stops_early: ClassVar[bool] = True
+    streams: ClassVar[bool] = True
+    resumes: ClassVar[bool] = True
+
+    # What benchmarks/ablation.py varies, in subclasses.
+    settings: ClassVar[tuple[Setting, ...]] = SETTINGS
+    priors: ClassVar[calibration.Priors] = calibration.Priors()
+    widths: ClassVar[width.Widths] = width.Widths()
+
+    members: int = 12
+    steps: int | None = None
+    batch_size: int | None = None
+    optimizer: str = "adam"
+    learning_rate: float | None = None
+    weight_decay: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_whole("members", self.members, 1, 1_000)
+        for name in ("steps", "batch_size"):
+            if getattr(self, name) is not None:
+                check_whole(name, getattr(self, name), 1, 10**7)
+        if self.optimizer not in OPTIMIZERS:
+            raise unknown("optimizer", self.optimizer, OPTIMIZERS)
+        if self.learning_rate is not None:
+            check_number("learning_rate", self.learning_rate)
+        check_number("weight_decay", self.weight_decay, high=100, closed=True)
+
+    @property
+    def posterior(self) -> type[Ensemble]:
+        return Ensemble
+
+    def plan(self, problem: Problem, source: Source, seed: int) -> Plan:
+        function = Anchored(problem, budget.architecture(problem, source.rows))
+        function.check_size(self.members)
+        batch_size = self.batch_size or budget.size_for(source.rows).batch
+        return Plan(
+            function=function,
+            source=source,
+            split=budget.split(problem, source, seed),
+            seed=seed,
+            steps=self.steps or budget.steps(problem, source, batch_size),
+            batch_size=min(batch_size, source.rows),
+            optimizer=self.optimizer,
+            learning_rate=self.learning_rate or LEARNING_RATES[self.optimizer],
+            weight_decay=self.weight_decay,
+        )
+
+    def line_up(self, plan: Plan) -> list[Member]:
+        return line_up(self.members, self.settings, plan.split.folds)
+
+    def train(self, plan: Plan, runtime: Runtime) -> Trained:
+        if runtime.client is None:
+            return train(plan, self.line_up(plan), runtime)
+        each = runtime.map(partial(train, plan), teams(self.line_up(plan)), "training")
+        return Trained(Networks.concatenate([own.networks for own in each]), torch.cat([own.stopped for own in each]))
+
+    def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Ensemble:
+        plan = self.plan(problem, source, seed)
+        function, trained = plan.function, self.train(plan, runtime)
+        held = HeldOut.of(plan, self.line_up(plan), trained.networks)
+        calibrated = calibration.by_likelihood(held, self.priors)
+        final = width.rescaled(plan, trained.networks, held, calibrated, self.widths)
+        networks = self._pooled(plan, trained.networks, final)
+        members = final.networks(networks)
+        error, correction = _sampling_error(plan, members, final.shares)
+        scores = held.scores(final.shares, calibrated.mean, calibrated.variance)
+        return Ensemble(
+            problem=problem,
+            findings=Findings(notes=_notes(plan, trained), held_out=scores),
+            architecture=function.architecture,
+            networks=networks,
+            calibration=final,
+            centring=Centring.learn(function, members, source, runtime),
+            sampling_error=error,
+            correction=correction,
+        )
+
+    def movement(self, posterior: Posterior, source: Source, seed: int) -> Movement:
+        assert isinstance(posterior, Ensemble)
+        plan, count = self.plan(posterior.problem, source, seed), movement.networks_to_compare(posterior.function)
+        ends = plan.start(self.line_up(plan)[:count]), posterior.networks.weights[:count]
+        x = source.subset(movement.ROWS).x
+        return movement.measure(posterior.function, x, kernels=ends, weights=ends, against="its start")
+
+    def _pooled(self, plan: Plan, trained: Networks, final: Calibration) -> Networks:
+        """With references from all the rows, the held-out ones included, for the members as they will predict."""
+        function, source = plan.function, plan.source
+        if not function.problem.groups:
+            return trained
+        counted = plan.split.holdout([member.fold for member in self.line_up(plan)]).counted(function.problem.groups)
+        pooled = calibrated = final.networks(trained)
+        for _ in range(POOLINGS if source.rows < QUICK_FROM else QUICK_POOLINGS):
+            batches = source.chunks(2 * function.chunk_rows(self.members))
+            pooled = pool(function, pooled, batches, lambda batch: batch.weight, counted, FINAL)
+        return replace(pooled, gates=trained.gates, offsets=pooled.offsets - calibrated.offsets)
+
+
+def _sampling_error(plan: Plan, members: Networks, shares: torch.Tensor) -> tuple[SamplingError, torch.Tensor]:
+    """With each member's correction."""
+    function, source = plan.function, plan.source
+    error = SamplingError.learn(function, members, shares, source, ERROR_ROWS)
+    correction = error.root.new_zeros(len(members), error.terms)
+    if source.rows == len(source.sample) <= ERROR_ROWS:
+        correction = debiasing.correction(function, members, error, source.sample)
+    if not function.problem.sampled:
+        return error, correction
+    root = sandwich.root(torch.eye(error.terms) + error.excess(function, members, shares, source))
+    return error.times(root), correction @ torch.linalg.pinv(root, hermitian=True)
+
+
+def _notes(plan: Plan, trained: Trained) -> list[str]:
+    function, stopped = plan.function, trained.stopped
+    extras = ", with a linear path and learnt input scales" if function.stretch else ""
+    sines = " and sines" if function.sines else ""
+    notes = [
+        f"{len(stopped)} networks of widths {list(function.architecture.network.widths)}{extras}{sines}, stopped after "
+        f"{int(stopped.min()):,} to {int(stopped.max()):,} of {plan.steps:,} steps."
+    ]
+    if function.level:
+        notes.append("Columns that are constant within groups enter linearly, so that no network memorises the groups.")
+    if plan.split.whole_groups:
+        notes.append("Whole groups were held out, so that no network memorises them through group-level columns.")
+    return notes

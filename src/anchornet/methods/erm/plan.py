@@ -1,0 +1,59 @@
+"""Everything that decides how a member is trained, apart from the member itself."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Source
+from anchornet.methods.erm.members import Member
+from anchornet.methods.neural.anchored import Anchored
+from anchornet.methods.neural.descent import Course
+from anchornet.methods.neural.parts import Habits
+from anchornet.methods.splits import Split
+from anchornet.runtime import Stream, derive_seed, generator
+
+DECAY = 0.01  # for each step at the peak rate, on a table of up to DECAY_ROWS
+DECAY_ROWS = 1_000  # beyond which it falls as the root of the rows, since the data then hold the weights
+CLIP = 3.0  # a gradient's length: a few times the usual, so that one wild row cannot throw a member
+# What a stopped member may add to its log scale. Calibration will mend an overconfident scale, so that should not
+# stop a mean that is still improving.
+WIDENINGS = (0.0, 0.3, 0.8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    function: Anchored
+    source: Source
+    split: Split
+    seed: int
+    steps: int
+    batch_size: int
+    optimizer: str
+    learning_rate: float
+    weight_decay: float
+    widenings: tuple[float, ...] = WIDENINGS
+
+    def habits(self, member: Member) -> Habits:
+        return Habits(adam=self.optimizer == "adam", rate=member.setting.rate, frequency=member.setting.frequency)
+
+    def start(self, members: list[Member]) -> Tensor:
+        draws = (generator(self.seed, Stream.START, member.seed) for member in members)
+        return torch.stack(
+            [self.function.start(self.habits(own), draw) for own, draw in zip(members, draws, strict=True)]
+        )
+
+    def course(self, members: list[Member], device: str) -> Course:
+        decayed = self.function.per_weight(lambda _, block: 1.0 if block.decays else 0.0)
+        strength = self.weight_decay * DECAY * min(1, math.sqrt(DECAY_ROWS / self.source.rows))
+        rates = [self.learning_rate * own.setting.rate * self.function.rates(self.habits(own)) for own in members]
+        return Course(
+            steps=self.steps,
+            rates=torch.stack(rates).to(device),
+            decay=torch.stack([strength * own.setting.decay * decayed for own in members]).to(device),
+            optimizer=self.optimizer,
+            clip=CLIP,
+            seed=derive_seed(self.seed, Stream.STEP_NOISE),
+            capturable=self.function.problem.family.capturable and self.source.sample.censored is None,
+        )

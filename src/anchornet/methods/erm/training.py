@@ -1,0 +1,107 @@
+"""Training some members of an ensemble, each stopped on the rows that it holds out."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from anchornet import failures
+from anchornet.methods.erm import budget
+from anchornet.methods.erm.members import Member
+from anchornet.methods.erm.objective import Objective, stepper_for
+from anchornet.methods.erm.plan import Plan
+from anchornet.methods.erm.pooling import IN_TRAINING, pool
+from anchornet.methods.inference import log_predictive
+from anchornet.methods.neural.loop import Checkpoint, descend
+from anchornet.methods.neural.networks import Networks
+from anchornet.runtime import Runtime, Stream, derive_seed, single_thread
+
+PATIENCE = 0.35  # of the budget, without a better score
+START_SPREAD = 0.3  # s before any rows are read
+FIRST_POOLINGS = 3  # before the first step, since the references start far from their groups
+CENTRING_ROWS = 2_000
+IMPOSSIBLE = -1e30  # the log likelihood given to a row where it fails, which rules that state of the member out
+
+
+class Trained(NamedTuple):
+    networks: Networks
+    stopped: Tensor  # the step that each member kept
+
+
+class Run:
+    """Some members in training. It is the `Watcher` of their descent."""
+
+    def __init__(self, plan: Plan, members: list[Member], device: str) -> None:
+        self.plan, self.function, self.problem, self.device = plan, plan.function, plan.function.problem, device
+        self.current = Networks.plain(plan.start(members).to(device), plan.function)
+        self.current.spread.fill_(START_SPREAD)
+        self.objective = Objective(plan, members, self.current, device)
+        self.stepper = stepper_for(plan, members, self.objective, device)
+        self.current = replace(self.current, weights=self.stepper.average)
+        self.scored = self.objective.holdout.scored_rows(plan.source)
+        self.best = self.current.apply(torch.clone)
+        self.best_score = torch.full((len(members),), -math.inf, dtype=torch.float64, device=device)
+        self.best_step = torch.zeros(len(members), dtype=torch.int64, device=device)
+        widenings = plan.widenings if self.problem.spreads.any() else (0.0,)
+        self.widenings = torch.where(self.problem.spreads, torch.tensor(widenings).view(-1, 1, 1, 1), 0.0).to(device)
+
+    def check(self, step: int) -> bool:
+        """Keep each member that has improved. Gives whether any may improve still."""
+        if self.problem.groups:
+            for _ in range(1 if step else FIRST_POOLINGS):
+                self._update_references()
+        score, active = self._score(), self.objective.active
+        active &= step - self.best_step <= PATIENCE * self.plan.steps + 1
+        better = (score >= self.best_score) & active
+        self.best_score[better], self.best_step[better] = score[better], step
+        for name, value in vars(self.best).items():
+            value[better] = getattr(self.current, name)[better]
+        return bool(active.any())
+
+    def state(self) -> dict[str, Tensor]:
+        state = {f"current.{name}": value for name, value in vars(self.current).items()}
+        state |= {f"best.{name}": value for name, value in vars(self.best).items()}
+        return state | {"best_score": self.best_score, "best_step": self.best_step, "active": self.objective.active}
+
+    def _score(self) -> Tensor:
+        mean, loading = self.current.moments(self.current.outputs(self.function, self.scored.x), self.scored.group)
+        variance = None if loading is None else loading.square().sum(-1)
+        values = log_predictive(self.problem, mean + self.widenings, variance, self.scored)
+        return (failures.finite(values, "held-out likelihoods", IMPOSSIBLE) * self.scored.weight).sum(-1).amax(0)
+
+    def _update_references(self) -> None:
+        function, current, source, holdout = self.function, self.current, self.plan.source, self.objective.holdout
+        rows = source.subset(CENTRING_ROWS).to(self.device)
+        if (b := function.outputs(function.weights(current.weights), rows.x).b) is not None:
+            current.b_mean.copy_((rows.weight / rows.weight.sum()).float()[None] @ b)
+        pooled = pool(
+            function,
+            current,
+            source.chunks(2 * function.chunk_rows(len(current)), self.device),
+            lambda batch: torch.where(holdout.informs(batch), batch.weight, 0.0),
+            holdout.counted(self.problem.groups),
+            IN_TRAINING,
+        )
+        for name in ("spread", "mean", "root"):
+            getattr(current, name).copy_(getattr(pooled, name))
+        for weights in (self.stepper.weights, self.stepper.average):  # descent goes on from the solved intercept
+            function.intercept.shift(function.weights(weights.detach()).views, pooled.offsets)
+
+
+@single_thread()
+@torch.no_grad()
+def train(plan: Plan, members: list[Member], runtime: Runtime) -> Trained:
+    """A member depends on the plan and on itself alone, whichever others are trained beside it."""
+    run, source = Run(plan, members, runtime.device), plan.source
+    options = {name: value for name, value in vars(plan).items() if name not in ("function", "source")}
+    descend(
+        run.stepper,
+        source.minibatches(plan.batch_size, derive_seed(plan.seed, Stream.BATCHES)),
+        runtime,
+        pauses=budget.pauses(plan.steps, plan.steps * plan.batch_size / source.rows, grouped=run.problem.groups > 0),
+        watcher=run,
+        checkpoint=Checkpoint(runtime, source, plan.function, options, members),
+    )
+    return Trained(run.best.apply(Tensor.cpu), run.best_step.cpu())

@@ -1,0 +1,17 @@
+"""From any posterior's fields to distributions of y: marginals, joint draws, updates from given rows, and scores."""
+
+from anchornet.methods.inference.marginals import ROWS, joint, marginals_of, total_covariance
+from anchornet.methods.inference.scores import log_predictive, pit, responses, row_scores
+from anchornet.methods.inference.update import Update
+
+__all__ = [
+    "ROWS",
+    "Update",
+    "joint",
+    "log_predictive",
+    "marginals_of",
+    "pit",
+    "responses",
+    "row_scores",
+    "total_covariance",
+]

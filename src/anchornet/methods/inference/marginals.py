@@ -1,0 +1,40 @@
+"""A field as each row's own distribution, and as joint draws."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch, lottery
+from anchornet.methods.contract import Field, Fields
+from anchornet.methods.problem import Problem
+from anchornet.predictive import Marginals
+from anchornet.runtime import Stream, derive_seed
+
+ROWS = 2_048  # in one call of a posterior
+
+
+def total_covariance(field: Field) -> Tensor | None:
+    if field.loading is None:
+        return field.covariance
+    shared = field.loading @ field.loading.mT
+    return shared if field.covariance is None else shared + field.covariance
+
+
+def marginals_of(problem: Problem, field: Field, batch: Batch) -> Marginals:
+    covariance, jacobian = total_covariance(field), problem.jacobian(batch)
+    if covariance is not None:
+        covariance = jacobian @ covariance @ jacobian.mT
+        covariance = covariance.expand(*[1] * (4 - covariance.ndim), *covariance.shape).expand(-1, len(batch), -1, -1)
+    return Marginals(field.weights, problem.eta(field.mean, batch), covariance)
+
+
+def joint(posterior: Fields, batch: Batch, count: int, seed: int) -> tuple[Tensor, Tensor | None]:
+    """Draws of z in which rows share the functions and their group's reference; and what is left for each row alone."""
+    field = posterior.paths(batch, count, seed)
+    if field.loading is None or batch.group is None:
+        return field.mean, field.covariance
+    groups, position = batch.group.unique(return_inverse=True)
+    cells = np.arange(count * posterior.problem.q).reshape(count, 1, -1)
+    uniform = lottery(groups.numpy()[:, None] * cells.size + cells, derive_seed(seed, Stream.REFERENCE_DRAWS))
+    shared = torch.special.ndtri(torch.from_numpy(uniform).clamp_min(1e-16))
+    return field.mean + (field.loading * shared[:, position, None]).sum(-1), field.covariance

@@ -1,0 +1,191 @@
+"""The anchored function, put together from its parts, for many members at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from anchornet.errors import InputError, check_whole
+from anchornet.methods.neural.parts import Habits, Intercept, Layers, Modulation, Part, Shortcut, Sines, Stretch
+from anchornet.methods.neural.weights import Block, Weights
+from anchornet.methods.problem import COMPONENTS, Problem
+from anchornet.networks import Network
+
+MAX_WEIGHTS = 2**27  # over all members
+CACHED_NUMBERS = 2**18  # a layer's activations that stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """With the problem, all that decides the function."""
+
+    network: Network
+    waves: int = 0  # learnt sines of each numeric input
+    extras: bool = False  # a learnt scale for each input, and a linear path round the network
+    level: list[int] = field(default_factory=list)  # the inputs that enter through a linear term alone
+
+    def __post_init__(self) -> None:
+        check_whole("waves", self.waves, 0, 64)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """All that z needs apart from a row's reference. Each is (members, rows, q), or broadcasts to it."""
+
+    weights: Weights
+    base: Tensor  # the intercept, and the linear term of columns that the networks do not see
+    a: Tensor
+    b: Tensor | None = None
+    slopes: Tensor | None = None  # see `Modulation.slopes`
+    hyper_bias: Tensor | None = None
+
+    def modulated(self, deviation: Tensor) -> Tensor:
+        """W(r) x, for deviation = r - r0."""
+        if self.slopes is None or self.hyper_bias is None:
+            return torch.zeros_like(deviation)
+        return Modulation.forward(self.weights, self.slopes, self.hyper_bias, deviation)
+
+    def z(self, deviation: Tensor | None = None) -> Tensor:
+        z = self.base + self.a
+        if deviation is None:
+            return z
+        z = z + (deviation if self.b is None else torch.addcmul(deviation, self.b, deviation))
+        return z if self.slopes is None else z + self.modulated(deviation)
+
+    def centred(self, b_mean: Tensor) -> "Outputs":
+        return self if self.b is None else replace(self, b=self.b - b_mean)
+
+    def gated(self, gates: Tensor) -> "Outputs":
+        """Each component times its factor in gates, which is (members, 1 or rows, 3, q)."""
+        b = None if self.b is None else self.b * gates[:, :, 1]
+        slopes = None if self.slopes is None else self.slopes * gates[:, :, 2, :, None]
+        return replace(self, a=self.a * gates[:, :, 0], b=b, slopes=slopes)
+
+
+class Placed(NamedTuple):
+    """The function's constants on one device."""
+
+    mixing: Tensor  # from the trunk's outputs to a
+    varies: Tensor
+    seen: Tensor
+    waved: Tensor
+    level: Tensor
+
+
+class Anchored:
+    """a and b are two sets of outputs of one network, the trunk. The head adds the intercept and W to them.
+
+    The flat weights hold the head's blocks, then the trunk's.
+    """
+
+    def __init__(self, problem: Problem, architecture: Architecture) -> None:
+        self.problem, self.architecture, self.level = problem, architecture, architecture.level
+        self.seen = sorted(set(range(problem.inputs)) - set(self.level))
+        numeric = [index for index in problem.numeric if index not in self.level]
+        self.waved = numeric * architecture.waves
+        self.has_a, self.has_b, self.has_w = (name in problem.components for name in COMPONENTS)
+        q, inputs, features = problem.q, len(self.seen), len(self.seen) + len(self.waved)
+        extras = architecture.extras and inputs > 0
+
+        self.intercept = Intercept(q, len(self.level))
+        self.modulation = Modulation(q, inputs, features) if self.has_w else None
+        self.sines = Sines(len(numeric), architecture.waves) if self.waved else None
+        self.stretch = Stretch(inputs, len(self.waved)) if extras else None
+        self.shortcut = Shortcut(inputs, q) if extras else None
+        self.layers = Layers(architecture.network, features, 2 * q if self.has_b else q)
+
+        head = [part for part in (self.intercept, self.modulation) if part]
+        trunk = [part for part in (self.sines, self.stretch, self.shortcut, self.layers) if part]
+        self.parts: list[Part] = [*head, *trunk]
+        self.head_blocks = {name: block for part in head for name, block in part.blocks.items()}
+        self.blocks = {name: block for part in self.parts for name, block in part.blocks.items()}
+        self.size = sum(block.size for block in self.blocks.values())
+        self.check_size(1)
+        self._placed: dict[tuple[torch.device, torch.dtype], Placed] = {}
+
+    def check_size(self, members: int) -> None:
+        if members * self.size > MAX_WEIGHTS:
+            raise InputError(
+                f"{members:,} network(s) of {self.size:,} weights exceed the limit of {MAX_WEIGHTS:,} in all. "
+                "Use a narrower network, or method='nngp' for the infinitely wide one."
+            )
+
+    def chunk_rows(self, members: int) -> int:
+        widest = max(*(block.columns for block in self.blocks.values()), self.problem.inputs, self.problem.q**2)
+        return max(16, CACHED_NUMBERS // (members * widest))
+
+    def per_weight(self, value: Callable[[str, Block], float]) -> Tensor:
+        """A flat vector with one value for each block."""
+        values = torch.tensor([value(name, block) for name, block in self.blocks.items()], dtype=torch.float32)
+        return values.repeat_interleave(torch.tensor([block.size for block in self.blocks.values()]))
+
+    @property
+    def scales(self) -> Tensor:
+        return self.per_weight(lambda _, block: block.scale)
+
+    def start(self, habits: Habits, random: torch.Generator) -> Tensor:
+        flat = torch.randn(self.size, generator=random, dtype=torch.float32) * self.scales
+        for part in self.parts:
+            part.start(self.weights(flat[None]).views, habits)
+        return flat
+
+    def rates(self, habits: Habits) -> Tensor:
+        rates = {name: rate for part in self.parts for name, rate in part.rates(habits).items()}
+        return self.per_weight(lambda name, _: rates[name])
+
+    def weights(self, flat: Tensor) -> Weights:
+        return Weights(self.blocks, flat)
+
+    def head_weights(self, flat: Tensor) -> Weights:
+        """Views of the head alone, whose gradient is far cheaper where the trunk's is found by other means."""
+        return Weights(self.head_blocks, flat[:, : sum(block.size for block in self.head_blocks.values())])
+
+    def placed(self, like: Tensor) -> Placed:
+        key = (like.device, like.dtype)
+        if key not in self._placed:
+            # The first output is the predictor at the mean of t, which makes it nearly uncorrelated with the slopes.
+            mixing = torch.eye(self.problem.q)
+            mixing[self.problem.p :, 0] = -torch.tensor(self.problem.slope_means)
+            varies = self.problem.varies.to(like)
+            mixing = mixing.to(like) * varies if self.has_a else torch.zeros_like(mixing).to(like)
+            columns = (self.seen, self.waved, self.level)
+            indices = (torch.tensor(own, dtype=torch.long, device=like.device) for own in columns)
+            self._placed[key] = Placed(mixing, varies, *indices)
+        return self._placed[key]
+
+    def _seen(self, weights: Weights, x: Tensor) -> Tensor:
+        return (x[..., self.placed(x).seen] if self.level else x).expand(len(weights.views["origin"]), -1, -1)
+
+    def trunk_inputs(self, weights: Weights, x: Tensor) -> Tensor:
+        h = self._seen(weights, x)
+        if self.sines:
+            h = torch.cat([h, self.sines.forward(weights, x[..., self.placed(x).waved])], -1)
+        return self.stretch.forward(weights, h) if self.stretch else h
+
+    def trunk(self, weights: Weights, x: Tensor) -> Tensor:
+        """The outputs for a, then those for b."""
+        h = self.layers.forward(weights, self.trunk_inputs(weights, x))
+        if self.shortcut:
+            direct = self.shortcut.forward(weights, self._seen(weights, x))
+            h = h + torch.nn.functional.pad(direct, (0, self.layers.outputs - self.problem.q))
+        return h
+
+    def outputs(self, weights: Weights, x: Tensor, trunk: Tensor | None = None) -> Outputs:
+        """x is (rows, inputs), or (members, rows, inputs) where members see different rows."""
+        origin, problem = weights.views["origin"], self.problem
+        placed, x = self.placed(origin), x.to(origin.dtype)
+        base = self.intercept.forward(weights, x[..., placed.level].expand(len(origin), -1, -1))
+        trunk = self.trunk(weights, x) if trunk is None else trunk
+        a, b = trunk.split(problem.q, -1) if self.has_b else (trunk, None)
+        if problem.slope_means or problem.constant or not self.has_a:
+            a = a @ placed.mixing
+        if b is not None:
+            b = b * placed.varies
+        if self.modulation is None:
+            return Outputs(weights, base, a, b)
+        slopes = self.modulation.slopes(weights, self._seen(weights, x))
+        if problem.constant:
+            slopes = slopes * placed.varies[:, None]
+        return Outputs(weights, base, a, b, slopes, weights.value("hyper_bias", x.shape[-2]))

@@ -1,0 +1,88 @@
+"""The one training loop, with its checkpoints."""
+
+import hashlib
+import itertools
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from anchornet import failures
+from anchornet.data.batches import Batch, Source
+from anchornet.errors import InputError
+from anchornet.methods.neural.anchored import Anchored
+from anchornet.methods.neural.descent import Stepper
+from anchornet.runtime import Runtime, replacing
+
+
+class Watcher(Protocol):
+    """Looks at the weights between steps."""
+
+    def check(self, step: int) -> bool:
+        """Called before the first step and at each pause. Gives whether to go on."""
+
+    def state(self) -> dict[str, Tensor]:
+        """The tensors that a checkpoint saves, and restores in place."""
+
+
+class Checkpoint:
+    """A file named after all that decides a run, so that no other run can resume from it."""
+
+    def __init__(self, runtime: Runtime, source: Source, function: Anchored, *options: object) -> None:
+        self.path = None
+        if runtime.checkpoint is not None:
+            problem, architecture = function.problem, function.architecture
+            network = vars(architecture) | {"network": architecture.network.to_json()}
+            description = (problem.to_json(), problem.family.name, network, options, source.rows, runtime.device)
+            digest = hashlib.sha256(repr(description).encode())
+            for tensor in source.sample.fields().values():
+                digest.update(tensor.numpy().tobytes())
+            self.path = Path(runtime.checkpoint) / f"{digest.hexdigest()[:24]}.safetensors"
+
+    def read(self) -> dict[str, Tensor] | None:
+        try:
+            return load_file(self.path) if self.path and self.path.exists() else None
+        except SafetensorError as error:
+            raise InputError(f"The checkpoint {self.path} is damaged. Delete it to start again.") from error
+
+    def write(self, state: dict[str, Tensor]) -> None:
+        if self.path:
+            with replacing(self.path) as temporary:
+                temporary.parent.mkdir(parents=True, exist_ok=True)
+                save_file({name: value.detach().cpu().contiguous().clone() for name, value in state.items()}, temporary)
+
+
+def descend(
+    stepper: Stepper,
+    batches: Iterable[Batch],
+    runtime: Runtime,
+    *,
+    pauses: Collection[int] = (),
+    watcher: Watcher | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> None:
+    """Take the stepper's whole course. After each step in `pauses`, ask the watcher and then save."""
+    steps, done = stepper.course.steps, 0
+    watched = watcher.state() if watcher else {}
+    if checkpoint and (saved := checkpoint.read()) is not None:
+        stepper.restore(saved)
+        for name, value in watched.items():
+            value.copy_(saved[name])
+        done = int(saved["step"])
+    elif watcher:
+        watcher.check(0)
+    with runtime.bar(steps, "training") as bar:
+        for step, batch in enumerate(itertools.islice(batches, done, steps), done + 1):
+            stepper.step(step - 1, batch)
+            bar.update(step - bar.n)
+            if step not in pauses:
+                continue
+            if watcher and not watcher.check(step):
+                break
+            if checkpoint:
+                checkpoint.write({**stepper.state(), **watched, "step": torch.tensor(step)})
+    failures.record("gradients in training", int(stepper.failed))

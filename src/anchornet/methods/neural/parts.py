@@ -1,0 +1,252 @@
+"""The parts of an anchored network. Each owns its weights' shapes, start, step sizes, decay and forward pass."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from anchornet.methods.neural.weights import Block, Weights
+from anchornet.networks import Network
+
+Views = dict[str, Tensor]  # of one member's weights, by block
+
+
+class Habits(NamedTuple):
+    """What the parts need to know about how one member is trained."""
+
+    adam: bool  # or else plain momentum, whose steps follow the gradient's size
+    rate: float  # the member's own factor on the learning rate
+    frequency: float  # the sd of the sines' starting frequencies; 0 switches them off
+
+
+class Part(ABC):
+    @property
+    @abstractmethod
+    def blocks(self) -> dict[str, Block]: ...
+
+    @abstractmethod
+    def start(self, views: Views, habits: Habits) -> None:
+        """Turn a draw from the prior into the start of descent, in place. Whatever feeds the output starts at zero,
+        so that training sets out from the plain reference.
+        """
+
+    @abstractmethod
+    def rates(self, habits: Habits) -> dict[str, float]:
+        """Each block's factor on the learning rate."""
+
+
+# Under plain momentum, a weight that acts on z directly has a gradient about 30 times a hidden weight's.
+DIRECT = 0.03
+
+
+@dataclass(frozen=True)
+class Intercept(Part):
+    """r0, and a linear term for the inputs that are constant within groups, which the networks do not see."""
+
+    q: int
+    group_level: int  # how many such inputs
+
+    SD = 3.0  # z is scaled so that the intercept is near 0, and this leaves it room
+    RATE = 3.0  # it must keep up with the whole network's drift
+
+    @property
+    def blocks(self) -> dict[str, Block]:
+        return {"origin": Block(1, self.q, self.SD, quiet=0.0), "level": Block(self.group_level, self.q)}
+
+    def start(self, views: Views, habits: Habits) -> None:
+        views["origin"].zero_()
+        views["level"].zero_()
+
+    def rates(self, habits: Habits) -> dict[str, float]:
+        # The group-level term competes with the references, so it is solved with them and takes no steps.
+        return {"origin": self.RATE if habits.adam else self.RATE * DIRECT, "level": 0.0}
+
+    def shift(self, views: Views, offsets: Tensor) -> None:
+        """Add `Networks.offsets` to the weights, in place."""
+        views["origin"] += offsets[:, :1]
+        views["level"] += offsets[:, 1:]
+
+    def coefficients(self, weights: Weights) -> Tensor:
+        return weights.views["level"]
+
+    def forward(self, weights: Weights, x: Tensor) -> Tensor:
+        """x is (members, rows, group-level inputs)."""
+        origin = weights.value("origin", x.shape[1])
+        return origin + weights.linear("level", x) if self.group_level else origin
+
+
+@dataclass(frozen=True)
+class Modulation(Part):
+    """W(r) = V(r) - V(r0), where V is a small network of the reference whose outputs are slopes on x."""
+
+    q: int
+    inputs: int
+    features: int  # the trunk's inputs, whose number sets the prior's scale
+
+    WIDTH = 8  # hidden units of V, whose input is only a reference
+    RATE = 0.3  # each slope is a sum over the hidden units, so it moves sqrt(WIDTH) times as fast as its weights
+
+    @property
+    def blocks(self) -> dict[str, Block]:
+        scale = (self.WIDTH * max(self.features, 1)) ** -0.5
+        return {
+            "hyper": Block(self.q, self.WIDTH),
+            "hyper_bias": Block(1, self.WIDTH, 0.5),
+            "slopes": Block(self.inputs, self.WIDTH * self.q, scale, decays=True, quiet=0.1),
+        }
+
+    def start(self, views: Views, habits: Habits) -> None:
+        views["slopes"].zero_()
+
+    def rates(self, habits: Habits) -> dict[str, float]:
+        hidden = 1.0 if habits.adam else 0.1
+        return {"hyper": hidden, "hyper_bias": hidden, "slopes": self.RATE}
+
+    def slopes(self, weights: Weights, x: Tensor) -> Tensor:
+        """x times the output weights of V: (members, rows, q, WIDTH)."""
+        return weights.linear("slopes", x).unflatten(-1, (self.q, self.WIDTH))
+
+    @staticmethod
+    def forward(weights: Weights, slopes: Tensor, bias: Tensor, deviation: Tensor) -> Tensor:
+        hidden = torch.tanh(weights.linear("hyper", deviation) + bias) - torch.tanh(bias)
+        return (hidden[..., None, :] * slopes).sum(-1)
+
+
+@dataclass(frozen=True)
+class Sines(Part):
+    """`waves` sines of each numeric input, with learnt frequencies and phases, for detail finer than a layer finds."""
+
+    inputs: int
+    waves: int
+
+    OCTAVES = 3.0  # each input's frequencies start spread over this many, up and down
+    PHASE = 3.0  # an sd that spreads the phases round the circle
+    RATE = 3.0  # in step with weights that start this large
+
+    @property
+    def count(self) -> int:
+        return self.inputs * self.waves
+
+    @property
+    def blocks(self) -> dict[str, Block]:
+        return dict.fromkeys(("frequency", "phase"), Block(1, self.count))
+
+    def start(self, views: Views, habits: Habits) -> None:
+        octaves = torch.linspace(-self.OCTAVES, self.OCTAVES, self.waves + 2)[1:-1]
+        views["frequency"].mul_(habits.frequency).mul_(2 ** octaves.repeat_interleave(self.inputs))
+        views["phase"].mul_(self.PHASE if habits.frequency else 0.0)
+
+    def rates(self, habits: Habits) -> dict[str, float]:
+        return dict.fromkeys(self.blocks, self.RATE if habits.frequency else 0.0)
+
+    def forward(self, weights: Weights, x: Tensor) -> Tensor:
+        """x has each numeric input once for each wave."""
+        rows = x.shape[-2]
+        return torch.addcmul(weights.value("phase", rows), x, weights.value("frequency", rows)).sin()
+
+
+@dataclass(frozen=True)
+class Stretch(Part):
+    """A learnt factor on each of the trunk's inputs, with which a few steps can silence one that is noise."""
+
+    inputs: int
+    sines: int
+
+    RATE = 2.0
+
+    @property
+    def blocks(self) -> dict[str, Block]:
+        return {"stretch": Block(1, self.inputs + self.sines)}
+
+    def start(self, views: Views, habits: Habits) -> None:
+        # The first layer's prior is scaled for inputs and sines together. This gives the inputs their own share back.
+        views["stretch"][..., : self.inputs] = math.sqrt(1 + self.sines / self.inputs)
+        views["stretch"][..., self.inputs :] = 1.0
+
+    def rates(self, habits: Habits) -> dict[str, float]:
+        return {"stretch": self.RATE}
+
+    def forward(self, weights: Weights, h: Tensor) -> Tensor:
+        return h * weights.value("stretch", h.shape[-2])
+
+
+@dataclass(frozen=True)
+class Shortcut(Part):
+    """A linear path from x to a, round the layers. It has no decay, so a linear truth costs nothing."""
+
+    inputs: int
+    q: int
+
+    @property
+    def blocks(self) -> dict[str, Block]:
+        return {"skip": Block(self.inputs, self.q)}
+
+    def start(self, views: Views, habits: Habits) -> None:
+        views["skip"].zero_()
+
+    def rates(self, habits: Habits) -> dict[str, float]:
+        full_speed = 1 / habits.rate  # also in a member whose layers are slowed
+        return {"skip": full_speed if habits.adam else full_speed * DIRECT}
+
+    def forward(self, weights: Weights, x: Tensor) -> Tensor:
+        return weights.linear("skip", x)
+
+
+@dataclass(frozen=True)
+class Layers(Part):
+    """The plain network."""
+
+    network: Network
+    inputs: int
+    outputs: int
+
+    USUAL_WIDTH = 64  # the width that the default step size suits
+
+    @property
+    def names(self) -> list[str]:
+        """Of the matrices, from the first hidden layer to the output."""
+        return [f"layer{index}" for index in range(self.network.depth + 1)]
+
+    @property
+    def blocks(self) -> dict[str, Block]:
+        blocks = {}
+        for name, layer in zip(self.names, self.network.layers(self.inputs, self.outputs), strict=True):
+            blocks[name] = Block(layer.fan_in, layer.fan_out, layer.weight_scale, decays=True)
+            blocks[f"{name}.bias"] = Block(1, layer.fan_out, layer.bias_scale)
+        last = self.names[-1]
+        blocks[last] = blocks[last]._replace(quiet=0.01)
+        blocks[f"{last}.bias"] = blocks[f"{last}.bias"]._replace(quiet=0.0)
+        return blocks
+
+    def start(self, views: Views, habits: Habits) -> None:
+        views[self.names[-1]].zero_()
+        views[f"{self.names[-1]}.bias"].zero_()
+
+    def rates(self, habits: Habits) -> dict[str, float]:
+        network = self.network
+        rates: dict[str, float] = {}
+        for name, layer in zip(self.names, network.layers(self.inputs), strict=True):
+            if habits.adam:
+                # Steps fall as 1 / fan_in to keep outputs stable. Under "ntk" features also slow as the width grows.
+                lazy = min(1, self.USUAL_WIDTH / layer.fan_out) ** 0.5 if network.parametrization == "ntk" else 1.0
+                weight = lazy * min(1, self.USUAL_WIDTH / max(layer.fan_in, 1))
+                bias = lazy if layer.bias_scale else 0.0
+            else:  # a step on the standard normal weights
+                growth = max(network.widths, default=1) if network.parametrization == "mean_field" else 1
+                weight = layer.weight_scale**2 * growth
+                bias = layer.bias_scale**2 * (1 if name == self.names[-1] else growth)
+            rates |= {name: weight, f"{name}.bias": bias}
+        return rates
+
+    def features(self, weights: Weights, h: Tensor) -> Tensor:
+        """The last hidden layer."""
+        phi = self.network.phi.function
+        for name in self.names[:-1]:
+            h = phi(weights.linear(name, h))
+        return h
+
+    def forward(self, weights: Weights, h: Tensor) -> Tensor:
+        return weights.linear(self.names[-1], self.features(weights, h))

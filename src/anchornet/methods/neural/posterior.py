@@ -1,0 +1,154 @@
+"""What the posteriors of all methods with finite networks share."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch, Source
+from anchornet.methods.contract import Field, PlainNetwork, Posterior, References
+from anchornet.methods.neural.anchored import Anchored, Architecture
+from anchornet.methods.neural.networks import Networks, member_at
+from anchornet.methods.neural.sampling_error import SamplingError
+from anchornet.runtime import Runtime, Stream, generator
+
+PROJECTED = 1_000  # b is projected off at most this many inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Centring:
+    """Each member's mean z over all rows, and the regression of its b on 1 and x.
+
+    Moving them into the references and W changes no prediction, so the model's constraints hold exactly at no cost.
+    """
+
+    population: Tensor  # (members, q)
+    projection: Tensor  # (members, 1 + inputs, q)
+
+    @classmethod
+    def learn(cls, function: Anchored, networks: Networks, source: Source, runtime: Runtime) -> "Centring":
+        placed = networks.apply(lambda tensor: tensor.to(runtime.device))
+
+        def statistics(batch: Batch) -> list[Tensor]:
+            outputs, x = placed.outputs(function, batch.x), _regressors(function, batch.x)
+            weighted = x.T * batch.weight
+            b = torch.zeros_like(outputs.a) if outputs.b is None else outputs.b
+            return [weighted @ x, weighted @ b.double(), batch.weight @ outputs.z().double()]
+
+        totals = source.total(statistics, function.chunk_rows(len(networks)), runtime)
+        gram, cross, z = (total.cpu() for total in totals)
+        return cls(z / gram[0, 0], torch.linalg.pinv(gram, rtol=1e-10, hermitian=True) @ cross)
+
+
+def _regressors(function: Anchored, x: Tensor) -> Tensor:
+    columns = function.seen[:PROJECTED] if function.has_b and function.has_w else []
+    return torch.cat([x.new_ones(len(x), 1), x[:, columns]], 1).double()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NetworkPosterior(Posterior):
+    """A mixture of networks. Predictions are in float64, so that they do not depend on the batching."""
+
+    architecture: Architecture
+    networks: Networks
+    centring: Centring
+    sampling_error: SamplingError | None  # what the networks' disagreement does not show
+
+    @property
+    @abstractmethod
+    def shares(self) -> Tensor:
+        """Each member's weight in the mixture."""
+
+    @cached_property
+    def members(self) -> Networks:
+        """The networks as they predict."""
+        return self.networks.apply(Tensor.double)
+
+    @cached_property
+    def function(self) -> Anchored:
+        return Anchored(self.problem, self.architecture)
+
+    @property
+    def plain_network(self) -> PlainNetwork:
+        additions = "the input scales, sines and linear path that the fit adds" if self.function.stretch else ""
+        return PlainNetwork(self.architecture.network, finite=True, additions=additions)
+
+    def of_members(self, batch: Batch, chosen: Tensor | None = None) -> Field:
+        """The field of all the members or of the `chosen` ones, without the sampling error."""
+        if chosen is None:
+            mean, loading = self.members.at(self.function, batch)
+            return Field(self.shares, mean, None, loading)
+        used, position = chosen.unique(return_inverse=True)  # there may be many more members than are asked for
+        mean, loading = self.members.apply(lambda tensor: tensor[used]).at(self.function, batch)
+        return evenly(Field(self.shares[used], mean, None, loading), position)
+
+    def field(self, batch: Batch) -> Field:
+        field = self.of_members(batch)
+        if self.sampling_error is None:
+            return field
+        factor = self.sampling_error.factor(batch)
+        covariance = (factor @ factor.mT)[None]
+        return field._replace(covariance=covariance if field.covariance is None else covariance + field.covariance)
+
+    def paths(self, batch: Batch, count: int, seed: int) -> Field:
+        random = generator(seed, Stream.PATHS)
+        places = torch.randperm(count, generator=random) + torch.rand(1, generator=random, dtype=torch.float32)
+        field = self.of_members(batch, member_at(self.shares, (places / count).double()))
+        if self.sampling_error is None:
+            return field
+        moves = torch.randn(count, self.sampling_error.terms, generator=random, dtype=torch.float64)
+        return field._replace(mean=field.mean + torch.einsum("nqt,ct->cnq", self.sampling_error.factor(batch), moves))
+
+    def components(self, batch: Batch) -> dict[str, Tensor]:
+        """The constant in b belongs to the reference, and the part of b that is linear in x to W."""
+        members, projection = self.members, self.centring.projection
+        outputs, population = members.outputs(self.function, batch.x), self.centring.population[:, None]
+        deviation = modulated = torch.zeros_like(outputs.a)
+        if batch.group is not None:
+            deviation = members.reference(batch.group)[0]
+            modulated = members.over_reference(outputs.modulated, batch.group)[0]
+        constant, linear = projection[:, :1], _regressors(self.function, batch.x)[:, 1:] @ projection[:, 1:]
+        b = torch.zeros_like(outputs.a) if outputs.b is None else outputs.b
+        found = {
+            "reference": population + (1 + constant) * deviation,
+            "additive": outputs.z() - population,
+            "multiplicative": (b - constant - linear) * deviation,
+            "modulated": modulated + linear * deviation,
+        }
+        return {name: torch.tensordot(self.shares, value, 1) for name, value in found.items()}
+
+    def references(self) -> References:
+        """Each tensor here has the population first, and then the groups."""
+        shares, members, error = self.shares, self.members, self.sampling_error
+        gain, population = 1 + self.centring.projection[:, :1], self.centring.population[:, None]
+        values = torch.cat([population, population + gain * members.mean], 1)
+        within = torch.cat([torch.zeros_like(population), gain.square() * members.root.square().sum(-1)], 1)
+        mean = torch.tensordot(shares, values, 1)
+        variance = torch.tensordot(shares, within + (values - mean).square(), 1)
+        if error is not None:
+            variance += torch.cat([error.root[:1], error.root[:1] - error.coupling]).square().sum(-1)
+        spread = (shares @ (gain[:, 0] * members.spread).square()).sqrt()
+        return References(mean[0], variance[0].sqrt(), spread, mean[1:], variance[1:].sqrt())
+
+    def coefficients(self) -> tuple[Tensor, Tensor]:
+        if self.architecture.network.depth:
+            return super().coefficients()
+        inputs = self.problem.inputs
+        z = self.members.outputs(self.function, torch.eye(inputs + 1, inputs)).z()
+        slopes = (z[:, :-1] - z[:, -1:]).permute(2, 1, 0)
+        centred = slopes - (slopes @ self.shares)[..., None]
+        covariance = (centred * self.shares) @ centred.mT
+        if self.sampling_error is not None:
+            root = self.sampling_error.root[1:].transpose(0, 1)
+            covariance[:, : root.shape[1], : root.shape[1]] += root @ root.mT
+        return slopes @ self.shares, covariance
+
+
+def evenly(field: Field, chosen: Tensor) -> Field:
+    """These members of a field, each with the same weight."""
+    weights = torch.full((len(chosen),), 1 / len(chosen), dtype=torch.float64)
+    return Field(
+        weights, field.mean[chosen], field.covariance, None if field.loading is None else field.loading[chosen]
+    )

@@ -1,0 +1,94 @@
+"""The sampling error of the networks' linear part, by a Laplace approximation for a term [1, x] beta added to the fit.
+
+The references are integrated out. beta is `root` @ e, with e standard normal and shared by all rows.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch, Source
+from anchornet.methods.inference import sandwich
+from anchornet.methods.neural.anchored import Anchored
+from anchornet.methods.neural.networks import Networks, member_at
+from anchornet.methods.references import Elimination, add_by_group
+from anchornet.runtime import GOLDEN
+
+MAX_TERMS = 600  # of beta; inputs beyond them get none
+MAX_GROUP_TERMS = 2**24  # groups x q x terms
+CELLS = 2**22  # rows x q x terms, at a time
+INTERCEPT_PRECISION = 0.25  # of its prior: an sd of 2 on the scale of z
+
+
+@dataclass(frozen=True, eq=False)
+class SamplingError:
+    root: Tensor  # (1 + columns, q, terms)
+    coupling: Tensor  # (groups, q, terms): the part that a seen group's reference takes back
+
+    @property
+    def terms(self) -> int:
+        return self.root.shape[-1]
+
+    def regressors(self, x: Tensor) -> Tensor:
+        return torch.nn.functional.pad(x[..., : len(self.root) - 1].double(), (1, 0), value=1.0)
+
+    def factor(self, batch: Batch) -> Tensor:
+        """z moves by this times e: (..., rows, q, terms)."""
+        factor = torch.tensordot(self.regressors(batch.x), self.root, 1)
+        if batch.group is None:
+            return factor
+        seen = (batch.group < len(self.coupling))[..., None, None]
+        return torch.where(seen, factor - self.coupling[batch.group.clamp_max(len(self.coupling) - 1)], factor)
+
+    @classmethod
+    def learn(
+        cls, function: Anchored, networks: Networks, shares: Tensor, source: Source, rows: int
+    ) -> "SamplingError":
+        """From the information of at most so many `rows`, scaled up to that of the source."""
+        problem, q = function.problem, function.problem.q
+        terms = min(MAX_TERMS, MAX_GROUP_TERMS // (q * max(problem.groups, 1)))
+        columns = max(0, min(problem.inputs, terms // q - 1)) if function.has_a else 0
+        sample, size = source.subset(rows), (1 + columns) * q
+        scale = source.weight / float(sample.weight.sum())
+        precision = torch.zeros(1 + columns, q, 1 + columns, q, dtype=torch.float64)
+        cross = precision.new_zeros(problem.groups, 1 + columns, q, q)
+        for batch in sample.chunks(max(16, CELLS // (size * q))):
+            centre = _centre(function, networks, shares, batch)
+            information = problem.information(centre, batch, problem.score(centre, batch))
+            x = torch.nn.functional.pad(batch.x[:, :columns].double(), (1, 0), value=1.0)
+            weighted = (scale * batch.weight[:, None] * x)[..., None, None] * information[:, None]
+            precision += torch.einsum("nijk,nl->ijlk", weighted, x)
+            add_by_group(cross, weighted, batch.group)
+        groups = Elimination.of(cross[:, 0], cross.flatten(1, 2).mT, shares @ networks.spread.double())
+        free = torch.cat([torch.ones(1, q), problem.varies.expand(columns, q)]).flatten().double()
+        precision = free[:, None] * (precision.view(size, size) - groups.absorbed) * free
+        values, vectors = torch.linalg.eigh(precision + prior_precision(columns, q))
+        root = free[:, None] * vectors / values.clamp_min(INTERCEPT_PRECISION).sqrt()
+        return cls(root.view(1 + columns, q, size), groups.coupling @ root)
+
+    def excess(self, function: Anchored, networks: Networks, shares: Tensor, source: Source) -> Tensor:
+        """What sampling weights add to the variance of e."""
+        rows, total = source.subset(sandwich.ROWS), self.root.new_zeros(self.terms, self.terms)
+        for batch in rows.chunks(max(16, CELLS // self.root[0].numel())):
+            centre = _centre(function, networks, shares, batch)
+            total += sandwich.excess(function.problem, batch, centre, self.factor(batch))
+        return total * source.rows / len(rows)
+
+    def times(self, root: Tensor) -> "SamplingError":
+        """With `root` @ e in place of e."""
+        return SamplingError(self.root @ root, self.coupling @ root)
+
+
+def prior_precision(columns: int, q: int) -> Tensor:
+    """Of beta. The slopes' prior gives their sum over the columns a variance of 1."""
+    return torch.diag(torch.tensor([INTERCEPT_PRECISION] * q + [columns] * (columns * q), dtype=torch.float64))
+
+
+def _centre(function: Anchored, networks: Networks, shares: Tensor, batch: Batch) -> Tensor:
+    """The members' average z. Where that fits nothing, each row takes its z from one member, by their shares."""
+    z = networks.at(function, batch)[0].double()
+    if not function.problem.family.swaps_roles:
+        return torch.tensordot(shares, z, 1)
+    rows = torch.arange(len(batch))
+    return z[member_at(shares, rows.double() * GOLDEN % 1), rows]

@@ -1,0 +1,83 @@
+"""Which rows train a network, which stop and calibrate it, and which no network sees."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch, Source
+from anchornet.runtime import GOLDEN, Stream, derive_seed
+
+SCORED_ROWS = 2_000  # at most, for one member
+PHASES = 1_000
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each record gets a ticket in [0, 1) from the golden-ratio sequence. Any run of records has its tickets spread
+    evenly, and records are in the order of their response, so every fold is balanced in it.
+
+    Fold k holds the tickets from k * share to (k + 1) * share, and the last `reserve` of them train no member.
+    With `whole_groups` the tickets go to groups. The networks then never see a held-out group: half of its rows set
+    its reference, and the other half are scored.
+    """
+
+    share: float
+    reserve: float
+    whole_groups: bool
+    seed: int
+
+    @property
+    def folds(self) -> int:
+        return int(1 / self.share + 1e-9)
+
+    def holdout(self, folds: list[int], device: str = "cpu") -> "Holdout":
+        phase = derive_seed(self.seed, Stream.FOLDS) % PHASES / PHASES
+        return Holdout(self, torch.tensor(folds, device=device)[:, None], phase)
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """A split as some members see it. Masks are (members, rows)."""
+
+    split: Split
+    folds: Tensor  # (members, 1)
+    phase: float
+
+    def _tickets(self, ids: Tensor) -> Tensor:
+        return (ids.double() * GOLDEN + self.phase) % 1
+
+    def _holds(self, ids: Tensor) -> Tensor:
+        return (self._tickets(ids) / self.split.share).floor() == self.folds
+
+    def reserves(self, batch: Batch) -> Tensor:
+        """The rows that no member trains on, which test the whole ensemble: (rows,)."""
+        return self._tickets(batch.row) > 1 - self.split.reserve
+
+    def trains(self, batch: Batch) -> Tensor:
+        held = self._holds(batch.group if self.split.whole_groups and batch.group is not None else batch.row)
+        return ~(held | self.reserves(batch)) if self.split.reserve else ~held
+
+    def scores(self, batch: Batch) -> Tensor:
+        held = ~self.trains(batch) & ~self.reserves(batch)
+        if not self.split.whole_groups:
+            return held
+        return held & ((batch.row.double() * math.sqrt(2)) % 1 < 0.5)  # another even sequence, unrelated to the first
+
+    def informs(self, batch: Batch) -> Tensor:
+        """The rows that set the references while training runs."""
+        return ~(self.scores(batch) | self.reserves(batch))
+
+    def counted(self, groups: int) -> Tensor:
+        """The groups that decide their spread: those that the networks cannot have memorised."""
+        held = self._holds(torch.arange(groups, device=self.folds.device))
+        return held if self.split.whole_groups else torch.ones_like(held)
+
+    def scored_rows(self, source: Source) -> Batch:
+        """Each member's own rows, with tensors of shape (members, rows, ...), padded with weight 0."""
+        needed = int(SCORED_ROWS / self.split.share) * (2 if self.split.whole_groups else 1)
+        rows = source.subset(needed).to(self.folds.device)
+        chosen = self.scores(rows)
+        order = chosen.argsort(dim=1, descending=True, stable=True)[:, : max(int(chosen.sum(1).max()), 1)]
+        return rows[order].weighted(torch.where(chosen.gather(1, order), rows.weight[order], 0.0))

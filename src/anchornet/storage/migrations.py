@@ -1,0 +1,124 @@
+"""Model files of earlier formats, rewritten as the current one with the predictions that they always gave."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anchornet.data import labels
+from anchornet.data.formula import parse_term
+
+Record = dict[str, Any]
+
+
+def upgrade(record: Record, tensors: dict[str, Tensor]) -> tuple[Record, dict[str, Tensor]]:
+    if record["version"] > 1:
+        return record, tensors
+    tensors = dict(tensors)
+    networks = "model" in record["info"]
+    posterior = _networks(record, tensors) if networks else _latent(record, tensors)
+    changes = {
+        "design": _design_of_format_1(record["design"]),
+        "posterior": posterior | {"problem": None, "findings": _findings(record["info"])},
+        "support": _named("support", "whitening", "landmarks", "radius"),
+        "report": record["report"] | {"largest": record["report"]["follow_up"]},
+        "caution": 0.0,
+    }
+    return record | changes, tensors
+
+
+def _named(prefix: str, *names: str) -> Record:
+    """Format 1 kept its tensors in one flat list, so fields need only point at their old names."""
+    return {name: f"{prefix}.{name}" for name in names}
+
+
+def _findings(info: Record) -> Record:
+    return {name: info[name] for name in ("notes", "warnings", "diagnostics") if name in info}
+
+
+def _networks(record: Record, tensors: dict[str, Tensor]) -> Record:
+    info, weights = record["info"], tensors["posterior.weights"]
+    members, q = tensors["posterior.spread"].shape
+    tensors["posterior.offsets"] = weights.new_zeros(members, 1 + len(info["model"]["level"]), q)
+    shared = {
+        "architecture": {"network": record["recipe"]["network"] or info["network"], **info["model"]},
+        "networks": _named("posterior", "weights", "gates", "offsets", "b_mean", "spread", "mean", "root"),
+        "centring": _named("posterior", "population", "projection"),
+    }
+    if "posterior.noise" not in tensors:
+        return shared | {"sampling_error": None, "sampled_references": info.get("sampled_references", False)}
+    # The gates and the shifts were already in the networks. The members' first parameters were contracted, and their
+    # slopes widened by half about the mean of t.
+    slope_means = torch.tensor(record["problem"]["slope_means"], dtype=torch.float64)
+    disagreement, p = torch.eye(q, dtype=torch.float64), q - len(slope_means)
+    disagreement[0, 0] = tensors["posterior.contraction"]
+    disagreement[p:, p:] *= 1.5
+    disagreement[p:, 0] = -0.5 * slope_means
+    tensors["calibration.disagreement"] = disagreement
+    tensors["calibration.gates"] = disagreement.new_ones(3, q)
+    tensors["calibration.shifts"] = disagreement.new_zeros(members, q)
+    return shared | {
+        "calibration": _named("posterior", "shares", "noise")
+        | _named("calibration", "gates", "shifts", "disagreement"),
+        "sampling_error": {"root": "posterior.drift.root", "coupling": "posterior.drift.pull"},
+        "correction": "posterior.drift.correction",
+    }
+
+
+def _latent(record: Record, tensors: dict[str, Tensor]) -> Record:
+    def present(prefix: str, *names: str) -> Record:
+        return _named(prefix, *(name for name in names if f"{prefix}.{name}" in tensors))
+
+    def basis(prefix: str) -> Record:
+        if "kernel" in record["info"]:
+            network = record["recipe"]["network"] or record["info"]["network"]
+            own = present(prefix, "variance", "scales", "points", "nugget")
+            return {"@": "Kernel", "network": network, "kind": record["info"]["kernel"], **own}
+        if f"{prefix}.straight" not in tensors:
+            return {"@": "Columns", **present(prefix, "rotation")}
+        curved = [
+            {"index": index, "knots": f"{prefix}.knots.{index}", "mixing": f"{prefix}.mixing.{index}"}
+            for index in tensors[f"{prefix}.curved"].tolist()
+        ]
+        return {"@": "Curves", "straight": tensors[f"{prefix}.straight"].tolist(), "curved": curved}
+
+    features = present("posterior", "centre", "within", "first", "projection")
+    features |= {"layout": _named("posterior", "output", "component", "reference", "column"), "a": basis("posterior.a")}
+    if "projection" in features:
+        features["b"] = basis("posterior.b")
+    return {
+        **_named("posterior", "weights", "root", "signal"),
+        "features": features,
+        "groups": {"mean": "posterior.references", **_named("posterior", "spread", "coupling", "loading")},
+        "level": float(tensors.get("posterior.level", [0.0])[0]),
+    }
+
+
+def _design_of_format_1(design: Record) -> Record:
+    inputs = [_level(item) if "levels" in item else _number(item) for item in design["inputs"]]
+    return design | {"inputs": inputs, "readings": _readings(design), "ranges": {}}
+
+
+def _level(item: Record) -> Record:
+    return item | {"input": "level", "typical": []}
+
+
+def _number(item: Record) -> Record:
+    """The range that it left unbent was five robust ranges wide, and a thousand more beyond it were absurd."""
+    item = dict(item)
+    low, high = item.pop("low"), item.pop("high")
+    reach = 1_000 * (high - low) / 5
+    return item | {"input": "number", "unbent": [low, high], "credible": [low - reach, high + reach], "typical": []}
+
+
+def _readings(design: Record) -> Record:
+    """Format 1 kept every time in UTC, and matched text that spells a number by that number."""
+    labelled = [(item["source"], item["levels"]) for item in design["inputs"] + design["slopes"] if "levels" in item]
+    labelled += [(design["group"], design["groups"]), (design["outcome"]["response"], design["outcome"]["classes"])]
+    readings: Record = {
+        parse_term(source).name: {"kind": "words", "aliases": list(filter(labels.spells_number, levels))}
+        for source, levels in labelled
+        if labels.has_words(levels or ())
+    }
+    dates = [parse_term(item["source"]).name for item in design["inputs"] if item.get("date")]
+    return readings | {name: {"kind": "date", "zone": "UTC"} for name in dates}
