@@ -14,7 +14,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import anchornet as an
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from simulations import anchored, known_effects, trial
+from simulations import anchored, trial
 
 FORMULA, NAMES = "y ~ x1 + x2 + x3", ("additive", "multiplicative", "modulated")
 
@@ -70,17 +70,6 @@ def treatment():
     print_row("90% intervals for those per-row effects cover", f"{covered:.2f}")
 
 
-def effects():
-    truth, covered = np.array([0.5, 2 * np.exp(-2), 0, 0.4]), []
-    for seed in range(100, 150):
-        table = known_effects(800, seed)
-        found = an.fit("y ~ .", table).effects(table.drop(columns="y"))
-        truth[1] = np.mean(2 * np.cos(2 * table.x2))  # effects average over the table's own rows
-        covered.append((found.lower <= truth) & (truth <= found.upper))
-    each = ", ".join(f"{share:.2f}" for share in np.mean(covered, 0))
-    print_row("90% intervals for 4 average effects in 50 tables of 800 rows cover", f"{np.mean(covered):.3f} ({each})")
-
-
 def many_groups():
     seconds = []
     for groups in (100, 10_000):
@@ -91,7 +80,7 @@ def many_groups():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (components, unseen_groups, treatment, effects, many_groups)}
+    parts = {part.__name__: part for part in (components, unseen_groups, treatment, many_groups)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     warnings.simplefilter("ignore")

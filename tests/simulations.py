@@ -23,11 +23,12 @@ def anchored(rows, groups, seed, *, b=1.0, w=1.0, s=1.0, noise_columns=0, first_
     return table.assign(y=mean + 0.5 * random.normal(size=rows))
 
 
-def trial(rows, seed):
+def trial(rows, seed, shape="bent"):
     """A randomised treatment t whose effect differs by row."""
     random = np.random.default_rng(seed)
     x, t = random.normal(size=(rows, 6)), random.integers(2, size=rows)
-    effect = 1 + np.tanh(2 * x[:, 0]) + 0.5 * (x[:, 1] > 0)
+    effects = {"constant": 1.0, "linear": 1 + 0.5 * x[:, 0], "bent": 1 + np.tanh(2 * x[:, 0]) + 0.5 * (x[:, 1] > 0)}
+    effect = effects[shape]
     y = np.sin(2 * x[:, 2]) + x[:, 3] * x[:, 0] + t * effect + random.normal(size=rows)
     return pd.DataFrame(x).add_prefix("x").assign(t=t, effect=effect, y=y)
 
@@ -38,6 +39,15 @@ def known_effects(rows, seed):
     x, level = random.normal(size=(rows, 3)), random.choice(["a", "b"], rows)
     y = 0.5 * x[:, 0] + np.sin(2 * x[:, 1]) + 0.4 * (level == "b") + random.normal(size=rows)
     return pd.DataFrame(x, columns=["x1", "x2", "x3"]).assign(level=level, y=y)
+
+
+def confounded(rows, seed):
+    """A unit of the dose t adds 0.3. The first three of 12 columns raise the dose and lower y, which hides that."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, 12))
+    t = x[:, :3].sum(1) + 0.7 * random.normal(size=rows)
+    y = 0.3 * t - 0.4 * x[:, :3].sum(1) + random.normal(size=rows)
+    return pd.DataFrame(x).add_prefix("x").assign(t=t, y=y)
 
 
 def _shape(mean, noise, columns=5):
@@ -61,6 +71,7 @@ def _smooth(x):
 
 # By name: the number of rows, and the maker.
 SHAPES = {
+    "few rows": (30, _shape(lambda x: x[0], _normal(0.5), columns=3)),
     "no signal": (300, _shape(lambda x: 0 * x[0], _normal(1.0), columns=15)),
     "linear": (200, _shape(lambda x: 2 * x[0] + x[1], _normal(0.5))),
     "smooth": (600, _shape(_smooth, _normal(0.5))),

@@ -113,7 +113,7 @@ def test_absent_components_are_dormant_and_unseen_groups_are_covered():
     assert next(line for line in fit.summary().splitlines() if line.startswith("mean")).count("dormant") == 2
     assert any("Constant within groups" in note for note in fit.notes)
     new = anchored(3_000, 300, 2, first_group=100, **options)
-    assert 0.86 <= np.mean(np.abs(fit.predict(new).cdf(new.y) - 0.5) < 0.45) < 0.94
+    assert 0.86 < np.mean(np.abs(fit.predict(new).cdf(new.y) - 0.5) < 0.45) < 0.94
     draws, groups = fit.sample(new, 300), new.groupby("g").indices.values()
     ranks = np.array([np.mean(draws[:, rows].mean(1) < new.y.iloc[rows].mean()) for rows in groups])
     assert 0.84 < np.mean(np.abs(ranks - 0.5) < 0.45) < 0.96
@@ -159,7 +159,7 @@ def test_per_row_effects_beat_a_t_learner():
     data = trial(8_000, 0)
     rows, test, x = data[:5_000], data[5_000:], [f"x{index}" for index in range(6)]
     ours = an.fit("y ~ . - effect", rows, varying=["t"]).parameters(test)
-    assert test.effect.between(ours.slope_t_lower, ours.slope_t_upper).mean() > 0.75
+    assert test.effect.between(ours.slope_t_lower, ours.slope_t_upper).mean() > 0.85
     trees = HistGradientBoostingRegressor(early_stopping=True, random_state=0)
     arms = [trees.fit(arm[x], arm.y).predict(test[x]) for _, arm in rows.groupby("t")]
     assert np.mean((ours.slope_t - test.effect) ** 2) < np.mean((arms[1] - arms[0] - test.effect) ** 2)

@@ -52,7 +52,7 @@ def silent(formula, data, **options):
     return plan, Networks.plain(plan.start(members[:1]), plan.function)
 
 
-def pooled(plan, networks, mixed, passes=15):
+def pooled(plan, networks, mixed, passes=30):
     """At the mixed model's scale, since pooling leaves a constant parameter to the descent."""
     offsets = networks.offsets.clone()
     offsets[0, 0, 1] = np.log(mixed.scale) / 2 - plan.function.problem.origin[1]
@@ -90,5 +90,6 @@ def test_the_sampling_error_is_that_of_a_mixed_model(data):
     error, unit = SamplingError.learn(plan.function, networks, ONE, plan.source, 10_000), plan.function.problem.unit[0]
     scales = np.array([1, *(data[["x1", "x2"]].std() / plan.source.sample.x.std(0).numpy())])
     np.testing.assert_allclose(unit * error.root[:, 0].norm(dim=1).numpy() / scales, mixed.bse_fe, rtol=0.03)
+    error = error.times(debiasing.loosening(plan.function.problem, error))
     e = debiasing.correction(plan.function, networks, error, plan.source.sample)[0]
     np.testing.assert_allclose((unit * error.root[:, 0] @ e).numpy()[1:] / scales[1:], mixed.fe_params[1:], atol=0.002)

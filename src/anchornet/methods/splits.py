@@ -1,4 +1,4 @@
-"""Which rows train a network, which stop and calibrate it, and which no network sees."""
+"""Which rows train a network, and which stop and calibrate it."""
 
 import math
 from dataclasses import dataclass
@@ -18,13 +18,12 @@ class Split:
     """Each record gets a ticket in [0, 1) from the golden-ratio sequence. Any run of records has its tickets spread
     evenly, and records are in the order of their response, so every fold is balanced in it.
 
-    Fold k holds the tickets from k * share to (k + 1) * share, and the last `reserve` of them train no member.
+    Fold k holds the tickets from k * share to (k + 1) * share.
     With `whole_groups` the tickets go to groups. The networks then never see a held-out group: half of its rows set
     its reference, and the other half are scored.
     """
 
     share: float
-    reserve: float
     whole_groups: bool
     seed: int
 
@@ -51,23 +50,18 @@ class Holdout:
     def _holds(self, ids: Tensor) -> Tensor:
         return (self._tickets(ids) / self.split.share).floor() == self.folds
 
-    def reserves(self, batch: Batch) -> Tensor:
-        """The rows that no member trains on, which test the whole ensemble: (rows,)."""
-        return self._tickets(batch.row) > 1 - self.split.reserve
-
     def trains(self, batch: Batch) -> Tensor:
-        held = self._holds(batch.group if self.split.whole_groups and batch.group is not None else batch.row)
-        return ~(held | self.reserves(batch)) if self.split.reserve else ~held
+        return ~self._holds(batch.group if self.split.whole_groups and batch.group is not None else batch.row)
 
     def scores(self, batch: Batch) -> Tensor:
-        held = ~self.trains(batch) & ~self.reserves(batch)
+        held = ~self.trains(batch)
         if not self.split.whole_groups:
             return held
         return held & ((batch.row.double() * math.sqrt(2)) % 1 < 0.5)  # another even sequence, unrelated to the first
 
     def informs(self, batch: Batch) -> Tensor:
         """The rows that set the references while training runs."""
-        return ~(self.scores(batch) | self.reserves(batch))
+        return ~self.scores(batch)
 
     def counted(self, groups: int) -> Tensor:
         """The groups that decide their spread: those that the networks cannot have memorised."""

@@ -31,7 +31,6 @@ FEWEST_STEPS, MOST_STEPS = 300, 12_000
 SMALL_TABLE = 4_000  # rows, below which a fit is so quick that it may take up to twice the steps
 HELD_OUT_ROWS = 4_000  # in one fold: more would no longer improve the stopping
 TINY_TABLE = 250  # rows, below which the four teams of a default fit hold out every row between them
-RESERVE_FROM, RESERVED_ROWS = 5_000, 1_000
 CHECKS = 20
 
 
@@ -65,12 +64,10 @@ def steps(problem: Problem, source: Source, batch_size: int) -> int:
 
 
 def split(problem: Problem, source: Source, seed: int) -> Split:
-    """An eighth of the rows in a fold, and on a large table up to 4% in reserve."""
+    """An eighth of the rows in a fold, on all but the smallest and the largest tables."""
     whole_groups = holds_out_groups(problem)
     share = 0.25 if source.rows < TINY_TABLE or whole_groups else max(0.01, min(0.125, HELD_OUT_ROWS / source.rows))
-    reserves = source.rows >= RESERVE_FROM and problem.family.located and not whole_groups
-    reserve = min(0.04, RESERVED_ROWS / len(source.sample)) if reserves else 0.0
-    return Split(share=share, reserve=reserve, whole_groups=whole_groups, seed=seed)
+    return Split(share=share, whole_groups=whole_groups, seed=seed)
 
 
 def pauses(steps: int, passes: float, *, grouped: bool) -> set[int]:

@@ -1,4 +1,8 @@
-"""Undoing each member's shrinkage in its linear part, so that effects are estimated without that bias."""
+"""Undoing each member's shrinkage in its linear part, so that effects are estimated without that bias.
+
+Predictions gain from a prior that keeps all the slopes small together. An effect does not: where a column goes with
+others, as a dose does with its confounders, that prior hands part of its effect to them.
+"""
 
 import torch
 from torch import Tensor
@@ -7,19 +11,39 @@ from anchornet.data.batches import Batch
 from anchornet.methods.neural.anchored import Anchored
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.sampling_error import SamplingError, prior_precision
+from anchornet.methods.problem import Problem
 from anchornet.methods.references import by_group
 
 ROUNDS, RETREATS = 5, 10
 SLACK = 2.0  # nats by which a step may lower the likelihood, which leaves out the references' prior
 FAIR_SHARE = 0.3  # of the gain that a step's slope promises, which it must deliver
 SETTLED = 3.0  # a step's length in standard errors, over all terms
+SLOPE_PRECISION = 1.0  # of the prior for effects: one sd of any one column may well move z by 1
+
+
+def vague_precision(problem: Problem, columns: int) -> Tensor:
+    """Of beta, for effects. Spreads and shapes keep their prior, without which they would chase single rows."""
+    centres = torch.ones(problem.q, dtype=torch.bool)
+    if problem.family.kind != "label":
+        centres[1 : problem.p] = False
+    precision = prior_precision(columns, problem.q).diagonal().view(-1, problem.q).clone()
+    precision[1:, centres] = SLOPE_PRECISION
+    return torch.diag(precision.flatten())
+
+
+def loosening(problem: Problem, error: SamplingError) -> Tensor:
+    """The root that takes the sampling error from the prior for predictions to the one for effects."""
+    root, columns = error.root.flatten(0, 1), len(error.root) - 1
+    eased = prior_precision(columns, problem.q) - vague_precision(problem, columns)
+    values, vectors = torch.linalg.eigh(torch.eye(error.terms) - root.T @ eased @ root)
+    return vectors / values.sqrt()
 
 
 def correction(function: Anchored, networks: Networks, error: SamplingError, rows: Batch) -> Tensor:
-    """The e of the sampling error that fits all the training rows best, for each member, by Newton's method."""
+    """The e of the loosened sampling error that fits all the rows best, for each member, by Newton's method."""
     problem, root, x = function.problem, error.root.flatten(0, 1), error.regressors(rows.x)
     z, e = networks.at(function, rows)[0].double(), root.new_zeros(len(networks), error.terms)
-    prior = root.T @ prior_precision(len(error.root) - 1, problem.q) @ root
+    prior = root.T @ vague_precision(problem, len(error.root) - 1) @ root
     spread = networks.spread.double()[:, None]
     group_precision = torch.where(spread > 0, spread, torch.inf) ** -2
 

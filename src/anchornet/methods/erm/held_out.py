@@ -54,19 +54,19 @@ class HeldOut:
         position = {member: index for index, member in enumerate(self.members)}
         return [[position[member] for member in team] for team in teams(self.members)]
 
-    def by_team(self, shares: Tensor, mean: Tensor, variance: Tensor) -> Iterator[tuple[Predictive, Batch]]:
+    def by_team(self, shares: Tensor, mean: Tensor) -> Iterator[tuple[Predictive, Batch]]:
         """Each team's rows, and its members' mixture there, given their z."""
         problem = self.problem
         for team in self.teams:
             kept = self.rows.weight[team[0]] > 0
             rows = self.rows[team[0]][kept]
             jacobian = problem.jacobian(rows)
-            covariance = (jacobian * variance[team][:, kept, None]) @ jacobian.mT
+            covariance = (jacobian * self.variance[team][:, kept, None]) @ jacobian.mT
             found = Marginals(shares[team] / shares[team].sum(), problem.eta(mean[team][:, kept], rows), covariance)
             yield Predictive(problem.family, found, np.zeros(len(rows), dtype=bool), trials=rows.trials), rows
 
-    def scores(self, shares: Tensor, mean: Tensor, variance: Tensor) -> HeldOutScores | None:
-        parts = list(self.by_team(shares, mean, variance))
+    def scores(self, shares: Tensor, mean: Tensor) -> HeldOutScores | None:
+        parts = list(self.by_team(shares, mean))
         weight = torch.cat([rows.weight for _, rows in parts])
         values = torch.cat([torch.stack(row_scores(*part)) for part in parts], 1)
         return HeldOutScores(len(weight), (values @ (weight / weight.sum())).tolist()) if len(weight) else None

@@ -5,6 +5,7 @@ from functools import partial
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 
 from anchornet.data.batches import Source
 from anchornet.errors import check_number, check_whole, unknown
@@ -12,7 +13,7 @@ from anchornet.methods.contract import Findings, Method, Movement, Posterior
 from anchornet.methods.erm import budget, calibration, debiasing, width
 from anchornet.methods.erm.calibration import Calibration
 from anchornet.methods.erm.held_out import HeldOut
-from anchornet.methods.erm.members import SETTINGS, Member, Setting, line_up, teams
+from anchornet.methods.erm.members import SETTINGS, Member, line_up, teams
 from anchornet.methods.erm.plan import Plan
 from anchornet.methods.erm.pooling import FINAL, pool
 from anchornet.methods.erm.posterior import Ensemble
@@ -46,11 +47,6 @@ class ERM(Method):
     stops_early: ClassVar[bool] = True
     streams: ClassVar[bool] = True
     resumes: ClassVar[bool] = True
-
-    # What benchmarks/ablation.py varies, in subclasses.
-    settings: ClassVar[tuple[Setting, ...]] = SETTINGS
-    priors: ClassVar[calibration.Priors] = calibration.Priors()
-    widths: ClassVar[width.Widths] = width.Widths()
 
     members: int = 12
     steps: int | None = None
@@ -91,7 +87,7 @@ class ERM(Method):
         )
 
     def line_up(self, plan: Plan) -> list[Member]:
-        return line_up(self.members, self.settings, plan.split.folds)
+        return line_up(self.members, SETTINGS, plan.split.folds)
 
     def train(self, plan: Plan, runtime: Runtime) -> Trained:
         if runtime.client is None:
@@ -103,12 +99,12 @@ class ERM(Method):
         plan = self.plan(problem, source, seed)
         function, trained = plan.function, self.train(plan, runtime)
         held = HeldOut.of(plan, self.line_up(plan), trained.networks)
-        calibrated = calibration.by_likelihood(held, self.priors)
-        final = width.rescaled(plan, trained.networks, held, calibrated, self.widths)
+        calibrated = calibration.by_likelihood(held)
+        final = width.rescaled(plan, trained.networks, held, calibrated)
         networks = self._pooled(plan, trained.networks, final)
         members = final.networks(networks)
-        error, correction = _sampling_error(plan, members, final.shares)
-        scores = held.scores(final.shares, calibrated.mean, calibrated.variance)
+        error, loosening, correction = _sampling_error(plan, members, final.shares)
+        scores = held.scores(final.shares, calibrated.mean)
         return Ensemble(
             problem=problem,
             findings=Findings(notes=_notes(plan, trained), held_out=scores),
@@ -117,6 +113,7 @@ class ERM(Method):
             calibration=final,
             centring=Centring.learn(function, members, source, runtime),
             sampling_error=error,
+            loosening=loosening,
             correction=correction,
         )
 
@@ -140,17 +137,23 @@ class ERM(Method):
         return replace(pooled, gates=trained.gates, offsets=pooled.offsets - calibrated.offsets)
 
 
-def _sampling_error(plan: Plan, members: Networks, shares: torch.Tensor) -> tuple[SamplingError, torch.Tensor]:
-    """With each member's correction."""
+def _sampling_error(plan: Plan, members: Networks, shares: Tensor) -> tuple[SamplingError, Tensor, Tensor]:
+    """With what effects need of it: its loosening, and each member's correction."""
     function, source = plan.function, plan.source
     error = SamplingError.learn(function, members, shares, source, ERROR_ROWS)
+    loosening = debiasing.loosening(function.problem, error)
     correction = error.root.new_zeros(len(members), error.terms)
     if source.rows == len(source.sample) <= ERROR_ROWS:
-        correction = debiasing.correction(function, members, error, source.sample)
+        correction = debiasing.correction(function, members, error.times(loosening), source.sample) @ loosening.T
     if not function.problem.sampled:
-        return error, correction
-    root = sandwich.root(torch.eye(error.terms) + error.excess(function, members, shares, source))
-    return error.times(root), correction @ torch.linalg.pinv(root, hermitian=True)
+        return error, loosening, correction
+
+    def robust(own: SamplingError) -> Tensor:
+        return sandwich.root(torch.eye(own.terms) + own.excess(function, members, shares, source))
+
+    root = robust(error)
+    undo = torch.linalg.pinv(root, hermitian=True)  # the other two are in terms of the e that is kept
+    return error.times(root), undo @ loosening @ robust(error.times(loosening)), correction @ undo
 
 
 def _notes(plan: Plan, trained: Trained) -> list[str]:

@@ -17,9 +17,6 @@ from anchornet.runtime import Stream, derive_seed, generator
 DECAY = 0.01  # for each step at the peak rate, on a table of up to DECAY_ROWS
 DECAY_ROWS = 1_000  # beyond which it falls as the root of the rows, since the data then hold the weights
 CLIP = 3.0  # a gradient's length: a few times the usual, so that one wild row cannot throw a member
-# What a stopped member may add to its log scale. Calibration will mend an overconfident scale, so that should not
-# stop a mean that is still improving.
-WIDENINGS = (0.0, 0.3, 0.8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +30,6 @@ class Plan:
     optimizer: str
     learning_rate: float
     weight_decay: float
-    widenings: tuple[float, ...] = WIDENINGS
 
     def habits(self, member: Member) -> Habits:
         return Habits(adam=self.optimizer == "adam", rate=member.setting.rate, frequency=member.setting.frequency)

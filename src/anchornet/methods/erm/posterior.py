@@ -20,7 +20,8 @@ class Ensemble(NetworkPosterior):
     sampling_error: SamplingError
     calibration: Calibration
     correction: Tensor  # (members, terms): the e of the sampling error that undoes each member's shrinkage
-    corrected: bool = False  # whether that is applied
+    loosening: Tensor | None = None  # (terms, terms): times the sampling error, gives the one for effects
+    corrected: bool = False  # whether those two are applied
 
     @property
     def shares(self) -> Tensor:
@@ -37,6 +38,12 @@ class Ensemble(NetworkPosterior):
             undone = torch.einsum("nqt,mt->mnq", self.sampling_error.factor(batch), self.correction)
             field = field._replace(mean=mean + undone)
         return field if chosen is None else evenly(field, chosen)
+
+    @cached_property
+    def error(self) -> SamplingError:
+        if self.corrected and self.loosening is not None:
+            return self.sampling_error.times(self.loosening)
+        return self.sampling_error
 
     def debiased(self) -> Self:
         return replace(self, corrected=True)

@@ -19,6 +19,9 @@ from anchornet.methods.neural.networks import Networks
 from anchornet.runtime import Runtime, Stream, derive_seed, single_thread
 
 PATIENCE = 0.35  # of the budget, without a better score
+# What a member may add to its log scale when it is scored. Calibration will mend an overconfident scale, so that should
+# not stop a mean that is still improving.
+WIDENINGS = (0.0, 0.3, 0.8)
 START_SPREAD = 0.3  # s before any rows are read
 FIRST_POOLINGS = 3  # before the first step, since the references start far from their groups
 CENTRING_ROWS = 2_000
@@ -44,7 +47,7 @@ class Run:
         self.best = self.current.apply(torch.clone)
         self.best_score = torch.full((len(members),), -math.inf, dtype=torch.float64, device=device)
         self.best_step = torch.zeros(len(members), dtype=torch.int64, device=device)
-        widenings = plan.widenings if self.problem.spreads.any() else (0.0,)
+        widenings = WIDENINGS if self.problem.spreads.any() else (0.0,)
         self.widenings = torch.where(self.problem.spreads, torch.tensor(widenings).view(-1, 1, 1, 1), 0.0).to(device)
 
     def check(self, step: int) -> bool:

@@ -1,73 +1,95 @@
-"""From intervals that suit one team's held-out rows to intervals that suit the whole ensemble's new rows."""
+"""From intervals that suit one team's held-out rows to intervals that suit the whole ensemble's new rows.
 
-from dataclasses import dataclass, replace
+The model of error: a team misses the truth by an amount that all teams share, plus a deviation of its own, whose
+variance B is seen as the spread between the teams. Calibration fits a team's predictive variance to its held-out rows,
+so that variance, V, already holds B. The ensemble averages the deviations away and needs V - B, but as a mixture it
+has V + B. docs/methods.md has the ablation of each step here.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 import torch
 from scipy import special
+from torch import Tensor
 
 from anchornet.data.batches import Batch
 from anchornet.methods.erm.calibration import Calibrated, Calibration
 from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.erm.plan import Plan
-from anchornet.methods.inference import marginals_of, pit
+from anchornet.methods.inference import pit
 from anchornet.methods.neural.networks import Networks
-from anchornet.predictive import Marginals, Predictive
+from anchornet.methods.problem import Problem
+from anchornet.predictive import Predictive
+
+ROWS = 1_000  # over which B is averaged
+LEVEL = 0.9  # of the intervals that are made to cover
+FACTORS = (0.5, 1.4)  # a guard on each step's factor, which a few wild rows could make 0 or infinite
+# The rows that "no change" is worth. On n rows the log of a covering factor has a standard error of 0.88 / sqrt(n),
+# so this is a prior with an sd of an eighth.
+PRIOR_ROWS = 50
+# No held-out row shows its own slope, so nothing calibrates the members' disagreement about slopes, which misses the
+# smoothing that they share. In simulated trials, this factor on it is what an effect with a step and a bend needs.
+SLOPE_WIDENING = 2.0
 
 
-@dataclass(frozen=True)
-class Widths:
-    ramp: float = 14.0
-    tails: float = 2.0
-    twice: float = 3.0
-    folds_rows: float = 50.0
-    reserve_rows: float = 100.0
-    contract: bool = True
-    slopes: float = 1.5
-
-
-def rescaled(plan: Plan, networks: Networks, held: HeldOut, calibrated: Calibrated, widths: Widths) -> Calibration:
-    problem, calibration, shares = held.problem, calibrated.calibration, calibrated.calibration.shares
-    disagreement = torch.eye(problem.q, dtype=torch.float64)
-    disagreement[problem.p :, problem.p :] *= widths.slopes
-    disagreement[problem.p :, 0] = -(widths.slopes - 1) * torch.tensor(problem.slope_means, dtype=torch.float64)
+def rescaled(plan: Plan, networks: Networks, held: HeldOut, calibrated: Calibrated) -> Calibration:
+    """Only a located family is rescaled. In any other, a wider spread also moves the mean or changes the shape."""
+    problem = held.problem
+    calibration = replace(calibrated.calibration, disagreement=wider_slopes(problem))
     if not problem.family.located or not held.rows.weight.any():
-        return replace(calibration, disagreement=disagreement)
+        return calibration
 
-    def predict(rows: Batch) -> Marginals:
-        mean, loading = calibration.networks(networks).at(plan.function, rows)
-        return marginals_of(problem, calibration.field(mean, None if loading is None else loading.double()), rows)
+    parts = list(held.by_team(calibration.shares, calibrated.mean))
+    rows = Batch.concatenate([own for _, own in parts])
+    rows = rows[:: max(1, len(rows) // ROWS)]
+    mean, _ = calibration.networks(networks).at(plan.function, rows)
+    eta = problem.eta(calibration.field(mean, None).mean, rows)
+    middle = eta[..., 0] if _is_mean(problem) else problem.family.mean(eta)
+    team = torch.tensor([member.team for member in held.members])
+    factor = counting_once(calibration.shares, team, middle, problem.family.variance(eta)) * covering(parts)
+    return times(calibration, problem, factor)
 
-    rows = Batch.concatenate([rows for _, rows in held.by_team(shares, calibrated.mean, calibrated.variance)])
-    eta, fold = predict(rows[:: max(1, len(rows) // 1_000)]).mean, torch.tensor([own.team for own in held.members])
-    comparable = problem.family.parameters[0].role == "mean"
-    middle = eta[..., 0] if comparable else problem.family.mean(eta)
-    of_fold = torch.nn.functional.one_hot(fold).T * shares
-    centres = (of_fold @ middle / of_fold.sum(1, keepdim=True))[fold]
+
+def wider_slopes(problem: Problem) -> Tensor:
+    """A `disagreement` that turns each member's line about the mean of t, where the rows hold it."""
+    disagreement, p = torch.eye(problem.q, dtype=torch.float64), problem.p
+    disagreement[p:, p:] *= SLOPE_WIDENING
+    disagreement[p:, 0] = (1 - SLOPE_WIDENING) * torch.tensor(problem.slope_means, dtype=torch.float64)
+    return disagreement
+
+
+def counting_once(shares: Tensor, team: Tensor, mean: Tensor, variance: Tensor) -> float:
+    """The root of (V - B) / (V + B), from each member's mean and variance of y: (members, rows)."""
+    of_team = torch.nn.functional.one_hot(team).T * shares
+    centres = (of_team @ mean / of_team.sum(1, keepdim=True))[team]
     between = shares @ (centres - shares @ centres).square()
-    within = shares @ (problem.family.variance(eta) + (middle - centres).square())
-    unsure = (between / (within + between)).mean()
-    unsure = unsure * (widths.ramp * unsure).clamp_max(1)
-    scales = torch.zeros(problem.q, dtype=torch.float64)
-    scales[problem.family.scales] = 1
-    tails = scales * problem.varies * (widths.tails * unsure).clamp_max(0.2)
-    calibration = replace(calibration, noise=calibration.noise + tails)
-    factor = (1 - widths.twice * unsure).clamp_min(0.25).sqrt()
-    covering = _covering(list(held.by_team(shares, calibrated.mean, calibrated.variance + tails)))
-    factor = factor * covering ** (len(rows) / (len(rows) + widths.folds_rows))
-    reserved = plan.source.sample[plan.split.holdout([0]).reserves(plan.source.sample)]
-    if len(reserved):
-        predictive = Predictive(problem.family, predict(reserved), np.zeros(len(reserved), dtype=bool))
-        trust = len(reserved) / (len(reserved) + widths.reserve_rows)
-        factor = factor * (_covering([(predictive, reserved)]) / factor) ** trust
-    if comparable and widths.contract:
-        disagreement[0, 0] = factor
-    return replace(calibration, shifts=calibration.shifts + factor.log() * scales, disagreement=disagreement)
+    within = shares @ (variance + (mean - centres).square())
+    ratio = ((within - between) / (within + between)).mean()
+    return float(ratio.clamp_min(FACTORS[0] ** 2).sqrt())
 
 
-def _covering(parts: list[tuple[Predictive, Batch]]) -> float:
-    """The factor on the width with which 90% intervals would hold 90% of these rows."""
+def covering(parts: list[tuple[Predictive, Batch]]) -> float:
+    """The factor on the width with which 90% intervals would hold 90% of these rows, shrunk towards 1.
+
+    The likelihood fits the variance. Where errors have heavy tails, that makes central intervals too wide.
+    """
     tails = np.abs(np.concatenate([pit(*part) for part in parts]) - 0.5)
     weights = np.concatenate([rows.weight.numpy() for _, rows in parts])
-    reached = special.ndtri(0.5 + np.quantile(tails, 0.9, weights=weights, method="inverted_cdf"))
-    return float(np.clip(reached / special.ndtri(0.95), 0.5, 1.4))
+    reached = special.ndtri(0.5 + np.quantile(tails, LEVEL, weights=weights, method="inverted_cdf"))
+    factor = np.clip(reached / special.ndtri(0.5 + LEVEL / 2), *FACTORS)
+    return float(factor ** (len(tails) / (len(tails) + PRIOR_ROWS)))
+
+
+def _is_mean(problem: Problem) -> bool:
+    """Whether the first parameter means the same in every member, as a mixture's first location does not."""
+    return problem.family.parameters[0].role == "mean"
+
+
+def times(calibration: Calibration, problem: Problem, factor: float) -> Calibration:
+    """With the scales, and the members' distances from their mean, all multiplied by the factor."""
+    shifts, disagreement = calibration.shifts.clone(), calibration.disagreement.clone()
+    shifts[:, problem.family.scales] += np.log(factor)
+    if _is_mean(problem):
+        disagreement[0, 0] = factor
+    return replace(calibration, shifts=shifts, disagreement=disagreement)

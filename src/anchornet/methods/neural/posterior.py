@@ -67,6 +67,11 @@ class NetworkPosterior(Posterior):
         return self.networks.apply(Tensor.double)
 
     @cached_property
+    def error(self) -> SamplingError | None:
+        """The sampling error as it is drawn."""
+        return self.sampling_error
+
+    @cached_property
     def function(self) -> Anchored:
         return Anchored(self.problem, self.architecture)
 
@@ -86,9 +91,9 @@ class NetworkPosterior(Posterior):
 
     def field(self, batch: Batch) -> Field:
         field = self.of_members(batch)
-        if self.sampling_error is None:
+        if self.error is None:
             return field
-        factor = self.sampling_error.factor(batch)
+        factor = self.error.factor(batch)
         covariance = (factor @ factor.mT)[None]
         return field._replace(covariance=covariance if field.covariance is None else covariance + field.covariance)
 
@@ -96,10 +101,10 @@ class NetworkPosterior(Posterior):
         random = generator(seed, Stream.PATHS)
         places = torch.randperm(count, generator=random) + torch.rand(1, generator=random, dtype=torch.float32)
         field = self.of_members(batch, member_at(self.shares, (places / count).double()))
-        if self.sampling_error is None:
+        if self.error is None:
             return field
-        moves = torch.randn(count, self.sampling_error.terms, generator=random, dtype=torch.float64)
-        return field._replace(mean=field.mean + torch.einsum("nqt,ct->cnq", self.sampling_error.factor(batch), moves))
+        moves = torch.randn(count, self.error.terms, generator=random, dtype=torch.float64)
+        return field._replace(mean=field.mean + torch.einsum("nqt,ct->cnq", self.error.factor(batch), moves))
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
         """The constant in b belongs to the reference, and the part of b that is linear in x to W."""
