@@ -1,7 +1,9 @@
 """What the accuracy benchmarks share: NGBoost as its paper runs it, scores, and Markdown tables."""
 
 import resource
+import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +22,15 @@ def uci_splits(folder, name, count=None):
 
 def run_anchornet(formula, train, test, **options):
     start = time.perf_counter()
-    fit = an.fit(formula, train, progress=False, **options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", an.FitWarning)
+        fit = an.fit(formula, train, progress=False, **options)
     seconds = time.perf_counter() - start
     predictive, y = fit.predict(test), test[formula.split("~")[0].strip()].to_numpy(float)
     lower, upper = predictive.interval(0.9)
-    return _scores(
-        -predictive.log_prob(y), y - predictive.mean(), predictive.crps(y), (lower <= y) & (y <= upper), seconds
-    )
+    covered = (lower <= y) & (y <= upper)
+    scores = _scores(-predictive.log_prob(y), y - predictive.mean(), predictive.crps(y), covered, seconds)
+    return scores | {"warnings": [str(warning.message) for warning in caught]}
 
 
 def run_ngboost(x, y, test_x, test_y, seed=0):
@@ -47,6 +51,12 @@ def run_ngboost(x, y, test_x, test_y, seed=0):
 def _scores(nll, errors, crps, covered, seconds):
     rmse = np.sqrt(np.mean(errors**2))
     return {"NLL": nll.mean(), "RMSE": rmse, "CRPS": crps.mean(), "cover": covered.mean(), "seconds": seconds}
+
+
+def print_warnings(name, results):
+    """To standard error, beside the table."""
+    if warned := [own["warnings"] for own in results if own.get("warnings")]:
+        print(f"{name}: {len(warned)} of {len(results)} fits warned, as in {warned[0]}", file=sys.stderr)
 
 
 def peak_megabytes():

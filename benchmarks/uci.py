@@ -8,7 +8,7 @@ import multiprocessing
 import warnings
 
 import pandas as pd
-from common import peak_megabytes, print_row, run_anchornet, run_ngboost, uci_splits, with_error
+from common import peak_megabytes, print_row, print_warnings, run_anchornet, run_ngboost, uci_splits, with_error
 
 import anchornet as an
 
@@ -28,6 +28,7 @@ def measure(folder, name, model, splits):
         if seed == 0:  # imports and compiled code are loaded before the clock starts, as NGBoost's are
             an.fit("y ~ .", train.sample(200, random_state=0), family=model, method=an.ERM(steps=2))
         results.append(run_anchornet("y ~ .", train, test, family=model, seed=seed))
+    print_warnings(f"{name}, {model}", results)
     scores = pd.DataFrame(results)
     means = [f"{scores[column].mean():.3g}" for column in ("RMSE", "CRPS")]
     timing = [f"{scores.cover.mean():.3f}", f"{scores.seconds.median():.1f}", f"{peak_megabytes():.0f}"]

@@ -6,7 +6,8 @@ from families.cases import Logistic, make, tensor
 from scipy import integrate, stats
 
 from anchornet.errors import InputError
-from anchornet.families import Family, Parameter, resolve, suggest
+from anchornet.families import Family, Parameter, resolve
+from anchornet.families.advice import for_few_values
 
 
 @pytest.mark.parametrize("log_dispersion", [-15.0, -20.0, -40.0, -700.0])
@@ -117,9 +118,9 @@ def test_what_a_family_lacks_is_named():
 
 def test_suggest():
     rng = np.random.default_rng(0)
-    assert suggest(rng.binomial(1, 0.3, 500).astype(float)) == "bernoulli"
-    assert suggest(rng.integers(1, 6, 500).astype(float)) == "ordinal"
-    assert suggest(rng.poisson(1, 500).astype(float)) == "negative_binomial"
-    assert suggest(np.append(rng.negative_binomial(1, 0.1, 500), np.nan)) == "negative_binomial"
+    assert for_few_values(rng.binomial(1, 0.3, 500).astype(float)) == "bernoulli"
+    assert for_few_values(rng.integers(1, 6, 500).astype(float)) == "ordinal"
+    assert for_few_values(rng.poisson(1, 500).astype(float)) == "negative_binomial"
+    assert for_few_values(np.append(rng.negative_binomial(1, 0.1, 500), np.nan)) == "negative_binomial"
     for plain in (rng.normal(size=500), rng.normal(1990, 10, 500).round(), np.array([1.5, 2.5, 7.0]), np.array([])):
-        assert suggest(plain) is None
+        assert for_few_values(plain) is None

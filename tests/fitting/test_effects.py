@@ -94,7 +94,8 @@ def test_a_confounded_effect_is_not_shrunk(weights):
     table = confounded(400, 0).assign(w=1 + np.arange(400) % 3)
     x = sm.add_constant(table.drop(columns=["y", "w"]))
     theirs = sm.WLS(table.y, x, table.w if weights else 1).fit(cov_type="HC3")
-    ours = an.fit("y ~ ." if weights else "y ~ . - w", table, **weights).effects(table, columns=["t"]).iloc[0]
+    fit = an.fit("y ~ ." if weights else "y ~ . - w", table, constant=["scale"], **weights)
+    ours = fit.effects(table, columns=["t"]).iloc[0]
     assert ours.effect == pytest.approx(theirs.params.t, abs=0.03)
     assert (ours.upper - ours.lower) / 3.29 == pytest.approx(theirs.bse.t, rel=0.2)
 

@@ -12,7 +12,7 @@ from scipy import stats
 
 from anchornet.data.batches import Batch
 from anchornet.methods.erm import width
-from anchornet.methods.erm.calibration import by_likelihood
+from anchornet.methods.erm.calibration import Calibration, by_likelihood
 from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.erm.objective import Objective
 from anchornet.methods.erm.training import Run
@@ -71,7 +71,7 @@ def test_counting_once_gives_the_ensemble_the_variance_of_its_own_errors():
     needed, as_mixture = (y - deviations.mean(0)).square().mean(), 1.25 + deviations.var(0, correction=0).mean()
     assert as_mixture / needed > 1.3
     factor = width.counting_once(shares, torch.arange(4), deviations, variance)
-    assert factor**2 * as_mixture == pytest.approx(needed, rel=0.03)
+    assert factor**2 * as_mixture == pytest.approx(needed.item(), rel=0.03)
     assert width.counting_once(shares, torch.zeros(4, dtype=torch.int64), deviations, variance) == pytest.approx(1)
 
 
@@ -100,10 +100,14 @@ def test_rescaling_multiplies_the_whole_mixture_about_its_mean():
 def test_wider_slopes_turn_each_line_about_the_mean_of_t():
     problem = planned("y ~ x", TABLE, varying=("t",))[0].function.problem
     z = normal(5, 3)
-    turned, at_mean = z @ width.wider_slopes(problem), torch.tensor([1.0, 0.0, *problem.slope_means]).double()
+    plain = Calibration(torch.ones(1), torch.ones(3, 3), torch.zeros(1, 3), torch.eye(3))
+    turned, at_mean = (
+        z @ width.times(plain, problem, 0.7).disagreement,
+        torch.tensor([1.0, 0.0, *problem.slope_means]).double(),
+    )
     assert problem.slope_means[0] != 0
     torch.testing.assert_close(turned[:, 2], width.SLOPE_WIDENING * z[:, 2])
-    torch.testing.assert_close(turned @ at_mean, z @ at_mean)
+    torch.testing.assert_close(turned @ at_mean, 0.7 * z @ at_mean)
 
 
 def test_tempering_weighs_each_row_by_a_power_of_its_scale():
@@ -115,8 +119,8 @@ def test_tempering_weighs_each_row_by_a_power_of_its_scale():
     tempered = z[..., 1].exp() ** torch.tensor([[member.setting.tempering] for member in members])
     rows = objective.shares(batch) * plan.function.problem.log_likelihood(z, batch)
     expected = -(rows * tempered / tempered.mean(1, keepdim=True)).sum()
-    assert objective.loss(weights, batch, None) == pytest.approx(expected, rel=1e-5)
-    assert expected != pytest.approx(-rows.sum(), rel=1e-3)
+    assert objective.loss(weights, batch, None).item() == pytest.approx(expected.item(), rel=1e-5)
+    assert expected.item() != pytest.approx(-rows.sum().item(), rel=1e-3)
 
 
 def test_an_overconfident_scale_does_not_stop_a_member():

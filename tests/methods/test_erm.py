@@ -109,11 +109,14 @@ def test_recovers_each_component():
 @allow("unseen in training")
 def test_absent_components_are_dormant_and_unseen_groups_are_covered():
     options = {"b": 0, "w": 0, "noise_columns": 5}
-    fit = an.fit(FORMULA + " + z0 + z1 + z2 + z3 + z4", anchored(1_800, 60, 1, **options), group="g")
+    data = anchored(1_800, 60, 1, **options)
+    fit = an.fit(FORMULA + " + z0 + z1 + z2 + z3 + z4", data, group="g")
     assert next(line for line in fit.summary().splitlines() if line.startswith("mean")).count("dormant") == 2
     assert any("Constant within groups" in note for note in fit.notes)
     new = anchored(3_000, 300, 2, first_group=100, **options)
-    assert 0.86 < np.mean(np.abs(fit.predict(new).cdf(new.y) - 0.5) < 0.45) < 0.94
+    # The true model, with the spread that these 60 groups happen to have.
+    best = np.mean(np.abs(new.y - new.additive) < 1.645 * np.hypot(data.groupby("g").reference.first().std(), 0.5))
+    assert np.mean(np.abs(fit.predict(new).cdf(new.y) - 0.5) < 0.45) == pytest.approx(best, abs=0.015)
     draws, groups = fit.sample(new, 300), new.groupby("g").indices.values()
     ranks = np.array([np.mean(draws[:, rows].mean(1) < new.y.iloc[rows].mean()) for rows in groups])
     assert 0.84 < np.mean(np.abs(ranks - 0.5) < 0.45) < 0.96

@@ -60,7 +60,7 @@ def test_the_bound_rows_cannot_change_the_prior_the_preprocessing_or_the_loss(op
     def fixed(result):
         record, tensors = result.holdout_fit._fitted.to_record()
         shared = result.fit._fitted.to_record()[0]
-        weights = tensors["posterior.weights"].tolist()
+        weights = tensors["posterior.networks.weights"].tolist()
         return [record["design"], shared["design"], shared["problem"], result.to_dict()["settings"], weights]
 
     assert fixed(results[0]) == fixed(results[1])

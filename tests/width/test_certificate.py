@@ -204,6 +204,30 @@ def test_a_spike_between_the_nodes_does_not_escape_the_bound():
 
 
 @allow("kink")
+def test_a_spike_that_every_node_misses_is_not_estimated_as_nothing():
+    net = an.Network(width=100, depth=1, activation=lambda z: (1 - 1e4 * z.abs()).relu(), weight_var=1.0, bias_var=0.0)
+    found = an.certify_width(net, [[1.0]], growth=(1, 0), lipschitz=1e4)
+    assert found.estimate >= found.lower > 0
+
+
+@pytest.mark.parametrize(
+    ("activation", "depth", "point", "promise", "cause"),
+    [
+        (lambda z: 1e-170 * z, 1, 1.0, {"growth": (1e-170, 1), "lipschitz": 1e-170}, "Rescale"),
+        ("relu", 1, 1e-170, {}, "Rescale"),
+        (lambda z: 2e6 + z.sin(), 1, 0.1, {"growth": (3e6, 0), "lipschitz": 0}, "slope is 1"),
+        (lambda z: z + (z.abs() - 13).relu() ** 2, 3, 0.1, {"growth": (1, 2), "lipschitz": 1}, "is false"),
+        (lambda z: z.softmax(-1), 1, 0.1, {"growth": (1, 0), "lipschitz": 1}, "each entry alone"),
+    ],
+)
+@allow("kink")
+def test_what_could_make_a_bound_false_is_refused(activation, depth, point, promise, cause):
+    with pytest.raises(an.InputError, match=cause):
+        net = an.Network(width=4, depth=depth, activation=activation, weight_var=100.0, bias_var=0.0)
+        assert an.certify_width(net, [[point]], **promise).bound is None
+
+
+@allow("kink")
 def test_growth_alone_proves_nothing():
     found = an.certify_width(an.Network(width=16, depth=1, activation=spike), [[1.0]], growth=(1, 0))
     assert "lipschitz=" in found.reasons["bound"] and "proved" not in found.to_dict()["status"].values()

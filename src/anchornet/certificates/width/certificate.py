@@ -143,7 +143,7 @@ class WidthCertificate:
         return self._setting.effective_rank(order)
 
     def _status(self, name: str) -> str:
-        if name == "coupling" or (name == "estimate" and (self.estimate_error or self.bound is None)):
+        if name == "coupling" or (name == "estimate" and self.estimate != self.bound):
             return "estimated"
         if self._setting.custom and name in ("published", "lower"):  # their integrals have no allowance for a spike
             return "estimated"

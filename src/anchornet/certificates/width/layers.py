@@ -107,7 +107,16 @@ class Hidden:
         )
         with single_thread(), torch.no_grad():
             kernel = limit(alone, torch.tensor(self.factor), None, "nngp").numpy()
-        check_scale(kernel.diagonal().max())
+        return self.checked(kernel)
+
+    def checked(self, kernel: np.ndarray) -> np.ndarray:
+        """A variance of zero must be that of a silent layer, and not a square that underflowed."""
+        variance = kernel.diagonal().max()
+        if not variance and self.variance:
+            tiny_inputs = self.factor.any() and not self.deviations.any()
+            if tiny_inputs or self.expansion(1)[0].any():
+                variance = np.finfo(float).smallest_subnormal
+        check_scale(variance)
         return kernel
 
     @cached_property

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from anchornet.certificates.width import published, spectral
+from anchornet.certificates.width import promises, published, spectral
 from anchornet.certificates.width.curves import Curve, Unavailable, Value
 from anchornet.certificates.width.harmonics import Harmonics
 from anchornet.certificates.width.layers import Hidden, hidden_layers
@@ -39,7 +39,9 @@ class OnPoints(Setting):
     @cached_property
     def layers(self) -> list[Hidden]:
         if self.custom and self.phi.lipschitz is not None:
-            return list(hidden_layers(self.net, self.points, partial(Stepped, lipschitz=self.phi.lipschitz)))
+            layers = list(hidden_layers(self.net, self.points, partial(Stepped, lipschitz=self.phi.lipschitz)))
+            promises.try_out(self.phi, max(layer.deviations.max() for layer in layers))
+            return layers
         return list(hidden_layers(self.net, self.points))
 
     @cached_property

@@ -12,7 +12,8 @@ from anchornet.networks.activations import MAX_DEGREE
 
 POINTS = 2**18
 REACH = 12.0  # standard deviations of the pre-activation, a little more than any rule evaluates with weight
-SLACK = 1e-6  # for rounding, which differences of close values magnify
+SLACK = 1e-6  # of a promised constant, which the user may have rounded
+ROUNDING = 1e-14  # of a value, which the difference of two close ones magnifies
 
 
 def promised(net: Network, growth: Any, lipschitz: float | None) -> Activation:
@@ -37,6 +38,8 @@ def try_out(phi: Activation, deviation: float) -> None:
         return
     z = np.sinh(np.linspace(-1, 1, POINTS) * np.arcsinh(REACH * max(deviation, 1.0)))
     values = activate(phi, z)
+    if not np.allclose(activate(phi, z[::7].copy()), values[::7], rtol=SLACK, atol=ROUNDING):
+        raise InputError("The activation must act on each entry alone, and this one depends on the others.")
     if phi.growth is not None:
         size, power = phi.growth
         ratios = np.abs(values) / (1 + np.abs(z)) ** power
@@ -45,6 +48,7 @@ def try_out(phi: Activation, deviation: float) -> None:
             raise InputError(f"growth={phi.growth} is false: at {z[at]:.4g} the activation is {values[at]:.4g}.")
     if phi.lipschitz is not None:
         slopes = np.abs(np.diff(values) / np.diff(z))
-        if slopes.max() > phi.lipschitz * (1 + SLACK) + SLACK * np.abs(values).min():
-            at = slopes.argmax()
+        excess = slopes - ROUNDING * (1 + np.abs(values[1:])) / np.diff(z)
+        if excess.max() > phi.lipschitz * (1 + SLACK):
+            at = excess.argmax()
             raise InputError(f"lipschitz={phi.lipschitz:g} is false: near {z[at]:.4g} the slope is {slopes[at]:.4g}.")

@@ -57,7 +57,8 @@ def sampled(layer: Hidden, rng: np.random.Generator) -> Curve:
     points, dimension = layer.factor.shape
     count = int(np.clip(1e9 / (points * (dimension + 2 * layer.spectrum.usable)), 384, 2048))
     slopes = [slopes_under(sample(dimension, count, rng), layer.spectrum, layer.outputs) for _ in range(REPLICATES)]
-    return Curve("spectral bound", np.array(slopes), 2 * layer.spectrum.tails()[: len(slopes[0])])
+    offsets = 2 * layer.spectrum.tails()[: len(slopes[0])]
+    return Curve("spectral bound", np.array(slopes), offsets, floor=layer.allowance)
 
 
 def blocks(rule: Rule, features: Features) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from anchornet.certificates.width.gaussian import activate
-from anchornet.certificates.width.layers import ROUNDING, TERMS, Hidden, check_scale
+from anchornet.certificates.width.layers import ROUNDING, TERMS, Hidden
 
 CELLS = 2**14  # which put a normal within 1e-4 of its cell's node, in root mean square
 BLOCK = 256  # points at a time
@@ -22,9 +22,7 @@ NEGLIGIBLE = 1e-13  # of the largest variance: what the series may leave out wit
 
 class Cells(NamedTuple):
     nodes: np.ndarray
-    integrals: (
-        np.ndarray
-    )  # (TERMS, CELLS): of each orthonormal Hermite polynomial over each cell; the first is its mass
+    integrals: np.ndarray  # (TERMS, CELLS): of each orthonormal Hermite polynomial; the first row has the masses
     rounding: float  # the root mean square distance from a standard normal to its cell's node
 
 
@@ -83,8 +81,7 @@ class Stepped(Hidden):
 
     @cached_property
     def kernel(self) -> np.ndarray:
-        check_scale(self._series[0].diagonal().max())
-        return self._series[0]
+        return self.checked(self._series[0])
 
     @cached_property
     def accuracy(self) -> float:

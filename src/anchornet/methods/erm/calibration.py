@@ -30,8 +30,8 @@ LOG_SHARE = Range(-5.0, 0.0, 5.0)  # wide enough to leave one setting alone in t
 # Penalties in nats, which matter only on a few held-out rows.
 SHIFT_PENALTY = 4.0  # times its square: a prior sd of 0.35
 SHARE_PENALTY = 1.0  # times the square of a log share: a prior sd of 0.7
-# What b or W must gain to be kept whole, where the user leaves them to the data. The members were stopped on the same
-# rows, which flatters a component that is only noise.
+# What b or W must gain to be kept whole in one parameter, where the user leaves them to the data. The members were
+# stopped on the same rows, which flatters a component that is only noise.
 PRICE = 4.0
 SEARCH = {"maxfun": 40, "maxiter": 30, "ftol": 1e-6}  # the loss is smooth in a dozen numbers, and is flat by then
 

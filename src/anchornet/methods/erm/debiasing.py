@@ -17,7 +17,7 @@ from anchornet.methods.references import by_group
 ROUNDS, RETREATS = 5, 10
 SLACK = 2.0  # nats by which a step may lower the likelihood, which leaves out the references' prior
 FAIR_SHARE = 0.3  # of the gain that a step's slope promises, which it must deliver
-SETTLED = 3.0  # a step's length in standard errors, over all terms
+SETTLED = 3.0  # a whole step's length in standard errors, over all terms
 SLOPE_PRECISION = 1.0  # of the prior for effects: one sd of any one column may well move z by 1
 
 
@@ -68,6 +68,7 @@ def correction(function: Anchored, networks: Networks, error: SamplingError, row
             length = torch.where(good[:, None], length, length / 4)
         length = torch.where(good[:, None], length, 0.0)
         e, z = e + length * step, z + length[..., None] * move
-        if step.norm(dim=1).median() < SETTLED:
+        settled = (step.norm(dim=1) < SETTLED) & (length[:, 0] == 1)
+        if 2 * settled.sum() > len(networks):  # most of the members
             break
     return e

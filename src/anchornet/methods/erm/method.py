@@ -134,7 +134,7 @@ class ERM(Method):
         for _ in range(POOLINGS if source.rows < QUICK_FROM else QUICK_POOLINGS):
             batches = source.chunks(2 * function.chunk_rows(self.members))
             pooled = pool(function, pooled, batches, lambda batch: batch.weight, counted, FINAL)
-        return replace(pooled, gates=trained.gates, offsets=pooled.offsets - calibrated.offsets)
+        return replace(pooled, gates=trained.gates, offsets=trained.offsets + pooled.offsets - calibrated.offsets)
 
 
 def _sampling_error(plan: Plan, members: Networks, shares: Tensor) -> tuple[SamplingError, Tensor, Tensor]:
@@ -152,7 +152,8 @@ def _sampling_error(plan: Plan, members: Networks, shares: Tensor) -> tuple[Samp
         return sandwich.root(torch.eye(own.terms) + own.excess(function, members, shares, source))
 
     root = robust(error)
-    undo = torch.linalg.pinv(root, hermitian=True)  # the other two are in terms of the e that is kept
+    # The loosening and the correction multiply the error that is kept, so they must first take this root out again.
+    undo = torch.linalg.pinv(root, hermitian=True)
     return error.times(root), undo @ loosening @ robust(error.times(loosening)), correction @ undo
 
 

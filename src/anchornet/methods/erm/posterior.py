@@ -34,7 +34,7 @@ class Ensemble(NetworkPosterior):
     def of_members(self, batch: Batch, chosen: Tensor | None = None) -> Field:
         mean, loading = self.members.at(self.function, batch)
         field = self.calibration.field(mean, loading)
-        if self.corrected:  # calibration suits the members' disagreement to predictions, so it is left out here
+        if self.corrected:  # the rescaled disagreement suits single rows, so averages over rows leave it out
             undone = torch.einsum("nqt,mt->mnq", self.sampling_error.factor(batch), self.correction)
             field = field._replace(mean=mean + undone)
         return field if chosen is None else evenly(field, chosen)

@@ -29,17 +29,19 @@ FACTORS = (0.5, 1.4)  # a guard on each step's factor, which a few wild rows cou
 # so this is a prior with an sd of an eighth.
 PRIOR_ROWS = 50
 # No held-out row shows its own slope, so nothing calibrates the members' disagreement about slopes, which misses the
-# smoothing that they share. In simulated trials, this factor on it is what an effect with a step and a bend needs.
+# smoothing that they share. In simulated trials, this factor on it is what an per-row effect with a step needs.
 SLOPE_WIDENING = 2.0
 
 
 def rescaled(plan: Plan, networks: Networks, held: HeldOut, calibrated: Calibrated) -> Calibration:
     """Only a located family is rescaled. In any other, a wider spread also moves the mean or changes the shape."""
     problem = held.problem
-    calibration = replace(calibrated.calibration, disagreement=wider_slopes(problem))
-    if not problem.family.located or not held.rows.weight.any():
-        return calibration
+    factor = _factor(plan, networks, held, calibrated) if problem.family.located and held.rows.weight.any() else 1.0
+    return times(calibrated.calibration, problem, factor)
 
+
+def _factor(plan: Plan, networks: Networks, held: HeldOut, calibrated: Calibrated) -> float:
+    problem, calibration = held.problem, calibrated.calibration
     parts = list(held.by_team(calibration.shares, calibrated.mean))
     rows = Batch.concatenate([own for _, own in parts])
     rows = rows[:: max(1, len(rows) // ROWS)]
@@ -47,16 +49,7 @@ def rescaled(plan: Plan, networks: Networks, held: HeldOut, calibrated: Calibrat
     eta = problem.eta(calibration.field(mean, None).mean, rows)
     middle = eta[..., 0] if _is_mean(problem) else problem.family.mean(eta)
     team = torch.tensor([member.team for member in held.members])
-    factor = counting_once(calibration.shares, team, middle, problem.family.variance(eta)) * covering(parts)
-    return times(calibration, problem, factor)
-
-
-def wider_slopes(problem: Problem) -> Tensor:
-    """A `disagreement` that turns each member's line about the mean of t, where the rows hold it."""
-    disagreement, p = torch.eye(problem.q, dtype=torch.float64), problem.p
-    disagreement[p:, p:] *= SLOPE_WIDENING
-    disagreement[p:, 0] = (1 - SLOPE_WIDENING) * torch.tensor(problem.slope_means, dtype=torch.float64)
-    return disagreement
+    return counting_once(calibration.shares, team, middle, problem.family.variance(eta)) * covering(parts)
 
 
 def counting_once(shares: Tensor, team: Tensor, mean: Tensor, variance: Tensor) -> float:
@@ -87,9 +80,14 @@ def _is_mean(problem: Problem) -> bool:
 
 
 def times(calibration: Calibration, problem: Problem, factor: float) -> Calibration:
-    """With the scales, and the members' distances from their mean, all multiplied by the factor."""
-    shifts, disagreement = calibration.shifts.clone(), calibration.disagreement.clone()
+    """With the scales, and the members' distances from their mean, multiplied by the factor; and with wider slopes.
+
+    The distances are taken at the mean of t, where the rows hold each member's line, and the line turns about that.
+    """
+    shifts, disagreement, p = calibration.shifts.clone(), torch.eye(problem.q, dtype=torch.float64), problem.p
     shifts[:, problem.family.scales] += np.log(factor)
-    if _is_mean(problem):
-        disagreement[0, 0] = factor
+    of_mean = factor if _is_mean(problem) else 1.0
+    disagreement[0, 0] = of_mean
+    disagreement[p:, p:] *= SLOPE_WIDENING
+    disagreement[p:, 0] = (of_mean - SLOPE_WIDENING) * torch.tensor(problem.slope_means, dtype=torch.float64)
     return replace(calibration, shifts=shifts, disagreement=disagreement)
