@@ -43,7 +43,7 @@ def fixed(value):
 
 
 def unrescaled(calibration, problem, factor, times=width.times):
-    return replace(times(calibration, problem, factor), disagreement=calibration.disagreement)
+    return replace(times(calibration, problem, factor), disagreement=times(calibration, problem, 1.0).disagreement)
 
 
 def no_error(self, batch, factor=SamplingError.factor):
@@ -162,7 +162,6 @@ def report_predictions(pool, args):
     names = [*(UCI if args.uci else ()), *GROUPED, *SHAPES, *REAL]
     tasks = [(name, repeat, args.uci) for name in names for repeat in range(args.repeats)]
     found = gathered(pool, predictions, tasks, ["table", "repeat", "variant", "nll", "covers", "spurious"])
-    found.to_pickle("/tmp/b/a2.pkl")
     nll = found.pivot(index=["table", "repeat"], columns="variant", values="nll")
     rise = 1_000 * nll.sub(nll["nothing"], axis=0)
     covers = found.pivot_table(index="table", columns="variant", values="covers")
@@ -179,7 +178,6 @@ def report_effects(pool, args):
     counts = {"independent": args.tables, "confounded": args.tables // 2}
     tasks = [(kind, seed) for kind, count in counts.items() for seed in range(100, 100 + count)]
     found = gathered(pool, effects, tasks, ["variant", "kind", "covers", "error"])
-    found.to_pickle("/tmp/b/e.pkl")
     print_row("taken out", *(f"{kind}: {measure}" for kind in counts for measure in ("covers", "bias")), header=True)
     for variant, own in found.groupby("variant", sort=False):
         cells = (with_error(own[measure][own.kind == kind]) for kind in counts for measure in ("covers", "error"))
