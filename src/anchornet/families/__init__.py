@@ -6,6 +6,7 @@ from anchornet.errors import InputError, unknown
 from anchornet.families.base import Family, Parameter
 from anchornet.families.classes import Bernoulli, Categorical, Ordinal
 from anchornet.families.counts import NegativeBinomial, Poisson
+from anchornet.families.flexible import Flexible
 from anchornet.families.normal_mixture import NormalMixture
 from anchornet.families.positive import Gamma, LogNormal, Weibull
 from anchornet.families.proportions import Beta, Binomial
@@ -22,6 +23,7 @@ __all__ = ["FAMILIES", "Family", "Parameter", "resolve"]
 
 _BUILT_IN: tuple[type[Family], ...] = (
     Normal,
+    Flexible,
     StudentT,
     NormalMixture,
     LogNormal,

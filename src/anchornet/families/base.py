@@ -3,7 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -57,6 +57,20 @@ class Parameter:
         return "spread" if self.spread else "shape"
 
 
+class Responses(NamedTuple):
+    """The training rows' y, from which a family learns its settings."""
+
+    y: np.ndarray
+    weight: np.ndarray
+    censored: np.ndarray | None = None
+    classes: int = 0
+
+    @property
+    def sides(self) -> np.ndarray:
+        """-1, 0 or 1 for left-censored, observed and right-censored."""
+        return np.zeros(len(self.y), dtype=int) if self.censored is None else self.censored
+
+
 class Family:
     """A distribution for y. `eta` has shape (..., rows, p) and is on the link scale, in the response's own units.
 
@@ -94,9 +108,31 @@ class Family:
         """Whether y is a location plus a scale times noise, so that a wider scale is a wider interval and no more."""
         return bool(self.scales) and self.bounds[0] == -math.inf and self.parameters[0].link == "identity"
 
+    @property
+    def latent(self) -> "Family":
+        """The family whose parameters these are. Where that is another, y is `from_latent` of its draw."""
+        return self
+
+    @property
+    def warped(self) -> bool:
+        return self.latent is not self
+
+    @property
+    def heaps(self) -> list[float]:
+        """The values that have a mass of their own, where others have a density."""
+        return [0.0] if self.kind == "mixed" else []
+
+    def from_latent(self, u: Tensor) -> Tensor:
+        """A function that never falls."""
+        return u
+
     def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:
         """The JSON settings that the training responses decide, such as their resolution."""
         return {}
+
+    def settings_from(self, responses: Responses) -> dict[str, Any]:
+        """The same, for a family whose settings also depend on weights or censoring."""
+        return self.settings_for(responses.y, responses.classes)
 
     def configured(self, settings: dict[str, Any]) -> Self:
         """A copy with these settings. They may come from a stranger's model file, so they are checked."""
@@ -116,6 +152,10 @@ class Family:
         if self.kind == "continuous":
             return (y > self.bounds[0]) & (y < self.bounds[1])
         return y >= 0 if self.kind == "mixed" else (y >= 0) & (y == np.floor(y))
+
+    def rules_out(self, y: np.ndarray) -> np.ndarray:
+        """Which `valid` values the settings give no probability. A table may hold them, and `log_prob` stays finite."""
+        return np.zeros(len(y), dtype=bool)
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(origin, unit), each (p,): a rough, robust, finite fit without covariates, and the size of a large change.
@@ -209,6 +249,14 @@ class Family:
     def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
         """P(Y <= y), for any finite y. It need not be differentiable."""
         raise self._lacks("cdf(y, eta)", "quantiles, moments, samples, censoring and the Fisher information")
+
+    def cdf_below(self, y: Tensor, eta: Tensor) -> Tensor:
+        """P(Y < y)."""
+        if self.kind == "continuous":
+            return self.cdf(y, eta)
+        if self.kind == "mixed":
+            return torch.where(y == 0, 0.0, self.cdf(y, eta))
+        return self.cdf(y.ceil() - 1, eta)
 
     def survival(self, y: Tensor, eta: Tensor) -> Tensor:
         """P(Y > y)."""

@@ -33,6 +33,10 @@ def differenced(function: Callable[[Tensor], Tensor], point: Tensor, step: Tenso
     return value + (slopes * (point - fixed)).sum(-1)
 
 
+def normal_density(z: Tensor) -> Tensor:
+    return (-LOG_ROOT_TWO_PI - 0.5 * z.square()).exp()
+
+
 def trigamma(x: Tensor) -> Tensor:
     return torch.special.zeta(2.0, x)  # torch's polygamma(1, x) is good to only 1e-9.
 

@@ -12,6 +12,7 @@ from anchornet.data.encoding.outcome import Outcome
 from anchornet.data.formula import parse_term
 from anchornet.errors import InputError, Notes
 from anchornet.families import Family, advice
+from anchornet.families.base import Responses
 from anchornet.fitting.recipe import Recipe
 
 MAX_CLASSES = 100
@@ -69,6 +70,12 @@ def _check_order(values: pd.Series, classes: list, name: str, notes: Notes) -> N
             f"The labels of {name!r} have no stated order, and were taken as {' < '.join(map(str, classes))}. To "
             "choose it, make the response an ordered pandas Categorical."
         )
+
+
+def responses(rows: Batch, classes: list | None) -> Responses:
+    assert rows.y is not None
+    censored = None if rows.censored is None else rows.censored.numpy()
+    return Responses(rows.y.numpy(), rows.weight.numpy(), censored, len(classes or ()))
 
 
 def start(family: Family, rows: Batch) -> tuple[list[float], list[float]]:

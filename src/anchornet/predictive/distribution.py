@@ -93,10 +93,12 @@ class Predictive:
     def log_prob(self, y: Any, event: Any = None, *, censored: Any = None) -> np.ndarray:
         """The log density or mass; for a censored row, the log probability of its tail. NaN where y is missing."""
         values = self._response(y)
-        return self._map(Mixture.log_likelihood, values, arguments.censoring(event, censored, values))
+        sides = arguments.censoring(event, censored, values)
+        impossible = self.family.rules_out(values) & ~np.isnan(values) & (True if sides is None else sides == 0)
+        return np.where(impossible, -np.inf, self._map(Mixture.log_likelihood, values, sides))
 
     def log_likelihood(self, y: Tensor, censored: Tensor | None = None) -> Tensor:
-        """log_prob for numbers or class codes, with censoring as -1, 0 and 1."""
+        """log_prob for numbers or class codes, with censoring as -1, 0 and 1. It is finite for any `valid` y."""
         sides = None if censored is None else censored.cpu().numpy()
         return torch.from_numpy(self._map(Mixture.log_likelihood, y.cpu().double().numpy(), sides))
 
@@ -118,10 +120,8 @@ class Predictive:
         values = self._response(y)
         sides = arguments.censoring(event, censored, values)
         low = high = self._cdf(values)
-        if self.family.kind == "mixed":
-            low = np.where(values == 0, 0.0, high)
-        elif self.family.kind != "continuous":
-            low = self._cdf(np.ceil(values) - 1)
+        if self.family.kind != "continuous" or self.family.heaps:
+            low = self._cdf(values, Mixture.cdf_below)
         if sides is not None:
             low, high = np.select([sides > 0, sides < 0], [high, 0.0], low), np.where(sides > 0, 1.0, high)
         return low + _generator(seed, 1).random(len(self)) * (high - low)
@@ -188,9 +188,9 @@ class Predictive:
             return self._map(Mixture.quantiles, levels, shape=levels.shape[1:])
         return self._labels((self._table().cumsum(1)[:, None, :-1] < levels[..., None]).sum(-1))
 
-    def _cdf(self, values: np.ndarray) -> np.ndarray:
+    def _cdf(self, values: np.ndarray, cdf: Callable[..., np.ndarray] = Mixture.cdf) -> np.ndarray:
         finite = np.isfinite(values)
-        return np.where(finite, self._map(Mixture.cdf, np.where(finite, values, 0.0)), values.clip(0, 1))
+        return np.where(finite, self._map(cdf, np.where(finite, values, 0.0)), values.clip(0, 1))
 
     def _response(self, y: Any) -> np.ndarray:
         if self.classes is None:

@@ -44,6 +44,9 @@ class Mixture:
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return self.average(self.family.cdf(torch.from_numpy(y), self.eta)).clip(0, 1)
 
+    def cdf_below(self, y: np.ndarray) -> np.ndarray:
+        return self.average(self.family.cdf_below(torch.from_numpy(y), self.eta)).clip(0, 1)
+
     def density(self, y: np.ndarray) -> np.ndarray:
         return self.average(self.family.log_prob(torch.from_numpy(y), self.eta).exp())
 
@@ -68,6 +71,9 @@ class Mixture:
     def quantiles(self, levels: np.ndarray, close: float = 1e-6) -> np.ndarray:
         """(rows, n), for levels of that shape."""
         family, each = self.family, levels.shape[1]
+        if family.warped:
+            latent = Mixture(family.latent, self.weights, self.eta).quantiles(levels, close)
+            return family.from_latent(torch.from_numpy(latent)).numpy()
 
         def evaluate(y: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             cdf, density = self._at(positions // each, y, Mixture.cdf, Mixture.density)
@@ -81,12 +87,13 @@ class Mixture:
         return invert(evaluate, levels.ravel(), guess, family.kind, family.bounds, close).reshape(levels.shape)
 
     def crps(self, y: np.ndarray) -> np.ndarray:
-        """The integral of (cdf(t) - [y <= t])**2, in panels that end at quantiles and at y."""
+        """The integral of (cdf(t) - [y <= t])**2, in panels that end at quantiles, at heaps and at y."""
         if type(self.family) is Normal and len(self.weights) <= 256:
             return self._normal_crps(y)
         counting = self.family.kind == "count"
         knots = self.quantiles(np.broadcast_to(_KNOTS, (len(y), len(_KNOTS))), close=0.2)
         split = np.floor(y)[:, None] + [0, 1] if counting else y[:, None]
+        split = np.hstack([split, np.clip(np.tile(self.family.heaps, (len(y), 1)), knots[:, :1], knots[:, -1:])])
         knots, total = np.sort(np.hstack([knots, split, knots[:, -1:] + (1 if counting else 0)])), np.zeros(len(y))
         for low, high in zip(knots.T[:-1, :, None], knots.T[1:, :, None], strict=True):
             t, widths = _blocks(low, high) if counting else _panel(low, high, self.family.bounds)

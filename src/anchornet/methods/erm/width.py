@@ -41,15 +41,15 @@ def rescaled(plan: Plan, networks: Networks, held: HeldOut, calibrated: Calibrat
 
 
 def _factor(plan: Plan, networks: Networks, held: HeldOut, calibrated: Calibrated) -> float:
-    problem, calibration = held.problem, calibrated.calibration
+    problem, family, calibration = held.problem, held.problem.family.latent, calibrated.calibration
     parts = list(held.by_team(calibration.shares, calibrated.mean))
     rows = Batch.concatenate([own for _, own in parts])
     rows = rows[:: max(1, len(rows) // ROWS)]
     mean, _ = calibration.networks(networks).at(plan.function, rows)
     eta = problem.eta(calibration.field(mean, None).mean, rows)
-    middle = eta[..., 0] if _is_mean(problem) else problem.family.mean(eta)
+    middle = eta[..., 0] if _is_mean(problem) else family.mean(eta)
     team = torch.tensor([member.team for member in held.members])
-    return counting_once(calibration.shares, team, middle, problem.family.variance(eta)) * covering(parts)
+    return counting_once(calibration.shares, team, middle, family.variance(eta)) * covering(parts)
 
 
 def counting_once(shares: Tensor, team: Tensor, mean: Tensor, variance: Tensor) -> float:
@@ -76,7 +76,7 @@ def covering(parts: list[tuple[Predictive, Batch]]) -> float:
 
 def _is_mean(problem: Problem) -> bool:
     """Whether the first parameter means the same in every member, as a mixture's first location does not."""
-    return problem.family.parameters[0].role == "mean"
+    return problem.family.latent.parameters[0].role == "mean"
 
 
 def times(calibration: Calibration, problem: Problem, factor: float) -> Calibration:

@@ -42,7 +42,8 @@ class Kept(NamedTuple):
 class Rows(NamedTuple):
     """What a likelihood in closed form needs."""
 
-    y: ndarray  # less the offset
+    low: ndarray  # y less the offset, or the start of the interval that holds it. NaN for a row to pass over
+    high: ndarray
     origin: ndarray  # of each parameter
     unit: ndarray
     varies: ndarray
@@ -275,6 +276,21 @@ def _mixture_score(y: float, eta: ndarray, floor: float, work: ndarray, score: n
 
 
 @_compiled
+def _interval_score(low: float, high: float, eta: ndarray, score: ndarray) -> None:
+    """The gradient in eta of the log of a normal's mass between two points, which are mirrored into its lower tail."""
+    scale = math.exp(eta[1])
+    far, near, sign = (low - eta[0]) / scale, (high - eta[0]) / scale, 1.0
+    if far + near > 0:
+        far, near, sign = -near, -far, -1.0
+    if near < -30:  # the mass would underflow, and all of it lies at the near end
+        of_far, of_near = 0.0, -near - 1 / near
+    else:
+        mass = math.sqrt(math.pi / 2) * (math.erfc(-near / math.sqrt(2)) - math.erfc(-far / math.sqrt(2)))
+        of_far, of_near = math.exp(-far * far / 2) / mass, math.exp(-near * near / 2) / mass
+    score[0], score[1] = sign * (of_far - of_near) / scale, far * of_far - near * of_near
+
+
+@_compiled
 def _softmax(values: ndarray) -> None:
     top, total = values[0], 0.0
     for value in values:
@@ -299,8 +315,8 @@ def normal_gradient(
     gradient: ndarray,
 ) -> None:
     """The whole gradient for a mixture of normals, for each `active` member in turn."""
-    count, q, out = len(rows.y), trunk.q, kept.out
-    y, origin, unit, varies = rows.y, rows.origin, rows.unit, rows.varies
+    count, q, out = len(rows.low), trunk.q, kept.out
+    low, high, origin, unit, varies = rows.low, rows.high, rows.origin, rows.unit, rows.varies
     of_out, tempered = np.empty((count, q), np.float32), np.empty(count)
     eta, score, work = np.empty(q), np.empty(q), np.empty((4, (q + 1) // 3))
     for m in np.flatnonzero(active):
@@ -311,7 +327,12 @@ def normal_gradient(
         for i in range(count):
             for j in range(q):  # the first weights are the intercepts
                 eta[j] = origin[j] + unit[j] * (weights[m, j] + varies[j] * out[i, j])
-            _mixture_score(y[i], eta, rows.floor, work, score)
+            if low[i] == high[i]:
+                _mixture_score(low[i], eta, rows.floor, work, score)
+            elif low[i] < high[i]:
+                _interval_score(low[i], high[i], eta, score)
+            else:
+                score[:] = 0.0
             for j in range(q):
                 of_z = -shares[m, i] * count * tempered[i] * unit[j] * score[j]
                 of_out[i, j] = varies[j] * of_z
