@@ -29,7 +29,9 @@ TABLES = {
     "ames": Table("modeldata", "ames", "Sale_Price"),
     "deliveries": Table("modeldata", "deliveries", "time_to_delivery"),
     "Computers": Table("Ecdat", "Computers", "price"),
-    "loans": Table("openintro", "loans_full_schema", "interest_rate", drop=f"emp_title grade sub_grade {LOAN_OUTCOMES}"),
+    "loans": Table(
+        "openintro", "loans_full_schema", "interest_rate", drop=f"emp_title grade sub_grade {LOAN_OUTCOMES}"
+    ),
     "check_times": Table("modeldata", "check_times", "check_time", drop="package"),
     "CPS1988": Table("AER", "CPS1988", "wage"),
     "MedExp": Table("Ecdat", "MedExp", "med"),

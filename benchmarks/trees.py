@@ -107,7 +107,9 @@ def main():
 
         tasks = {name: start(name) for name in names}
         ratios = np.array([report(name, {model: task.get() for model, task in tasks[name].items()}) for name in names])
-    print(f"\nGeometric mean {stats.gmean(ratios):.3f}; {(ratios < 1).sum()} wins of {len(ratios)}; worst {ratios.max():.3f}")
+    print(
+        f"\nGeometric mean {stats.gmean(ratios):.3f}; {(ratios < 1).sum()} wins of {len(ratios)}; worst {ratios.max():.3f}"
+    )
 
 
 if __name__ == "__main__":

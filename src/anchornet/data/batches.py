@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -30,6 +30,7 @@ class Batch:
     offset: Tensor | None = None
     trials: Tensor | None = None
     censored: Tensor | None = None  # -1 left, 0 observed, 1 right
+    levels: Tensor | None = None  # (rows, pooled columns): the level among those without an indicator, or else -1
     unknown: Tensor | None = None  # (rows, terms): 0, MISSING_NOW, or a positive name for an unseen level
 
     def __len__(self) -> int:
@@ -91,6 +92,10 @@ class Source(ABC):
     def partitions(self) -> Sequence[Any]:
         """Iterables of batches that together hold every row once, for separate workers to read."""
 
+    def mapped(self, function: Callable[[Batch], Batch]) -> "Source":
+        """The same rows, each changed by a function that does not look at the others."""
+        return MappedSource(self, function)
+
     def chunks(self, size: int, device: torch.device | str = "cpu") -> Iterator[Batch]:
         return (chunk.to(device) for batch in self for chunk in batch.chunks(size))
 
@@ -127,12 +132,39 @@ def _total(statistics: Callable[[Batch], list[Tensor]], size: int, batches: Any,
     return sums
 
 
+@dataclass(frozen=True)
+class Mapped:
+    batches: Iterable[Batch]
+    function: Callable[[Batch], Batch]
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.function, self.batches)
+
+
+class MappedSource(Source):
+    def __init__(self, source: Source, function: Callable[[Batch], Batch]) -> None:
+        self.source, self.function = source, function
+        self.sample, self.rows, self.weight = function(source.sample), source.rows, source.weight
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.function, self.source)
+
+    def shuffled(self, seed: int) -> Iterator[Batch]:
+        return map(self.function, self.source.shuffled(seed))
+
+    def partitions(self) -> Sequence[Any]:
+        return [Mapped(part, self.function) for part in self.source.partitions()]
+
+
 class MemorySource(Source):
     def __init__(self, batch: Batch) -> None:
         self.sample, self.rows, self.weight = batch, len(batch), float(batch.weight.sum())
 
     def __iter__(self) -> Iterator[Batch]:
         yield self.sample
+
+    def mapped(self, function: Callable[[Batch], Batch]) -> Source:
+        return MemorySource(function(self.sample))
 
     def shuffled(self, seed: int) -> Iterator[Batch]:
         order = torch.randperm(self.rows, generator=generator(seed))

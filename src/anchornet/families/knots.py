@@ -33,7 +33,9 @@ class Marginal(NamedTuple):
         cells = len(values) + 2  # with one below all the values, and one above
         seen = np.bincount(position + 1, weight[side == 0], cells)
         cell = np.searchsorted(values, y, side="right")
-        at_most, at_least = (np.bincount(cell[side == end] + max(end, 0), weight[side == end], cells) for end in (-1, 1))
+        at_most, at_least = (
+            np.bincount(cell[side == end] + max(end, 0), weight[side == end], cells) for end in (-1, 1)
+        )
         masses = seen.copy()
         masses[[0, -1]] = at_most[0], at_least[-1]
         for _ in range(ROUNDS if side.any() else 0):

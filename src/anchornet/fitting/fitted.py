@@ -147,6 +147,8 @@ class Fitted:
         declared = (problem.inputs, problem.groups, problem.p, problem.q - problem.p)
         if declared != (len(design.names), len(design.groups), len(problem.family.parameters), len(design.slopes)):
             raise ValueError("the sizes that it declares disagree")
+        if problem.levels != design.pooled_levels:
+            raise ValueError("the levels that it declares disagree")
         unpack = storage.Unpacker(tensors, problem, custom)
         return cls(
             recipe=recipe,

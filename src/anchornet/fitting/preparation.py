@@ -11,8 +11,8 @@ import torch
 
 from anchornet.data import screening
 from anchornet.data.batches import Batch, MemorySource, Source
-from anchornet.data.encoding.design import Design, Terms, numbered_in
-from anchornet.data.encoding.levels import levels_of, note_lookalikes
+from anchornet.data.encoding.design import Design, Terms, kind_of_term, numbered_in
+from anchornet.data.encoding.levels import POOLED_FROM, level_codes, levels_of, note_lookalikes
 from anchornet.data.io import streaming
 from anchornet.data.readings import Origin, Reading, conform
 from anchornet.data.records import Records
@@ -55,10 +55,13 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
     terms = terms._replace(outcome=replace(terms.outcome, weight_unit=unit))
     weight = records.weight / unit
     groups = levels_of(table.distinct(terms.group)) if terms.group else None
+    pooled = numbered_in(frame, partial(_pooled, recipe, terms, table, runtime), records.frame)
 
     def learn(rows: pd.DataFrame) -> tuple[Design, Batch]:
         shares = weight if rows is records.frame else np.ones(len(rows))
-        design = Design.learn(terms, rows, shares, notes, readings=readings, tails=recipe.method.tails, groups=groups)
+        design = Design.learn(
+            terms, rows, shares, notes, readings=readings, tails=recipe.method.tails, groups=groups, pooled=pooled
+        )
         return design, design.observed(rows)
 
     design, sample = numbered_in(frame, learn, records.frame)
@@ -103,6 +106,25 @@ def _readings(terms: Terms, rows: pd.DataFrame, notes: Notes) -> dict[str, Readi
             f"file's path, or read it with read_table(..., text=[{name!r}])."
         )
     return {name: Reading.learn(rows[name], origin, as_label=name in labelled) for name in terms.columns}
+
+
+def _pooled(
+    recipe: Recipe, terms: Terms, table: TrainingTable, runtime: Runtime, rows: pd.DataFrame
+) -> dict[str, list]:
+    """The levels of each column that has many, where the method pools them. A user's own network sees x alone.
+
+    A column that is constant within groups is not pooled, since the references already say what its rows would.
+    """
+    if not recipe.method.pools_levels or recipe.network is not None:
+        return {}
+    groups = None if terms.group is None else pd.factorize(terms.group.evaluate(rows), use_na_sentinel=False)[0]
+    many = []
+    for term in (term for term in terms.covariates if kind_of_term(term, rows) == "category"):
+        levels = levels_of(term.evaluate(rows))
+        codes = level_codes(term.evaluate(rows), levels)[:, None]
+        if len(levels) > POOLED_FROM and (groups is None or not screening.constant_within(codes, groups)[0]):
+            many.append(term)
+    return {source: levels_of(values) for source, values in table.listing(many, rows, runtime).items()}
 
 
 def _source(
@@ -168,4 +190,5 @@ def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> 
         components=components,
         shrink=recipe.components is None,
         sampled=recipe.weight_type == "sampling" and recipe.weights is not None,
+        levels=design.pooled_levels,
     )

@@ -64,6 +64,12 @@ class TrainingTable:
             return self.survey.distinct[term.source]
         return term.evaluate(self.frame)[self.keep]
 
+    def listing(self, terms: list[Term], rows: pd.DataFrame, runtime: Runtime) -> dict[str, pd.Series]:
+        """Each term's values in these rows; or in the whole of a streamed table, which takes another pass."""
+        if self.pieces and terms:
+            return streaming.survey(self.pieces, self.roles.outcome.usable_weight, terms, runtime).distinct
+        return {term.source: term.evaluate(rows) for term in terms}
+
     def weight_unit(self, records: Records) -> float:
         """The sampling weight that counts as one row, so that the total is Kish's effective sample size."""
         if self.survey:

@@ -113,14 +113,20 @@ class Averaged:
     def _filled(self, batch: Batch) -> Batch:
         assert batch.unknown is not None
         x = batch.x.expand(STAND_INS, -1, -1).clone()
+        levels = None if batch.levels is None else batch.levels.expand(STAND_INS, -1, -1).clone()
         for at in batch.unknown.any(0).nonzero()[:, 0].tolist():
             item, span, marks = self.design.inputs[at], self.design.spans[at], batch.unknown[:, at]
             order = torch.randperm(STAND_INS, generator=generator(at))  # or two unknown columns would rise together
             for rows, unseen in ((marks == MISSING_NOW, False), (marks > 0, True)):
-                if rows.any():
-                    values = torch.from_numpy(np.ascontiguousarray(item.stand_ins(unseen=unseen))).to(x)
-                    x[:, rows, span.start : span.stop] = values[order, None]
-        return replace(Batch.concatenate([batch] * STAND_INS), x=x.flatten(0, 1), unknown=None)
+                if not rows.any():
+                    continue
+                values = torch.from_numpy(np.ascontiguousarray(item.stand_ins(unseen=unseen))).to(x)
+                x[:, rows, span.start : span.stop] = values[order, None]
+                if levels is not None and (pooled := self.design.pooled.get(at)):
+                    codes = torch.from_numpy(pooled.pooled(pooled.standing_in(unseen=unseen)))
+                    levels[:, rows, list(self.design.pooled).index(at)] = codes[order, None]
+        levels = None if levels is None else levels.flatten(0, 1)
+        return replace(Batch.concatenate([batch] * STAND_INS), x=x.flatten(0, 1), levels=levels, unknown=None)
 
 
 def _per_row(field: Field, rows: int) -> Tensor:

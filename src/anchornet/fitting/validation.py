@@ -32,6 +32,8 @@ def check(result: Fit) -> None:
     times = {name: "datetime64[us, UTC]" for name, reading in design.readings.items() if reading.kind == "date"}
     empty = design.observed(design.read(pd.DataFrame(columns=[*{*design.columns, *times}], dtype=object).astype(times)))
     rows = empty.apply(lambda tensor: tensor.new_ones(2, *tensor.shape[1:]))
+    if problem.levels:
+        rows = Batch(**rows.fields() | {"levels": torch.tensor([problem.levels] * 2) - 1})
     if problem.groups:
         rows = Batch(**rows.fields() | {"group": torch.tensor([problem.groups - 1, problem.groups])})
     for members, field in ((None, posterior.field(rows)), (2, posterior.paths(rows, 2, 0))):

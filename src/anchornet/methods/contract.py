@@ -151,6 +151,7 @@ class Method(ABC):
     streams: ClassVar[bool] = False  # whether it can fit a table that is not in memory
     threaded: ClassVar[bool] = False  # whether its operations are large enough to gain from torch's threads
     resumes: ClassVar[bool] = False  # whether it uses Runtime.checkpoint
+    pools_levels: ClassVar[bool] = False  # whether it reads Batch.levels, so that rare levels need no columns of x
     tails: ClassVar[Tails] = "squashed"  # what it wants done with far-out numbers
 
     @property

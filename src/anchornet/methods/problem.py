@@ -1,6 +1,6 @@
 """What a method is asked to fit, and the likelihood on the scale that methods work in."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,7 @@ class Problem:
     components: list[str]  # multiplicative and modulated occur only with groups
     shrink: bool  # components="auto": drop what the data do not support
     sampled: bool = False  # whether the weights are sampling weights, which do not say how much a row tells
+    levels: list[int] = field(default_factory=list)  # how many each column of Batch.levels has
 
     @property
     def p(self) -> int:

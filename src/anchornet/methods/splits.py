@@ -47,11 +47,14 @@ class Holdout:
     def _tickets(self, ids: Tensor) -> Tensor:
         return (ids.double() * GOLDEN + self.phase) % 1
 
-    def _holds(self, ids: Tensor) -> Tensor:
-        return (self._tickets(ids) / self.split.share).floor() == self.folds
+    def _fold(self, ids: Tensor) -> Tensor:
+        return (self._tickets(ids) / self.split.share).long()
+
+    def fold_of(self, batch: Batch) -> Tensor:
+        return self._fold(batch.group if self.split.whole_groups and batch.group is not None else batch.row)
 
     def trains(self, batch: Batch) -> Tensor:
-        return ~self._holds(batch.group if self.split.whole_groups and batch.group is not None else batch.row)
+        return self.fold_of(batch) != self.folds
 
     def scores(self, batch: Batch) -> Tensor:
         held = ~self.trains(batch)
@@ -65,7 +68,7 @@ class Holdout:
 
     def counted(self, groups: int) -> Tensor:
         """The groups that decide their spread: those that the networks cannot have memorised."""
-        held = self._holds(torch.arange(groups, device=self.folds.device))
+        held = self._fold(torch.arange(groups, device=self.folds.device)) == self.folds
         return held if self.split.whole_groups else torch.ones_like(held)
 
     def scored_rows(self, source: Source) -> Batch:

@@ -81,6 +81,17 @@ class Design:
     def numeric(self) -> list[int]:
         return [span[0] for item, span in zip(self.inputs, self.spans, strict=True) if isinstance(item, NumberInput)]
 
+    @cached_property
+    def pooled(self) -> dict[int, LevelInput]:
+        """The input of each column of `Batch.levels`, by its place among the inputs."""
+        levelled = {at: item for at, item in enumerate(self.inputs) if isinstance(item, LevelInput)}
+        return {at: item for at, item in levelled.items() if item.common is not None}
+
+    @property
+    def pooled_levels(self) -> list[int]:
+        """As `Problem.levels`."""
+        return [len(item.levels) - len(item.shown) for item in self.pooled.values()]
+
     @property
     def terms(self) -> Terms:
         group = parse_term(self.group) if self.group else None
@@ -103,7 +114,7 @@ class Design:
         # An outlier that is not squashed leaves the other rows only the last digits of their column.
         straight = any(isinstance(item, NumberInput) and item.unbent is None for item in self.inputs)
         x = np.empty((len(frame), len(self.names)), dtype=np.float64 if straight else np.float32)
-        outside, remarks, unknown = np.zeros(len(frame), dtype=bool), [], {}
+        outside, remarks, unknown, levels = np.zeros(len(frame), dtype=bool), [], {}, []
         for at, (item, span) in enumerate(zip(self.inputs, self.spans, strict=True)):
             found = item.encode(frame)
             x[:, span.start : span.stop] = found.values
@@ -111,7 +122,11 @@ class Design:
             remarks += found.remarks
             if found.unknown.any():
                 unknown[at] = found.unknown
+            if found.levels is not None:
+                levels.append(found.levels)
         arrays = {"row": np.arange(len(frame)), "weight": np.ones(len(frame)), **self.outcome.exposure(frame)}
+        if levels:
+            arrays["levels"] = np.column_stack(levels)
         if unknown:
             arrays["unknown"] = np.zeros((len(frame), len(self.inputs)), dtype=np.int64)
             arrays["unknown"][:, list(unknown)] = np.column_stack(list(unknown.values()))
@@ -159,9 +174,13 @@ class Design:
         readings: dict[str, Reading],
         tails: Tails,
         groups: list | None,
+        pooled: dict[str, list],
     ) -> "Design":
-        """Learn from rows that all have a response. `groups` overrides those found in them."""
-        inputs = _inputs(terms.covariates, frame, weight, notes, tails)
+        """Learn from rows that all have a response. `groups` overrides those found in them.
+
+        `pooled` has the levels of each term that is to be pooled.
+        """
+        inputs = _inputs(terms.covariates, frame, weight, notes, tails, pooled)
         slopes = [Slope.learn(term, frame, weight, notes) for term in terms.varying]
         unscaled = {slope.source: slope.read(frame) for slope in slopes}
         if terms.outcome.offset:
@@ -193,14 +212,20 @@ class Design:
         )
 
 
-def _inputs(terms: Sequence[Term], frame: pd.DataFrame, weight: np.ndarray, notes: Notes, tails: Tails) -> list[Input]:
+def kind_of_term(term: Term, frame: pd.DataFrame) -> str:
+    return "category" if term.categorical else kind_of(term.evaluate(frame))
+
+
+def _inputs(
+    terms: Sequence[Term], frame: pd.DataFrame, weight: np.ndarray, notes: Notes, tails: Tails, pooled: dict[str, list]
+) -> list[Input]:
     inputs: list[Input] = []
     size = 0
     for term in terms:
-        kind = "category" if term.categorical else kind_of(term.evaluate(frame))
+        kind = kind_of_term(term, frame)
         item: Input | None
         if kind == "category":
-            item = LevelInput.learn(term, frame, weight, notes)
+            item = LevelInput.learn(term, frame, weight, notes, pooled.get(term.source))
         else:
             item = NumberInput.learn(term, frame, weight, notes, date=kind == "date", tails=tails)
         if item is None:

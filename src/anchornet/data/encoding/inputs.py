@@ -24,6 +24,7 @@ class Encoded(NamedTuple):
     outside: np.ndarray  # rows with a value unlike any in training
     unknown: np.ndarray  # as Batch.unknown
     remarks: list[Remark]
+    levels: np.ndarray | None = None  # as a column of Batch.levels
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A category as inputs."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,26 +17,38 @@ from anchornet.errors import InputError, Notes
 MAX_LEVELS = 1_000_000
 INDICATORS = 128  # the commonest levels get one each; the others share CODE_SIZE columns of fixed random signs
 CODE_SIZE = 16
+POOLED_FROM = 128  # levels, beyond which a method that can pool them is asked to
+COMMON_ROWS = 100  # with which a level of such a column can be learnt by itself, and keeps its indicator
 CONTRASTED = 1_000  # levels in a table of coefficients
 
 
 @dataclass(frozen=True)
 class LevelInput(Input):
-    """Centred indicators of height 2, which gives two even levels an sd of 1. Two levels need only one."""
+    """Centred indicators of height 2, which gives two even levels an sd of 1. Two levels need only one.
+
+    In a pooled column only the first `common` levels have one, and the method finds the effects of the others.
+    """
 
     levels: list
     means: list[float]
     typical: list[int]  # empty in files of format 1, which predict an unseen level as if it were the average row
+    common: int | None = None  # None unless the column is pooled
+
+    @property
+    def coded(self) -> bool:
+        return self.common is None and len(self.levels) > INDICATORS
 
     @property
     def shown(self) -> range:
         """The levels that have an indicator."""
+        if self.common is not None:
+            return range(self.common)
         return range(1, 2) if len(self.levels) == 2 else range(min(len(self.levels), INDICATORS))
 
     @property
     def names(self) -> list[str]:
         names = [f"{self.term.name}[{self.levels[index]}]" for index in self.shown]
-        if len(self.levels) > INDICATORS:
+        if self.coded:
             names += [f"{self.term.name} (code {index})" for index in range(CODE_SIZE)]
         return names
 
@@ -46,17 +58,21 @@ class LevelInput(Input):
     def columns(self, codes: np.ndarray) -> np.ndarray:
         """Before centring."""
         indicators = np.where(codes[:, None] == np.array(self.shown), np.float32(2), np.float32(0))
-        if len(self.levels) <= INDICATORS:
+        if not self.coded:
             return indicators
         signs = np.sign(lottery(np.maximum(codes, 0)[:, None] * CODE_SIZE + np.arange(CODE_SIZE), 0) - 0.5)
         return np.hstack([indicators, np.where(codes[:, None] >= INDICATORS, 0.5 * signs, 0).astype(np.float32)])
+
+    def pooled(self, codes: np.ndarray) -> np.ndarray | None:
+        """As a column of `Batch.levels`."""
+        return None if self.common is None else np.maximum(codes - self.common, -1).astype(np.int64)
 
     def encode(self, frame: pd.DataFrame) -> Encoded:
         codes, unknown = self.read(frame), np.zeros(len(frame), dtype=np.int64)
         untrained = codes < 0
         values = self.columns(codes) - np.array(self.means, np.float32)
         if not untrained.any():
-            return Encoded(values, untrained, unknown, [])
+            return Encoded(values, untrained, unknown, [], self.pooled(codes))
         values[untrained] = 0
         strange = self.term.evaluate(frame)[untrained]
         if self.typical:
@@ -65,16 +81,20 @@ class LevelInput(Input):
             f"{self.term.name!r} has a level unseen in training, such as {labels.plain(strange.iloc[0])!r}, in "
             f"{untrained.sum():,} row(s)"
         )
-        return Encoded(values, untrained, unknown, [Remark(text, untrained)])
+        return Encoded(values, untrained, unknown, [Remark(text, untrained)], self.pooled(codes))
+
+    def standing_in(self, *, unseen: bool) -> np.ndarray:
+        """The codes of the stand-ins. A new level is one more draw among levels, whatever their sizes."""
+        if unseen:
+            return np.arange(STAND_INS) * len(self.levels) // STAND_INS
+        return np.resize(self.typical, STAND_INS).astype(int)
 
     def stand_ins(self, *, unseen: bool) -> np.ndarray:
+        columns = self.columns(self.standing_in(unseen=unseen)).astype(float)
         if not unseen:
-            columns = self.columns(np.resize(self.typical, STAND_INS).astype(int)).astype(float)
             return columns - columns.mean(0)
-        # A new level is one more draw among levels, whatever their sizes. Its distance from the mean of `count`
-        # known ones has (count + 1) / (count - 1) times their variance.
-        count = len(self.levels)
-        columns = self.columns(np.arange(STAND_INS) * count // STAND_INS) - np.array(self.means)
+        # A new level's distance from the mean of `count` known ones has (count + 1) / (count - 1) times their variance.
+        count, columns = len(self.levels), columns - np.array(self.means)
         return columns.mean(0) + (columns - columns.mean(0)) * np.sqrt((count + 1) / (count - 1))
 
     def contrasts(self) -> dict[str, np.ndarray]:
@@ -82,25 +102,36 @@ class LevelInput(Input):
         return {f"{self.term.name}[{level}]": own - first for level, own in zip(self.levels[1:], others, strict=False)}
 
     @classmethod
-    def learn(cls, term: Term, frame: pd.DataFrame, weight: np.ndarray, notes: Notes) -> "LevelInput | None":
+    def learn(
+        cls, term: Term, frame: pd.DataFrame, weight: np.ndarray, notes: Notes, pooled: list | None = None
+    ) -> "LevelInput | None":
+        """`pooled` has all the levels of a column that is to be pooled, of which a sample may lack some."""
         values = term.evaluate(frame)
-        levels = levels_of(values)
+        levels, common = pooled or levels_of(values), None
         if len(levels) < 2:
             return None
         note_lookalikes(term.name, levels, notes)
         if labels.MISSING in levels:
             notes.note(f"{term.name!r} has missing values, which form a level of their own.")
-        if len(levels) > INDICATORS:
-            counts = np.bincount(level_codes(values, levels), weight)
+        if pooled or len(levels) > INDICATORS:
+            counts = np.bincount(level_codes(values, levels), weight / weight.mean(), len(levels))
             levels = [levels[index] for index in np.argsort(-counts, kind="stable")]
-            notes.note(
-                f"{term.name!r} has {len(levels):,} levels, and those beyond the commonest {INDICATORS} share a "
-                "compact code. As group= it would give every level its own reference."
-            )
+            common = min(int((counts >= COMMON_ROWS).sum()), INDICATORS, len(levels) - 1) if pooled else None
+            notes.note(_many_levels(term.name, len(levels), common))
         codes = level_codes(values, levels)
-        shares = np.bincount(codes, weight) / weight.sum()
-        means = shares @ cls(term.source, levels, [], []).columns(np.arange(len(levels)))
-        return cls(term.source, levels, means.tolist(), typical(codes, weight))
+        bare = cls(term.source, levels, [], typical(codes, weight), common)
+        shares = np.bincount(codes, weight, len(levels)) / weight.sum()
+        with_columns = np.arange(len(levels) if common is None else common)
+        return replace(bare, means=(shares[with_columns] @ bare.columns(with_columns)).tolist())
+
+
+def _many_levels(name: str, levels: int, common: int | None) -> str:
+    if common is None:
+        return (
+            f"{name!r} has {levels:,} levels, and those beyond the commonest {INDICATORS} share a compact code. As "
+            "group= it would give every level its own reference."
+        )
+    return f"{name!r} has {levels:,} levels. The effects of the {levels - common:,} rare ones are shrunk by their rows."
 
 
 def _name_of_unseen(value: Any) -> int:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from anchornet.data.batches import Source
 from anchornet.methods.neural.anchored import Architecture
+from anchornet.methods.neural.bends import Bends
 from anchornet.methods.problem import Problem
 from anchornet.methods.splits import Split
 from anchornet.networks import Network
@@ -26,6 +27,7 @@ SIZES = (
     Size(rows=math.inf, width=64, depth=3, waves=8, batch=512),
 )
 MAX_SINES = 48  # over all inputs, beyond which they cost more time than the rest of the network
+BENDING_ROWS = 10_000  # place the quantiles of an input well enough
 MANY_GROUPS = 200  # from here on, enough groups can be held out to stop a network that sees group-level columns
 FEWEST_STEPS, MOST_STEPS = 300, 12_000
 SMALL_TABLE = 4_000  # rows, below which a fit is so quick that it may take up to twice the steps
@@ -42,13 +44,15 @@ def holds_out_groups(problem: Problem) -> bool:
     return bool(problem.group_level) and problem.groups >= MANY_GROUPS
 
 
-def architecture(problem: Problem, rows: int) -> Architecture:
+def architecture(problem: Problem, source: Source, derived: int) -> Architecture:
     """A network that the user gives is used exactly as it is."""
-    level, size = [] if holds_out_groups(problem) else problem.group_level, size_for(rows)
+    level, size = [] if holds_out_groups(problem) else problem.group_level, size_for(source.rows)
     if problem.network is not None:
         return Architecture(problem.network, level=level)
     waves = min(size.waves, MAX_SINES // max(len(problem.numeric), 1))
-    return Architecture(Network(width=size.width, depth=size.depth), waves=waves, extras=True, level=level)
+    bends = Bends.learn(source.subset(BENDING_ROWS), [index for index in problem.numeric if index not in level])
+    network = Network(width=size.width, depth=size.depth)
+    return Architecture(network, waves=waves, extras=True, level=level, bends=bends, derived=derived)
 
 
 def steps(problem: Problem, source: Source, batch_size: int) -> int:

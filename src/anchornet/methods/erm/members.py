@@ -15,6 +15,10 @@ class Setting:
     # Rows are weighted by their fitted scale to this power. The plain likelihood lets a network explain a row that it
     # misses by a wide scale, after which that row no longer pulls on the mean (Seitzer et al. 2022).
     tempering: float
+    scores: bool = False  # whether it sees skewed inputs by their scores
+    ramps: float = 0.0  # their starting height; 0 switches them off
+    shortcut: float = 1.0  # the linear path's factor on the learning rate
+    sparsity: float = 0.0  # the standard errors that an input's pull on a weight must reach to move it from zero
 
 
 SETTINGS = (

@@ -13,6 +13,7 @@ from anchornet.methods.contract import Findings, Method, Movement, Posterior
 from anchornet.methods.erm import budget, calibration, debiasing, width
 from anchornet.methods.erm.calibration import Calibration
 from anchornet.methods.erm.held_out import HeldOut
+from anchornet.methods.erm.level_effects import CrossFitted
 from anchornet.methods.erm.members import SETTINGS, Member, line_up, teams
 from anchornet.methods.erm.plan import Plan
 from anchornet.methods.erm.pooling import FINAL, pool
@@ -47,6 +48,7 @@ class ERM(Method):
     stops_early: ClassVar[bool] = True
     streams: ClassVar[bool] = True
     resumes: ClassVar[bool] = True
+    pools_levels: ClassVar[bool] = True
 
     members: int = 12
     steps: int | None = None
@@ -70,14 +72,17 @@ class ERM(Method):
     def posterior(self) -> type[Ensemble]:
         return Ensemble
 
-    def plan(self, problem: Problem, source: Source, seed: int) -> Plan:
-        function = Anchored(problem, budget.architecture(problem, source.rows))
+    def plan(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Plan:
+        split = budget.split(problem, source, seed)
+        levels = CrossFitted.learn(problem, source, split, runtime) if problem.levels else None
+        function = Anchored(problem, budget.architecture(problem, source, levels.stacked.inputs if levels else 0))
         function.check_size(self.members)
         batch_size = self.batch_size or budget.size_for(source.rows).batch
         return Plan(
             function=function,
-            source=source,
-            split=budget.split(problem, source, seed),
+            source=levels.source(source) if levels else source,
+            levels=levels,
+            split=split,
             seed=seed,
             steps=self.steps or budget.steps(problem, source, batch_size),
             batch_size=min(batch_size, source.rows),
@@ -90,13 +95,13 @@ class ERM(Method):
         return line_up(self.members, SETTINGS, plan.split.folds)
 
     def train(self, plan: Plan, runtime: Runtime) -> Trained:
-        if runtime.client is None:
+        if runtime.client is None and plan.levels is None:
             return train(plan, self.line_up(plan), runtime)
         each = runtime.map(partial(train, plan), teams(self.line_up(plan)), "training")
         return Trained(Networks.concatenate([own.networks for own in each]), torch.cat([own.stopped for own in each]))
 
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Ensemble:
-        plan = self.plan(problem, source, seed)
+        plan = self.plan(problem, source, seed, runtime)
         function, trained = plan.function, self.train(plan, runtime)
         held = HeldOut.of(plan, self.line_up(plan), trained.networks)
         calibrated = calibration.by_likelihood(held)
@@ -111,17 +116,19 @@ class ERM(Method):
             architecture=function.architecture,
             networks=networks,
             calibration=final,
-            centring=Centring.learn(function, members, source, runtime),
+            centring=Centring.learn(function, members, plan.source, runtime),
             sampling_error=error,
             loosening=loosening,
             correction=correction,
+            level_effects=plan.levels.whole if plan.levels else None,
         )
 
     def movement(self, posterior: Posterior, source: Source, seed: int) -> Movement:
         assert isinstance(posterior, Ensemble)
-        plan, count = self.plan(posterior.problem, source, seed), movement.networks_to_compare(posterior.function)
+        plan = replace(self.plan(posterior.problem, source, seed, Runtime(progress=False)), function=posterior.function)
+        count = movement.networks_to_compare(posterior.function)
         ends = plan.start(self.line_up(plan)[:count]), posterior.networks.weights[:count]
-        x = source.subset(movement.ROWS).x
+        x = plan.source.subset(movement.ROWS).x
         return movement.measure(posterior.function, x, kernels=ends, weights=ends, against="its start")
 
     def _pooled(self, plan: Plan, trained: Networks, final: Calibration) -> Networks:

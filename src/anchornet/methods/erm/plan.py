@@ -1,12 +1,13 @@
 """Everything that decides how a member is trained, apart from the member itself."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from anchornet.data.batches import Source
+from anchornet.methods.erm.level_effects import CrossFitted
 from anchornet.methods.erm.members import Member
 from anchornet.methods.neural.anchored import Anchored
 from anchornet.methods.neural.descent import Course
@@ -22,7 +23,8 @@ CLIP = 3.0  # a gradient's length: a few times the usual, so that one wild row c
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     function: Anchored
-    source: Source
+    source: Source  # with each row's level effects as the team that holds it out sees them
+    levels: CrossFitted | None
     split: Split
     seed: int
     steps: int
@@ -32,7 +34,22 @@ class Plan:
     weight_decay: float
 
     def habits(self, member: Member) -> Habits:
-        return Habits(adam=self.optimizer == "adam", rate=member.setting.rate, frequency=member.setting.frequency)
+        setting = member.setting
+        return Habits(
+            adam=self.optimizer == "adam",
+            rate=setting.rate,
+            frequency=setting.frequency,
+            scores=setting.scores,
+            ramps=setting.ramps,
+            shortcut=setting.shortcut,
+        )
+
+    def for_training(self, members: list[Member]) -> "Plan":
+        """Level effects differ from team to team, so with them the members must all hold out one fold."""
+        if self.levels is None:
+            return self
+        (fold,) = {member.fold for member in members}
+        return replace(self, source=self.levels.source(self.source, fold))
 
     def start(self, members: list[Member]) -> Tensor:
         draws = (generator(self.seed, Stream.START, member.seed) for member in members)
@@ -44,9 +61,14 @@ class Plan:
         decayed = self.function.per_weight(lambda _, block: 1.0 if block.decays else 0.0)
         strength = self.weight_decay * DECAY * min(1, math.sqrt(DECAY_ROWS / self.source.rows))
         rates = [self.learning_rate * own.setting.rate * self.function.rates(self.habits(own)) for own in members]
+        # Adam divides a gradient by its sd in one batch, so the standard error over all rows is this much of a step.
+        error = math.sqrt(self.batch_size / self.source.rows) if self.optimizer == "adam" else 0.0
+        thinned = self.function.per_weight(lambda _, block: error if block.thins and self.function.stretch else 0.0)
+        sparsity = torch.tensor([own.setting.sparsity for own in members], dtype=torch.float32)
         return Course(
             steps=self.steps,
             rates=torch.stack(rates).to(device),
+            thinning=(sparsity[:, None] * thinned * torch.stack(rates)).to(device),
             decay=torch.stack([strength * own.setting.decay * decayed for own in members]).to(device),
             optimizer=self.optimizer,
             clip=CLIP,

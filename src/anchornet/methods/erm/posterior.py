@@ -10,9 +10,11 @@ from torch import Tensor
 from anchornet.data.batches import Batch
 from anchornet.methods.contract import Field
 from anchornet.methods.erm.calibration import Calibration
+from anchornet.methods.erm.level_effects import LevelEffects
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.posterior import NetworkPosterior, evenly
 from anchornet.methods.neural.sampling_error import SamplingError
+from anchornet.runtime import Stream, derive_seed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -22,6 +24,7 @@ class Ensemble(NetworkPosterior):
     correction: Tensor  # (members, terms): the e of the sampling error that undoes each member's shrinkage
     loosening: Tensor | None = None  # (terms, terms): times the sampling error, gives the one for effects
     corrected: bool = False  # whether those two are applied
+    level_effects: LevelEffects | None = None
 
     @property
     def shares(self) -> Tensor:
@@ -31,8 +34,19 @@ class Ensemble(NetworkPosterior):
     def members(self) -> Networks:
         return self.calibration.networks(self.networks.apply(Tensor.double))
 
+    def inputs(self, batch: Batch) -> Batch:
+        return self.level_effects.filled(batch, self.problem.inputs) if self.level_effects else batch
+
+    def paths(self, batch: Batch, count: int, seed: int) -> Field:
+        """A prediction's spread already holds the doubt about its level's effect. An effect's interval must add it."""
+        field = super().paths(batch, count, seed)
+        if self.corrected and self.level_effects:
+            errors = self.level_effects.errors(batch, count, derive_seed(seed, Stream.LEVEL_EFFECTS))
+            field.mean[..., self.level_effects.centres] += errors
+        return field
+
     def of_members(self, batch: Batch, chosen: Tensor | None = None) -> Field:
-        mean, loading = self.members.at(self.function, batch)
+        mean, loading = self.members.at(self.function, self.inputs(batch))
         field = self.calibration.field(mean, loading)
         if self.corrected:  # the rescaled disagreement suits single rows, so averages over rows leave it out
             undone = torch.einsum("nqt,mt->mnq", self.sampling_error.factor(batch), self.correction)

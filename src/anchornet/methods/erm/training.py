@@ -97,11 +97,12 @@ class Run:
 @torch.no_grad()
 def train(plan: Plan, members: list[Member], runtime: Runtime) -> Trained:
     """A member depends on the plan and on itself alone, whichever others are trained beside it."""
+    plan = plan.for_training(members)
     run, source = Run(plan, members, runtime.device), plan.source
-    options = {name: value for name, value in vars(plan).items() if name not in ("function", "source")}
+    options = {name: value for name, value in vars(plan).items() if name not in ("function", "source", "levels")}
     descend(
         run.stepper,
-        source.minibatches(plan.batch_size, derive_seed(plan.seed, Stream.BATCHES)),
+        run.stepper.feed(source).minibatches(plan.batch_size, derive_seed(plan.seed, Stream.BATCHES)),
         runtime,
         pauses=budget.pauses(plan.steps, plan.steps * plan.batch_size / source.rows, grouped=run.problem.groups > 0),
         watcher=run,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from anchornet.errors import InputError, check_whole
+from anchornet.methods.neural.bends import Bends
 from anchornet.methods.neural.parts import Habits, Intercept, Layers, Modulation, Part, Shortcut, Sines, Stretch
 from anchornet.methods.neural.weights import Block, Weights
 from anchornet.methods.problem import COMPONENTS, Problem
@@ -25,9 +26,12 @@ class Architecture:
     waves: int = 0  # learnt sines of each numeric input
     extras: bool = False  # a learnt scale for each input, and a linear path round the network
     level: list[int] = field(default_factory=list)  # the inputs that enter through a linear term alone
+    bends: Bends | None = None  # they need `extras`
+    derived: int = 0  # inputs that the method appends to x
 
     def __post_init__(self) -> None:
         check_whole("waves", self.waves, 0, 64)
+        check_whole("derived", self.derived, 0, 100_000)
 
 
 @dataclass(frozen=True)
@@ -82,17 +86,23 @@ class Anchored:
 
     def __init__(self, problem: Problem, architecture: Architecture) -> None:
         self.problem, self.architecture, self.level = problem, architecture, architecture.level
-        self.seen = sorted(set(range(problem.inputs)) - set(self.level))
-        numeric = [index for index in problem.numeric if index not in self.level]
+        self.seen = sorted(set(range(problem.inputs + architecture.derived)) - set(self.level))
+        self.bends = bends = architecture.bends
+        scored, ramps = (bends.scored, len(bends.ramped)) if bends else ([], 0)
+        # Each input's place among the fixed features, which for a skewed one is that of its score.
+        places = {index: place for place, index in enumerate(self.seen + scored)}
+        numeric = [places[index] for index in problem.numeric if index not in self.level]
         self.waved = numeric * architecture.waves
+        self.fixed = len(self.seen) + len(scored) + ramps
         self.has_a, self.has_b, self.has_w = (name in problem.components for name in COMPONENTS)
-        q, inputs, features = problem.q, len(self.seen), len(self.seen) + len(self.waved)
+        q, inputs, features = problem.q, len(self.seen), self.fixed + len(self.waved)
         extras = architecture.extras and inputs > 0
 
         self.intercept = Intercept(q, len(self.level))
         self.modulation = Modulation(q, inputs, features) if self.has_w else None
         self.sines = Sines(len(numeric), architecture.waves) if self.waved else None
-        self.stretch = Stretch(inputs, len(self.waved)) if extras else None
+        skewed = [self.seen.index(index) for index in scored]
+        self.stretch = Stretch(inputs, skewed, ramps, len(self.waved)) if extras else None
         self.shortcut = Shortcut(inputs, q) if extras else None
         self.layers = Layers(architecture.network, features, 2 * q if self.has_b else q)
 
@@ -113,7 +123,11 @@ class Anchored:
             )
 
     def chunk_rows(self, members: int) -> int:
-        widest = max(*(block.columns for block in self.blocks.values()), self.problem.inputs, self.problem.q**2)
+        widest = max(
+            *(block.columns for block in self.blocks.values()),
+            *(block.rows for block in self.blocks.values()),
+            self.problem.q**2,
+        )
         return max(16, CACHED_NUMBERS // (members * widest))
 
     def per_weight(self, value: Callable[[str, Block], float]) -> Tensor:
@@ -133,7 +147,9 @@ class Anchored:
 
     def rates(self, habits: Habits) -> Tensor:
         rates = {name: rate for part in self.parts for name, rate in part.rates(habits).items()}
-        return self.per_weight(lambda name, _: rates[name])
+        return torch.cat(
+            [rates[name] * torch.ones(block.size, dtype=torch.float32) for name, block in self.blocks.items()]
+        )
 
     def weights(self, flat: Tensor) -> Weights:
         return Weights(self.blocks, flat)
@@ -158,10 +174,15 @@ class Anchored:
     def _seen(self, weights: Weights, x: Tensor) -> Tensor:
         return (x[..., self.placed(x).seen] if self.level else x).expand(len(weights.views["origin"]), -1, -1)
 
+    def fixed_features(self, x: Tensor) -> Tensor:
+        """The trunk's inputs that have no weights of their own: those of x that it sees, and then their bends."""
+        seen = x[..., self.placed(x).seen] if self.level else x
+        return torch.cat([seen, *self.bends.forward(x)], -1) if self.bends else seen
+
     def trunk_inputs(self, weights: Weights, x: Tensor) -> Tensor:
-        h = self._seen(weights, x)
+        h = self.fixed_features(x).expand(len(weights.views["origin"]), -1, -1)
         if self.sines:
-            h = torch.cat([h, self.sines.forward(weights, x[..., self.placed(x).waved])], -1)
+            h = torch.cat([h, self.sines.forward(weights, h[..., self.placed(x).waved])], -1)
         return self.stretch.forward(weights, h) if self.stretch else h
 
     def trunk(self, weights: Weights, x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from anchornet.data.batches import Batch
+from anchornet.data.batches import Batch, Source
 from anchornet.runtime import generator
 
 OPTIMIZERS = ("adam", "sgd")
@@ -23,11 +23,12 @@ Loss = Callable[[Tensor, Batch, torch.Generator], Tensor]  # of the weights, sum
 
 @dataclass(frozen=True, kw_only=True)
 class Course:
-    """How to descend. `rates` and `decay` broadcast against the weights."""
+    """How to descend. `rates`, `decay` and `thinning` broadcast against the weights."""
 
     steps: int
     rates: Tensor
     decay: Tensor | None = None
+    thinning: Tensor | None = None  # how far a step at the peak rate moves a weight towards zero, and no further
     optimizer: str = "adam"
     clip: float = math.inf  # the longest that a member's gradient may be
     seed: int = 0  # of the noise that the loss draws
@@ -55,6 +56,10 @@ class Stepper:
         self.schedule = course.schedule().to(start)
         self.now = self.schedule[0].clone()
         self.captured: tuple[torch.cuda.CUDAGraph, Batch] | None = None
+
+    def feed(self, source: Source) -> Source:
+        """The rows in the form that `step` takes."""
+        return source
 
     def step(self, index: int, batch: Batch) -> None:
         self.now.copy_(self.schedule[index])
@@ -93,6 +98,9 @@ class Stepper:
         self.weights.addcmul_(direction, size)
         if course.decay is not None:
             self.weights.addcmul_(self.weights * course.decay, shrink)
+        if course.thinning is not None:
+            reach = course.thinning * shrink  # negative
+            self.weights.sub_(self.weights.clamp(reach, -reach))
         self.average.lerp_(self.weights, blend)
 
     def _capture(self, slots: Batch) -> tuple[torch.cuda.CUDAGraph, Batch]:

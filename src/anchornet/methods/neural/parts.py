@@ -12,6 +12,7 @@ from anchornet.methods.neural.weights import Block, Weights
 from anchornet.networks import Network
 
 Views = dict[str, Tensor]  # of one member's weights, by block
+Rates = dict[str, float | Tensor]  # one number for a block, or one for each of its weights
 
 
 class Habits(NamedTuple):
@@ -20,6 +21,9 @@ class Habits(NamedTuple):
     adam: bool  # or else plain momentum, whose steps follow the gradient's size
     rate: float  # the member's own factor on the learning rate
     frequency: float  # the sd of the sines' starting frequencies; 0 switches them off
+    scores: bool  # whether its layers see a skewed input's score in place of the input
+    ramps: float  # the starting height of the ramps; 0 switches them off
+    shortcut: float  # the linear path's factor on the learning rate
 
 
 class Part(ABC):
@@ -34,7 +38,7 @@ class Part(ABC):
         """
 
     @abstractmethod
-    def rates(self, habits: Habits) -> dict[str, float]:
+    def rates(self, habits: Habits) -> Rates:
         """Each block's factor on the learning rate."""
 
 
@@ -60,7 +64,7 @@ class Intercept(Part):
         views["origin"].zero_()
         views["level"].zero_()
 
-    def rates(self, habits: Habits) -> dict[str, float]:
+    def rates(self, habits: Habits) -> Rates:
         # The group-level term competes with the references, so it is solved with them and takes no steps.
         return {"origin": self.RATE if habits.adam else self.RATE * DIRECT, "level": 0.0}
 
@@ -101,7 +105,7 @@ class Modulation(Part):
     def start(self, views: Views, habits: Habits) -> None:
         views["slopes"].zero_()
 
-    def rates(self, habits: Habits) -> dict[str, float]:
+    def rates(self, habits: Habits) -> Rates:
         hidden = 1.0 if habits.adam else 0.1
         return {"hyper": hidden, "hyper_bias": hidden, "slopes": self.RATE}
 
@@ -139,7 +143,7 @@ class Sines(Part):
         views["frequency"].mul_(habits.frequency).mul_(2 ** octaves.repeat_interleave(self.inputs))
         views["phase"].mul_(self.PHASE if habits.frequency else 0.0)
 
-    def rates(self, habits: Habits) -> dict[str, float]:
+    def rates(self, habits: Habits) -> Rates:
         return dict.fromkeys(self.blocks, self.RATE if habits.frequency else 0.0)
 
     def forward(self, weights: Weights, x: Tensor) -> Tensor:
@@ -153,21 +157,35 @@ class Stretch(Part):
     """A learnt factor on each of the trunk's inputs, with which a few steps can silence one that is noise."""
 
     inputs: int
+    skewed: list[int]  # those of them that have a score
+    ramps: int
     sines: int
 
     RATE = 2.0
 
     @property
+    def size(self) -> int:
+        return self.inputs + len(self.skewed) + self.ramps + self.sines
+
+    @property
     def blocks(self) -> dict[str, Block]:
-        return {"stretch": Block(1, self.inputs + self.sines)}
+        return {"stretch": Block(1, self.size)}
+
+    def _starts(self, habits: Habits) -> Tensor:
+        """Zero for what the member does not see."""
+        # The first layer's prior is scaled for all its features together. This gives the inputs their own share back.
+        own_share = math.sqrt(self.size / self.inputs)
+        starts = torch.tensor([own_share, own_share if habits.scores else 0.0, habits.ramps, 1.0], dtype=torch.float32)
+        starts = starts.repeat_interleave(torch.tensor([self.inputs, len(self.skewed), self.ramps, self.sines]))
+        if habits.scores:
+            starts[self.skewed] = 0.0
+        return starts
 
     def start(self, views: Views, habits: Habits) -> None:
-        # The first layer's prior is scaled for inputs and sines together. This gives the inputs their own share back.
-        views["stretch"][..., : self.inputs] = math.sqrt(1 + self.sines / self.inputs)
-        views["stretch"][..., self.inputs :] = 1.0
+        views["stretch"][:] = self._starts(habits)
 
-    def rates(self, habits: Habits) -> dict[str, float]:
-        return {"stretch": self.RATE}
+    def rates(self, habits: Habits) -> Rates:
+        return {"stretch": torch.where(self._starts(habits) > 0, self.RATE, 0.0)}
 
     def forward(self, weights: Weights, h: Tensor) -> Tensor:
         return h * weights.value("stretch", h.shape[-2])
@@ -182,14 +200,14 @@ class Shortcut(Part):
 
     @property
     def blocks(self) -> dict[str, Block]:
-        return {"skip": Block(self.inputs, self.q)}
+        return {"skip": Block(self.inputs, self.q, thins=True)}
 
     def start(self, views: Views, habits: Habits) -> None:
         views["skip"].zero_()
 
-    def rates(self, habits: Habits) -> dict[str, float]:
-        full_speed = 1 / habits.rate  # also in a member whose layers are slowed
-        return {"skip": full_speed if habits.adam else full_speed * DIRECT}
+    def rates(self, habits: Habits) -> Rates:
+        speed = habits.shortcut / habits.rate  # whatever that of the member's layers
+        return {"skip": speed if habits.adam else speed * DIRECT}
 
     def forward(self, weights: Weights, x: Tensor) -> Tensor:
         return weights.linear("skip", x)
@@ -216,7 +234,8 @@ class Layers(Part):
         for name, layer in zip(self.names, self.network.layers(self.inputs, self.outputs), strict=True):
             blocks[name] = Block(layer.fan_in, layer.fan_out, layer.weight_scale, decays=True)
             blocks[f"{name}.bias"] = Block(1, layer.fan_out, layer.bias_scale)
-        last = self.names[-1]
+        first, last = self.names[0], self.names[-1]
+        blocks[first] = blocks[first]._replace(thins=True)
         blocks[last] = blocks[last]._replace(quiet=0.01)
         blocks[f"{last}.bias"] = blocks[f"{last}.bias"]._replace(quiet=0.0)
         return blocks
@@ -225,9 +244,9 @@ class Layers(Part):
         views[self.names[-1]].zero_()
         views[f"{self.names[-1]}.bias"].zero_()
 
-    def rates(self, habits: Habits) -> dict[str, float]:
+    def rates(self, habits: Habits) -> Rates:
         network = self.network
-        rates: dict[str, float] = {}
+        rates: Rates = {}
         for name, layer in zip(self.names, network.layers(self.inputs), strict=True):
             if habits.adam:
                 # Steps fall as 1 / fan_in to keep outputs stable. Under "ntk" features also slow as the width grows.

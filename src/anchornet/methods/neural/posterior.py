@@ -77,8 +77,12 @@ class NetworkPosterior(Posterior):
 
     @property
     def plain_network(self) -> PlainNetwork:
-        additions = "the input scales, sines and linear path that the fit adds" if self.function.stretch else ""
+        additions = "the input scales, ramps, sines and linear path that the fit adds" if self.function.stretch else ""
         return PlainNetwork(self.architecture.network, finite=True, additions=additions)
+
+    def inputs(self, batch: Batch) -> Batch:
+        """With x as the function takes it."""
+        return batch
 
     def of_members(self, batch: Batch, chosen: Tensor | None = None) -> Field:
         """The field of all the members or of the `chosen` ones, without the sampling error."""
@@ -108,7 +112,7 @@ class NetworkPosterior(Posterior):
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
         """The constant in b belongs to the reference, and the part of b that is linear in x to W."""
-        members, projection = self.members, self.centring.projection
+        members, projection, batch = self.members, self.centring.projection, self.inputs(batch)
         outputs, population = members.outputs(self.function, batch.x), self.centring.population[:, None]
         deviation = modulated = torch.zeros_like(outputs.a)
         if batch.group is not None:

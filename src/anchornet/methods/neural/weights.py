@@ -13,6 +13,7 @@ class Block(NamedTuple):
     columns: int
     scale: float = 1.0  # the prior's sd
     decays: bool = False  # whether weight decay pulls it to zero
+    thins: bool = False  # whether a sparse member's penalty on absolute values does too
     quiet: float = 0.7  # the share of a prior draw at which `svi` and `hmc` start: less for what feeds the output
 
     @property

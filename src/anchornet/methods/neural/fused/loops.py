@@ -22,7 +22,8 @@ class Trunk(NamedTuple):
     """Where the trunk's weights lie, a batch's inputs, and room to work in."""
 
     at: ndarray  # the start of each block in a member's weights
-    inputs: int
+    linear: int  # the inputs that the shortcut sees
+    inputs: int  # those, and their bends
     sines: int
     q: int
     outputs: int
@@ -31,23 +32,19 @@ class Trunk(NamedTuple):
     scratch: ndarray
 
 
+class Views(NamedTuple):
+    """What each member sees. The rest of its features are switched off, and cost no time."""
+
+    fixed: ndarray  # how many of the first inputs
+    waving: ndarray
+
+
 class Kept(NamedTuple):
     """What one member's forward pass keeps for its backward pass. Along each axis of 2 lie values and slopes."""
 
     waves: ndarray  # (2, rows, sines)
     hidden: ndarray  # (depth, 2, rows, width)
     out: ndarray  # (rows, outputs)
-
-
-class Rows(NamedTuple):
-    """What a likelihood in closed form needs."""
-
-    low: ndarray  # y less the offset, or the start of the interval that holds it. NaN for a row to pass over
-    high: ndarray
-    origin: ndarray  # of each parameter
-    unit: ndarray
-    varies: ndarray
-    floor: float  # added to each component's variance
 
 
 class Moments(NamedTuple):
@@ -59,6 +56,7 @@ class Moments(NamedTuple):
     second: ndarray
     rates: ndarray
     decay: ndarray
+    thinning: ndarray
 
 
 @_compiled
@@ -77,6 +75,11 @@ def _zeros(scratch: ndarray, rows: int, columns: int) -> ndarray:
     for i in range(rows * columns):
         scratch[i] = 0
     return scratch[: rows * columns].reshape(rows, columns)
+
+
+@_compiled
+def _padded(rows: int) -> int:
+    return (rows + ROWS - 1) // ROWS * ROWS
 
 
 @_compiled
@@ -174,8 +177,8 @@ def _waves(flat: ndarray, trunk: Trunk, kept: Kept) -> ndarray:
 
 
 @_compiled
-def forward(flat: ndarray, waving: bool, trunk: Trunk, kept: Kept) -> None:
-    """Fill `kept` for one member. Its sines are skipped unless it is `waving`."""
+def forward(flat: ndarray, fixed: int, waving: bool, trunk: Trunk, kept: Kept) -> None:
+    """Fill `kept` for one member."""
     at, inputs, count, x, hidden, scratch = trunk.at, trunk.inputs, trunk.sines, trunk.x, kept.hidden, trunk.scratch[0]
     depth, width, stretch = hidden.shape[0], hidden.shape[3], flat[at[STRETCH] :]
     for layer in range(depth + 1):
@@ -186,13 +189,13 @@ def forward(flat: ndarray, waving: bool, trunk: Trunk, kept: Kept) -> None:
         if layer:
             _add_product(hidden[layer - 1, 0], _copy(matrix, _zeros(scratch, width, z.shape[1])), z, False)
         else:
-            _add_product(x, _stretch(_copy(matrix, _zeros(scratch, inputs, width)), stretch[:inputs]), z, False)
+            _add_product(x, _stretch(_copy(matrix, _zeros(scratch, fixed, width)), stretch[:fixed]), z, False)
         if layer == 0 and waving:
             packed = _stretch(_copy(matrix[inputs:], _zeros(scratch, count, width)), stretch[inputs : inputs + count])
             _add_product(_waves(flat, trunk, kept), packed, z, False)
         if layer < depth:
             _gelu(z.ravel(), hidden[layer, 1].ravel())
-    shortcut = _copy(_block(flat, at[SKIP], inputs, trunk.q), _zeros(scratch, inputs, kept.out.shape[1]))
+    shortcut = _copy(_block(flat, at[SKIP], trunk.linear, trunk.q), _zeros(scratch, trunk.linear, kept.out.shape[1]))
     _add_product(x, shortcut, kept.out, False)
 
 
@@ -204,7 +207,7 @@ def _first_layer(
     width = delta.shape[1]
     start, stretch = trunk.at[LAYERS] + first * width, trunk.at[STRETCH] + first
     matrix, of_matrix = _block(flat, start, count, width), _block(result, start, count, width)
-    product = _zeros(trunk.scratch[0], features.shape[1], width)
+    product = _zeros(trunk.scratch[0], _padded(count), width)
     _add_product(features, delta, product, True)
     for i in range(count):
         total, factor = _f(0), flat[stretch + i]
@@ -215,14 +218,16 @@ def _first_layer(
 
 
 @_compiled
-def backward(flat: ndarray, waving: bool, trunk: Trunk, kept: Kept, of_out: ndarray, result: ndarray) -> None:
+def backward(
+    flat: ndarray, fixed: int, waving: bool, trunk: Trunk, kept: Kept, of_out: ndarray, result: ndarray
+) -> None:
     """Fill one member's gradient, `result`, which must start at zero, from that of its outputs."""
     at, inputs, count, x, hidden, scratch = trunk.at, trunk.inputs, trunk.sines, trunk.x, kept.hidden, trunk.scratch
     depth, rows, width = hidden.shape[0], hidden.shape[2], hidden.shape[3]
     delta = _copy(of_out, _zeros(scratch[1 + depth % 2], rows, kept.out.shape[1]))
-    product = _zeros(scratch[0], x.shape[1], delta.shape[1])
+    product = _zeros(scratch[0], _padded(trunk.linear), delta.shape[1])
     _add_product(x, delta, product, True)
-    _copy(product, _block(result, at[SKIP], inputs, trunk.q))
+    _copy(product, _block(result, at[SKIP], trunk.linear, trunk.q))
     for layer in range(depth, 0, -1):
         start, columns = at[LAYERS + layer], width if layer < depth else trunk.outputs
         product = _zeros(scratch[0], width, delta.shape[1])
@@ -236,7 +241,7 @@ def backward(flat: ndarray, waving: bool, trunk: Trunk, kept: Kept, of_out: ndar
         delta = earlier
     bias = at[LAYERS] + (inputs + count) * width
     _add_rows(delta, result[bias : bias + width])
-    _first_layer(x, delta, 0, inputs, flat, result, trunk)
+    _first_layer(x, delta, 0, fixed, flat, result, trunk)
     if not waving:
         return
     _first_layer(kept.waves[0], delta, inputs, count, flat, result, trunk)
@@ -250,103 +255,15 @@ def backward(flat: ndarray, waving: bool, trunk: Trunk, kept: Kept, of_out: ndar
         _multiply(angles.ravel(), trunk.repeated.ravel())
 
 
-@_compiled
-def _mixture_score(y: float, eta: ndarray, floor: float, work: ndarray, score: ndarray) -> None:
-    """The gradient in eta of the log density of `NormalMixture`, of which `Normal` is the case of one component."""
-    count = (len(eta) + 1) // 3
-    shares, logs, of_mean, of_scale = work[0], work[1], work[2], work[3]
-    for k in range(count):
-        own = math.exp(2 * eta[1 + k])
-        error, variance = y - eta[0] - (eta[count + k] if k else 0.0), own + floor
-        of_mean[k] = error / variance
-        of_scale[k] = (error * of_mean[k] - 1) * own / variance
-        if count == 1:
-            score[0], score[1] = of_mean[0], of_scale[0]
-            return
-        shares[k] = eta[2 * count - 1 + k] if k else 0.0
-        logs[k] = shares[k] - 0.5 * (math.log(variance) + error * of_mean[k])
-    _softmax(shares)
-    _softmax(logs)
-    score[0] = 0.0
-    for k in range(count):
-        score[0] += logs[k] * of_mean[k]
-        score[1 + k] = logs[k] * of_scale[k]
-        if k:
-            score[count + k], score[2 * count - 1 + k] = logs[k] * of_mean[k], logs[k] - shares[k]
-
-
-@_compiled
-def _interval_score(low: float, high: float, eta: ndarray, score: ndarray) -> None:
-    """The gradient in eta of the log of a normal's mass between two points, which are mirrored into its lower tail."""
-    scale = math.exp(eta[1])
-    far, near, sign = (low - eta[0]) / scale, (high - eta[0]) / scale, 1.0
-    if far + near > 0:
-        far, near, sign = -near, -far, -1.0
-    if near < -30:  # the mass would underflow, and all of it lies at the near end
-        of_far, of_near = 0.0, -near - 1 / near
-    else:
-        mass = math.sqrt(math.pi / 2) * (math.erfc(-near / math.sqrt(2)) - math.erfc(-far / math.sqrt(2)))
-        of_far, of_near = math.exp(-far * far / 2) / mass, math.exp(-near * near / 2) / mass
-    score[0], score[1] = sign * (of_far - of_near) / scale, far * of_far - near * of_near
-
-
-@_compiled
-def _softmax(values: ndarray) -> None:
-    top, total = values[0], 0.0
-    for value in values:
-        top = max(top, value)
-    for i in range(len(values)):
-        values[i] = math.exp(values[i] - top)
-        total += values[i]
-    for i in range(len(values)):
-        values[i] /= total
-
-
-@_compiled
-def normal_gradient(
-    weights: ndarray,
-    waving: ndarray,
-    trunk: Trunk,
-    kept: Kept,
-    rows: Rows,
-    shares: ndarray,
-    tempering: ndarray,
-    active: ndarray,
-    gradient: ndarray,
-) -> None:
-    """The whole gradient for a mixture of normals, for each `active` member in turn."""
-    count, q, out = len(rows.low), trunk.q, kept.out
-    low, high, origin, unit, varies = rows.low, rows.high, rows.origin, rows.unit, rows.varies
-    of_out, tempered = np.empty((count, q), np.float32), np.empty(count)
-    eta, score, work = np.empty(q), np.empty(q), np.empty((4, (q + 1) // 3))
-    for m in np.flatnonzero(active):
-        forward(weights[m], waving[m], trunk, kept)
-        for i in range(count):
-            tempered[i] = tempering[m] * varies[1] * out[i, 1]
-        _softmax(tempered)
-        for i in range(count):
-            for j in range(q):  # the first weights are the intercepts
-                eta[j] = origin[j] + unit[j] * (weights[m, j] + varies[j] * out[i, j])
-            if low[i] == high[i]:
-                _mixture_score(low[i], eta, rows.floor, work, score)
-            elif low[i] < high[i]:
-                _interval_score(low[i], high[i], eta, score)
-            else:
-                score[:] = 0.0
-            for j in range(q):
-                of_z = -shares[m, i] * count * tempered[i] * unit[j] * score[j]
-                of_out[i, j] = varies[j] * of_z
-                gradient[m, j] += of_z
-        backward(weights[m], waving[m], trunk, kept, of_out, gradient[m])
-
-
 @compiler("contract", "reassoc", "arcp")
-def adam(gradient: ndarray, state: Moments, now: ndarray, momentum: float, smoothing: float, clip: float) -> int:
+def adam(
+    gradient: ndarray, state: Moments, active: ndarray, now: ndarray, momentum: float, smoothing: float, clip: float
+) -> int:
     """Gives how many members' gradients had an entry that was not finite."""
     size, shrink, blend, fresh, fresher, failed = now[0], now[1], now[2], _f(1 - momentum), _f(1 - smoothing), 0
-    for m in range(len(gradient)):
+    for m in np.flatnonzero(active):
         g, w, mean, first, second = gradient[m], state.weights[m], state.average[m], state.first[m], state.second[m]
-        rate, pull, total, lost = state.rates[m], state.decay[m], _f(0), _f(0)
+        rate, pull, thinning, total, lost = state.rates[m], state.decay[m], state.thinning[m], _f(0), _f(0)
         for i in range(len(g)):
             finite = abs(g[i]) < _f(np.inf)
             lost += _f(0) if finite else _f(1)
@@ -362,6 +279,8 @@ def adam(gradient: ndarray, state: Moments, now: ndarray, momentum: float, smoot
             g[i] = size * first[i] / np.sqrt(second[i])
         for i in range(len(g)):
             moved = (w[i] + g[i] * rate[i]) * (_f(1) + pull[i] * shrink)
+            reach = thinning[i] * shrink  # negative
+            moved -= min(max(moved, reach), -reach)
             w[i] = moved
-            mean[i] += blend * (moved - mean[i])
+            mean[i] += blend * (moved + _f(1e-20) - mean[i])
     return failed

@@ -1,0 +1,210 @@
+"""Inputs for a column with many levels: what the other rows of each row's level say of it, shrunk by their number.
+
+A level's own rows must not describe it to themselves, or the networks would read y from their inputs. So the rows are
+cut into PARTS, of which each team holds one out, and there is a table of effects for every one or two parts left out.
+A row's inputs come from the table without its own part, and without the part of the team that trains on it.
+"""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from anchornet.data.batches import Batch, Source, lottery
+from anchornet.methods.problem import Problem
+from anchornet.methods.splits import Split
+from anchornet.runtime import Runtime
+
+PARTS = 8
+LEFT_OUT = [(), *itertools.combinations_with_replacement(range(PARTS), 2)]  # by each table
+TABLES = torch.tensor([[LEFT_OUT.index((min(a, b), max(a, b))) for a in range(PARTS)] for b in range(PARTS)])
+KEEPS = torch.tensor([[part not in parts for parts in LEFT_OUT] for part in range(PARTS)], dtype=torch.float32)
+
+MOST_CENTRES = 6  # of a label's many classes, the commonest get an effect each
+PILOT_ROWS, PILOT_INPUTS = 50_000, 300  # at most, which bounds the pilot's time
+ROUNDS = 4  # of backfitting. The networks mend what it leaves between nested columns
+CHUNK = 2**13  # rows at a time
+RATIOS = torch.logspace(-3, 2, 16)  # of the levels' variance to the rows', all equally likely beforehand
+UNIT = 0.5  # of z: a large effect, which becomes an input of about 1
+
+
+@dataclass(frozen=True, eq=False)
+class LevelEffects:
+    """For each column, (levels, features): the effect on each centre, that on the spread, and the doubt of each centre's.
+
+    Effects and doubts are posterior means and sds, on the scale of z.
+    """
+
+    tables: list[Tensor]
+    centres: list[int]  # the entries of z that have effects
+
+    @property
+    def inputs(self) -> int:
+        return sum(table.shape[-1] for table in self.tables)
+
+    def filled(self, batch: Batch, inputs: int, which: Tensor | None = None) -> Batch:
+        """With the levels' features after the first `inputs` of x. Stacked tables need `which` one each row takes."""
+        assert batch.levels is not None
+        columns = [batch.x[:, :inputs]]
+        for table, codes in zip(self.tables, batch.levels.T, strict=True):
+            found = table[codes] if which is None else table[codes, which]
+            columns.append(torch.where(codes[:, None] >= 0, (found / UNIT).asinh(), 0.0).to(batch.x))
+        return replace(batch, x=torch.cat(columns, 1))
+
+    def errors(self, batch: Batch, count: int, seed: int) -> Tensor:
+        """Draws of the effects' errors in the centres, which a level's rows share: (count, rows, centres)."""
+        assert batch.levels is not None
+        centres = len(self.centres)
+        total = torch.zeros(count, len(batch), centres, dtype=torch.float64)
+        for at, (table, codes) in enumerate(zip(self.tables, batch.levels.T, strict=True)):
+            names = (codes.clamp_min(0) * len(self.tables) + at).numpy() * count + np.arange(count)[:, None]
+            normal = special.ndtri(lottery(names[..., None] * centres + np.arange(centres), seed).clip(1e-16))
+            total += torch.from_numpy(normal) * torch.where(codes[:, None] >= 0, table[codes, -centres:], 0.0)
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFitted:
+    """The effects for every choice in LEFT_OUT, so that each table is (levels, choices, features)."""
+
+    stacked: LevelEffects
+    problem: Problem
+    split: Split
+
+    @classmethod
+    def learn(cls, problem: Problem, source: Source, split: Split, runtime: Runtime) -> "CrossFitted":
+        pilot = _Pilot(problem, split, source.subset(PILOT_ROWS))
+        totals = iter(source.total(pilot.statistics, CHUNK, replace(runtime, device="cpu")))
+        centres, tables = len(pilot.centres), []
+        for _ in problem.levels:
+            mean, doubt = _shrunk(Sums(*itertools.islice(totals, len(Sums._fields))))
+            tables.append(torch.cat([mean, doubt[..., :centres]], -1))
+        return cls(LevelEffects(tables, pilot.centres), problem, split)
+
+    @property
+    def whole(self) -> LevelEffects:
+        """From all the rows, for new ones."""
+        return replace(self.stacked, tables=[table[:, 0].clone() for table in self.stacked.tables])
+
+    def source(self, source: Source, fold: int | None = None) -> Source:
+        """As the team that holds out `fold` trains on it, or else as each row's own team scores it."""
+        return source.mapped(partial(self._filled, fold))
+
+    def _filled(self, fold: int | None, batch: Batch) -> Batch:
+        own = _part(self.split, batch)
+        return self.stacked.filled(batch, self.problem.inputs, TABLES[own, own if fold is None else fold % PARTS])
+
+
+def _part(split: Split, batch: Batch) -> Tensor:
+    return split.holdout([]).fold_of(batch) % PARTS
+
+
+class Sums(NamedTuple):
+    """Of some residuals, for each choice of rows."""
+
+    weight: Tensor  # (levels, choices, 1)
+    total: Tensor  # (levels, choices, features)
+    squares: Tensor  # (choices, features)
+    rows: Tensor  # (choices, 1)
+
+    @classmethod
+    def of(cls, residuals: Tensor, weight: Tensor, codes: Tensor, levels: int) -> "Sums":
+        """Rows with a negative code are left out."""
+        weight, codes = torch.where(codes[:, None, None] >= 0, weight, 0.0), codes.clamp_min(0)
+        weighted = weight * residuals
+        return cls(
+            weight=weight.new_zeros(levels, *weight.shape[1:]).index_add_(0, codes, weight),
+            total=weight.new_zeros(levels, *weighted.shape[1:]).index_add_(0, codes, weighted),
+            squares=(weighted * residuals).sum(0),
+            rows=weight.count_nonzero(0),
+        )
+
+
+def _shrunk(sums: Sums) -> tuple[Tensor, Tensor]:
+    """Each level's posterior mean and sd in the one-way model, at the posterior mean of its ratio of variances."""
+    rows, tiny = sums.rows.clamp_min(1), torch.finfo(torch.float32).tiny
+    mean = sums.total.sum(0) / sums.weight.sum(0).clamp_min(tiny)
+    total, squares = sums.total - mean * sums.weight, sums.squares - mean * sums.total.sum(0)
+
+    def noise(ratio: Tensor) -> Tensor:
+        return ((squares - (total.square() / (sums.weight + 1 / ratio)).sum(0)) / rows).clamp_min(tiny)
+
+    evidence = [-(rows * noise(ratio).log() + (sums.weight * ratio).log1p().sum(0)) / 2 for ratio in RATIOS]
+    ratio = torch.stack(evidence, -1).softmax(-1) @ RATIOS
+    precision = sums.weight + 1 / ratio
+    return total / precision, (noise(ratio) / precision).sqrt()
+
+
+class _Pilot:
+    """For each choice of rows, a linear mixed model of the working response, so that a level is credited only with
+    what the other columns and the groups leave. Arrays are (rows, choices, centres).
+    """
+
+    def __init__(self, problem: Problem, split: Split, rows: Batch) -> None:
+        self.problem, self.split = problem, split
+        leading = torch.tensor(problem.origin[: problem.family.leading])
+        self.centres = leading.argsort(descending=True)[:MOST_CENTRES].tolist()
+        information = self._information(rows)
+        self.usual_information = rows.weight @ information / rows.weight.sum()
+        self.usual_weight = rows.weight.mean()
+        self.sizes = [*problem.levels, problem.groups] if problem.groups else problem.levels
+        self._backfit(rows)
+
+    def _backfit(self, rows: Batch) -> None:
+        (left, weight), x = self._working(rows), self._regressors(rows)
+        part, shares = _part(self.split, rows), weight.amax(1)
+        grams = torch.stack([x[part == own].T @ (shares * x)[part == own] for own in range(PARTS)])
+        prior = x.shape[1] * torch.eye(x.shape[1])  # the slopes together have a variance of 1
+        prior[0, 0] = 1.0
+        roots = torch.linalg.cholesky((torch.tensordot(KEEPS.T, grams, 1) + prior).double())
+        self.slopes = x.new_zeros(x.shape[1], *left.shape[1:])
+        self.effects = [x.new_zeros(size + 1, *left.shape[1:]) for size in self.sizes]  # the last is for no level
+        for _ in range(ROUNDS):
+            left = left + torch.tensordot(x, self.slopes, 1)
+            cross = torch.tensordot(x.T, weight * left, 1).transpose(0, 1).double()
+            self.slopes = torch.cholesky_solve(cross, roots).transpose(0, 1).float().contiguous()
+            left = left - torch.tensordot(x, self.slopes, 1)
+            for effects, codes, size in zip(self.effects, self._codes(rows), self.sizes, strict=True):
+                left = left + effects[codes]
+                effects[:size] = _shrunk(Sums.of(left, weight, codes, size))[0]
+                left = left - effects[codes]
+
+    def statistics(self, rows: Batch) -> list[Tensor]:
+        """For each column in turn, the `Sums` of what the pilot leaves to it."""
+        left, weight = self._working(rows)
+        own = [effects[codes] for effects, codes in zip(self.effects, self._codes(rows), strict=True)]
+        left = left - torch.tensordot(self._regressors(rows), self.slopes, 1) - sum(own)
+        found: list[Tensor] = []
+        for effects, codes, size in zip(own, self._codes(rows), self.problem.levels, strict=False):
+            residuals = left + effects
+            if self.problem.spreads.any():
+                residuals = torch.cat([residuals, residuals.abs()], -1)
+            found += Sums.of(residuals, weight, codes, size)
+        return found
+
+    def _working(self, rows: Batch) -> tuple[Tensor, Tensor]:
+        """A step of Fisher scoring from the fit without covariates, and its weight: 0 where the row is left out."""
+        information = self._information(rows)
+        score = self.problem.score(torch.zeros(len(rows), self.problem.q), rows)[:, self.centres]
+        weight = rows.weight / self.usual_weight * information[:, 0] / self.usual_information[0]
+        kept = KEEPS[_part(self.split, rows)] * weight[:, None].float()
+        return (score / information).float()[:, None].expand(-1, len(LEFT_OUT), -1), kept[..., None]
+
+    def _information(self, rows: Batch) -> Tensor:
+        """Without covariates, only an offset or trials tell one row's from another's."""
+        some = replace(rows[:1] if rows.offset is None and rows.trials is None else rows, censored=None)
+        z = torch.zeros(len(some), self.problem.q, dtype=torch.float64)
+        information = self.problem.information(z, some, z).diagonal(0, -2, -1)[:, self.centres]
+        return information.clamp_min(1e-9).expand(len(rows), -1)
+
+    def _regressors(self, rows: Batch) -> Tensor:
+        return torch.nn.functional.pad(rows.x[:, :PILOT_INPUTS].float(), (1, 0), value=1.0)
+
+    def _codes(self, rows: Batch) -> list[Tensor]:
+        assert rows.levels is not None
+        return [*rows.levels.T] if rows.group is None else [*rows.levels.T, rows.group]
