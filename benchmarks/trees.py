@@ -45,10 +45,7 @@ def run_default(table, train, test, **options):
         warnings.simplefilter("always", an.FitWarning)
         fit = an.fit("y ~ .", train, progress=False, **options)
     predictive, y = fit.predict(test), test.y.to_numpy()
-    if table.labels:
-        found = predictive.probabilities()
-    else:
-        found = np.column_stack([predictive.quantile(level) for level in LEVELS])
+    found = predictive.probabilities() if table.labels else predictive.quantiles(LEVELS)
     result = {"seconds": time.process_time() - start, "score": score(found, y), "family": fit.family}
     result["warnings"] = [str(warning.message) for warning in caught if warning.category is an.FitWarning]
     if table.labels:
@@ -107,9 +104,8 @@ def main():
 
         tasks = {name: start(name) for name in names}
         ratios = np.array([report(name, {model: task.get() for model, task in tasks[name].items()}) for name in names])
-    print(
-        f"\nGeometric mean {stats.gmean(ratios):.3f}; {(ratios < 1).sum()} wins of {len(ratios)}; worst {ratios.max():.3f}"
-    )
+    wins = f"{(ratios < 1).sum()} wins of {len(ratios)}"
+    print(f"\nGeometric mean {stats.gmean(ratios):.3f}; {wins}; worst {ratios.max():.3f}")
 
 
 if __name__ == "__main__":

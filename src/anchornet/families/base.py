@@ -122,6 +122,11 @@ class Family:
         """The values that have a mass of their own, where others have a density."""
         return [0.0] if self.kind == "mixed" else []
 
+    @property
+    def reach(self) -> tuple[float, float]:
+        """The least and the most that y can be, given the settings."""
+        return self.bounds
+
     def from_latent(self, u: Tensor) -> Tensor:
         """A function that never falls."""
         return u

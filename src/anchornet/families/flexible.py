@@ -58,6 +58,11 @@ class Flexible(Family):
     def heaps(self) -> list[float]:
         return self.warp.heaps
 
+    @property
+    def reach(self) -> tuple[float, float]:
+        (below, above), values = self.warp.closed, self.warp.values
+        return values[0] if below else -math.inf, values[-1] if above else math.inf
+
     def from_latent(self, u: Tensor) -> Tensor:
         return self.warp.forward((u - self.middle) / self.width)
 

@@ -18,7 +18,8 @@ from anchornet.data.readings import Origin, Reading, conform
 from anchornet.data.records import Records
 from anchornet.errors import InputError, Notes, unknown
 from anchornet.families import Family
-from anchornet.fitting import formulas, guards, response
+from anchornet.families.flexible import Flexible
+from anchornet.fitting import choice, formulas, guards, response
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.training_table import TrainingTable
 from anchornet.methods import COMPONENTS, Problem
@@ -68,10 +69,18 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
     sample = sample.weighted(torch.from_numpy(weight))
     source, positions = _source(table, design, family, sample, records)
     _check_variation(design, source.sample)
-    settings = family.settings_from(response.responses(source.sample, classes))
     guards.check_dot(recipe.formula, design, notes)
-    recipe = replace(recipe, formula=formulas.spelt_out(terms), family=family, classes=classes)
-    problem = _problem(recipe, design, family.configured(settings), source)
+    settings, problem = _settled(recipe, design, family, source)
+    if picked := choice.is_open(recipe, numeric=classes is None):
+        warp, flexible = _settled(recipe, design, Flexible(), source)
+        if evidence := choice.Evidence.gather(recipe, problem, flexible, source):
+            notes.note(evidence.describe())
+            if evidence.prefers_flexible:
+                family, settings, problem = Flexible(), warp, flexible
+    if recipe.family is None and family.name == "normal":
+        response.advise(recipe, table.responses, design.outcome.name, notes)
+    picked = picked or recipe.picked
+    recipe = replace(recipe, formula=formulas.spelt_out(terms), family=family, classes=classes, picked=picked)
     guards.check_offset(design, problem, sample, notes)
     if screen:
         guards.screen(recipe, design, problem, sample, records, notes)
@@ -151,6 +160,12 @@ def _check_variation(design: Design, rows: Batch) -> None:
         raise InputError(f"The response {outcome.name!r} is constant{why}, so there is nothing to fit.")
     if rows.censored is not None and (rows.censored != 0).all():
         raise InputError(f"Every value of {outcome.name!r} is censored, so there is nothing to fit.")
+
+
+def _settled(recipe: Recipe, design: Design, family: Family, source: Source) -> tuple[dict[str, Any], Problem]:
+    """The family's settings, and the problem under them."""
+    settings = family.settings_from(response.responses(source.sample, design.outcome.classes))
+    return settings, _problem(recipe, design, family.configured(settings), source)
 
 
 def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> Problem:

@@ -35,6 +35,7 @@ class Recipe:
     classes: Sequence[Any] | None = None
     seed: int = 0
     weight_type: str = "frequency"
+    picked: bool = False  # whether the rows, and not the user, chose between "normal" and "flexible"
 
     def __post_init__(self) -> None:
         parse(self.formula)

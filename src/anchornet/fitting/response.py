@@ -29,11 +29,6 @@ def settle(recipe: Recipe, values: pd.Series, name: str, notes: Notes) -> tuple[
     if not has_classes(recipe, numeric=values.dtype == np.float64):
         if recipe.classes is not None:
             raise InputError("classes= is for the families bernoulli, categorical and ordinal.")
-        if recipe.family is None and not recipe.trials:
-            y = values.to_numpy()
-            lifetimes = (recipe.event or recipe.censored) and np.nanmin(y) >= 0
-            if better := "weibull" if lifetimes else advice.for_few_values(y):
-                notes.warn(f"{name!r} was fitted as normal, but family={better!r} probably suits it better.")
         return recipe.family or families.resolve("binomial" if recipe.trials else "normal"), None
     classes = labels.distinct(values)
     if recipe.classes is not None:
@@ -58,6 +53,14 @@ def settle(recipe: Recipe, values: pd.Series, name: str, notes: Notes) -> tuple[
     if family.kind == "ordinal" and recipe.classes is None and len(classes) > 2:
         _check_order(values, classes, name, notes)
     return family, classes
+
+
+def advise(recipe: Recipe, values: pd.Series, name: str, notes: Notes) -> None:
+    """For a response that "auto" has left normal."""
+    y = values.to_numpy()
+    lifetimes = (recipe.event or recipe.censored) and np.nanmin(y) >= 0
+    if better := "weibull" if lifetimes else advice.for_few_values(y):
+        notes.warn(f"{name!r} was fitted as normal, but family={better!r} probably suits it better.")
 
 
 def _check_order(values: pd.Series, classes: list, name: str, notes: Notes) -> None:

@@ -11,6 +11,7 @@ from anchornet.data.encoding.numbers import Tails
 from anchornet.errors import InputError
 from anchornet.methods.problem import Problem
 from anchornet.networks import Network
+from anchornet.predictive import Predictive
 from anchornet.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -152,6 +153,7 @@ class Method(ABC):
     threaded: ClassVar[bool] = False  # whether its operations are large enough to gain from torch's threads
     resumes: ClassVar[bool] = False  # whether it uses Runtime.checkpoint
     pools_levels: ClassVar[bool] = False  # whether it reads Batch.levels, so that rare levels need no columns of x
+    rehearses: ClassVar[bool] = False  # whether it has `rehearse`, by which family="auto" chooses
     tails: ClassVar[Tails] = "squashed"  # what it wants done with far-out numbers
 
     @property
@@ -161,6 +163,10 @@ class Method(ABC):
 
     @abstractmethod
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Posterior: ...
+
+    def rehearse(self, problem: Problem, source: Source, seed: int) -> list[tuple[Predictive, Batch]]:
+        """A quick fit's predictions of rows that it held out. The rows must not depend on the family."""
+        raise NotImplementedError
 
     def may_overfit_noise(self, problem: Problem) -> bool:
         """Whether its estimate of the noise can collapse on a few rows. A posterior over the noise cannot."""

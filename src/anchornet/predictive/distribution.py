@@ -76,6 +76,11 @@ class Predictive:
         """The smallest y with cdf(y) >= q. For ordered text labels, a label."""
         return self._quantiles(arguments.levels(q, len(self))[:, None])[:, 0]
 
+    def quantiles(self, levels: Any) -> np.ndarray:
+        """(rows, levels): each of these quantiles for every row."""
+        grid = arguments.levels(np.ravel(levels), np.size(levels))
+        return self._quantiles(np.broadcast_to(grid, (len(self), len(grid))))
+
     def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """(lower, upper), with equal tails. For counts and scores it holds at least `level`."""
         lower, upper = self._quantiles(self._tails(level)).T

@@ -67,6 +67,8 @@ def certify_risk(
     if prior not in PRIORS:
         raise unknown("prior", prior, PRIORS)
     recipe, choice = fitted_of(fit).recipe, Choice(loss, clip, tolerance, threshold, positive)
+    if recipe.picked:  # by all the rows, so the prior rows must pick again
+        recipe = replace(recipe, family=None)
     if recipe.weights:
         raise InputError("A risk bound needs rows that are independent draws, so it takes no fit with weights=.")
     if recipe.event or recipe.censored:

@@ -30,9 +30,8 @@ FAR_TAIL = 0.25  # of a mean, owed to values beyond any that were seen
 TAIL_ROWS, TAIL_DRAWS = 200, 100
 
 
-def run(fitted: Fitted, prepared: Prepared, rows: Batch, predictive: Predictive) -> list[str]:
+def run(checks: "Checks") -> list[str]:
     """One cause has several symptoms, so a symptom is reported only where no cause is found, and then only one."""
-    checks = Checks(fitted, prepared, rows, predictive)
     causes = [checks.unbounded(), checks.few_rows(), checks.wild_rows(), checks.bounds()]
     symptoms = filter(None, (check() for check in (checks.size, checks.mean, checks.coverage)))
     return list(filter(None, causes)) or list(islice(symptoms, 1))
@@ -61,6 +60,10 @@ class Checks:
     @cached_property
     def share(self) -> np.ndarray:
         return (self.rows.weight / self.rows.weight.sum()).numpy()
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return self.predictive.mean()
 
     @property
     def measured(self) -> bool:
@@ -124,8 +127,8 @@ class Checks:
         ran_away = not self.predictive.log_likelihood(self.rows.y, self.rows.censored).isfinite().all()
         if self.measured and not ran_away:
             with np.errstate(invalid="ignore"):
-                typical_sd = np.median(self.predictive.std())
-            ran_away = not np.isfinite(self.predictive.mean()).all() or not typical_sd <= TOO_WIDE * self.sd
+                typical_sd = np.median(self.predictive[:: math.ceil(len(self.rows) / TAIL_ROWS)].std())
+            ran_away = not np.isfinite(self.means).all() or not typical_sd <= TOO_WIDE * self.sd
         if not ran_away:
             return None
         return (
@@ -149,7 +152,7 @@ class Checks:
 
     def mean(self) -> str | None:
         if self.measured:
-            predicted = self.predictive.mean()
+            predicted = self.means
             gap = abs(self.share @ (predicted - self.y))
             if gap <= max(MEAN_GAP * self.sd, ERRORS * self.error(predicted - self.y)):
                 return None

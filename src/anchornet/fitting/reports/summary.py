@@ -55,17 +55,18 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
     assert source.sample.y is not None
     largest, numeric = float(source.sample.y.max()), predictive.classes is None
     far_tail = checks.far_tail(fitted, rows, largest)
+    checked = checks.Checks(fitted, prepared, rows, predictive)
     events = None if rows.censored is None else source.total(_censoring_counts, 2**16, Runtime())[0].tolist()
     return Report(
         rows=prepared.rows,
         norms={name: (share @ value.square()).sqrt().tolist() for name, value in {**found, "whole": whole}.items()},
         scored=scored,
         scores=scores,
-        mean=float(share.numpy() @ predictive.mean()) if numeric and not far_tail else None,
+        mean=float(share.numpy() @ checked.means) if numeric and not far_tail else None,
         largest=largest,
         events=events,
         follow_up=largest if events and events[2] and numeric else None,
-        warnings=[*prepared.notes.warnings, *findings.warnings, *checks.run(fitted, prepared, rows, predictive)],
+        warnings=[*prepared.notes.warnings, *findings.warnings, *checks.run(checked)],
         notes=[*prepared.notes.notes, *findings.notes, *filter(None, [far_tail])],
     )
 

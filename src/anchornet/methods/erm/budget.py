@@ -74,12 +74,13 @@ def split(problem: Problem, source: Source, seed: int) -> Split:
     return Split(share=share, whole_groups=whole_groups, seed=seed)
 
 
-def pauses(steps: int, passes: float, *, grouped: bool) -> set[int]:
-    """The steps after which members are scored: close together at first, since noisy tables overfit early.
+def checks(passes: float, *, grouped: bool) -> int:
+    """With groups a check reads every row, so there is one for about three `passes` over them."""
+    return int(min(14, max(4, passes / 3))) if grouped else CHECKS
 
-    With groups a pause reads every row, so there is one for about three `passes` over them.
-    """
-    count = int(min(14, max(4, passes / 3))) if grouped else CHECKS
+
+def pauses(steps: int, count: int) -> set[int]:
+    """The steps after which members are scored: close together at first, since noisy tables overfit early."""
     found, step = {steps}, max(8, steps // count**2)
     while step < steps:
         found.add(step)

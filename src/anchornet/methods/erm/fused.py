@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anchornet.data.batches import Batch, Source
+from anchornet.data.batches import Batch, MappedSource, Source
 from anchornet.families.classes import Bernoulli, Categorical
 from anchornet.families.flexible import Flexible
 from anchornet.families.normal_mixture import NormalMixture
@@ -19,6 +19,7 @@ from anchornet.methods.neural.fused import likelihoods
 from anchornet.methods.neural.fused.trunk import FusedAdam, FusedTrunk
 
 CLOSED_FORMS = (Normal, NormalMixture, Flexible, Bernoulli, Categorical)
+KEPT_CELLS = 2**25  # of features. Those of a larger table are worked out again in each pass
 
 
 class FusedStepper(FusedAdam):
@@ -38,26 +39,35 @@ class FusedStepper(FusedAdam):
             floor=(family.resolution / 2) ** 2 if isinstance(family, NormalMixture) else 0.0,
             tempering=objective.tempering.numpy().ravel(),
         )
+        self.found = torch.zeros_like(objective.current.weights)  # the last gradient
         loss = partial(objective.loss, trunk=self.fused)
         super().__init__(objective.current.weights, loss, course, objective.active)
 
     def feed(self, source: Source) -> Source:
-        return source.mapped(self._for_loops) if self.closed_form else source
+        if not self.closed_form:
+            return source
+        fits = source.rows * self.fused.trunk.inputs <= KEPT_CELLS
+        return source.mapped(self._for_loops) if fits else MappedSource(source, self._for_loops)
 
     def _for_loops(self, batch: Batch) -> Batch:
-        """With y and the weights as `fill_gradient` takes them, so that no step has to work them out."""
+        """With x, y and the weights as the loops take them, so that no step has to work them out."""
         assert batch.y is not None
         family = self.objective.problem.family
         ends = family.to_latent(batch.y) if isinstance(family, Flexible) else (batch.y, batch.y)
         offset = torch.zeros_like(batch.y) if batch.offset is None else batch.offset
         shares = self.objective.shares(batch).T * len(batch)
-        return Batch(batch.x, batch.row, shares.float().contiguous(), torch.stack([*ends, offset], 1))
+        return Batch(
+            self.objective.function.fixed_features(batch.x),
+            batch.row,
+            shares.float().contiguous(),
+            torch.stack([*ends, offset], 1),
+        )
 
     def gradient(self, batch: Batch) -> Tensor:
         if not self.closed_form:
             return super().gradient(batch)
         assert batch.y is not None
-        fused, gradient = self.fused, np.zeros(self.weights.shape, np.float32)
+        fused = self.fused
         fused.load(batch.x)
         likelihoods.fill_gradient(
             self.moments.weights,
@@ -68,6 +78,6 @@ class FusedStepper(FusedAdam):
             batch.y.numpy(),
             batch.weight.numpy(),
             self.active,
-            gradient,
+            self.found.numpy(),
         )
-        return torch.from_numpy(gradient)
+        return self.found

@@ -31,15 +31,13 @@ class HeldOut:
     a_mean: Tensor  # (members, q): the gate on a shrinks it towards this
 
     @classmethod
-    def of(cls, plan: Plan, members: list[Member], networks: Networks) -> "HeldOut":
+    def of(cls, plan: Plan, members: list[Member], networks: Networks, *, with_error: bool = True) -> "HeldOut":
         function, source = plan.function, plan.source
         rows, sample = plan.split.holdout([member.fold for member in members]).scored_rows(source), source.subset(ROWS)
         a_mean = (sample.weight / sample.weight.sum()) @ networks.outputs(function, sample.x).a.double()
-        even = torch.full((len(members),), 1 / len(members), dtype=torch.float64)
-        error = SamplingError.learn(function, networks, even, source, ROWS)
-        variance = torch.stack([error.factor(rows[index]).square().sum(-1) for index in range(len(members))])
         outputs = networks.outputs(function, rows.x)
         mean, loading = networks.moments(outputs, rows.group)
+        variance = _sampling_variance(plan, members, networks, rows) if with_error else torch.zeros_like(mean).double()
         components = [outputs.a - a_mean[:, None]]
         if rows.group is not None and loading is not None:
             deviation = networks.reference(rows.group)[0]
@@ -70,3 +68,11 @@ class HeldOut:
         weight = torch.cat([rows.weight for _, rows in parts])
         values = torch.cat([torch.stack(row_scores(*part)) for part in parts], 1)
         return HeldOutScores(len(weight), (values @ (weight / weight.sum())).tolist()) if len(weight) else None
+
+
+def _sampling_variance(plan: Plan, members: list[Member], networks: Networks, rows: Batch) -> Tensor:
+    even = torch.full((len(members),), 1 / len(members), dtype=torch.float64)
+    error = SamplingError.learn(plan.function, networks, even, plan.source, ROWS)
+    places = {member.fold: place for place, member in enumerate(members)}  # those of one fold have the same rows
+    variances = {fold: error.factor(rows[place]).square().sum(-1) for fold, place in places.items()}
+    return torch.stack([variances[member.fold] for member in members])

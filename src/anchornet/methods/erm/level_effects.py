@@ -35,7 +35,7 @@ UNIT = 0.5  # of z: a large effect, which becomes an input of about 1
 
 @dataclass(frozen=True, eq=False)
 class LevelEffects:
-    """For each column, (levels, features): the effect on each centre, that on the spread, and the doubt of each centre's.
+    """For each column, (levels, features): the effect on each centre, that on the spread, and each centre's doubt.
 
     Effects and doubts are posterior means and sds, on the scale of z.
     """

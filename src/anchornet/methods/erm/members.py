@@ -23,9 +23,12 @@ class Setting:
 
 SETTINGS = (
     Setting(rate=1.0, decay=0.02, frequency=0.0, tempering=1.0),  # for a smooth truth with little noise
-    Setting(rate=1.0, decay=0.05, frequency=3.0, tempering=0.5),  # for steps and fine detail
-    Setting(rate=0.4, decay=1.0, frequency=0.0, tempering=0.0),  # for a weak signal in much noise
+    Setting(rate=1.0, decay=0.05, frequency=3.0, tempering=0.5, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.1),  # for steps and fine detail
+    Setting(
+        rate=1.0, decay=0.05, frequency=4.0, tempering=0.0, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.6
+    ),  # for a weak signal in much noise
 )
+REHEARSING = SETTINGS[2]  # the best one alone
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The default method, from its options to its posterior."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
@@ -7,14 +8,14 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from anchornet.data.batches import Source
+from anchornet.data.batches import Batch, Source
 from anchornet.errors import check_number, check_whole, unknown
 from anchornet.methods.contract import Findings, Method, Movement, Posterior
 from anchornet.methods.erm import budget, calibration, debiasing, width
 from anchornet.methods.erm.calibration import Calibration
 from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.erm.level_effects import CrossFitted
-from anchornet.methods.erm.members import SETTINGS, Member, line_up, teams
+from anchornet.methods.erm.members import REHEARSING, SETTINGS, Member, line_up, teams
 from anchornet.methods.erm.plan import Plan
 from anchornet.methods.erm.pooling import FINAL, pool
 from anchornet.methods.erm.posterior import Ensemble
@@ -27,11 +28,15 @@ from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.posterior import Centring
 from anchornet.methods.neural.sampling_error import SamplingError
 from anchornet.methods.problem import Problem
+from anchornet.methods.splits import Split
+from anchornet.predictive import Predictive
 from anchornet.runtime import Runtime
 
 LEARNING_RATES = {"adam": 0.02, "sgd": 1.0}
 ERROR_ROWS = 50_000  # for the sampling error. On more rows effects are not debiased: a subset's score is mostly noise
 POOLINGS, QUICK_POOLINGS, QUICK_FROM = 4, 2, 100_000  # final passes over all rows; on many rows fewer get as close
+# A rehearsal scores half of the rows, with two networks and a part of the steps, in about a tenth of a fit's time.
+REHEARSERS, REHEARSAL_SHARE, REHEARSAL_STEPS, REHEARSAL_CHECKS = 2, 0.25, 0.2, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +54,7 @@ class ERM(Method):
     streams: ClassVar[bool] = True
     resumes: ClassVar[bool] = True
     pools_levels: ClassVar[bool] = True
+    rehearses: ClassVar[bool] = True
 
     members: int = 12
     steps: int | None = None
@@ -72,20 +78,22 @@ class ERM(Method):
     def posterior(self) -> type[Ensemble]:
         return Ensemble
 
-    def plan(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Plan:
-        split = budget.split(problem, source, seed)
+    def plan(self, problem: Problem, source: Source, seed: int, runtime: Runtime, split: Split | None = None) -> Plan:
+        split = split or budget.split(problem, source, seed)
         levels = CrossFitted.learn(problem, source, split, runtime) if problem.levels else None
         function = Anchored(problem, budget.architecture(problem, source, levels.stacked.inputs if levels else 0))
         function.check_size(self.members)
-        batch_size = self.batch_size or budget.size_for(source.rows).batch
+        batch_size = min(self.batch_size or budget.size_for(source.rows).batch, source.rows)
+        steps = self.steps or budget.steps(problem, source, batch_size)
         return Plan(
             function=function,
             source=levels.source(source) if levels else source,
             levels=levels,
             split=split,
             seed=seed,
-            steps=self.steps or budget.steps(problem, source, batch_size),
-            batch_size=min(batch_size, source.rows),
+            steps=steps,
+            checks=budget.checks(steps * batch_size / source.rows, grouped=problem.groups > 0),
+            batch_size=batch_size,
             optimizer=self.optimizer,
             learning_rate=self.learning_rate or LEARNING_RATES[self.optimizer],
             weight_decay=self.weight_decay,
@@ -94,10 +102,11 @@ class ERM(Method):
     def line_up(self, plan: Plan) -> list[Member]:
         return line_up(self.members, SETTINGS, plan.split.folds)
 
-    def train(self, plan: Plan, runtime: Runtime) -> Trained:
+    def train(self, plan: Plan, runtime: Runtime, members: list[Member] | None = None) -> Trained:
+        members = members or self.line_up(plan)
         if runtime.client is None and plan.levels is None:
-            return train(plan, self.line_up(plan), runtime)
-        each = runtime.map(partial(train, plan), teams(self.line_up(plan)), "training")
+            return train(plan, members, runtime)
+        each = runtime.map(partial(train, plan), teams(members), "training")
         return Trained(Networks.concatenate([own.networks for own in each]), torch.cat([own.stopped for own in each]))
 
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Ensemble:
@@ -122,6 +131,15 @@ class ERM(Method):
             correction=correction,
             level_effects=plan.levels.whole if plan.levels else None,
         )
+
+    def rehearse(self, problem: Problem, source: Source, seed: int) -> list[tuple[Predictive, Batch]]:
+        runtime = Runtime()
+        plan = self.plan(problem, source, seed, runtime, Split(share=REHEARSAL_SHARE, whole_groups=False, seed=seed))
+        plan = replace(plan, steps=math.ceil(plan.steps * REHEARSAL_STEPS), checks=REHEARSAL_CHECKS)
+        members = line_up(REHEARSERS, [REHEARSING], plan.split.folds)
+        held = HeldOut.of(plan, members, self.train(plan, runtime, members).networks, with_error=False)
+        calibrated = calibration.by_likelihood(held)
+        return list(held.by_team(calibrated.calibration.shares, calibrated.mean))
 
     def movement(self, posterior: Posterior, source: Source, seed: int) -> Movement:
         assert isinstance(posterior, Ensemble)

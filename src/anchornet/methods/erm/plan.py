@@ -28,6 +28,7 @@ class Plan:
     split: Split
     seed: int
     steps: int
+    checks: int  # about how often the members are scored
     batch_size: int
     optimizer: str
     learning_rate: float

@@ -18,7 +18,9 @@ from anchornet.methods.neural.loop import Checkpoint, descend
 from anchornet.methods.neural.networks import Networks
 from anchornet.runtime import Runtime, Stream, derive_seed, single_thread
 
-PATIENCE = 0.35  # of the budget, without a better score
+# A member stops after this much of the budget without a better score: the least where its best came at once, as it
+# does in noise, and the most once its best is that late.
+LEAST_PATIENCE, MOST_PATIENCE = 0.1, 0.35
 # What a member may add to its log scale when it is scored. Calibration will mend an overconfident scale, so that should
 # not stop a mean that is still improving.
 WIDENINGS = (0.0, 0.3, 0.8)
@@ -56,7 +58,8 @@ class Run:
             for _ in range(1 if step else FIRST_POOLINGS):
                 self._update_references()
         score, active = self._score(), self.objective.active
-        active &= step - self.best_step <= PATIENCE * self.plan.steps + 1
+        patience = (LEAST_PATIENCE + self.best_step / self.plan.steps).clamp_max(MOST_PATIENCE)
+        active &= step - self.best_step <= patience * self.plan.steps + 1
         better = (score >= self.best_score) & active
         self.best_score[better], self.best_step[better] = score[better], step
         for name, value in vars(self.best).items():
@@ -104,7 +107,7 @@ def train(plan: Plan, members: list[Member], runtime: Runtime) -> Trained:
         run.stepper,
         run.stepper.feed(source).minibatches(plan.batch_size, derive_seed(plan.seed, Stream.BATCHES)),
         runtime,
-        pauses=budget.pauses(plan.steps, plan.steps * plan.batch_size / source.rows, grouped=run.problem.groups > 0),
+        pauses=budget.pauses(plan.steps, plan.checks),
         watcher=run,
         checkpoint=Checkpoint(runtime, source, plan.function, options, members),
     )

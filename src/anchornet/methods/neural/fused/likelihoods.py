@@ -1,4 +1,4 @@
-"""The whole gradient as numba loops, for the likelihoods whose scores have a closed form. `Objective.loss` defines it."""
+"""The whole gradient as numba loops, for likelihoods with scores in closed form. `Objective.loss` defines it."""
 
 import math
 from typing import NamedTuple
@@ -105,6 +105,7 @@ def fill_gradient(
     of_out, tempered = np.empty((count, q), np.float32), np.empty(count)
     eta, score, logits, work = np.empty(q), np.empty(q), np.empty(q + 1), np.empty((4, (q + 1) // 3))
     for m in np.flatnonzero(active):
+        gradient[m] = 0
         forward(weights[m], views.fixed[m], views.waving[m], trunk, kept)
         tempered[:] = 1 / count
         if likelihood.tempering[m]:

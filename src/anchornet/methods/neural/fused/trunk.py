@@ -56,11 +56,11 @@ class FusedTrunk:
         ]
 
     def __call__(self, weights: Tensor, x: Tensor) -> Tensor:
-        self.load(x)
+        self.load(self.function.fixed_features(x))
         return _Differentiable.apply(weights, self)
 
-    def load(self, x: Tensor) -> None:
-        values = self.function.fixed_features(x).numpy()
+    def load(self, features: Tensor) -> None:
+        values = features.numpy()
         self.trunk.x[: self.rows, : self.trunk.inputs] = values
         self.trunk.repeated[: self.rows, : len(self.waved)] = values[:, self.waved]
 

@@ -1,0 +1,99 @@
+"""How family="auto" chooses between the normal and the flexible family, by a rehearsal of each on the same rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from anchornet.data.batches import Batch, MemorySource, Source
+from anchornet.families.flexible import Flexible
+from anchornet.fitting.recipe import Recipe
+from anchornet.methods import Problem, inference
+
+FEWEST_ROWS, ROWS = 100, 4_000  # fewer could not show a warp, and more would seldom change the choice
+CLEAR = 2.0  # paired standard errors
+LEVELS = np.arange(1, 20) / 20  # the mean pinball loss at these is half the CRPS, nearly
+STRAIGHT = 0.995  # the correlation of y with its warped value, above which a warp has nothing to change
+
+
+def is_open(recipe: Recipe, *, numeric: bool) -> bool:
+    """Whether the data may choose. Those who name groups, slopes, an offset or a constant read them in y's units,
+    and a censored row has no CRPS to choose by.
+    """
+    roles = (recipe.group, recipe.varying, recipe.offset, recipe.constant, recipe.trials, recipe.event, recipe.censored)
+    return recipe.family is None and numeric and recipe.method.rehearses and not any(roles)
+
+
+class Gain(NamedTuple):
+    """Of the flexible family, in the mean of a loss."""
+
+    value: float
+    error: float
+
+    @classmethod
+    def of(cls, normal: np.ndarray, flexible: np.ndarray, weight: np.ndarray) -> "Gain":
+        share, gains = weight / weight.sum(), normal - flexible
+        return cls(float(share @ gains), float(np.linalg.norm(share * (gains - share @ gains))))
+
+    @property
+    def clear(self) -> bool:
+        return self.value > CLEAR * self.error
+
+    @property
+    def clearly_lost(self) -> bool:
+        return self.value < -CLEAR * self.error
+
+
+@dataclass(frozen=True)
+class Evidence:
+    rows: int
+    crps: Gain  # as a share of the normal's
+    nll: Gain | None  # None where heaps make the likelihoods incomparable
+    crossing: float  # the share of the normal's 90% intervals that reach values which the warp rules out
+
+    @classmethod
+    def gather(cls, recipe: Recipe, normal: Problem, flexible: Problem, source: Source) -> "Evidence | None":
+        """None where there is nothing to choose."""
+        some = MemorySource(source.subset(ROWS))
+        if some.rows < FEWEST_ROWS or _is_straight(flexible, some.sample):
+            return None
+        found = [recipe.method.rehearse(problem, some, recipe.seed) for problem in (normal, flexible)]
+        rows = Batch.concatenate([own for _, own in found[0]])
+        assert rows.y is not None
+        weight = rows.weight.numpy()
+        quantiles = [np.vstack([predictive.quantiles(LEVELS) for predictive, _ in parts]) for parts in found]
+        plain, warped = (_pinball(own, rows.y.numpy()) for own in quantiles)
+        usual = np.average(plain, weights=weight)
+        plain_nll, warped_nll = (np.hstack([inference.row_scores(*part)[0] for part in parts]) for parts in found)
+        least, most = flexible.family.reach
+        return cls(
+            rows=len(rows),
+            crps=Gain.of(plain / usual, warped / usual, weight),
+            nll=None if flexible.family.heaps else Gain.of(plain_nll, warped_nll, weight),
+            crossing=float(np.average((quantiles[0][:, 0] < least) | (quantiles[0][:, -1] > most), weights=weight)),
+        )
+
+    @property
+    def prefers_flexible(self) -> bool:
+        suits = self.crossing > 0 or (self.nll is not None and self.nll.clear)
+        return self.crps.clear or (suits and not self.crps.clearly_lost)
+
+    def describe(self) -> str:
+        reasons = [f"lowered the CRPS by {self.crps.value:.1%} ± {self.crps.error:.1%}"]
+        if self.nll is not None:
+            reasons.append(f"the NLL by {self.nll.value:.3f} ± {self.nll.error:.3f}")
+        crossing = f", and {self.crossing:.1%} of the normal's 90% intervals crossed a bound" if self.crossing else ""
+        return (
+            f"family='auto' picked {'flexible' if self.prefers_flexible else 'normal'!r}. On {self.rows:,} held-out "
+            f"rows of a quick fit, a warp of the response {' and '.join(reasons)}{crossing}."
+        )
+
+
+def _is_straight(flexible: Problem, rows: Batch) -> bool:
+    assert isinstance(flexible.family, Flexible) and rows.y is not None
+    return not flexible.family.heaps and np.corrcoef(rows.y, flexible.family.to_latent(rows.y)[0])[0, 1] > STRAIGHT
+
+
+def _pinball(quantiles: np.ndarray, y: np.ndarray) -> np.ndarray:
+    miss = y[:, None] - quantiles
+    return np.maximum(LEVELS * miss, (LEVELS - 1) * miss).mean(1)
