@@ -89,15 +89,18 @@ class _Search:
         gates, shifts, logits = (values / self.units).split(self.sizes)
         return gates.view(-1, problem.q), torch.where(problem.spreads, shifts.view(-1, problem.q), 0.0), logits
 
-    def mean(self, gates: Tensor, shifts: Tensor) -> Tensor:
+    def moved(self, gates: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
+        """z at the held-out rows, and each member's whole shift."""
         held = self.held
-        return held.mean + ((gates - 1)[:, None] * held.components).sum(1) + shifts[self.setting, None]
+        gated = held.mean + ((gates - 1)[:, None] * held.components).sum(1)
+        own = shifts[self.setting, None] + held.rates.shifts(gated, held.variance, held.rows)
+        return gated + own, own[:, 0]
 
     @torch.enable_grad()
     def _objective(self, array: np.ndarray) -> tuple[float, np.ndarray]:
         values, held = torch.tensor(array, requires_grad=True), self.held
         gates, shifts, logits = self.unpack(values)
-        rows = log_predictive(held.problem, self.mean(gates, shifts), held.variance, held.rows)
+        rows = log_predictive(held.problem, self.moved(gates, shifts)[0], held.variance, held.rows)
         rows = failures.finite(rows, "held-out likelihoods", IMPOSSIBLE)
         log_shares = torch.where(self.seats >= 0, logits[self.setting[self.seats]], IMPOSSIBLE).log_softmax(1)
         gain = (self.weight * (rows[self.seats] + log_shares[..., None]).logsumexp(1)).sum()
@@ -120,10 +123,11 @@ class _Search:
 def by_likelihood(held: HeldOut) -> Calibrated:
     search, q = _Search(held), held.problem.q
     gates, shifts, logits = search.unpack(search.run())
+    mean, own_shifts = search.moved(gates, shifts)
     calibration = Calibration(
         shares=(logits[search.setting] - search.setting.bincount()[search.setting].log()).softmax(0),
         gates=torch.cat([gates, gates.new_ones(len(COMPONENTS) - len(gates), q)]),
-        shifts=(1 - gates[0]) * held.a_mean + shifts[search.setting],
+        shifts=(1 - gates[0]) * held.a_mean + own_shifts,
         disagreement=torch.eye(q, dtype=torch.float64),
     )
-    return Calibrated(calibration, search.mean(gates, shifts))
+    return Calibrated(calibration, mean)

@@ -11,6 +11,7 @@ from anchornet.data.batches import Batch
 from anchornet.methods.contract import HeldOutScores
 from anchornet.methods.erm.members import Member, teams
 from anchornet.methods.erm.plan import Plan
+from anchornet.methods.erm.rates import Rates
 from anchornet.methods.inference import row_scores
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.sampling_error import SamplingError
@@ -29,6 +30,7 @@ class HeldOut:
     variance: Tensor  # from the references and from the sampling error
     components: Tensor  # the parts of `mean` that a gate multiplies: (members, 1 or 3, rows, q)
     a_mean: Tensor  # (members, q): the gate on a shrinks it towards this
+    rates: Rates
 
     @classmethod
     def of(cls, plan: Plan, members: list[Member], networks: Networks, *, with_error: bool = True) -> "HeldOut":
@@ -44,7 +46,16 @@ class HeldOut:
             b = torch.zeros_like(deviation) if outputs.b is None else outputs.b
             components += [b * deviation, outputs.modulated(deviation)]
             variance = variance + loading.square().sum(-1)
-        return cls(function.problem, members, rows, mean, variance, torch.stack(components, 1).double(), a_mean)
+        return cls(
+            problem=function.problem,
+            members=members,
+            rows=rows,
+            mean=mean,
+            variance=variance,
+            components=torch.stack(components, 1).double(),
+            a_mean=a_mean,
+            rates=Rates.of(function.problem, source),
+        )
 
     @property
     def teams(self) -> list[list[int]]:

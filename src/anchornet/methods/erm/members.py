@@ -21,14 +21,25 @@ class Setting:
     sparsity: float = 0.0  # the standard errors that an input's pull on a weight must reach to move it from zero
 
 
+# Chosen on validation rows of real tables, and on simulations.
 SETTINGS = (
-    Setting(rate=1.0, decay=0.02, frequency=0.0, tempering=1.0),  # for a smooth truth with little noise
-    Setting(rate=1.0, decay=0.05, frequency=3.0, tempering=0.5, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.1),  # for steps and fine detail
-    Setting(
-        rate=1.0, decay=0.05, frequency=4.0, tempering=0.0, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.6
-    ),  # for a weak signal in much noise
+    # For a smooth truth with little noise.
+    Setting(rate=1.0, decay=0.02, frequency=0.0, tempering=1.0),
+    # For steps and fine detail.
+    Setting(rate=1.0, decay=0.05, frequency=3.0, tempering=0.5, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.1),
+    # For a few columns that matter, among many and in much noise.
+    Setting(rate=1.0, decay=0.05, frequency=4.0, tempering=0.0, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.6),
 )
-REHEARSING = SETTINGS[2]  # the best one alone
+# A label tells less than a number does, so each of these holds its weights more firmly.
+LABEL_SETTINGS = (
+    # For a smooth truth that rests on many columns.
+    Setting(rate=0.4, decay=1.0, frequency=0.0, tempering=0.0, scores=True),
+    # For thresholds and their interactions.
+    Setting(rate=2.0, decay=0.5, frequency=3.0, tempering=0.0, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.5),
+    # For a few columns that matter.
+    Setting(rate=1.0, decay=0.05, frequency=3.0, tempering=0.0, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.9),
+)
+REHEARSING = SETTINGS[1]  # the one that is never far from the best
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from anchornet.methods.erm import budget, calibration, debiasing, width
 from anchornet.methods.erm.calibration import Calibration
 from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.erm.level_effects import CrossFitted
-from anchornet.methods.erm.members import REHEARSING, SETTINGS, Member, line_up, teams
+from anchornet.methods.erm.members import LABEL_SETTINGS, REHEARSING, SETTINGS, Member, line_up, teams
 from anchornet.methods.erm.plan import Plan
 from anchornet.methods.erm.pooling import FINAL, pool
 from anchornet.methods.erm.posterior import Ensemble
@@ -100,7 +100,8 @@ class ERM(Method):
         )
 
     def line_up(self, plan: Plan) -> list[Member]:
-        return line_up(self.members, SETTINGS, plan.split.folds)
+        settings = LABEL_SETTINGS if plan.function.problem.family.kind == "label" else SETTINGS
+        return line_up(self.members, settings, plan.split.folds)
 
     def train(self, plan: Plan, runtime: Runtime, members: list[Member] | None = None) -> Trained:
         members = members or self.line_up(plan)

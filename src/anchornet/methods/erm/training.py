@@ -13,6 +13,7 @@ from anchornet.methods.erm.members import Member
 from anchornet.methods.erm.objective import Objective, stepper_for
 from anchornet.methods.erm.plan import Plan
 from anchornet.methods.erm.pooling import IN_TRAINING, pool
+from anchornet.methods.erm.rates import Rates
 from anchornet.methods.inference import log_predictive
 from anchornet.methods.neural.loop import Checkpoint, descend
 from anchornet.methods.neural.networks import Networks
@@ -46,6 +47,7 @@ class Run:
         self.stepper = stepper_for(plan, members, self.objective, device)
         self.current = replace(self.current, weights=self.stepper.average)
         self.scored = self.objective.holdout.scored_rows(plan.source)
+        self.rates = Rates.of(self.problem, plan.source)
         self.best = self.current.apply(torch.clone)
         self.best_score = torch.full((len(members),), -math.inf, dtype=torch.float64, device=device)
         self.best_step = torch.zeros(len(members), dtype=torch.int64, device=device)
@@ -74,6 +76,7 @@ class Run:
     def _score(self) -> Tensor:
         mean, loading = self.current.moments(self.current.outputs(self.function, self.scored.x), self.scored.group)
         variance = None if loading is None else loading.square().sum(-1)
+        mean = mean + self.rates.shifts(mean, variance, self.scored)
         values = log_predictive(self.problem, mean + self.widenings, variance, self.scored)
         return (failures.finite(values, "held-out likelihoods", IMPOSSIBLE) * self.scored.weight).sum(-1).amax(0)
 

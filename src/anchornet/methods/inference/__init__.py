@@ -1,7 +1,7 @@
 """From any posterior's fields to distributions of y: marginals, joint draws, updates from given rows, and scores."""
 
 from anchornet.methods.inference.marginals import ROWS, joint, marginals_of, total_covariance
-from anchornet.methods.inference.scores import log_predictive, pit, responses, row_scores
+from anchornet.methods.inference.scores import log_predictive, pit, responses, row_scores, scattered
 from anchornet.methods.inference.update import Update
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "pit",
     "responses",
     "row_scores",
+    "scattered",
     "total_covariance",
 ]

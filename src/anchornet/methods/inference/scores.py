@@ -52,11 +52,16 @@ def log_predictive(problem: Problem, mean: Tensor, variance: Tensor | None, batc
     absorbs = family.absorb(eta[..., :0, :], first[..., :0]) is not None
     by_nodes = torch.zeros_like(first) if absorbs else first
     widths = torch.cat([by_nodes[..., None], widths[..., 1:]], -1)
-    nodes = _nodes(problem.p).to(eta).view(NODES, *[1] * (eta.ndim - 1), -1)
-    eta = eta + (widths + 1e-300).sqrt() * nodes  # the root has no gradient at exactly 0
+    eta = scattered(eta, widths)
     absorbed = family.absorb(eta, first) if absorbs else None
     values = family.log_likelihood(batch.y, eta if absorbed is None else absorbed, batch.censored)
     return values.logsumexp(0) - math.log(NODES)
+
+
+def scattered(mean: Tensor, variance: Tensor) -> Tensor:
+    """(NODES, ...): equally likely points that stand for Normal(mean, diag(variance))."""
+    nodes = _nodes(mean.shape[-1]).to(mean).view(NODES, *[1] * (mean.ndim - 1), -1)
+    return mean + (variance + 1e-300).sqrt() * nodes  # the root has no gradient at exactly 0
 
 
 @cache
