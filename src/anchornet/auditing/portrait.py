@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ import torch
 from anchornet.auditing.finding import Finding, Picture, skipped
 from anchornet.auditing.subject import LINEAR, Subject
 from anchornet.comparison import metrics
-from anchornet.data.batches import MemorySource
+from anchornet.data.batches import Batch, MemorySource
+from anchornet.data.encoding.design import Design
 from anchornet.data.encoding.inputs import Input
 from anchornet.data.encoding.levels import LevelInput
 from anchornet.data.encoding.numbers import NumberInput
@@ -25,6 +27,7 @@ ROWS, DRAWS = 200, 200  # for an effect curve
 SHUFFLED_ROWS = 500
 LEVELS = 6  # of one column, the commonest
 SHOWN_GROUPS, SHOWN_NORMS = 300, 15
+WARPED_SCORES = torch.linspace(-3, 3, 400, dtype=torch.float64)
 
 
 def ranked_inputs(subject: Subject) -> list[tuple[Input, float]]:
@@ -32,13 +35,21 @@ def ranked_inputs(subject: Subject) -> list[tuple[Input, float]]:
     fitted, rows = subject.fitted, MemorySource(subject.rows).subset(SHUFFLED_ROWS, subject.seed)
     order, losses = np.random.default_rng(subject.seed).permutation(len(rows)), []
     assert rows.y is not None
-    for span in (range(0), *fitted.design.spans):
-        x = rows.x.clone()
-        x[:, span.start : span.stop] = rows.x[torch.from_numpy(order), span.start : span.stop]
-        values = fitted.predictive(replace(rows, x=x)).log_likelihood(rows.y, rows.censored)
+    shuffled = (_with_input_of(fitted.design, at, rows, rows[order]) for at in range(len(fitted.design.inputs)))
+    for own in chain([rows], shuffled):
+        values = fitted.predictive(own).log_likelihood(rows.y, rows.censored)
         losses.append(-float(values @ rows.weight / rows.weight.sum()))
     rises = (loss - losses[0] for loss in losses[1:])
     return sorted(zip(fitted.design.inputs, rises, strict=True), key=lambda pair: -pair[1])
+
+
+def _with_input_of(design: Design, at: int, rows: Batch, other: Batch) -> Batch:
+    x, span = rows.x.clone(), design.spans[at]
+    x[:, span.start : span.stop] = other.x[:, span.start : span.stop]
+    if rows.levels is None or other.levels is None:
+        return replace(rows, x=x)
+    swapped = torch.tensor([place == at for place in design.pooled])
+    return replace(rows, x=x, levels=torch.where(swapped, other.levels, rows.levels))
 
 
 def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
@@ -89,6 +100,12 @@ def anatomy(subject: Subject) -> Finding:
         draw = partial(structure.references, groups.iloc[:, 0], groups.iloc[:, 1], table.iloc[0, 0])
         caption = f"{len(groups):,} of {len(table) - 2:,} groups, with 90% intervals. The line is the population."
         pictures["references"] = Picture("Group references", caption, draw)
+    if (problem := fitted_of(fit).problem).family.warped:
+        warped = problem.origin[0] + problem.unit[0] * WARPED_SCORES
+        y = problem.family.from_latent(warped)
+        caption = "The response at each value of the warped scale. A flat stretch is a heap, and the grey line no warp."
+        draw = partial(structure.warp, warped.numpy(), y.numpy(), subject.fitted.design.outcome.name)
+        pictures["warp"] = Picture("The warp", caption, draw)
     if len(norms):
         caption = "How far each component moves each parameter. Parameters are in different units."
         pictures["components"] = Picture("Component norms", caption, partial(structure.norms, norms[:SHOWN_NORMS]))

@@ -80,13 +80,17 @@ def _records(fitted: list[Fitted], data: Any) -> Records:
 
 
 def _check_comparable(fitted: Mapping[str, Fitted]) -> None:
+    """A warp learns where its masses lie, so only the held-out rows can show whether its likelihood is comparable."""
+    warped = any(own.problem.family.warped for own in fitted.values())
+
     def traits(own: Fitted) -> dict[str, str]:
         outcome = own.design.outcome
+        measure = MEASURES.get(own.problem.family.kind, "a probability mass")
         return {
             "Their responses differ": repr(outcome.name),
             "Their weights differ": repr(outcome.weights),
             "Their censoring differs": repr(outcome.event or outcome.censored),
-            "Their likelihoods are in different units": MEASURES.get(own.problem.family.kind, "a probability mass"),
+            "Their likelihoods are in different units": "numbers" if warped and not outcome.classes else measure,
         }
 
     (first, expected), *others = ((name, traits(own)) for name, own in fitted.items())

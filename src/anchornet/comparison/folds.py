@@ -40,6 +40,9 @@ def row_scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -
 
 def scores_with_crps(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
     scores, family = row_scores(fitted, rows, predictive, seed), predictive.family
+    scores["mass"] = np.isin(scores["y"], family.heaps) | (family.kind not in ("continuous", "mixed"))
+    if rows.censored is not None:
+        scores["mass"] |= rows.censored.numpy() != 0
     if family.kind == "label" or rows.censored is not None:
         return scores
     if family.kind == "ordinal" or family.name == "normal":

@@ -10,6 +10,7 @@ import pandas as pd
 
 from anchornet.comparison.folds import Scores
 from anchornet.comparison.metrics import measure
+from anchornet.errors import InputError
 
 HEADINGS = {
     "nll": "NLL",
@@ -29,7 +30,8 @@ def _cell(value: float, gap: float, error: float, *, first: bool) -> str:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """`table` has a row for each fit, from the lowest NLL up.
+    """`table` has a row for each fit, from the lowest NLL up; or from the lowest CRPS, as `ranked_by` says, where one
+    fit gives a probability to rows that another gives a density.
 
     Each metric has three columns: NAME, NAME_diff (less the first row's) and NAME_se (the paired standard error of
     that difference).
@@ -37,28 +39,36 @@ class Comparison:
 
     table: pd.DataFrame
     _title: str
+    ranked_by: str = "nll"
 
     @classmethod
     def of(
         cls, scores: Mapping[str, Scores], weight: np.ndarray, title: str, clusters: np.ndarray | None = None
     ) -> "Comparison":
         found = {name: measure(own, weight) for name, own in scores.items()}
-        names = sorted(found, key=lambda name: (np.isnan(found[name]["nll"].value), found[name]["nll"].value))
+        masses = [own["mass"] for own in scores.values()]
+        by = "nll" if all(np.array_equal(own, masses[0]) for own in masses) else "crps"
+        if not all(by in own for own in found.values()):
+            raise InputError(
+                "These fits cannot be ranked. One gives a probability to rows that another gives a density, and "
+                "censored rows have no CRPS."
+            )
+        names = sorted(found, key=lambda name: (np.isnan(found[name][by].value), found[name][by].value))
         table = pd.DataFrame(index=pd.Index(names, name="fit", tupleize_cols=False))
         for metric in HEADINGS:
             best, values = found[names[0]].get(metric), np.full((len(names), 3), np.nan)
             for row, name in zip(values, names, strict=True):
                 if (own := found[name].get(metric)) is not None:
                     row[0] = own.value
-                    if best is not None:
+                    if best is not None and (metric != "nll" or by == "nll"):
                         row[1:] = own.minus(best).value, own.minus(best).error(clusters)
             if any(metric in own for own in found.values()):
                 table[[metric, f"{metric}_diff", f"{metric}_se"]] = values
-        return cls(table, title)
+        return cls(table, title, by)
 
     @property
     def best(self) -> str:
-        """The fit with the lowest held-out NLL."""
+        """The fit with the best held-out score."""
         return self.table.index[0]
 
     def _cells(self) -> pd.DataFrame:
@@ -72,11 +82,12 @@ class Comparison:
     def _conclusion(self) -> str:
         if len(self.table) == 1:
             return "Estimated from rows that each refit never saw."
-        rest = self.table.iloc[1:]
-        near = ", ".join(map(repr, rest.index[rest["nll_diff"] <= 2 * rest["nll_se"]]))
+        rest, by = self.table.iloc[1:], self.ranked_by
+        why = "" if by == "nll" else "The NLLs are in different units, since some count a heap's mass. "
+        near = ", ".join(map(repr, rest.index[rest[f"{by}_diff"] <= 2 * rest[f"{by}_se"]]))
         margin = f"but is within two standard errors of {near}" if near else "by more than two standard errors"
         return (
-            f"{self.best!r} has the lowest NLL, {margin}. "
+            f"{why}{self.best!r} has the lowest {HEADINGS[by]}, {margin}. "
             "In brackets: the difference from it ± one paired standard error. All figures are estimates."
         )
 

@@ -127,6 +127,10 @@ class Family:
         """The least and the most that y can be, given the settings."""
         return self.bounds
 
+    @property
+    def never_negative(self) -> bool:
+        return self.reach[0] >= 0 or not self.valid(np.array([-1.0]))[0]
+
     def from_latent(self, u: Tensor) -> Tensor:
         """A function that never falls."""
         return u
@@ -138,6 +142,10 @@ class Family:
     def settings_from(self, responses: Responses) -> dict[str, Any]:
         """The same, for a family whose settings also depend on weights or censoring."""
         return self.settings_for(responses.y, responses.classes)
+
+    def recalibrated(self, settings: dict[str, Any], weight: Tensor, eta: Tensor) -> dict[str, Any]:
+        """For a warped family: the settings for a finished fit, whose rows together are this mixture of etas."""
+        return settings
 
     def configured(self, settings: dict[str, Any]) -> Self:
         """A copy with these settings. They may come from a stranger's model file, so they are checked."""
@@ -246,6 +254,10 @@ class Family:
             return self.centre(eta)
         y, weights = self.outcomes(eta)
         return (weights * y).sum(0)
+
+    def rough_mean(self, eta: Tensor) -> Tensor:
+        """For averages over very many draws, in which an error of a thousandth is lost."""
+        return self.mean(eta)
 
     def variance(self, eta: Tensor) -> Tensor:
         y, weights = self.outcomes(eta)

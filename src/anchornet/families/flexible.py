@@ -19,6 +19,7 @@ from anchornet.families.warp import FAR, IDENTITY, Warp
 # What fitting and scoring give a row that the warp rules out, as it does one beyond a bound that no training row
 # passed. Such a row does not pull on the fit, and leaves a mean score finite.
 RULED_OUT = math.log(1e-9)
+GRID = (384, 48)  # locations and log scales
 
 
 class Flexible(Family):
@@ -38,6 +39,10 @@ class Flexible(Family):
     def settings_from(self, responses: Responses) -> dict[str, Any]:
         middle, width = robust_moments(responses.y, responses.weight)
         return {"middle": middle, "width": width, **asdict(knots.learn(responses))}
+
+    def recalibrated(self, settings: dict[str, Any], weight: Tensor, eta: Tensor) -> dict[str, Any]:
+        centre, sd = (own.numpy() for own in self._of_score(eta))
+        return settings | {"scores": knots.matched(self.warp, weight.numpy(), centre, sd)}
 
     def configured(self, settings: dict[str, Any]) -> Self:
         names = [item.name for item in fields(Warp)]
@@ -121,6 +126,17 @@ class Flexible(Family):
 
     def mean(self, eta: Tensor) -> Tensor:
         return self.warp.mean(*self._of_score(eta))
+
+    def rough_mean(self, eta: Tensor) -> Tensor:
+        """Read off a grid over the range of eta."""
+        if eta.numel() < 4 * math.prod(GRID):
+            return self.mean(eta)
+        least, most = eta.flatten(0, -2).aminmax(dim=0)
+        axes = (torch.linspace(*ends, size, dtype=eta.dtype) for *ends, size in zip(least, most, GRID, strict=True))
+        means = self.mean(torch.stack(torch.meshgrid(*axes, indexing="xy"), -1))
+        places = 2 * (eta - least) / (most - least).clamp_min(1e-300) - 1
+        found = torch.nn.functional.grid_sample(means[None, None], places.view(1, 1, -1, 2), align_corners=True)
+        return found.view(eta.shape[:-1])
 
     def variance(self, eta: Tensor) -> Tensor:
         return self.warp.variance(*self._of_score(eta))

@@ -14,6 +14,7 @@ SCALE_VALUES = 30  # up to so many values are the steps of a scale, each a heap 
 MOST_INTERVALS = 24  # between knots. Their count is the cube root of the rows, as a histogram's bins' is
 APPROACH = np.array([0.5, 1.5, 3.0])  # scores beyond the last row at which a tail's knots close in on a bound
 STEEPEST = 3.0  # the most that the log of its distance from the bound falls for each score
+GRID, REACH = 400, 4.0
 ROUNDS = 200  # of sharing out the censored rows
 
 
@@ -62,6 +63,20 @@ def learn(responses: Responses) -> Warp:
         scores, values = (-own[::-1] for own in _approaching(-scores[::-1], -values[::-1], -ceiling))
         closed[1] = True
     return Warp(scores.tolist(), (values + 0.0).tolist(), closed, marginal.values[heaped].tolist())
+
+
+def matched(warp: Warp, weight: np.ndarray, centre: np.ndarray, sd: np.ndarray) -> list[float]:
+    """The knots' scores under which a mixture of normal scores gives y the distribution that a standard one does.
+
+    A fit's rows differ in their scales, so together they have heavier tails than the normal that the warp was learnt
+    for. A long tail of y would magnify that into a mean that is far too high.
+    """
+    grid = np.linspace((centre - REACH * sd).min(), (centre + REACH * sd).max(), GRID)
+    standardised = (grid[:, None] - centre) / sd
+    reached = _score(special.ndtr(standardised) @ weight, special.ndtr(-standardised) @ weight)
+    known = np.isfinite(reached)
+    moves = np.interp(warp.scores, reached[known], (grid - reached)[known])
+    return np.maximum.accumulate(warp.scores + moves).tolist()
 
 
 def _bounds(responses: Responses) -> tuple[float | None, float | None]:

@@ -13,6 +13,7 @@ from anchornet.methods import Problem, inference
 FEWEST_ROWS, ROWS = 100, 4_000  # fewer could not show a warp, and more would seldom change the choice
 CLEAR = 2.0  # paired standard errors
 LEVELS = np.arange(1, 20) / 20  # the mean pinball loss at these is half the CRPS, nearly
+CROSSING = 0.01  # of the 90% intervals. A quick fit's are wide, so a whole fit would be rid of fewer than this
 STRAIGHT = 0.995  # the correlation of y with its warped value, above which a warp has nothing to change
 
 
@@ -75,7 +76,7 @@ class Evidence:
 
     @property
     def prefers_flexible(self) -> bool:
-        suits = self.crossing > 0 or (self.nll is not None and self.nll.clear)
+        suits = self.crossing > CROSSING or (self.nll is not None and self.nll.clear)
         return self.crps.clear or (suits and not self.crps.clearly_lost)
 
     def describe(self) -> str:

@@ -22,7 +22,10 @@ from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.unknowns import Averaged
 from anchornet.methods import Posterior, Problem, inference
 from anchornet.predictive import Marginals, Predictive
+from anchornet.predictive.quadrature import nodes
 from anchornet.runtime import Runtime, single_thread
+
+REWARP = True
 
 
 @contextmanager
@@ -54,7 +57,21 @@ class Fitted:
                     f"These came out infinite or undefined, and were set aside: {counts}.",
                 ]
                 posterior = replace(posterior, findings=replace(posterior.findings, notes=notes))
-            return cls.of(prepared, posterior)
+            fitted = cls.of(prepared, posterior)
+            return (
+                fitted.recalibrated(prepared.source.subset(10_000))
+                if fitted.problem.family.warped and REWARP
+                else fitted
+            )
+
+    def recalibrated(self, rows: Batch) -> "Fitted":
+        marginals, family = self.predictive(rows).marginals, self.problem.family
+        weights, eta = nodes(family, marginals)
+        weight = (weights[:, None] * rows.weight / rows.weight.sum()).flatten()
+        keep = torch.multinomial(weight, 20000, True)
+        settings = family.recalibrated(self.settings, torch.ones(20000).double() / 20000, eta.flatten(0, 1)[keep])
+        problem = replace(self.problem, family=family.configured(settings))
+        return replace(self, settings=settings, posterior=replace(self.posterior, problem=problem))
 
     @classmethod
     def of(cls, prepared: Prepared, posterior: Posterior) -> "Fitted":

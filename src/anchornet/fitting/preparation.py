@@ -38,6 +38,7 @@ class Prepared:
     rows: int  # usable rows of the table, copies included
     positions: np.ndarray  # where each row of the source's sample stands in the table
     worth: float  # how many independent rows of equal weight would tell as much
+    left_normal: bool  # whether "auto" made it normal without trying the flexible family
     notes: Notes
 
 
@@ -77,7 +78,8 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
             notes.note(evidence.describe())
             if evidence.prefers_flexible:
                 family, settings, problem = Flexible(), warp, flexible
-    if recipe.family is None and family.name == "normal":
+    left_normal = recipe.family is None and family.name == "normal"
+    if left_normal:
         response.advise(recipe, table.responses, design.outcome.name, notes)
     picked = picked or recipe.picked
     recipe = replace(recipe, formula=formulas.spelt_out(terms), family=family, classes=classes, picked=picked)
@@ -94,6 +96,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
         rows=table.usable,
         positions=positions,
         worth=float(worth),
+        left_normal=left_normal and not picked,
         notes=notes,
     )
 

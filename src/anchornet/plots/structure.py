@@ -61,3 +61,10 @@ def spectrum(values: np.ndarray, explained: np.ndarray) -> Figure:
     right.set_ylim(0, 1.02)
     right.spines["top"].set_visible(False)
     return figure
+
+
+def warp(warped: np.ndarray, y: np.ndarray, name: str) -> Figure:
+    figure, axes = canvas("warped scale, on which the fit is normal", clipped(name, 30))
+    axes.plot(warped, warped, color=GREY, linewidth=0.8)
+    axes.plot(warped, y, color=BLUE)
+    return figure

@@ -26,6 +26,8 @@ TOO_WIDE = 3.0  # times the response's sd
 UNDER_COVERAGE = 0.1  # below the 90% that intervals state
 LOPSIDED = 0.2  # by which the share of rows below their median may miss a half
 IMPOSSIBLE = 0.05  # the probability below zero at which a 90% interval reaches there
+SKEW = 0.25  # of the errors' central 90%: by how much one side is longer. A gamma with a shape of 4 has this
+SKEW_ERROR = 0.6  # its standard error for normal errors, times the root of the rows
 FAR_TAIL = 0.25  # of a mean, owed to values beyond any that were seen
 TAIL_ROWS, TAIL_DRAWS = 200, 100
 
@@ -33,7 +35,7 @@ TAIL_ROWS, TAIL_DRAWS = 200, 100
 def run(checks: "Checks") -> list[str]:
     """One cause has several symptoms, so a symptom is reported only where no cause is found, and then only one."""
     causes = [checks.unbounded(), checks.few_rows(), checks.wild_rows(), checks.bounds()]
-    symptoms = filter(None, (check() for check in (checks.size, checks.mean, checks.coverage)))
+    symptoms = filter(None, (check() for check in (checks.size, checks.mean, checks.coverage, checks.skew)))
     return list(filter(None, causes)) or list(islice(symptoms, 1))
 
 
@@ -109,8 +111,9 @@ class Checks:
         middle = sample[sample.y.argsort()[HANDFUL:-HANDFUL]]
         if len(middle) < FEW_ROWS - 2 * HANDFUL or middle.y is None or middle.y.min() == middle.y.max():
             return None
-        origin, unit = response.start(problem.family, middle)
-        null = replace(problem, origin=origin, unit=unit)
+        family = problem.family.latent  # a warp hides far values from the fit, yet keeps them in every mean and sd
+        origin, unit = response.start(family, middle)
+        null = replace(problem, family=family, origin=origin, unit=unit)
         wild = _decisive(null, torch.zeros(len(sample), problem.q, dtype=torch.float64), sample)
         if not len(wild) and len(self.rows) == len(sample) and not problem.family.swaps_roles:
             field = self.fitted.posterior.field(sample)
@@ -118,6 +121,11 @@ class Checks:
         if not len(wild):
             return None
         listed = ", ".join(f"{sample.y[at]:g} in row {self.prepared.positions[at] + 1}" for at in wild)
+        if problem.family.warped:
+            return (
+                f"{len(wild)} row(s) decide the predicted means and sds: {self.name} is {listed}. Mend a mistake "
+                "there, or else rely on quantiles, which far values hardly move."
+            )
         robust = advice.for_outliers(problem.family)
         remedy = f"try family={robust!r}, which far values move less" if robust else "leave those rows out"
         return f"{len(wild)} row(s) decide the fit: {self.name} is {listed}. Mend a mistake there, or else {remedy}."
@@ -138,7 +146,7 @@ class Checks:
 
     def bounds(self) -> str | None:
         family = self.fitted.problem.family
-        if not self.measured or family.bounds[0] == 0 or family.kind != "continuous":
+        if not self.measured or family.reach[0] >= 0 or family.kind != "continuous":
             return None
         assert self.prepared.source.sample.y is not None
         y = self.prepared.source.sample.y.numpy()
@@ -147,7 +155,21 @@ class Checks:
             return None
         return (
             f"{self.name} is never negative, but under {self.family} {below:.0%} of its 90% intervals reach below "
-            f"zero. Try family={better!r}."
+            f"zero. Try family={better!r} or 'flexible'."
+        )
+
+    def skew(self) -> str | None:
+        """Only where "auto" was not free to choose, and has given no other advice."""
+        if not self.prepared.left_normal or not self.measured or advice.for_few_values(self.y):
+            return None
+        scores = (self.y - self.means) / self.predictive.std()
+        low, middle, high = np.quantile(scores, [0.05, 0.5, 0.95], weights=self.share, method="inverted_cdf")
+        longer, shorter = sorted([high - middle, middle - low], reverse=True)
+        if longer - shorter <= (high - low) * max(SKEW, ERRORS * SKEW_ERROR * np.linalg.norm(self.share)):
+            return None
+        return (
+            f"{self.name} was fitted as normal, but its errors reach {longer / shorter:.1f} times as far on one side "
+            "as on the other. Try family='flexible', whose references and slopes are on a warped scale."
         )
 
     def mean(self) -> str | None:
@@ -204,7 +226,7 @@ def _decisive(problem: Problem, z: torch.Tensor, rows: Batch) -> list[int]:
 def far_tail(fitted: Fitted, rows: Batch, largest: float | None) -> str | None:
     """A warning if the mean response of these rows owes much to values beyond the `largest` in training."""
     family = fitted.problem.family
-    if largest is None or family.valid(np.array([-1.0]))[0] or fitted.design.outcome.classes or family.needs_trials:
+    if largest is None or not family.never_negative or fitted.design.outcome.classes or family.needs_trials:
         return None
     predictive = fitted.predictive(rows[:: math.ceil(len(rows) / TAIL_ROWS)])
     whole, within = predictive.mean().mean(), predictive.sample(TAIL_DRAWS).clip(max=largest).mean()

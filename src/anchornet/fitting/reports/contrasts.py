@@ -72,7 +72,7 @@ def phases(cycle: str, days: np.ndarray) -> dict[str, np.ndarray]:
     stamps = pd.to_datetime(days[~np.isnan(days)], unit="D").round("s")
     if cycle == "week":
         monday = 4 + days % 1  # 5 January 1970, at the row's own time of day
-        found = {calendar.day_name[day]: monday + day for day in sorted(set(stamps.dayofweek))}
+        found = {calendar.day_name[day]: monday + day for day in sorted(set(stamps.day_of_week))}
     elif cycle == "year":
         middles = {calendar.month_name[month]: (month - 0.5) / 12 for month in sorted(set(stamps.month))}
         found = {month: np.full(len(days), CYCLES["year"] * share) for month, share in middles.items()}

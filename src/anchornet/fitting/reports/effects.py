@@ -86,7 +86,7 @@ def _lines(study: Study, about: dict[str, str], sets: list[str], difference: Ten
 def _is_positive(study: Study) -> bool:
     fitted = study.fitted
     if study.parameter is None:
-        return bool(study.chosen) or not fitted.problem.family.valid(np.array([-1.0]))[0]
+        return bool(study.chosen) or fitted.problem.family.never_negative
     return tables.link_names(fitted)[study.parameter] != fitted.names[study.parameter]
 
 
@@ -130,9 +130,11 @@ def curves(study: Study, name: str) -> dict[str, pd.DataFrame]:
 
 def _curve(study: Study, name: str, values: dict[Any, Any], part: str | None = None) -> pd.DataFrame:
     shares, lines = study.shares()[1], []
+    pooled = any(name in item.term.columns for item in study.fitted.design.pooled.values())
+    posterior = study.debiased if pooled else study.fitted.averaged  # only its draws carry the doubt about a level
     for shown, value in values.items():
         rows = study.rows_with(name, value, part)
-        draws = study.drawn(study.fitted.averaged, rows, shares, study.parameter)[:, 0, -1]
+        draws = study.drawn(posterior, rows, shares, study.parameter)[:, 0, -1]
         mean = float(study.predicted(rows, shares, study.parameter)[0, -1])
         lines.append((shown, mean, *np.quantile(draws.numpy(), study.tails)))
     return pd.DataFrame(lines, columns=["value", "mean", "lower", "upper"])

@@ -157,7 +157,7 @@ class Study:
             return family.probabilities(eta)[..., self.chosen]
         if self.classes:
             return family.probabilities(eta) @ eta.new_tensor(self.classes)[:, None]
-        return family.mean(eta)[..., None]
+        return family.rough_mean(eta)[..., None]
 
 
 def _chosen_classes(fitted: Fitted, parameter: str | None, label: Any) -> list[int]:

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from anchornet.data.batches import Batch
+from anchornet.families import Family
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import Prepared
 from anchornet.fitting.reports import checks, tables
@@ -16,6 +17,7 @@ from anchornet.runtime import Runtime
 
 ROWS = 2_000
 DORMANT = 0.05
+LISTED_HEAPS = 6
 THEORY = (
     "The theory of networks is partial: none of it shows that this fit is near the truth, row by row.\n"
     "an.audit(fit, data), or `anchornet audit`, tests it against a linear model and says how far to trust it."
@@ -87,6 +89,15 @@ def component_norms(fitted: Fitted, report: Report) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["parameter", "component", "rms", "dormant"])
 
 
+def _describe_warp(family: Family) -> str:
+    (least, most), heaps = family.reach, family.heaps
+    parts = [f"is never {side} {end:g}" for side, end in (("below", least), ("above", most)) if np.isfinite(end)]
+    if heaps:
+        listed = ", ".join(f"{value:g}" for value in heaps) if len(heaps) <= LISTED_HEAPS else f"{len(heaps)} values"
+        parts.append(f"has a mass at {listed}, where the NLL is of that mass")
+    return f"The response {' and '.join(parts)}." if parts else "The response has no bound and no heap."
+
+
 def render(fitted: Fitted, report: Report) -> str:
     problem, names = fitted.problem, tables.link_names(fitted)
     groups = f" in {problem.groups:,} groups of {fitted.recipe.group!r}" if problem.groups else ""
@@ -105,11 +116,14 @@ def render(fitted: Fitted, report: Report) -> str:
         table.loc[row.parameter, f"{row.component} rms"] = f"{row.rms:.3g} dormant" if row.dormant else f"{row.rms:.3g}"
     lines += ["", table.to_string(float_format="{:.5g}".format, na_rep="constant"), ""]
     if report.mean is not None and np.isfinite(report.mean):
-        lines.append(f"References are means on the link scale. The mean predicted response is {report.mean:.5g}.")
+        scale = "warped" if problem.family.warped else "link"
+        lines.append(f"References are means on the {scale} scale. The mean predicted response is {report.mean:.5g}.")
     elif problem.family.name == "bernoulli" and fitted.design.outcome.classes:
         lines.append(
             f"The probability is that of {fitted.design.outcome.classes[1]!r}; its reference is a mean of logits."
         )
+    if problem.family.warped:
+        lines.append(_describe_warp(problem.family))
     second = "error rate" if problem.family.kind == "label" else "90% intervals cover"
     lines.append(f"Estimated on {report.scored}: NLL {report.scores[0]:.3f}, {second} {report.scores[1]:.3f}.")
     notes = [f"Warning: {note}" for note in report.warnings] + report.notes

@@ -62,7 +62,12 @@ def components(fitted: Fitted, batch: Batch, parameter: str | None) -> pd.DataFr
     (origin, unit), found = fitted.scaling[:, at], fitted.components(batch)
     columns = {name: unit * found[name][:, at] for name in ("reference", *COMPONENTS)}
     columns["reference"] = columns["reference"] + origin
-    return pd.DataFrame({name: values.numpy() for name, values in columns.items()})
+    return _with_scale(fitted, pd.DataFrame({name: values.numpy() for name, values in columns.items()}))
+
+
+def _with_scale(fitted: Fitted, table: pd.DataFrame) -> pd.DataFrame:
+    """Says so above the table, where its figures are not in the response's own units."""
+    return table.rename_axis(columns="warped scale") if fitted.problem.family.warped else table
 
 
 def references(fitted: Fitted) -> pd.DataFrame:
@@ -75,7 +80,8 @@ def references(fitted: Fitted) -> pd.DataFrame:
     index = pd.Index(
         ["(population)", "(s)", *groups] if groups else ["(population)"], dtype=object, name=fitted.recipe.group
     )
-    return pd.DataFrame(table, index, [name + suffix for name in link_names(fitted) for suffix in ("", "_sd")])
+    columns = [name + suffix for name in link_names(fitted) for suffix in ("", "_sd")]
+    return _with_scale(fitted, pd.DataFrame(table, index, columns))
 
 
 def coefficients(fitted: Fitted) -> pd.DataFrame:
@@ -94,4 +100,4 @@ def coefficients(fitted: Fitted) -> pd.DataFrame:
     index = pd.MultiIndex.from_tuples(list(rows), names=["parameter", "term"])
     table = pd.DataFrame(list(rows.values()), index, ["estimate", "sd"])
     margin = NormalDist().inv_cdf(0.95) * table["sd"]
-    return table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin)
+    return _with_scale(fitted, table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin))

@@ -41,7 +41,7 @@ def loosening(problem: Problem, error: SamplingError) -> Tensor:
 
 def correction(function: Anchored, networks: Networks, error: SamplingError, rows: Batch) -> Tensor:
     """The e of the loosened sampling error that fits all the rows best, for each member, by Newton's method."""
-    problem, root, x = function.problem, error.root.flatten(0, 1), error.regressors(rows.x)
+    problem, root, x = function.problem, error.root.flatten(0, 1), error.regressors(rows)
     z, e = networks.at(function, rows)[0].double(), root.new_zeros(len(networks), error.terms)
     prior = root.T @ vague_precision(problem, len(error.root) - 1) @ root
     spread = networks.spread.double()[:, None]

@@ -10,12 +10,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from scipy import special
 from torch import Tensor
 
-from anchornet.data.batches import Batch, Source, lottery
+from anchornet.data.batches import Batch, Source
 from anchornet.methods.problem import Problem
 from anchornet.methods.splits import Split
 from anchornet.runtime import Runtime
@@ -41,7 +39,6 @@ class LevelEffects:
     """
 
     tables: list[Tensor]
-    centres: list[int]  # the entries of z that have effects
 
     @property
     def inputs(self) -> int:
@@ -55,17 +52,6 @@ class LevelEffects:
             found = table[codes] if which is None else table[codes, which]
             columns.append(torch.where(codes[:, None] >= 0, (found / UNIT).asinh(), 0.0).to(batch.x))
         return replace(batch, x=torch.cat(columns, 1))
-
-    def errors(self, batch: Batch, count: int, seed: int) -> Tensor:
-        """Draws of the effects' errors in the centres, which a level's rows share: (count, rows, centres)."""
-        assert batch.levels is not None
-        centres = len(self.centres)
-        total = torch.zeros(count, len(batch), centres, dtype=torch.float64)
-        for at, (table, codes) in enumerate(zip(self.tables, batch.levels.T, strict=True)):
-            names = (codes.clamp_min(0) * len(self.tables) + at).numpy() * count + np.arange(count)[:, None]
-            normal = special.ndtri(lottery(names[..., None] * centres + np.arange(centres), seed).clip(1e-16))
-            total += torch.from_numpy(normal) * torch.where(codes[:, None] >= 0, table[codes, -centres:], 0.0)
-        return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +70,7 @@ class CrossFitted:
         for _ in problem.levels:
             mean, doubt = _shrunk(Sums(*itertools.islice(totals, len(Sums._fields))))
             tables.append(torch.cat([mean, doubt[..., :centres]], -1))
-        return cls(LevelEffects(tables, pilot.centres), problem, split)
+        return cls(LevelEffects(tables), problem, split)
 
     @property
     def whole(self) -> LevelEffects:

@@ -1,7 +1,7 @@
 """Who is in the ensemble."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 
@@ -39,7 +39,7 @@ LABEL_SETTINGS = (
     # For a few columns that matter.
     Setting(rate=1.0, decay=0.05, frequency=3.0, tempering=0.0, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.9),
 )
-REHEARSING = SETTINGS[1]  # the one that is never far from the best
+REHEARSING = replace(SETTINGS[1], sparsity=0.3)  # alone, it must never be far from the best
 
 
 @dataclass(frozen=True)

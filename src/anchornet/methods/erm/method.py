@@ -6,12 +6,11 @@ from functools import partial
 from typing import ClassVar
 
 import torch
-from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
 from anchornet.errors import check_number, check_whole, unknown
 from anchornet.methods.contract import Findings, Method, Movement, Posterior
-from anchornet.methods.erm import budget, calibration, debiasing, width
+from anchornet.methods.erm import budget, calibration, errors, width
 from anchornet.methods.erm.calibration import Calibration
 from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.erm.level_effects import CrossFitted
@@ -20,23 +19,20 @@ from anchornet.methods.erm.plan import Plan
 from anchornet.methods.erm.pooling import FINAL, pool
 from anchornet.methods.erm.posterior import Ensemble
 from anchornet.methods.erm.training import Trained, train
-from anchornet.methods.inference import sandwich
 from anchornet.methods.neural import movement
 from anchornet.methods.neural.anchored import Anchored
 from anchornet.methods.neural.descent import OPTIMIZERS
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.posterior import Centring
-from anchornet.methods.neural.sampling_error import SamplingError
 from anchornet.methods.problem import Problem
 from anchornet.methods.splits import Split
 from anchornet.predictive import Predictive
 from anchornet.runtime import Runtime
 
 LEARNING_RATES = {"adam": 0.02, "sgd": 1.0}
-ERROR_ROWS = 50_000  # for the sampling error. On more rows effects are not debiased: a subset's score is mostly noise
 POOLINGS, QUICK_POOLINGS, QUICK_FROM = 4, 2, 100_000  # final passes over all rows; on many rows fewer get as close
 # A rehearsal scores half of the rows, with two networks and a part of the steps, in about a tenth of a fit's time.
-REHEARSERS, REHEARSAL_SHARE, REHEARSAL_STEPS, REHEARSAL_CHECKS = 2, 0.25, 0.2, 5
+REHEARSERS, REHEARSAL_SHARE, REHEARSAL_STEPS, REHEARSAL_CHECKS = 2, 0.25, 0.2, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +114,7 @@ class ERM(Method):
         final = width.rescaled(plan, trained.networks, held, calibrated)
         networks = self._pooled(plan, trained.networks, final)
         members = final.networks(networks)
-        error, loosening, correction = _sampling_error(plan, members, final.shares)
+        found = errors.learn(plan, members, final.shares)
         scores = held.scores(final.shares, calibrated.mean)
         return Ensemble(
             problem=problem,
@@ -127,9 +123,11 @@ class ERM(Method):
             networks=networks,
             calibration=final,
             centring=Centring.learn(function, members, plan.source, runtime),
-            sampling_error=error,
-            loosening=loosening,
-            correction=correction,
+            sampling_error=found.sampling,
+            loosening=found.loosening,
+            correction=found.correction,
+            within=found.within,
+            within_error=found.within_error,
             level_effects=plan.levels.whole if plan.levels else None,
         )
 
@@ -163,32 +161,11 @@ class ERM(Method):
         return replace(pooled, gates=trained.gates, offsets=trained.offsets + pooled.offsets - calibrated.offsets)
 
 
-def _sampling_error(plan: Plan, members: Networks, shares: Tensor) -> tuple[SamplingError, Tensor, Tensor]:
-    """With what effects need of it: its loosening, and each member's correction."""
-    function, source = plan.function, plan.source
-    error = SamplingError.learn(function, members, shares, source, ERROR_ROWS)
-    loosening = debiasing.loosening(function.problem, error)
-    correction = error.root.new_zeros(len(members), error.terms)
-    if source.rows == len(source.sample) <= ERROR_ROWS:
-        correction = debiasing.correction(function, members, error.times(loosening), source.sample) @ loosening.T
-    if not function.problem.sampled:
-        return error, loosening, correction
-
-    def robust(own: SamplingError) -> Tensor:
-        return sandwich.root(torch.eye(own.terms) + own.excess(function, members, shares, source))
-
-    root = robust(error)
-    # The loosening and the correction multiply the error that is kept, so they must first take this root out again.
-    undo = torch.linalg.pinv(root, hermitian=True)
-    return error.times(root), undo @ loosening @ robust(error.times(loosening)), correction @ undo
-
-
 def _notes(plan: Plan, trained: Trained) -> list[str]:
     function, stopped = plan.function, trained.stopped
-    extras = ", with a linear path and learnt input scales" if function.stretch else ""
-    sines = " and sines" if function.sines else ""
+    extras = ", with a linear path, input scales, ramps and sines" if function.stretch else ""
     notes = [
-        f"{len(stopped)} networks of widths {list(function.architecture.network.widths)}{extras}{sines}, stopped after "
+        f"{len(stopped)} networks of widths {list(function.architecture.network.widths)}{extras}, stopped after "
         f"{int(stopped.min()):,} to {int(stopped.max()):,} of {plan.steps:,} steps."
     ]
     if function.level:

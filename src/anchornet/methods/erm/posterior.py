@@ -11,6 +11,7 @@ from anchornet.data.batches import Batch
 from anchornet.methods.contract import Field
 from anchornet.methods.erm.calibration import Calibration
 from anchornet.methods.erm.level_effects import LevelEffects
+from anchornet.methods.erm.within import Within
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.posterior import NetworkPosterior, evenly
 from anchornet.methods.neural.sampling_error import SamplingError
@@ -25,6 +26,8 @@ class Ensemble(NetworkPosterior):
     loosening: Tensor | None = None  # (terms, terms): times the sampling error, gives the one for effects
     corrected: bool = False  # whether those two are applied
     level_effects: LevelEffects | None = None
+    within: Within | None = None
+    within_error: SamplingError | None = None  # with pooled levels, the loosening and the correction are of this one
 
     @property
     def shares(self) -> Tensor:
@@ -38,11 +41,11 @@ class Ensemble(NetworkPosterior):
         return self.level_effects.filled(batch, self.problem.inputs) if self.level_effects else batch
 
     def paths(self, batch: Batch, count: int, seed: int) -> Field:
-        """A prediction's spread already holds the doubt about its level's effect. An effect's interval must add it."""
-        field = super().paths(batch, count, seed)
-        if self.corrected and self.level_effects:
-            errors = self.level_effects.errors(batch, count, derive_seed(seed, Stream.LEVEL_EFFECTS))
-            field.mean[..., self.level_effects.centres] += errors
+        if not (self.corrected and self.within):
+            return super().paths(batch, count, seed)
+        field = super().paths(self.within.centred(batch), count, seed)
+        shifts = self.within.draws(batch, count, derive_seed(seed, Stream.LEVEL_EFFECTS))
+        field.mean[..., : shifts.shape[-1]] += shifts
         return field
 
     def of_members(self, batch: Batch, chosen: Tensor | None = None) -> Field:
@@ -60,4 +63,4 @@ class Ensemble(NetworkPosterior):
         return self.sampling_error
 
     def debiased(self) -> Self:
-        return replace(self, corrected=True)
+        return replace(self, corrected=True, sampling_error=self.within_error or self.sampling_error)

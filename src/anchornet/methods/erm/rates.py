@@ -16,6 +16,10 @@ from anchornet.methods.inference import scattered
 from anchornet.methods.problem import Problem
 
 PRIOR_ROWS = 20  # that "no shift" is worth, since a few rows need not be typical of the table
+RARE = 0.05  # of the rows, outside the commonest class
+# Nats by which a member must beat the plain rates where classes are rare. Among the states that it is scored in, one
+# will by chance give this much to the one or two rare rows that it holds out.
+LUCK = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,10 @@ class Rates:
         assert rows.y is not None
         counts = torch.bincount(rows.y.long(), rows.weight, family.classes).clamp_min(rows.weight.min() / 2)
         return cls(problem, counts / counts.sum())
+
+    @property
+    def head_start(self) -> float:
+        return LUCK if self.shares is not None and self.shares.max() > 1 - RARE else 0.0
 
     def shifts(self, mean: Tensor, variance: Tensor | None, rows: Batch) -> Tensor:
         """(members, 1, q), from each member's z at its own rows.

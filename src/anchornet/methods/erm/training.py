@@ -60,6 +60,8 @@ class Run:
             for _ in range(1 if step else FIRST_POOLINGS):
                 self._update_references()
         score, active = self._score(), self.objective.active
+        if step == 0:
+            score += self.rates.head_start
         patience = (LEAST_PATIENCE + self.best_step / self.plan.steps).clamp_max(MOST_PATIENCE)
         active &= step - self.best_step <= patience * self.plan.steps + 1
         better = (score >= self.best_score) & active

@@ -30,12 +30,12 @@ class SamplingError:
     def terms(self) -> int:
         return self.root.shape[-1]
 
-    def regressors(self, x: Tensor) -> Tensor:
-        return torch.nn.functional.pad(x[..., : len(self.root) - 1].double(), (1, 0), value=1.0)
+    def regressors(self, batch: Batch) -> Tensor:
+        return _regressors(batch, len(self.root) - 1)
 
     def factor(self, batch: Batch) -> Tensor:
         """z moves by this times e: (..., rows, q, terms)."""
-        factor = torch.tensordot(self.regressors(batch.x), self.root, 1)
+        factor = torch.tensordot(self.regressors(batch), self.root, 1)
         if batch.group is None:
             return factor
         seen = (batch.group < len(self.coupling))[..., None, None]
@@ -56,7 +56,7 @@ class SamplingError:
         for batch in sample.chunks(max(16, CELLS // (size * q))):
             centre = _centre(function, networks, shares, batch)
             information = problem.information(centre, batch, problem.score(centre, batch))
-            x = torch.nn.functional.pad(batch.x[:, :columns].double(), (1, 0), value=1.0)
+            x = _regressors(batch, columns)
             weighted = (scale * batch.weight[:, None] * x)[..., None, None] * information[:, None]
             precision += torch.einsum("nijk,nl->ijlk", weighted, x)
             add_by_group(cross, weighted, batch.group)
@@ -83,6 +83,11 @@ class SamplingError:
 def prior_precision(columns: int, q: int) -> Tensor:
     """Of beta. The slopes' prior gives their sum over the columns a variance of 1."""
     return torch.diag(torch.tensor([INTERCEPT_PRECISION] * q + [columns] * (columns * q), dtype=torch.float64))
+
+
+def _regressors(batch: Batch, columns: int) -> Tensor:
+    x = batch.x if batch.regressors is None else batch.regressors
+    return torch.nn.functional.pad(x[..., :columns].double(), (1, 0), value=1.0)
 
 
 def _centre(function: Anchored, networks: Networks, shares: Tensor, batch: Batch) -> Tensor:

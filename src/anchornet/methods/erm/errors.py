@@ -1,0 +1,58 @@
+"""The ensemble's sampling error, and the wider one with which effects are estimated."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import MemorySource, Source
+from anchornet.methods.erm import debiasing
+from anchornet.methods.erm.plan import Plan
+from anchornet.methods.erm.within import Within
+from anchornet.methods.inference import sandwich
+from anchornet.methods.neural.anchored import Anchored
+from anchornet.methods.neural.networks import Networks
+from anchornet.methods.neural.sampling_error import SamplingError
+
+ROWS = 50_000  # for the sampling error. On more rows effects are not debiased: a subset's score is mostly noise
+
+
+class Errors(NamedTuple):
+    """As the fields of `Ensemble`."""
+
+    sampling: SamplingError
+    loosening: Tensor
+    correction: Tensor
+    within: Within | None = None
+    within_error: SamplingError | None = None
+
+
+def learn(plan: Plan, members: Networks, shares: Tensor) -> Errors:
+    function, source = plan.function, plan.source
+    if plan.levels is None:
+        return _errors(function, members, shares, source, corrects=source.rows == len(source.sample) <= ROWS)
+    # A level's rows may describe it to themselves here, since all that they share is taken out.
+    rows = plan.levels.whole.filled(source.subset(ROWS), function.problem.inputs)
+    z = torch.tensordot(shares, members.at(function, rows)[0].double(), 1)
+    within = Within.learn(function.problem, z, rows)
+    for_effects = _errors(function, members, shares, MemorySource(within.centred(rows)), corrects=True)
+    sampling = _errors(function, members, shares, source, corrects=False).sampling
+    return for_effects._replace(sampling=sampling, within=within, within_error=for_effects.sampling)
+
+
+def _errors(function: Anchored, members: Networks, shares: Tensor, source: Source, *, corrects: bool) -> Errors:
+    error = SamplingError.learn(function, members, shares, source, ROWS)
+    loosening = debiasing.loosening(function.problem, error)
+    correction = error.root.new_zeros(len(members), error.terms)
+    if corrects:
+        correction = debiasing.correction(function, members, error.times(loosening), source.sample) @ loosening.T
+    if not function.problem.sampled:
+        return Errors(error, loosening, correction)
+
+    def robust(own: SamplingError) -> Tensor:
+        return sandwich.root(torch.eye(own.terms) + own.excess(function, members, shares, source))
+
+    root = robust(error)
+    # The loosening and the correction multiply the error that is kept, so they must first take this root out again.
+    undo = torch.linalg.pinv(root, hermitian=True)
+    return Errors(error.times(root), undo @ loosening @ robust(error.times(loosening)), correction @ undo)
