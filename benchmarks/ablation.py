@@ -30,7 +30,7 @@ REAL = {
     "Boston": ("MASS", "medv ~ .", None),
     "Auto": ("ISLR", "mpg ~ . - name", None),
     "mcycle": ("MASS", "accel ~ times", None),
-    "SwissLabor": ("AER", "participation ~ .", None),
+    "SwissLabor": ("AER", "participation ~ .", "bernoulli"),
     "CPS1985": ("AER", "wage ~ .", "gamma"),
     "CASchools": ("AER", "math ~ students + calworks + lunch + expenditure + income + english", None),
 }
@@ -40,6 +40,10 @@ UCI = ("concrete", "energy", "yacht", "naval", "power")
 
 def fixed(value):
     return calibration.Range(value, value, value)
+
+
+def settings_with(**changes):
+    return tuple(replace(setting, **changes) for setting in method.SETTINGS)
 
 
 def unrescaled(calibration, problem, factor, times=width.times):
@@ -57,7 +61,10 @@ def no_correction(function, networks, error, rows):
 # What each variant replaces: an owner, the name of its attribute, and the new value.
 PREDICTIONS = {
     "widening in stopping": (training, "WIDENINGS", (0.0,)),
-    "tempering": (method, "SETTINGS", tuple(replace(setting, tempering=0.0) for setting in method.SETTINGS)),
+    "tempering": (method, "SETTINGS", settings_with(tempering=0.0)),
+    "scores": (method, "SETTINGS", settings_with(scores=False)),
+    "ramps": (method, "SETTINGS", settings_with(ramps=0.0)),
+    "sparsity": (method, "SETTINGS", settings_with(sparsity=0.0)),
     "shares": (calibration, "LOG_SHARE", fixed(0.0)),
     "the shares' penalty": (calibration, "SHARE_PENALTY", 0.0),
     "gates": (calibration, "GATE", fixed(1.0)),
@@ -93,7 +100,7 @@ def each_fit(variants, formula, table, **options):
     with patch.object(an.ERM, "train", train_once), warnings.catch_warnings(action="ignore"):
         for name, change in {"nothing": None, **variants}.items():
             with patch.object(*change) if change else nullcontext():
-                yield name, an.fit(formula, table, progress=False, **options)
+                yield name, an.fit(formula, table, progress=False, **{"family": "normal"} | options)
 
 
 def split(name, repeat, uci):

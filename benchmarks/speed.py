@@ -12,6 +12,7 @@ import torch
 from common import print_row
 
 import anchornet as an
+from anchornet.families import resolve
 from anchornet.fitting.preparation import prepare
 from anchornet.fitting.recipe import Recipe
 from anchornet.methods.erm.training import Run
@@ -27,15 +28,16 @@ def median(task, repeats):
 
 def training_rate(table):
     """Floating-point operations a second in matrix products, over whole steps, without scoring."""
-    prepared = prepare(Recipe(FORMULA, None, an.ERM()), table, Runtime())
-    plan = prepared.recipe.method.plan(prepared.problem, prepared.source, 0)
+    prepared = prepare(Recipe(FORMULA, resolve("normal"), an.ERM()), table, Runtime())
+    plan = prepared.recipe.method.plan(prepared.problem, prepared.source, 0, Runtime())
     members = prepared.recipe.method.line_up(plan)
     function, run, network = plan.function, Run(plan, members, "cpu"), plan.function.architecture.network
     later = sum(layer.fan_in * layer.fan_out for layer in network.layers(0, function.problem.q))
-    waving = np.mean([member.setting.frequency > 0 for member in members])
-    products = 3 * later + network.widths[0] * (2 * len(function.seen) + 3 * waving * len(function.waved))
+    fixed, waving = (np.mean(seen) for seen in run.stepper.fused.views)
+    products = 3 * later + network.widths[0] * (2 * fixed + 3 * waving * len(function.waved))
+    batches = run.stepper.feed(prepared.source).minibatches(plan.batch_size, 0)
     start = time.perf_counter()
-    for step, batch in zip(range(300), prepared.source.minibatches(plan.batch_size, 0), strict=False):
+    for step, batch in zip(range(300), batches, strict=False):
         run.stepper.step(step, batch)
     return 2 * products * 12 * plan.batch_size * 300 / (time.perf_counter() - start)
 

@@ -111,14 +111,15 @@ class _Estimator(BaseEstimator):
 
 
 class Regressor(RegressorMixin, _Estimator):
-    """`an.fit` as a regressor, whose `fit_` is the `Fit`."""
+    """`an.fit` as a regressor, whose `fit_` is the `Fit`. The family "auto" is the normal."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         frame = self._frame(X, reset=True)
         y = _target(y, np.float64)
-        if self.family != "auto" and (family := families.resolve(self.family)).kind == "label":
+        family = families.resolve("normal" if self.family == "auto" else self.family)
+        if family.kind == "label":
             raise InputError(f"The family {family.name!r} is for labels. Use an.Classifier.")
-        self.fit_ = self._fit(frame, y, sample_weight, family=self.family)
+        self.fit_ = self._fit(frame, y, sample_weight, family=family)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

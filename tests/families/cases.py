@@ -15,6 +15,14 @@ SETTINGS = {
     "ordinal": {"classes": 4},
     "tweedie": {"unit": 2.0},
     "normal_mixture": {"resolution": 0.2},
+    "flexible": {
+        "middle": 2.0,
+        "width": 3.0,
+        "scores": [-2.0, -0.5, 0.4, 1.0, 2.5],
+        "values": [-1.0, 0.0, 1.5, 4.0, 12.0],
+        "closed": [False, False],
+        "heaps": [],
+    },
 }
 
 
@@ -95,6 +103,38 @@ class Blend:
         return (self.parts.var() + self.parts.mean() ** 2) @ self.weights - self.mean() ** 2
 
 
+class Warped:
+    """A rising function of a normal score, inverted by bisection and integrated on a grid."""
+
+    def __init__(self, warp, score):
+        self.function, self.score = lambda s: warp.forward(tensor(s)).numpy(), score
+        self.grid = np.linspace(*score.ppf([1e-14, 1 - 1e-14]), 400_001)
+        self.masses = special.softmax(score.logpdf(self.grid))
+
+    def inverse(self, y):
+        low, high = np.full(len(y), -1e4), np.full(len(y), 1e4)
+        for _ in range(70):
+            middle = (low + high) / 2
+            low, high = np.where(self.function(middle) <= y, (middle, high), (low, middle))
+        return low
+
+    def logpdf(self, y):
+        score = self.inverse(y)
+        return self.score.logpdf(score) - np.log((self.function(score + 1e-7) - self.function(score - 1e-7)) / 2e-7)
+
+    def cdf(self, y):
+        return self.score.cdf(self.inverse(y))
+
+    def sf(self, y):
+        return self.score.sf(self.inverse(y))
+
+    def mean(self):
+        return self.function(self.grid) @ self.masses
+
+    def var(self):
+        return (self.function(self.grid) - self.mean()) ** 2 @ self.masses
+
+
 @dataclass
 class Case:
     family: Family
@@ -133,6 +173,7 @@ def _cases():
     poisson, overdispersed = stats.poisson(4), negative_binomial(6, 0.4)
     return [
         ("normal", [2, log(3)], stats.norm(2, 3)),
+        ("flexible", [2.6, log(2.4)], Warped(make("flexible").warp, stats.norm(0.2, 0.8))),
         ("student_t", [2, log(3), log(4)], stats.t(6, 2, 3)),
         ("normal_mixture", [1, *log([0.5, 0.8, 1.2]), -4, 5, *log([0.6, 0.4])], Blend(np.r_[0.5, 0.3, 0.2], three)),
         ("lognormal", [1, log(0.5)], stats.lognorm(0.5, scale=np.e)),

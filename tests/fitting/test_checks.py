@@ -24,6 +24,11 @@ def test_a_wild_response_is_named(method):
         fit(DATA.assign(y=DATA.y.mask(DATA.index == 17, 999_999)), method=method)
 
 
+def test_a_wild_response_is_named_though_a_warp_hides_it():
+    with pytest.warns(an.FitWarning, match="means and sds.*999999 in row 18"):
+        fit(DATA.assign(y=DATA.y.mask(DATA.index == 17, 999_999)), family="flexible")
+
+
 def test_the_remedy_for_a_wild_response_works():
     fitted = an.fit("y ~ .", DATA.assign(y=DATA.y.mask(DATA.index == 17, 999_999)), family="student_t")
     assert (fitted.predict(DATA).mean() - DATA.y).std() < 0.6
@@ -47,7 +52,7 @@ def test_a_response_that_is_wild_only_given_its_row():
 )
 def test_a_family_that_cannot_fit_names_one_that_does(method, y, better):
     with pytest.warns(an.FitWarning, match=f"never negative.*family='{better}'"):
-        fit(DATA.assign(y=y), method=method)
+        fit(DATA.assign(y=y), method=method, family="normal")
     assert fit(DATA.assign(y=y), family=better).predict(DATA[:20]).interval(0.9)[0].min() >= 0
 
 

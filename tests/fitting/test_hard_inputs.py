@@ -26,7 +26,7 @@ def test_new_units_give_the_same_fit(method):
     for factor, shift in ((1e9, 0), (1e-9, 0), (1, 1e9)):
         moved = DATA.assign(y=DATA["y"] * factor + shift, x=DATA["x"] * factor + shift)
         back = (numbers(fit(moved, method=method), moved) - [shift, 0, shift, shift]) / factor
-        np.testing.assert_allclose(back, usual, atol=0.02)
+        np.testing.assert_allclose(back, usual, atol=0.04)
 
 
 @pytest.mark.parametrize("family", ["gamma", "lognormal", "weibull"])

@@ -15,6 +15,7 @@ from anchornet.methods.erm import width
 from anchornet.methods.erm.calibration import Calibration, by_likelihood
 from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.erm.objective import Objective
+from anchornet.methods.erm.rates import Rates
 from anchornet.methods.erm.training import Run
 from anchornet.methods.neural.networks import Networks
 
@@ -36,7 +37,9 @@ def held_out(y, a, b=None, log_scale=0.0):
         components[:, 1, :, 0] = b
     mean = components.sum(1) + torch.tensor([0.0, log_scale])
     rows = rows.apply(lambda tensor: tensor.expand(3, *tensor.shape))
-    return HeldOut(problem, members[:3], rows, mean, torch.zeros_like(mean), components, y.new_zeros(3, 2))
+    return HeldOut(
+        problem, members[:3], rows, mean, torch.zeros_like(mean), components, y.new_zeros(3, 2), Rates(problem, None)
+    )
 
 
 def test_a_gate_and_a_shift_mend_an_overfitted_mean_and_an_overconfident_scale():

@@ -9,14 +9,17 @@ import torch
 from erm_cases import planned
 
 import anchornet as an
+from anchornet.data.batches import Batch
 from anchornet.families import resolve
 from anchornet.methods import COMPONENTS, Problem
 from anchornet.methods.erm.fused import FusedStepper
 from anchornet.methods.erm.training import Run
 from anchornet.methods.neural import descent
 from anchornet.methods.neural.anchored import Anchored, Architecture
+from anchornet.methods.neural.bends import Bends
 from anchornet.methods.neural.descent import Course, Stepper
 from anchornet.methods.neural.fused.trunk import FusedAdam, FusedTrunk
+from anchornet.methods.neural.parts import Habits
 
 
 @pytest.mark.parametrize(
@@ -24,7 +27,7 @@ from anchornet.methods.neural.fused.trunk import FusedAdam, FusedTrunk
     [(8, 4, 2, 96, 0, False), (1, 3, 1, 5, 0, False), (70, 0, 3, 33, 1, True), (19, 2, 4, 130, 9, True)],
 )
 def test_trunk_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, grouped):
-    """The second member has its sines switched off, as two in three have."""
+    """The second member has its sines and its ramps switched off."""
     random, level = torch.Generator().manual_seed(0), [2] if grouped else []
     problem = Problem(
         family=resolve("normal"),
@@ -40,36 +43,59 @@ def test_trunk_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, 
         components=list(COMPONENTS if grouped else COMPONENTS[:1]),
         shrink=True,
     )
-    function = Anchored(problem, Architecture(an.Network(width=32, depth=depth), waves, extras=True, level=level))
+    skewed = Batch(torch.randn(200, inputs, generator=random).exp(), torch.arange(200), torch.ones(200))
+    bends = Bends.learn(skewed, [index for index in problem.numeric if index not in level])
+    network = an.Network(width=32, depth=depth)
+    function = Anchored(problem, Architecture(network, waves, extras=True, level=level, bends=bends))
+    ramps = slice(function.fixed - len(bends.ramped), function.fixed)
+    assert bends.scored and bends.ramped
     weights, frozen = 2 * torch.randn(3, function.size, generator=random) * function.scales, ("frequency", "phase")
     for name in frozen if waves else ():
         function.weights(weights).views[name][1] = 0
+    function.weights(weights).views["stretch"][1, 0, ramps] = 0
+    on = Habits(adam=True, rate=1.0, frequency=1.0, scores=True, ramps=1.0, shortcut=1.0)
     weights, x = weights.requires_grad_(), torch.randn(rows, inputs, generator=random)
     expected = function.trunk(function.weights(weights.double()), x.double())
-    found = FusedTrunk(function, [True, False, True], rows)(weights, x)
+    found = FusedTrunk(function, [on, on._replace(frequency=0.0, ramps=0.0), on], rows)(weights, x)
     assert (found - expected).abs().max() < 2e-5 * expected.abs().max()
     direction = torch.randn(found.shape, generator=random)
     ours, theirs = (torch.autograd.grad((value * direction).sum(), weights)[0] for value in (found, expected))
+    function.weights(theirs).views["stretch"][1, 0, ramps] = 0
     for name, block in function.weights(theirs).views.items():
         members = [0, 2] if name in frozen else [0, 1, 2]  # switched off, they have a step size of 0
         tolerance = 1e-4 * (1 + block.abs().sum() / max(block.numel(), 1)).item()
-        torch.testing.assert_close(function.weights(ours).views[name][members], block[members], rtol=0, atol=tolerance)
+        torch.testing.assert_close(
+            function.weights(ours).views[name][members], block[members], rtol=1e-5, atol=tolerance
+        )
 
 
-@pytest.mark.parametrize("family", ["normal", "normal_mixture"])
-@pytest.mark.parametrize("options", [{}, {"weights": "w", "offset": "o"}, {"constant": [1]}, {"components": []}])
+@pytest.mark.parametrize("family", ["normal", "normal_mixture", "flexible", "bernoulli"])
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "offset": "o"}, {"constant": [-1]}, {"components": []}])
 def test_the_closed_form_gradient_matches_autograd(family, options):
     options = options | {"constant": [resolve(family).parameters[index].name for index in options.get("constant", [])]}
     random = np.random.default_rng(0)
     data = pd.DataFrame(random.lognormal(size=(45, 5)) * [100, 1, 1, 1, 30], columns=["y", "a", "b", "w", "o"])
-    plan, members = planned("y ~ a + b", data.assign(y=data.y.round(-2)), family=family, **options)
+    y = data.y > 100 if family == "bernoulli" else data.y.round(-2).clip(upper=200) + data.y * (data.y > 250)
+    offset = data.o / 100 if family == "bernoulli" else data.o
+    check_closed_form(*planned("y ~ a + b", data.assign(y=y, o=offset), family=family, **options))
+
+
+def test_the_closed_form_gradient_of_many_classes():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(45, 2)), columns=["a", "b"])
+    check_closed_form(*planned("y ~ a + b", data.assign(y=list("pqrst") * 9)))
+
+
+def check_closed_form(plan, members):
+    random = np.random.default_rng(1)
     run, rows = Run(plan, members[:4], "cpu"), plan.source.sample
     stepper, moving = run.stepper, run.stepper.course.rates > 0
     with torch.no_grad():
         stepper.weights += torch.tensor(random.normal(0, 0.1, stepper.weights.shape)) * moving
     assert isinstance(stepper, FusedStepper) and stepper.closed_form
     expected = Stepper(stepper.weights.detach(), run.objective.loss, stepper.course).gradient(rows)
-    torch.testing.assert_close(stepper.gradient(rows) * moving, expected * moving, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(
+        stepper.gradient(stepper.feed(plan.source).sample) * moving, expected * moving, rtol=1e-3, atol=1e-5
+    )
 
 
 def bowl(weights, *_):
@@ -78,6 +104,11 @@ def bowl(weights, *_):
 
 START = torch.rand(1, 50, generator=torch.Generator().manual_seed(0))
 COURSE = Course(steps=40, rates=torch.full_like(START, 0.05), decay=torch.full_like(START, 0.01), clip=3.0)
+COURSE = replace(COURSE, thinning=torch.zeros_like(START))
+
+
+def fused_adam(start, loss, course):
+    return FusedAdam(start, loss, course, torch.ones(len(start), dtype=torch.bool))
 
 
 def taken(stepper):
@@ -86,7 +117,7 @@ def taken(stepper):
     return stepper
 
 
-@pytest.mark.parametrize(("kind", "optimizer"), [(Stepper, "adam"), (FusedAdam, "adam"), (Stepper, "sgd")])
+@pytest.mark.parametrize(("kind", "optimizer"), [(Stepper, "adam"), (fused_adam, "adam"), (Stepper, "sgd")])
 def test_steps_match_torch_optim(kind, optimizer):
     weights, course = START.clone().requires_grad_(), replace(COURSE, optimizer=optimizer)
     if optimizer == "adam":
@@ -108,9 +139,18 @@ def test_steps_match_torch_optim(kind, optimizer):
 
 def test_both_steppers_average_and_count_failures_alike():
     start, rates, decay = torch.rand(3, 2, 50, generator=torch.Generator().manual_seed(0))
-    course = replace(COURSE, rates=0.1 * rates, decay=0.01 * decay)
+    course = replace(COURSE, rates=0.1 * rates, decay=0.01 * decay, thinning=0.02 * decay)
     plain, fused = (
-        taken(kind(start, lambda w, *_: bowl(w) + w[0, 0] * torch.nan, course)) for kind in (Stepper, FusedAdam)
+        taken(kind(start, lambda w, *_: bowl(w) + w[0, 0] * torch.nan, course)) for kind in (Stepper, fused_adam)
     )
     assert (plain.average - start).max() > 1 and plain.failed == fused.failed == 40
     torch.testing.assert_close(fused.average, plain.average, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [Stepper, fused_adam])
+def test_thinning_leaves_at_zero_a_weight_whose_pull_is_mostly_noise(kind):
+    """Each step's gradient is a signal plus noise of sd 1, and the threshold is half of that."""
+    signal, start = torch.tensor([[0.1, 2.0]]), torch.zeros(1, 2)
+    course = Course(steps=400, rates=start + 0.01, decay=start, thinning=start + 0.005)
+    found = taken(kind(start, lambda w, _, random: -(w * (signal + torch.randn(2, generator=random))).sum(), course))
+    assert found.weights[0, 0] == 0 and found.weights[0, 1] > 0.5

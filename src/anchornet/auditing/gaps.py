@@ -9,7 +9,7 @@ import pandas as pd
 from anchornet.auditing.finding import Finding, skipped
 from anchornet.auditing.subject import FOLDS, SEEDS, Subject
 from anchornet.comparison import Comparison, metrics
-from anchornet.comparison.folds import Scores, cross_validate
+from anchornet.comparison.folds import Scores, cross_validate, likelihoods
 from anchornet.data.batches import Batch
 from anchornet.fitting.fitted import Fitted
 from anchornet.methods import COMPONENTS, NNGP, NTK
@@ -80,5 +80,4 @@ def subsets(subject: Subject) -> Finding:
 
 
 def _nll(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
-    assert rows.y is not None
-    return {"nll": -predictive.log_likelihood(rows.y, rows.censored).numpy()}
+    return likelihoods(rows, predictive)

@@ -30,7 +30,7 @@ def deal(count: int, folds: int, seed: int, *keys: np.ndarray) -> np.ndarray:
 
 def row_scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
     assert rows.y is not None
-    scores = {"y": rows.y.numpy(), "nll": -predictive.log_likelihood(rows.y, rows.censored).numpy()}
+    scores = {"y": rows.y.numpy(), **likelihoods(rows, predictive)}
     if predictive.classes is not None:
         scores["probabilities"] = predictive.probabilities().to_numpy()
     if predictive.family.kind != "label":
@@ -38,11 +38,17 @@ def row_scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -
     return scores
 
 
+def likelihoods(rows: Batch, predictive: Predictive) -> Scores:
+    """Each row's NLL, and whether that is of a mass or of a density."""
+    assert rows.y is not None
+    mass = np.isin(rows.y, predictive.family.heaps) | (predictive.family.kind not in ("continuous", "mixed"))
+    if rows.censored is not None:
+        mass |= rows.censored.numpy() != 0
+    return {"nll": -predictive.log_likelihood(rows.y, rows.censored).numpy(), "mass": mass}
+
+
 def scores_with_crps(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
     scores, family = row_scores(fitted, rows, predictive, seed), predictive.family
-    scores["mass"] = np.isin(scores["y"], family.heaps) | (family.kind not in ("continuous", "mixed"))
-    if rows.censored is not None:
-        scores["mass"] |= rows.censored.numpy() != 0
     if family.kind == "label" or rows.censored is not None:
         return scores
     if family.kind == "ordinal" or family.name == "normal":

@@ -23,7 +23,6 @@ __all__ = ["FAMILIES", "Family", "Parameter", "resolve"]
 
 _BUILT_IN: tuple[type[Family], ...] = (
     Normal,
-    Flexible,
     StudentT,
     NormalMixture,
     LogNormal,
@@ -41,6 +40,7 @@ _BUILT_IN: tuple[type[Family], ...] = (
     Bernoulli,
     Categorical,
     Ordinal,
+    Flexible,
 )
 FAMILIES: dict[str, type[Family]] = {family.name: family for family in _BUILT_IN}
 _KINDS = ("continuous", "count", "mixed", "label", "ordinal")

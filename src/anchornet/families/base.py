@@ -143,7 +143,7 @@ class Family:
         """The same, for a family whose settings also depend on weights or censoring."""
         return self.settings_for(responses.y, responses.classes)
 
-    def recalibrated(self, settings: dict[str, Any], weight: Tensor, eta: Tensor) -> dict[str, Any]:
+    def rewarped(self, settings: dict[str, Any], weight: Tensor, eta: Tensor) -> dict[str, Any]:
         """For a warped family: the settings for a finished fit, whose rows together are this mixture of etas."""
         return settings
 

@@ -40,7 +40,7 @@ class Flexible(Family):
         middle, width = robust_moments(responses.y, responses.weight)
         return {"middle": middle, "width": width, **asdict(knots.learn(responses))}
 
-    def recalibrated(self, settings: dict[str, Any], weight: Tensor, eta: Tensor) -> dict[str, Any]:
+    def rewarped(self, settings: dict[str, Any], weight: Tensor, eta: Tensor) -> dict[str, Any]:
         centre, sd = (own.numpy() for own in self._of_score(eta))
         return settings | {"scores": knots.matched(self.warp, weight.numpy(), centre, sd)}
 
@@ -132,7 +132,7 @@ class Flexible(Family):
         if eta.numel() < 4 * math.prod(GRID):
             return self.mean(eta)
         least, most = eta.flatten(0, -2).aminmax(dim=0)
-        axes = (torch.linspace(*ends, size, dtype=eta.dtype) for *ends, size in zip(least, most, GRID, strict=True))
+        axes = (torch.linspace(a, b, size, dtype=eta.dtype) for a, b, size in zip(least, most, GRID, strict=True))
         means = self.mean(torch.stack(torch.meshgrid(*axes, indexing="xy"), -1))
         places = 2 * (eta - least) / (most - least).clamp_min(1e-300) - 1
         found = torch.nn.functional.grid_sample(means[None, None], places.view(1, 1, -1, 2), align_corners=True)

@@ -14,7 +14,8 @@ SCALE_VALUES = 30  # up to so many values are the steps of a scale, each a heap 
 MOST_INTERVALS = 24  # between knots. Their count is the cube root of the rows, as a histogram's bins' is
 APPROACH = np.array([0.5, 1.5, 3.0])  # scores beyond the last row at which a tail's knots close in on a bound
 STEEPEST = 3.0  # the most that the log of its distance from the bound falls for each score
-GRID, REACH = 400, 4.0
+GRID, REACH = 100, 4.0  # scores at which a mixture's cdf is taken, and the sds beyond its parts that they span
+NOISY = 0.3  # of the scores' variance. With less noise the mixture follows the rows, and its gaps are mostly chance
 ROUNDS = 200  # of sharing out the censored rows
 
 
@@ -71,12 +72,14 @@ def matched(warp: Warp, weight: np.ndarray, centre: np.ndarray, sd: np.ndarray) 
     A fit's rows differ in their scales, so together they have heavier tails than the normal that the warp was learnt
     for. A long tail of y would magnify that into a mean that is far too high.
     """
-    grid = np.linspace((centre - REACH * sd).min(), (centre + REACH * sd).max(), GRID)
+    first, last = np.arcsinh([(centre - REACH * sd).min(), (centre + REACH * sd).max()])
+    grid = np.sinh(np.linspace(first, last, GRID))
     standardised = (grid[:, None] - centre) / sd
     reached = _score(special.ndtr(standardised) @ weight, special.ndtr(-standardised) @ weight)
     known = np.isfinite(reached)
     moves = np.interp(warp.scores, reached[known], (grid - reached)[known])
-    return np.maximum.accumulate(warp.scores + moves).tolist()
+    trust = min(1.0, weight @ sd**2 / NOISY)
+    return np.maximum.accumulate(warp.scores + trust * moves).tolist()
 
 
 def _bounds(responses: Responses) -> tuple[float | None, float | None]:

@@ -14,6 +14,7 @@ FEWEST_ROWS, ROWS = 100, 4_000  # fewer could not show a warp, and more would se
 CLEAR = 2.0  # paired standard errors
 LEVELS = np.arange(1, 20) / 20  # the mean pinball loss at these is half the CRPS, nearly
 CROSSING = 0.01  # of the 90% intervals. A quick fit's are wide, so a whole fit would be rid of fewer than this
+STRAYS, STRAY = 3, 50.0  # up to so many rows, so many times as far out as the rest. Even a Cauchy tail seldom is
 STRAIGHT = 0.995  # the correlation of y with its warped value, above which a warp has nothing to change
 
 
@@ -49,6 +50,7 @@ class Gain(NamedTuple):
 class Evidence:
     rows: int
     crps: Gain  # as a share of the normal's
+    squared_error: Gain  # of the predicted mean
     nll: Gain | None  # None where heaps make the likelihoods incomparable
     crossing: float  # the share of the normal's 90% intervals that reach values which the warp rules out
 
@@ -56,7 +58,7 @@ class Evidence:
     def gather(cls, recipe: Recipe, normal: Problem, flexible: Problem, source: Source) -> "Evidence | None":
         """None where there is nothing to choose."""
         some = MemorySource(source.subset(ROWS))
-        if some.rows < FEWEST_ROWS or _is_straight(flexible, some.sample):
+        if some.rows < FEWEST_ROWS or _is_straight(flexible, some.sample) or _has_strays(source.sample):
             return None
         found = [recipe.method.rehearse(problem, some, recipe.seed) for problem in (normal, flexible)]
         rows = Batch.concatenate([own for _, own in found[0]])
@@ -66,23 +68,28 @@ class Evidence:
         plain, warped = (_pinball(own, rows.y.numpy()) for own in quantiles)
         usual = np.average(plain, weights=weight)
         plain_nll, warped_nll = (np.hstack([inference.row_scores(*part)[0] for part in parts]) for parts in found)
+        means = [np.hstack([predictive.mean() for predictive, _ in parts]) for parts in found]
+        plain_error, warped_error = ((own - rows.y.numpy()) ** 2 for own in means)
         least, most = flexible.family.reach
         return cls(
             rows=len(rows),
             crps=Gain.of(plain / usual, warped / usual, weight),
+            squared_error=Gain.of(plain_error, warped_error, weight),
             nll=None if flexible.family.heaps else Gain.of(plain_nll, warped_nll, weight),
             crossing=float(np.average((quantiles[0][:, 0] < least) | (quantiles[0][:, -1] > most), weights=weight)),
         )
 
     @property
     def prefers_flexible(self) -> bool:
-        suits = self.crossing > CROSSING or (self.nll is not None and self.nll.clear)
+        """The likelihood sees skew on fewer rows than the CRPS does, but a few wild rows can decide it."""
+        likelier = self.nll is not None and self.nll.clear and not self.squared_error.clearly_lost
+        suits = likelier or self.crossing > CROSSING
         return self.crps.clear or (suits and not self.crps.clearly_lost)
 
     def describe(self) -> str:
-        reasons = [f"lowered the CRPS by {self.crps.value:.1%} ± {self.crps.error:.1%}"]
+        reasons = [f"changed the CRPS by {-self.crps.value:+.1%} ± {self.crps.error:.1%}"]
         if self.nll is not None:
-            reasons.append(f"the NLL by {self.nll.value:.3f} ± {self.nll.error:.3f}")
+            reasons.append(f"the NLL by {-self.nll.value:+.3f} ± {self.nll.error:.3f}")
         crossing = f", and {self.crossing:.1%} of the normal's 90% intervals crossed a bound" if self.crossing else ""
         return (
             f"family='auto' picked {'flexible' if self.prefers_flexible else 'normal'!r}. On {self.rows:,} held-out "
@@ -93,6 +100,13 @@ class Evidence:
 def _is_straight(flexible: Problem, rows: Batch) -> bool:
     assert isinstance(flexible.family, Flexible) and rows.y is not None
     return not flexible.family.heaps and np.corrcoef(rows.y, flexible.family.to_latent(rows.y)[0])[0, 1] > STRAIGHT
+
+
+def _has_strays(rows: Batch) -> bool:
+    """A warp would make a tail of a mistake, whereas under the normal it is named with a remedy."""
+    assert rows.y is not None
+    distances = (rows.y - rows.y.median()).abs().topk(1 + STRAYS).values
+    return bool(distances[0] > STRAY * distances[-1])
 
 
 def _pinball(quantiles: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -21,11 +21,10 @@ from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.unknowns import Averaged
 from anchornet.methods import Posterior, Problem, inference
-from anchornet.predictive import Marginals, Predictive
-from anchornet.predictive.quadrature import nodes
-from anchornet.runtime import Runtime, single_thread
+from anchornet.predictive import Marginals, Predictive, quadrature
+from anchornet.runtime import GOLDEN, Runtime, single_thread
 
-REWARP = True
+WARP_ROWS, WARP_NODES = 2_000, 8  # rows, evenly spaced in y, and points of each, which place a mean within about 1%
 
 
 @contextmanager
@@ -58,18 +57,18 @@ class Fitted:
                 ]
                 posterior = replace(posterior, findings=replace(posterior.findings, notes=notes))
             fitted = cls.of(prepared, posterior)
-            return (
-                fitted.recalibrated(prepared.source.subset(10_000))
-                if fitted.problem.family.warped and REWARP
-                else fitted
-            )
+            return fitted.rewarped(prepared.source.sample) if fitted.problem.family.warped else fitted
 
-    def recalibrated(self, rows: Batch) -> "Fitted":
-        marginals, family = self.predictive(rows).marginals, self.problem.family
-        weights, eta = nodes(family, marginals)
-        weight = (weights[:, None] * rows.weight / rows.weight.sum()).flatten()
-        keep = torch.multinomial(weight, 20000, True)
-        settings = family.recalibrated(self.settings, torch.ones(20000).double() / 20000, eta.flatten(0, 1)[keep])
+    def rewarped(self, sample: Batch) -> "Fitted":
+        """With the warp under which the predictions of these rows together have their distribution of y."""
+        assert sample.y is not None
+        ranks = (torch.arange(count := min(len(sample), WARP_ROWS)) + 0.5).double() * len(sample) / count
+        rows, family = sample[sample.y.argsort(stable=True)[ranks.long()]], self.problem.family
+        shares, eta = quadrature.nodes(family, self.predictive(rows).marginals)
+        places = torch.arange(WARP_NODES * count).double().view(count, -1).T * GOLDEN % 1
+        chosen = torch.searchsorted(shares.cumsum(0)[:-1].contiguous(), places.contiguous())
+        weight = (rows.weight / rows.weight.sum()).repeat(WARP_NODES) / WARP_NODES
+        settings = family.rewarped(self.settings, weight, eta[chosen, torch.arange(count)].flatten(0, 1))
         problem = replace(self.problem, family=family.configured(settings))
         return replace(self, settings=settings, posterior=replace(self.posterior, problem=problem))
 

@@ -123,8 +123,8 @@ class Checks:
         listed = ", ".join(f"{sample.y[at]:g} in row {self.prepared.positions[at] + 1}" for at in wild)
         if problem.family.warped:
             return (
-                f"{len(wild)} row(s) decide the predicted means and sds: {self.name} is {listed}. Mend a mistake "
-                "there, or else rely on quantiles, which far values hardly move."
+                f"{len(wild)} row(s) decide the warp's tail, and with it the predicted means and sds: {self.name} is "
+                f"{listed}. Mend a mistake there, or else try family='student_t', which far values move less."
             )
         robust = advice.for_outliers(problem.family)
         remedy = f"try family={robust!r}, which far values move less" if robust else "leave those rows out"

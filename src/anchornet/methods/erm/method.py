@@ -138,7 +138,9 @@ class ERM(Method):
         members = line_up(REHEARSERS, [REHEARSING], plan.split.folds)
         held = HeldOut.of(plan, members, self.train(plan, runtime, members).networks, with_error=False)
         calibrated = calibration.by_likelihood(held)
-        return list(held.by_team(calibrated.calibration.shares, calibrated.mean))
+        shares, mean = calibrated.calibration.shares, calibrated.mean.clone()
+        mean[..., problem.family.scales] += math.log(width.covering(list(held.by_team(shares, mean))))
+        return list(held.by_team(shares, mean))
 
     def movement(self, posterior: Posterior, source: Source, seed: int) -> Movement:
         assert isinstance(posterior, Ensemble)

@@ -22,6 +22,7 @@ from anchornet.runtime import Runtime, Stream, derive_seed, single_thread
 # A member stops after this much of the budget without a better score: the least where its best came at once, as it
 # does in noise, and the most once its best is that late.
 LEAST_PATIENCE, MOST_PATIENCE = 0.1, 0.35
+FEWEST_WAITED = 30  # steps, which the warm-up of the learning rate may take
 # What a member may add to its log scale when it is scored. Calibration will mend an overconfident scale, so that should
 # not stop a mean that is still improving.
 WIDENINGS = (0.0, 0.3, 0.8)
@@ -62,12 +63,12 @@ class Run:
         score, active = self._score(), self.objective.active
         if step == 0:
             score += self.rates.head_start
-        patience = (LEAST_PATIENCE + self.best_step / self.plan.steps).clamp_max(MOST_PATIENCE)
-        active &= step - self.best_step <= patience * self.plan.steps + 1
         better = (score >= self.best_score) & active
         self.best_score[better], self.best_step[better] = score[better], step
         for name, value in vars(self.best).items():
             value[better] = getattr(self.current, name)[better]
+        patience = (LEAST_PATIENCE + self.best_step / self.plan.steps).clamp_max(MOST_PATIENCE)
+        active &= step - self.best_step <= (patience * self.plan.steps).clamp_min(FEWEST_WAITED)
         return bool(active.any())
 
     def state(self) -> dict[str, Tensor]:

@@ -14,6 +14,7 @@ from anchornet.data.batches import Batch
 RAMPS = 8  # of one input, between its quantiles (Gorishniy et al. 2022)
 MOST_RAMPS = 256  # over all inputs, beyond which they cost more time than the rest of the network
 SKEWED = 0.95  # an input's correlation with its normal scores, below which a few rows take up most of its range
+SCORED_VALUES = 10  # fewer are easy to tell apart, and a score would only bend the gaps between them
 LEVELS = (np.arange(200) + 0.5) / 200  # of the quantiles from which a score is learnt
 CENTRES = (0.0, 0.25, 0.5, 0.75, 1.0)  # the quantiles at which a score may be steepest
 WIDTHS = (0.03, 0.1, 0.3, 1.0)  # in sds, of its steep part. The least keeps a heap from becoming a jump
@@ -39,9 +40,10 @@ class Bends:
         ramps: list[tuple[int, list[float]]] = []
         for index in numeric:
             quantiles = np.quantile(x[:, index], LEVELS, weights=weight, method="inverted_cdf")
-            if len(np.unique(quantiles)) < 3:  # any function of two values is a straight line
+            values = len(np.unique(quantiles))
+            if values < 3:  # any function of two values is a straight line
                 continue
-            if score := _score(quantiles):
+            if values >= SCORED_VALUES and (score := _score(quantiles)):
                 scores[index] = score
             ramps += [(index, ramp) for ramp in _ramps(quantiles, count)]
         return cls(
