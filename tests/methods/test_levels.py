@@ -17,7 +17,7 @@ from anchornet.fitting import fitted_of
 from anchornet.methods.erm.level_effects import UNIT, CrossFitted
 from anchornet.runtime import Runtime
 
-pytestmark = allow("unseen in training")
+pytestmark = allow("unseen in training", "longest follow-up")
 
 SMALL = an.ERM(members=6, steps=300)
 

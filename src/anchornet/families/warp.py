@@ -14,6 +14,7 @@ from anchornet.families.real import normal_cdf
 
 FAR = 1e9  # a score that stands for infinity, whose powers and gradients stay finite
 CELLS = 2**16  # rows x pieces, at a time
+TAIL = 1.5  # a tail is at least as steep as so many outer scores, since the last two knots may be close by chance
 NARROW = 0.003  # an sd of the score below which the difference of two moments would be mostly rounding
 
 
@@ -74,7 +75,10 @@ class Warp:
             return np.column_stack([left, right]).ravel()[kept]
 
         usual = (values[-1] - values[0]) / ((scores[-1] - scores[0]) or 1.0)  # for an open tail next to a heap
-        below, above = np.where(self.closed, 0.0, [first[0] or usual, last[-1] or usual])
+        span = min(TAIL, scores[-1] - scores[0]) or 1.0
+        outer = np.abs(values[[0, -1]] - np.interp([scores[0] + span, scores[-1] - span], scores, values)) / span
+        tails = np.maximum([first[0], last[-1]], outer)
+        below, above = np.where(self.closed, 0.0, np.where(tails > 0, tails, usual))
         anchors = np.r_[inner(scores[:-1], scores[:-1] + halves), scores[-1]]
         bends = inner(middle - first, last - middle) / inner(widths, widths)
         parts = Pieces(

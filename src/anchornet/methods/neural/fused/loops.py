@@ -282,5 +282,6 @@ def adam(
             reach = thinning[i] * shrink  # negative
             moved -= min(max(moved, reach), -reach)
             w[i] = moved
-            mean[i] += blend * (moved + _f(1e-20) - mean[i])
+            averaged = mean[i] + blend * (moved - mean[i])
+            mean[i] = averaged if abs(averaged) > _f(1e-12) else _f(0)  # or it would fade into denormal numbers
     return failed
