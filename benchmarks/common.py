@@ -30,6 +30,7 @@ def run_anchornet(formula, train, test, **options):
     lower, upper = predictive.interval(0.9)
     covered = (lower <= y) & (y <= upper)
     scores = _scores(-predictive.log_prob(y), y - predictive.mean(), predictive.crps(y), covered, seconds)
+    scores |= {"warped": predictive.family.warped, "heaped": np.isin(y, predictive.family.heaps).mean()}
     return scores | {"warnings": [str(warning.message) for warning in caught]}
 
 

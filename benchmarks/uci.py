@@ -1,4 +1,4 @@
-"""The UCI regression benchmark with default settings, and NGBoost beside it.
+"""The UCI regression benchmark with default settings. --models also takes any family, and NGBoost.
 
 python benchmarks/uci.py FOLDER, where FOLDER holds NAME.csv.gz and NAME.test-rows.csv.gz.
 """
@@ -14,6 +14,7 @@ import anchornet as an
 
 # How many splits NGBoost gets, fewer where it is slow.
 PEER_SPLITS = {"concrete": 5, "energy": 5, "wine": 5, "yacht": 5, "power": 2, "kin8nm": 1, "naval": 1, "protein": 1}
+TIED = 0.05  # of the rows. Where more have a mass, the NLL cannot be set beside that of a density
 
 
 def measure(folder, name, model, splits):
@@ -32,14 +33,17 @@ def measure(folder, name, model, splits):
     scores = pd.DataFrame(results)
     means = [f"{scores[column].mean():.3g}" for column in ("RMSE", "CRPS")]
     timing = [f"{scores.cover.mean():.3f}", f"{scores.seconds.median():.1f}", f"{peak_megabytes():.0f}"]
-    return name, model, len(scores), with_error(scores.NLL), *means, *timing
+    if model == "auto":
+        model = f"auto, flexible in {scores.warped.sum()}"
+    nll = "ties" if "heaped" in scores and scores.heaped.max() > TIED else with_error(scores.NLL)
+    return name, model, len(scores), nll, *means, *timing
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--tables", nargs="+", default=list(PEER_SPLITS))
-    parser.add_argument("--models", nargs="+", default=["normal", "normal_mixture", "NGBoost"])
+    parser.add_argument("--models", nargs="+", default=["auto", "normal"])
     parser.add_argument("--splits", type=int, help="all, by default")
     parser.add_argument("--jobs", type=int, default=1, help="processes side by side, one core each")
     args = parser.parse_args()
