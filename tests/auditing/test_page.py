@@ -152,3 +152,15 @@ def test_weights_and_censoring_skip_the_risk_certificate(data):
 def test_refusals(data, options, message):
     with pytest.raises(an.InputError, match=message):
         an.audit(**{"fit": an.fit("y ~ g", data, method="linear"), "data": data, **options})
+
+
+def test_a_warped_fit_with_many_levels_is_audited_and_its_warp_drawn():
+    random = np.random.default_rng(0)
+    x, shop = random.normal(size=900), random.integers(150, size=900)
+    score = 0.3 * x + random.normal(size=150)[shop] + 0.5 * random.normal(size=900)
+    table = pd.DataFrame({"y": np.expm1(score + 0.5).clip(0), "x": x, "shop": [f"shop {own}" for own in shop]})
+    fit = an.fit("y ~ x + shop", table, family="flexible", method=an.ERM(members=1, steps=60))
+    found = an.audit(fit, table)
+    curve = found.figures()["warp"].axes[0].lines[1].get_ydata()
+    assert curve[0] == curve[50] == 0 and curve[-1] > 10
+    assert "main columns are 'shop', 'x'" in json.dumps(found.to_dict())
