@@ -70,3 +70,14 @@ def test_a_certificate_picks_again_from_its_prior_rows(tmp_path):
     assert an.certify_risk(fit, table("normal"), seed=0).holdout_fit.family == "normal"
     certificate = an.certify_risk(fit, table("zeros"), seed=0, loss="nll")
     assert certificate.holdout_fit.family == "flexible" and certificate.empirical_risk < certificate.bound < 1
+
+
+def test_intervals_of_a_positive_response_stop_at_zero_though_it_stays_normal():
+    data = table("normal").assign(y=lambda own: own.y + 6)
+    picked, normal = (an.fit("y ~ x", data, method=SMALL, family=family) for family in ("auto", "normal"))
+    new = {"x": np.linspace(-12, 0, 25)}
+    floored, plain = picked.predict(new)[:], normal.predict(new).quantile(1e-4)
+    positive = floored.mean() > 0
+    assert picked.family == "normal" and plain[positive].min() < 0
+    np.testing.assert_array_equal(floored.quantile(1e-4), np.where(positive, plain.clip(0), plain))
+    assert floored.to_frame(0.9998).lower[positive].min() == 0

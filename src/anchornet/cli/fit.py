@@ -30,7 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="MODEL", help="save the model")
     parser.add_argument("--report", metavar="HTML", help="also audit the fit, which refits it, and write the page")
     model = parser.add_argument_group("model")
-    model.add_argument("--family", metavar="NAME", help="such as normal, flexible, gamma, negative_binomial (default auto)")
+    model.add_argument(
+        "--family", metavar="NAME", help="such as normal, flexible, gamma, negative_binomial (default auto)"
+    )
     model.add_argument("--method", default="erm", help="erm (default), svi, hmc, nngp, ntk, linear or spline")
     model.add_argument(
         "--option",

@@ -26,6 +26,13 @@ def is_open(recipe: Recipe, *, numeric: bool) -> bool:
     return recipe.family is None and numeric and recipe.method.rehearses and not any(roles)
 
 
+def floor(recipe: Recipe, rows: Batch) -> float | None:
+    """Where the normal was picked for a response that is never negative, an unusual row's interval may still be."""
+    assert recipe.family is not None and rows.y is not None
+    shown = len(rows) >= FEWEST_ROWS and rows.y.min() >= 0
+    return 0.0 if recipe.picked and not recipe.family.warped and shown else None
+
+
 class Gain(NamedTuple):
     """Of the flexible family, in the mean of a loss."""
 

@@ -89,7 +89,7 @@ class Fit:
         if (end := self._report.follow_up) is not None and (late := predictive.cdf(end) < 0.5).any():
             warn(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
             outside |= late
-        predictive.extrapolating = outside
+        predictive.extrapolating, predictive.floor = outside, self._report.floor
         return predictive
 
     @own_settings()

@@ -35,9 +35,11 @@ class Predictive:
         trials: Tensor | None = None,
         classes: list | None = None,
         index: pd.Index | None = None,
+        floor: float | None = None,
     ) -> None:
+        """Quantiles stop at a `floor` that y never passes though the family may. That costs no coverage."""
         self.family, self.marginals, self.extrapolating = family, marginals, extrapolating
-        self.trials, self.classes = trials, classes
+        self.trials, self.classes, self.floor = trials, classes, floor
         self.index = pd.RangeIndex(len(self)) if index is None else index
         if classes is None and family.kind in ("label", "ordinal"):
             self.classes = list(range(family.probabilities(marginals.mean[:1, :0]).shape[-1]))
@@ -55,6 +57,7 @@ class Predictive:
             trials=None if self.trials is None else self.trials[rows],
             classes=self.classes,
             index=self.index[rows],
+            floor=self.floor,
         )
 
     def __repr__(self) -> str:
@@ -161,7 +164,7 @@ class Predictive:
         """mean, sd, lower and upper; for classes, the likeliest label and p_CLASS. Numeric scores get both."""
         tails, names = self._tails(level), pd.Index(np.array(["mean", "sd", "lower", "upper"], dtype=object))
         if self.classes is None:
-            return pd.DataFrame(self._map(_summary, tails, shape=(4,)), index=self.index, columns=names)
+            return pd.DataFrame(self._map(self._summary, tails, shape=(4,)), index=self.index, columns=names)
         table, columns = self._table(), {}
         if self._numeric():
             columns = dict(zip(names, (self.mean(), self.std(), *self.interval(level)), strict=True))
@@ -190,8 +193,18 @@ class Predictive:
     def _quantiles(self, levels: np.ndarray) -> np.ndarray:
         self._need_order("quantiles")
         if self.classes is None:
-            return self._map(Mixture.quantiles, levels, shape=levels.shape[1:])
+            return self._map(self._floored, levels, shape=levels.shape[1:])
         return self._labels((self._table().cumsum(1)[:, None, :-1] < levels[..., None]).sum(-1))
+
+    def _floored(self, mixture: Mixture, levels: np.ndarray) -> np.ndarray:
+        """A row whose mean is below the floor is a sign that there is none, so it is left as it is."""
+        found = mixture.quantiles(levels)
+        if self.floor is None:
+            return found
+        return np.where(mixture.mean()[:, None] > self.floor, found.clip(min=self.floor), found)
+
+    def _summary(self, mixture: Mixture, tails: np.ndarray) -> np.ndarray:
+        return np.column_stack([mixture.mean(), mixture.std(), self._floored(mixture, tails)])
 
     def _cdf(self, values: np.ndarray, cdf: Callable[..., np.ndarray] = Mixture.cdf) -> np.ndarray:
         finite = np.isfinite(values)
@@ -222,10 +235,6 @@ class Predictive:
 
     def _labels_lack(self, what: str) -> InputError:
         return InputError(f"Labels have no {what}. Use probabilities(), or to_frame() for the likeliest label.")
-
-
-def _summary(mixture: Mixture, tails: np.ndarray) -> np.ndarray:
-    return np.column_stack([mixture.mean(), mixture.std(), mixture.quantiles(tails)])
 
 
 def _generator(seed: int, purpose: int) -> np.random.Generator:

@@ -9,6 +9,7 @@ import torch
 
 from anchornet.data.batches import Batch
 from anchornet.families import Family
+from anchornet.fitting import choice
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import Prepared
 from anchornet.fitting.reports import checks, tables
@@ -42,6 +43,7 @@ class Report:
     follow_up: float | None  # the longest, if some rows are right-censored
     warnings: list[str]
     notes: list[str]
+    floor: float | None = None  # of the quantiles: see `choice.floor`
 
 
 def describe(fitted: Fitted, prepared: Prepared) -> Report:
@@ -70,6 +72,7 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         follow_up=largest if events and events[2] and numeric else None,
         warnings=[*prepared.notes.warnings, *findings.warnings, *checks.run(checked)],
         notes=[*prepared.notes.notes, *findings.notes, *filter(None, [far_tail])],
+        floor=choice.floor(fitted.recipe, source.sample),
     )
 
 
@@ -124,6 +127,8 @@ def render(fitted: Fitted, report: Report) -> str:
         )
     if problem.family.warped:
         lines.append(_describe_warp(problem.family))
+    if report.floor is not None:
+        lines.append(f"The response was never below {report.floor:g}, so quantiles and intervals stop there.")
     second = "error rate" if problem.family.kind == "label" else "90% intervals cover"
     lines.append(f"Estimated on {report.scored}: NLL {report.scores[0]:.3f}, {second} {report.scores[1]:.3f}.")
     notes = [f"Warning: {note}" for note in report.warnings] + report.notes
