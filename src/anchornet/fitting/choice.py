@@ -13,7 +13,6 @@ from anchornet.methods import Problem, inference
 FEWEST_ROWS, ROWS = 100, 4_000  # fewer could not show a warp, and more would seldom change the choice
 CLEAR = 2.0  # paired standard errors
 LEVELS = np.arange(1, 20) / 20  # the mean pinball loss at these is half the CRPS, nearly
-CROSSING = 0.01  # of the 90% intervals. A quick fit's are wide, so a whole fit would be rid of fewer than this
 STRAYS, STRAY = 3, 50.0  # up to so many rows, so many times as far out as the rest. Even a Cauchy tail seldom is
 STRAIGHT = 0.995  # the correlation of y with its warped value, above which a warp has nothing to change
 
@@ -59,7 +58,6 @@ class Evidence:
     crps: Gain  # as a share of the normal's
     squared_error: Gain  # of the predicted mean
     nll: Gain | None  # None where heaps make the likelihoods incomparable
-    crossing: float  # the share of the normal's 90% intervals that reach values which the warp rules out
 
     @classmethod
     def gather(cls, recipe: Recipe, normal: Problem, flexible: Problem, source: Source) -> "Evidence | None":
@@ -77,30 +75,26 @@ class Evidence:
         plain_nll, warped_nll = (np.hstack([inference.row_scores(*part)[0] for part in parts]) for parts in found)
         means = [np.hstack([predictive.mean() for predictive, _ in parts]) for parts in found]
         plain_error, warped_error = ((own - rows.y.numpy()) ** 2 for own in means)
-        least, most = flexible.family.reach
         return cls(
             rows=len(rows),
             crps=Gain.of(plain / usual, warped / usual, weight),
             squared_error=Gain.of(plain_error, warped_error, weight),
             nll=None if flexible.family.heaps else Gain.of(plain_nll, warped_nll, weight),
-            crossing=float(np.average((quantiles[0][:, 0] < least) | (quantiles[0][:, -1] > most), weights=weight)),
         )
 
     @property
     def prefers_flexible(self) -> bool:
         """The likelihood sees skew on fewer rows than the CRPS does, but a few wild rows can decide it."""
-        likelier = self.nll is not None and self.nll.clear and not self.squared_error.clearly_lost
-        suits = likelier or self.crossing > CROSSING
-        return self.crps.clear or (suits and not self.crps.clearly_lost)
+        likelier = self.nll is not None and self.nll.clear
+        return self.crps.clear or (likelier and not self.crps.clearly_lost and not self.squared_error.clearly_lost)
 
     def describe(self) -> str:
         reasons = [f"changed the CRPS by {-self.crps.value:+.1%} ± {self.crps.error:.1%}"]
         if self.nll is not None:
             reasons.append(f"the NLL by {-self.nll.value:+.3f} ± {self.nll.error:.3f}")
-        crossing = f", and {self.crossing:.1%} of the normal's 90% intervals crossed a bound" if self.crossing else ""
         return (
             f"family='auto' picked {'flexible' if self.prefers_flexible else 'normal'!r}. On {self.rows:,} held-out "
-            f"rows of a quick fit, a warp of the response {' and '.join(reasons)}{crossing}."
+            f"rows of a quick fit, a warp of the response {' and '.join(reasons)}."
         )
 
 
