@@ -53,6 +53,12 @@ class Batch:
         """At least one chunk, so that no rows still give results of the right shape."""
         return (self[start : start + size] for start in range(0, max(len(self), 1), size))
 
+    def split(self, size: int) -> list["Batch"]:
+        """Batches of exactly this size, and then the rest, which may be empty. It is far quicker than slicing each."""
+        sizes = [size] * (len(self) // size) + [len(self) % size]
+        fields = {name: tensor.split(sizes) for name, tensor in self.fields().items()}
+        return [Batch(**dict(zip(fields, own, strict=True))) for own in zip(*fields.values(), strict=True)]
+
     def weighted(self, weight: Tensor) -> "Batch":
         return replace(self, weight=weight)
 
@@ -118,10 +124,8 @@ class Source(ABC):
         pending = self.sample[:0]
         for epoch in range(2**62):
             for batch in self.shuffled(seed + epoch):
-                pending = Batch.concatenate([pending, batch])
-                whole = len(pending) // size * size
-                yield from (pending[start : start + size] for start in range(0, whole, size))
-                pending = pending[whole:]
+                *whole, pending = Batch.concatenate([pending, batch]).split(size)
+                yield from whole
 
 
 def _total(statistics: Callable[[Batch], list[Tensor]], size: int, batches: Any, runtime: Runtime) -> list[Tensor]:

@@ -31,7 +31,7 @@ from anchornet.runtime import Runtime
 
 LEARNING_RATES = {"adam": 0.02, "sgd": 1.0}
 POOLINGS, QUICK_POOLINGS, QUICK_FROM = 4, 2, 100_000  # final passes over all rows; on many rows fewer get as close
-# A rehearsal scores half of the rows, with two networks and a part of the steps, in about a tenth of a fit's time.
+# A rehearsal scores half of the rows, with two networks and a part of the steps, so that it costs little beside a fit.
 REHEARSERS, REHEARSAL_SHARE, REHEARSAL_STEPS, REHEARSAL_CHECKS = 2, 0.25, 0.2, 10
 
 
