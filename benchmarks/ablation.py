@@ -84,7 +84,7 @@ EFFECTS = {
     "debiasing": (debiasing, "correction", no_correction),
     "its vague prior": (debiasing, "vague_precision", lambda problem, columns: prior_precision(columns, problem.q)),
 }
-SLOPES = {f"a factor of {factor}": (width, "SLOPE_WIDENING", factor) for factor in (1.0, 1.5, 2.5)}
+SLOPES = {f"a factor of {factor}": (width, "SLOPE_WIDENING", factor) for factor in (1.0, 2.0, 2.5)}
 
 
 def each_fit(variants, formula, table, **options):

@@ -154,6 +154,7 @@ def test_refusals(data, options, message):
         an.audit(**{"fit": an.fit("y ~ g", data, method="linear"), "data": data, **options})
 
 
+@pytest.mark.slow
 def test_a_warped_fit_with_many_levels_is_audited_and_its_warp_drawn():
     random = np.random.default_rng(0)
     x, shop = random.normal(size=900), random.integers(150, size=900)

@@ -31,6 +31,7 @@ def judge(data, method=SMALL, **options):
     return decide(found, subject.name), found
 
 
+@pytest.mark.slow
 def test_richer_structure():
     verdict, found = judge(table(lambda x, noise: 2 * np.sin(1.5 * x[0]) + np.abs(x[1]) + 0.5 * noise))
     assert (verdict.name, verdict.advice) == ("richer_structure", "Trust the network.")

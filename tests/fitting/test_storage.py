@@ -145,6 +145,7 @@ def use(path):
         assert isinstance(loaded.notes, list) and isinstance(loaded.diagnostics, dict)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.sampled_from(list(QUICK)), st.booleans(), st.data())
 def test_a_changed_record_with_a_valid_checksum(path, method, in_record, data):

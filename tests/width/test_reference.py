@@ -63,12 +63,14 @@ def test_polynomials_on_cubes(phi, d, paper, b, box, mix, lower):
     assert c.result == "box bound (arcsine)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("phi", "d", "expected"), [(SQUARE, 1, 0.078), (CUBE, 1, 0.53), (QUADRATIC, 1, 0.050)])
 def test_coupling_on_cubes(phi, d, expected):
     c = an.certify_width(wide(phi), cube(d))
     assert abs(c.coupling - expected) < 3 * c.coupling_error + 0.07 * expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("phi", "n", "paper", "spectral", "coupling", "lower"),
     [

@@ -29,8 +29,8 @@ FACTORS = (0.5, 1.4)  # a guard on each step's factor, which a few wild rows cou
 # so this is a prior with an sd of an eighth.
 PRIOR_ROWS = 50
 # No held-out row shows its own slope, so nothing calibrates the members' disagreement about slopes, which misses the
-# smoothing that they share. In simulated trials, this factor on it is what an per-row effect with a step needs.
-SLOPE_WIDENING = 2.0
+# smoothing that they share. In simulated trials, this factor on it is what a per-row effect with a step needs.
+SLOPE_WIDENING = 1.5
 
 
 def rescaled(plan: Plan, networks: Networks, held: HeldOut, calibrated: Calibrated) -> Calibration:
