@@ -34,7 +34,9 @@ def main():
         x, y = pd.get_dummies(table[terms.split(" + ")]).to_numpy(float), table[response].to_numpy(float)
         fold, rows, results = np.random.default_rng(0).permutation(len(table)) % FOLDS, [], []
         for held in (fold == index for index in range(FOLDS)):
-            ours, linear = (run_anchornet(formula, table[~held], table[held], method=m) for m in ("erm", "linear"))
+            split = formula, table[~held], table[held]
+            # All three are normal, since the masses that "auto" may give to ties cannot be set beside a density.
+            ours, linear = (run_anchornet(*split, family="normal", method=name) for name in ("erm", "linear"))
             results.append(ours)
             peer = run_ngboost(x[~held], y[~held], x[held], y[held])
             rows.append((ours["NLL"], linear["NLL"] - ours["NLL"], peer["NLL"] - ours["NLL"], ours["cover"]))
