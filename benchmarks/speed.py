@@ -29,7 +29,7 @@ def median(task, repeats):
 def training_rate(table):
     """Floating-point operations a second in matrix products, over whole steps, without scoring."""
     prepared = prepare(Recipe(FORMULA, resolve("normal"), an.ERM()), table, Runtime())
-    plan = prepared.recipe.method.plan(prepared.problem, prepared.source, 0, Runtime())
+    plan = prepared.recipe.method.plan(prepared.problem, prepared.source, 0)
     members = prepared.recipe.method.line_up(plan)
     function, run, network = plan.function, Run(plan, members, "cpu"), plan.function.architecture.network
     later = sum(layer.fan_in * layer.fan_out for layer in network.layers(0, function.problem.q))

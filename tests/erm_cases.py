@@ -12,5 +12,5 @@ QUICK = an.ERM(steps=40)
 def planned(formula, data, method=QUICK, family=None, **options):
     """The plan, and its members."""
     prepared = prepare(Recipe(formula, family and resolve(family), method, **options), data, Runtime())
-    plan = method.plan(prepared.problem, prepared.source, 0, Runtime())
+    plan = method.plan(prepared.problem, prepared.source, 0)
     return plan, method.line_up(plan)

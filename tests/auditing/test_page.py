@@ -85,7 +85,7 @@ def test_a_network_with_groups_gets_every_part(grouped):
     assert str(grouped).startswith(f"Verdict: {grouped.verdict}\n")
     assert len(record["questions"]["evidence"]) == 7
     assert record["width"]["certificate"]["bound"] >= record["width"]["certificate"]["coupling"]
-    assert "without the input scales, sines and linear path" in record["width"]["summary"]
+    assert "without the input scales, ramps, sines and linear path" in record["width"]["summary"]
     assert sum(row["share"] for row in record["components"]["difference"]) == pytest.approx(1)
 
 

@@ -15,7 +15,6 @@ from anchornet.data.batches import MemorySource
 from anchornet.data.io import streaming
 from anchornet.fitting import fitted_of
 from anchornet.methods.erm.level_effects import UNIT, CrossFitted
-from anchornet.runtime import Runtime
 
 pytestmark = allow("unseen in training", "longest follow-up")
 
@@ -89,7 +88,7 @@ def test_no_input_depends_on_its_own_response_or_on_a_held_out_one():
 
     def inputs(changed):
         source = MemorySource(replace(rows, y=torch.where(changed, 5 - rows.y, rows.y)))
-        return CrossFitted.learn(problem, source, plan.split, Runtime()).source(source, members[0].fold).sample.x
+        return CrossFitted.learn(problem, source, plan.split).source(source, members[0].fold).sample.x
 
     usual = inputs(folds < 0)
     assert torch.equal(inputs(folds == members[0].fold), usual)
@@ -147,3 +146,11 @@ def test_a_streamed_table_has_the_levels_that_its_sample_lacks(tmp_path, monkeyp
     streamed = an.fit("y ~ x + level", tmp_path / "rows.parquet", method=SMALL)
     assert fitted_of(streamed).problem.levels == [train.level.nunique()]
     assert nll(streamed, test) < nll(an.fit("y ~ x + level", train, method=SMALL), test) + 0.03
+
+
+def test_levels_of_noise_do_not_flatten_an_effect_on_a_probability():
+    data = table(4_000, 2_000, spread=0)
+    chance = special.expit(data.x)
+    data = data.assign(y=np.where(np.random.default_rng(3).random(4_000) < chance, "yes", "no"))
+    found = an.fit("y ~ x + level", data, method=SMALL).effects(data.drop(columns="y"), columns=["x"], draws=100)
+    assert found.effect[0] == pytest.approx(np.mean(chance * (1 - chance)), rel=0.1)

@@ -31,6 +31,7 @@ class Batch:
     trials: Tensor | None = None
     censored: Tensor | None = None  # -1 left, 0 observed, 1 right
     levels: Tensor | None = None  # (rows, pooled columns): the level among those without an indicator, or else -1
+    focus: Tensor | None = None  # like `levels`: true for a column whose levels an effect compares
     regressors: Tensor | None = None  # stand in for x in the linear term of a sampling error
     unknown: Tensor | None = None  # (rows, terms): 0, MISSING_NOW, or a positive name for an unseen level
 

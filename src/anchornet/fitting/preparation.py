@@ -72,6 +72,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
     _check_variation(design, source.sample)
     guards.check_dot(recipe.formula, design, notes)
     settings, problem = _settled(recipe, design, family, source)
+    evidence = None
     if picked := choice.is_open(recipe, numeric=classes is None):
         warp, flexible = _settled(recipe, design, Flexible(), source)
         if evidence := choice.Evidence.gather(recipe, problem, flexible, source):
@@ -96,7 +97,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
         rows=table.usable,
         positions=positions,
         worth=float(worth),
-        left_normal=left_normal and not picked,
+        left_normal=left_normal and evidence is None,
         notes=notes,
     )
 

@@ -87,7 +87,9 @@ class Study:
     def rows_with(self, name: str, values: Any, part: str | None = None) -> Batch:
         """The rows with a column set to these values. Of a date, only one `part` may move: TREND, or a cycle."""
         if name not in self.dates:
-            return self._encoded(self.frame_with(name, values))
+            rows = self._encoded(self.frame_with(name, values))
+            focus = torch.tensor([name in item.term.columns for item in self.fitted.design.pooled.values()])
+            return replace(rows, focus=focus.expand(len(rows), -1)) if focus.any() else rows
         moved = self._encoded(self.frame_with(name, pd.to_datetime(values, unit="D")))
         if part is None:
             return moved

@@ -14,7 +14,9 @@ from anchornet.methods.neural.anchored import Anchored
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.sampling_error import SamplingError
 
-ROWS = 50_000  # for the sampling error. On more rows effects are not debiased: a subset's score is mostly noise
+# For the sampling error. A subset's score is mostly noise, so on more rows effects are not debiased; unless levels are
+# pooled, whose bias does not fade with the rows. Effects then rest on the subset alone.
+ROWS = 50_000
 
 
 class Errors(NamedTuple):

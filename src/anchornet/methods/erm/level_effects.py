@@ -16,7 +16,6 @@ from torch import Tensor
 from anchornet.data.batches import Batch, Source
 from anchornet.methods.problem import Problem
 from anchornet.methods.splits import Split
-from anchornet.runtime import Runtime
 
 PARTS = 8
 LEFT_OUT = [(), *itertools.combinations_with_replacement(range(PARTS), 2)]  # by each table
@@ -63,12 +62,14 @@ class CrossFitted:
     split: Split
 
     @classmethod
-    def learn(cls, problem: Problem, source: Source, split: Split, runtime: Runtime) -> "CrossFitted":
+    def learn(cls, problem: Problem, source: Source, split: Split) -> "CrossFitted":
         pilot = _Pilot(problem, split, source.subset(PILOT_ROWS))
-        totals = iter(source.total(pilot.statistics, CHUNK, replace(runtime, device="cpu")))
         centres, tables = len(pilot.centres), []
-        for _ in problem.levels:
-            mean, doubt = _shrunk(Sums(*itertools.islice(totals, len(Sums._fields))))
+        sums = [Sums.zeros(levels, 2 * centres if problem.spreads.any() else centres) for levels in problem.levels]
+        for rows in source.chunks(CHUNK):
+            pilot.add_residuals(rows, sums)
+        for own in sums:
+            mean, doubt = _shrunk(own)
             tables.append(torch.cat([mean, doubt[..., :centres]], -1))
         return cls(LevelEffects(tables), problem, split)
 
@@ -99,16 +100,20 @@ class Sums(NamedTuple):
     rows: Tensor  # (choices, 1)
 
     @classmethod
-    def of(cls, residuals: Tensor, weight: Tensor, codes: Tensor, levels: int) -> "Sums":
-        """Rows with a negative code are left out."""
+    def zeros(cls, levels: int, features: int) -> "Sums":
+        choices = len(LEFT_OUT)
+        shapes = (levels, choices, 1), (levels, choices, features), (choices, features), (choices, 1)
+        return cls(*(torch.zeros(shape, dtype=torch.float32) for shape in shapes))
+
+    def add(self, residuals: Tensor, weight: Tensor, codes: Tensor) -> "Sums":
+        """In place, so that it costs nothing for the levels that these rows lack. A negative code is left out."""
         weight, codes = torch.where(codes[:, None, None] >= 0, weight, 0.0), codes.clamp_min(0)
         weighted = weight * residuals
-        return cls(
-            weight=weight.new_zeros(levels, *weight.shape[1:]).index_add_(0, codes, weight),
-            total=weight.new_zeros(levels, *weighted.shape[1:]).index_add_(0, codes, weighted),
-            squares=(weighted * residuals).sum(0),
-            rows=weight.count_nonzero(0),
-        )
+        self.weight.index_add_(0, codes, weight)
+        self.total.index_add_(0, codes, weighted)
+        self.squares.add_((weighted * residuals).sum(0))
+        self.rows.add_(weight.count_nonzero(0))
+        return self
 
 
 def _shrunk(sums: Sums) -> tuple[Tensor, Tensor]:
@@ -157,21 +162,19 @@ class _Pilot:
             left = left - torch.tensordot(x, self.slopes, 1)
             for effects, codes, size in zip(self.effects, self._codes(rows), self.sizes, strict=True):
                 left = left + effects[codes]
-                effects[:size] = _shrunk(Sums.of(left, weight, codes, size))[0]
+                effects[:size] = _shrunk(Sums.zeros(size, len(self.centres)).add(left, weight, codes))[0]
                 left = left - effects[codes]
 
-    def statistics(self, rows: Batch) -> list[Tensor]:
-        """For each column in turn, the `Sums` of what the pilot leaves to it."""
+    def add_residuals(self, rows: Batch, sums: list[Sums]) -> None:
+        """Add to each column's sums what the pilot leaves to it."""
         left, weight = self._working(rows)
         own = [effects[codes] for effects, codes in zip(self.effects, self._codes(rows), strict=True)]
         left = left - torch.tensordot(self._regressors(rows), self.slopes, 1) - sum(own)
-        found: list[Tensor] = []
-        for effects, codes, size in zip(own, self._codes(rows), self.problem.levels, strict=False):
+        for effects, codes, total in zip(own, self._codes(rows), sums, strict=False):
             residuals = left + effects
             if self.problem.spreads.any():
                 residuals = torch.cat([residuals, residuals.abs()], -1)
-            found += Sums.of(residuals, weight, codes, size)
-        return found
+            total.add(residuals, weight, codes)
 
     def _working(self, rows: Batch) -> tuple[Tensor, Tensor]:
         """A step of Fisher scoring from the fit without covariates, and its weight: 0 where the row is left out."""
@@ -189,7 +192,8 @@ class _Pilot:
         return information.clamp_min(1e-9).expand(len(rows), -1)
 
     def _regressors(self, rows: Batch) -> Tensor:
-        return torch.nn.functional.pad(rows.x[:, :PILOT_INPUTS].float(), (1, 0), value=1.0)
+        x = rows.x[:, :PILOT_INPUTS].float()
+        return torch.nn.functional.pad(x if rows.t is None else torch.cat([x, rows.t.float()], 1), (1, 0), value=1.0)
 
     def _codes(self, rows: Batch) -> list[Tensor]:
         assert rows.levels is not None

@@ -74,9 +74,9 @@ class ERM(Method):
     def posterior(self) -> type[Ensemble]:
         return Ensemble
 
-    def plan(self, problem: Problem, source: Source, seed: int, runtime: Runtime, split: Split | None = None) -> Plan:
+    def plan(self, problem: Problem, source: Source, seed: int, split: Split | None = None) -> Plan:
         split = split or budget.split(problem, source, seed)
-        levels = CrossFitted.learn(problem, source, split, runtime) if problem.levels else None
+        levels = CrossFitted.learn(problem, source, split) if problem.levels else None
         function = Anchored(problem, budget.architecture(problem, source, levels.stacked.inputs if levels else 0))
         function.check_size(self.members)
         batch_size = min(self.batch_size or budget.size_for(source.rows).batch, source.rows)
@@ -107,7 +107,7 @@ class ERM(Method):
         return Trained(Networks.concatenate([own.networks for own in each]), torch.cat([own.stopped for own in each]))
 
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Ensemble:
-        plan = self.plan(problem, source, seed, runtime)
+        plan = self.plan(problem, source, seed)
         function, trained = plan.function, self.train(plan, runtime)
         held = HeldOut.of(plan, self.line_up(plan), trained.networks)
         calibrated = calibration.by_likelihood(held)
@@ -132,11 +132,10 @@ class ERM(Method):
         )
 
     def rehearse(self, problem: Problem, source: Source, seed: int) -> list[tuple[Predictive, Batch]]:
-        runtime = Runtime()
-        plan = self.plan(problem, source, seed, runtime, Split(share=REHEARSAL_SHARE, whole_groups=False, seed=seed))
+        plan = self.plan(problem, source, seed, Split(share=REHEARSAL_SHARE, whole_groups=False, seed=seed))
         plan = replace(plan, steps=math.ceil(plan.steps * REHEARSAL_STEPS), checks=REHEARSAL_CHECKS)
         members = line_up(REHEARSERS, [REHEARSING], plan.split.folds)
-        held = HeldOut.of(plan, members, self.train(plan, runtime, members).networks, with_error=False)
+        held = HeldOut.of(plan, members, self.train(plan, Runtime(), members).networks, with_error=False)
         calibrated = calibration.by_likelihood(held)
         shares, mean = calibrated.calibration.shares, calibrated.mean.clone()
         mean[..., problem.family.scales] += math.log(width.covering(list(held.by_team(shares, mean))))
@@ -144,7 +143,7 @@ class ERM(Method):
 
     def movement(self, posterior: Posterior, source: Source, seed: int) -> Movement:
         assert isinstance(posterior, Ensemble)
-        plan = replace(self.plan(posterior.problem, source, seed, Runtime(progress=False)), function=posterior.function)
+        plan = replace(self.plan(posterior.problem, source, seed), function=posterior.function)
         count = movement.networks_to_compare(posterior.function)
         ends = plan.start(self.line_up(plan)[:count]), posterior.networks.weights[:count]
         x = plan.source.subset(movement.ROWS).x

@@ -44,8 +44,9 @@ class Ensemble(NetworkPosterior):
         if not (self.corrected and self.within):
             return super().paths(batch, count, seed)
         field = super().paths(self.within.centred(batch), count, seed)
-        shifts = self.within.draws(batch, count, derive_seed(seed, Stream.LEVEL_EFFECTS))
-        field.mean[..., : shifts.shape[-1]] += shifts
+        if batch.focus is not None:
+            shifts = self.within.draws(batch, count, derive_seed(seed, Stream.LEVEL_EFFECTS))
+            field.mean[..., : shifts.shape[-1]] += shifts
         return field
 
     def of_members(self, batch: Batch, chosen: Tensor | None = None) -> Field:

@@ -35,7 +35,11 @@ class Within:
         centres, inputs = problem.family.leading, min(problem.inputs, MAX_TERMS // problem.q)
         sizes = [min(levels, MOST_CELLS // max(inputs, centres)) for levels in problem.levels]
         score = problem.score(z, rows)
-        information = problem.information(z, rows, score).diagonal(0, -2, -1)[:, :centres].clamp_min(1e-12)
+        information = (
+            problem.information(z, replace(rows, censored=None), score)
+            .diagonal(0, -2, -1)[:, :centres]
+            .clamp_min(1e-12)
+        )
         weight = rows.weight[:, None] * information
         means, _ = _backfit(rows.x[:, :inputs].double(), weight.sum(1, keepdim=True), rows.levels, sizes, prior=1e-12)
         shifts, precisions = _backfit(score[:, :centres] / information, weight, rows.levels, sizes, SLOPE_PRECISION)
@@ -47,14 +51,18 @@ class Within:
         return replace(batch, regressors=batch.x[:, : means.shape[1]] - means)
 
     def draws(self, batch: Batch, count: int, seed: int) -> Tensor:
-        """Of the shifts, which a level's rows share: (count, rows, centres)."""
-        assert batch.levels is not None
+        """Of the shifts, which a level's rows share: (count, rows, centres).
+
+        Only the column in `focus` has any. Under a curved link, their noise would flatten other columns' effects.
+        """
+        assert batch.levels is not None and batch.focus is not None
         centres, columns = self.shifts[0].shape[1], len(self.shifts)
         total = torch.zeros(count, len(batch), centres, dtype=torch.float64)
         for at, (shifts, sds, codes) in enumerate(zip(self.shifts, self.sds, batch.levels.T, strict=True)):
             names = (codes.clamp_min(0) * columns + at).numpy() * count + np.arange(count)[:, None]
             normal = special.ndtri(lottery(names[..., None] * centres + np.arange(centres), seed).clip(1e-16))
-            total += _at(shifts, codes) + _at(sds, codes) * torch.from_numpy(normal)
+            drawn = _at(shifts, codes) + _at(sds, codes) * torch.from_numpy(normal)
+            total += torch.where(batch.focus[:, at, None], drawn, 0.0)
         return total
 
 
