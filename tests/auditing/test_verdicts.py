@@ -39,7 +39,8 @@ def test_richer_structure():
 
 
 def test_no_advantage():
-    verdict, _ = judge(table(lambda x, noise: x[0] - x[1] + noise))
+    """With four teams, since one team's seed alone would put it as far from the linear fit as is material."""
+    verdict, _ = judge(table(lambda x, noise: x[0] - x[1] + noise), an.ERM(steps=100))
     assert (verdict.name, verdict.advice) == ("no_advantage", "Prefer the linear fit.")
 
 
