@@ -17,6 +17,8 @@ def centred(x):
 
 def rows(x, y=None, **columns):
     arrays = {"row": np.arange(len(x)), "weight": np.ones(len(x)), **columns}
+    if "group" in arrays:
+        arrays["group"] = arrays["group"].reshape(len(x), -1)
     arrays |= {} if y is None else {"y": np.asarray(y, float)}
     return Batch(x=torch.tensor(x, dtype=torch.float32), **{k: torch.tensor(v) for k, v in arrays.items()})
 

@@ -80,3 +80,23 @@ SHAPES = {
     "heavy tails": (600, _shape(_smooth, lambda x, random: 0.3 * random.standard_t(4, x.shape[1]))),
     "steps": (800, _shape(lambda x: np.floor(x[0]) + (x[1] > 0.3) * x[2], _normal(0.2))),
 }
+
+
+def layered(rows, sizes, seed, *, nested, spreads=(0.8, 0.6, 0.5), noise=0.6):
+    """y = a(x) + one effect from each factor + noise. Nested factors run from the coarsest to the finest.
+
+    The effects are in the columns u0, u1, ..., and the mean of y in truth.
+    """
+    random = np.random.default_rng(seed)
+    finest = random.integers(sizes[-1], size=rows)
+    if nested:
+        codes = [(finest / sizes[-1]) ** 1.3 * size // 1 for size in sizes[:-1]] + [finest]
+    else:
+        codes = [random.integers(size, size=rows) for size in sizes[:-1]] + [finest]
+    table = pd.DataFrame(random.normal(size=(rows, 2)), columns=["x1", "x2"])
+    table["truth"] = 0.7 * table.x1 - 0.4 * table.x2
+    for at, (size, own) in enumerate(zip(sizes, codes, strict=True)):
+        table[f"g{at}"] = own.astype(int)
+        table[f"u{at}"] = spreads[at] * random.normal(size=size)[own.astype(int)]
+        table["truth"] += table[f"u{at}"]
+    return table.assign(y=table.truth + noise * random.normal(size=rows))

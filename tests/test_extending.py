@@ -47,7 +47,7 @@ class Bagged(Posterior):
 
     def references(self):
         intercepts, none = self.slopes[:, 0], self.slopes.new_zeros(0, self.problem.q)
-        return References(intercepts.mean(0), intercepts.std(0), 0 * intercepts[0], none, none)
+        return References(intercepts.mean(0), intercepts.std(0), none, none, none)
 
 
 @dataclass(frozen=True, kw_only=True)

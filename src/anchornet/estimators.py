@@ -18,7 +18,8 @@ from anchornet.data.formula import quote
 from anchornet.data.io.frames import from_memory
 from anchornet.errors import InputError, unknown
 from anchornet.families import Family
-from anchornet.fitting.formulas import role_term
+from anchornet.fitting.formulas import groupings, role_term
+from anchornet.fitting.recipe import factor_names
 from anchornet.methods import Method
 from anchornet.networks import Network
 from anchornet.predictive import Predictive
@@ -31,7 +32,7 @@ class _Estimator(BaseEstimator):
         family: str | Family = "auto",
         method: str | Method = "erm",
         network: Network | None = None,
-        group: str | None = None,
+        group: str | Sequence[str] | None = None,
         offset: str | None = None,
         varying: Sequence[str] = (),
         constant: Sequence[str] = (),
@@ -102,7 +103,9 @@ class _Estimator(BaseEstimator):
             options["weights"] = _unused("sample_weight", frame)
             added[options["weights"]] = weights
         # Spelt out, since "." would drop a column that looks like a row counter.
-        roles = [name for role in (self.group, self.offset) if role for name in role_term(role, frame.columns).columns]
+        used = [term for own in groupings(factor_names(self.group), frame.columns) for term in own.terms]
+        used += [role_term(self.offset, frame.columns)] if self.offset else []
+        roles = [name for term in used for name in term.columns]
         terms = " + ".join(quote(name) for name in frame.columns if name not in roles)
         options = self.get_params(deep=False) | options
         options["seed"] = _seed(options.pop("random_state"))

@@ -119,7 +119,7 @@ def test_random_intercepts_match_mixedlm():
     (means, covariance), references, unit = slopes(fitted), fitted.references(), data.problem.unit[0]
     assert_allclose(means, expected.fe_params[1:], atol=2e-3)
     assert_allclose(np.sqrt(covariance.diagonal()), expected.bse_fe[1:], rtol=0.02)
-    assert_allclose(references.spread * unit, [np.sqrt(expected.cov_re[0, 0]), 0], rtol=0.02)
+    assert_allclose(references.spread[0] * unit, [np.sqrt(expected.cov_re[0, 0]), 0], rtol=0.02)
     assert scale(fitted) == pytest.approx(np.sqrt(expected.scale), rel=0.01)
     effects = [expected.random_effects[index].iloc[0] for index in range(60)]
     assert_allclose((references.group - references.population)[:, 0] * unit, effects, atol=0.02)
@@ -133,7 +133,7 @@ def test_elimination_of_references_equals_a_dense_solve():
     fitted = data.fit(FLAT)
     first = np.hstack([np.ones((120, 1)), x, np.eye(8)[group]])
     design, noise = np.hstack([first, t * first]), (scale(fitted) / data.problem.unit[0]) ** 2
-    prior = np.concatenate([[0] * 3 + [float(s) ** -2] * 8 for s in fitted.references().spread[[0, 2]]])
+    prior = np.concatenate([[0] * 3 + [float(s) ** -2] * 8 for s in fitted.references().spread[0, [0, 2]]])
     covariance = np.linalg.inv(design.T @ design / noise + np.diag(prior))
     field = fitted.field(data.batch)
     assert_allclose(field.mean[0, :, 2], first @ (covariance @ design.T @ data.standard() / noise)[11:], atol=2e-3)
@@ -145,7 +145,7 @@ def test_elimination_of_references_equals_a_dense_solve():
 def test_ten_thousand_groups():
     x, y, group, _ = clustered(0, groups=10_000, n=30_000)
     data = case(x, y, constant=[1], components=["additive"], group=group)
-    assert float(data.fit(Linear()).references().spread[0]) * data.problem.unit[0] == pytest.approx(1, abs=0.03)
+    assert float(data.fit(Linear()).references().spread[0, 0]) * data.problem.unit[0] == pytest.approx(1, abs=0.03)
 
 
 def test_spline_recovers_curves_and_continues_them_linearly():

@@ -69,7 +69,7 @@ def subsets(subject: Subject) -> Finding:
     recipes = {" + ".join(chosen) or "reference only": replace(subject.recipe, components=chosen) for chosen in choices}
     fold = subject.folds(SUBSET_FOLDS)
     scores = cross_validate(recipes, subject.records, fold, subject.seed, subject.runtime, _nll)
-    table = Comparison.of(scores, subject.weight, "").table
+    table = Comparison.of(scores, subject.weight, "", subject.clusters).table
     enough = next(name for name in recipes if not table["nll_diff"][name] > 2 * table["nll_se"][name])
     text = (
         f"In {SUBSET_FOLDS}-fold cross-validation the best subset is {table.index[0]!r}, and the smallest within two "

@@ -1,6 +1,7 @@
 """Steps 2 and 3, which judge held-out predictions: their gain over the linear fit, and their calibration."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,15 +27,16 @@ def prediction(subject: Subject) -> Finding:
     gain, ahead = metrics.mean(gains, weight), int((np.bincount(fold, weight * gains) > 0).sum())
     if not np.isfinite(gain.value):
         return skipped("Some held-out rows have probability 0 under a refit, so the gain is not finite.")
-    wins = gain.value > 2 * gain.error() and ahead >= 0.8 * FOLDS
+    error = gain.error(subject.clusters)
+    wins = gain.value > 2 * error and ahead >= 0.8 * FOLDS
     text = (
-        f"The {subject.name} {'gains' if gain.value > 0 else 'loses'} {abs(gain.value):.3f} ± {gain.error():.3f} nats "
+        f"The {subject.name} {'gains' if gain.value > 0 else 'loses'} {abs(gain.value):.3f} ± {error:.3f} nats "
         f"a held-out row against the linear fit, and is ahead in {ahead} of {FOLDS} folds. "
         "A win takes two standard errors and 80% of the folds."
     )
     table = Comparison.of(scores, weight, "").table
     table = table.loc[:, ~table.columns.str.endswith(("_diff", "_se"))].reset_index()
-    values = {"gain": gain.value, "se": gain.error(), "folds": FOLDS, "folds_ahead": ahead}
+    values = {"gain": gain.value, "se": error, "folds": FOLDS, "folds_ahead": ahead}
     return Finding("passed" if wins else "failed", text, values, {"scores": table})
 
 
@@ -42,7 +44,8 @@ def calibration(subject: Subject) -> Finding:
     scores, weight = subject.held_out, subject.weight
     labelled = "pit" not in scores[subject.name]
     check = _reliability if labelled else _coverage
-    table = pd.concat({name: check(own, weight) for name, own in scores.items()}, names=["fit"]).reset_index("fit")
+    tables = {name: check(own, weight, subject.clusters) for name, own in scores.items()}
+    table = pd.concat(tables, names=["fit"]).reset_index("fit")
     table["within"] = (table["observed"] - table["stated"]).abs() <= table["tolerance"]
     calibrated = table.groupby("fit", sort=False)["within"].all().to_dict()
     own = table[table["fit"] == subject.name]
@@ -58,32 +61,40 @@ def calibration(subject: Subject) -> Finding:
     return Finding("passed" if values["calibrated"] else "failed", text, values, {"checks": table}, pictures)
 
 
-def _tolerance(stated: np.ndarray, weight: np.ndarray, checks: int) -> float:
-    """`stated` is each row's probability of counting as a hit."""
-    error = np.sqrt(weight**2 @ (stated * (1 - stated))) / weight.sum()
-    return max(TOLERANCE, -special.ndtri(FALSE_ALARMS / (2 * checks)) * error)
+class Claim(NamedTuple):
+    """About some rows: each one's stated probability of a hit, and whether it was one. The others have weight 0."""
+
+    stated: np.ndarray
+    hit: np.ndarray
+    weight: np.ndarray
+
+    def error(self, clusters: np.ndarray | None) -> float:
+        """Of the share of hits. Rows of one cluster may hit and miss together."""
+        alone = np.sqrt(self.weight**2 @ (self.stated * (1 - self.stated))) / self.weight.sum()
+        return (
+            alone if clusters is None else max(alone, metrics.mean(self.hit - self.stated, self.weight).error(clusters))
+        )
 
 
-def _checks(sets: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> pd.DataFrame:
-    """Each set is some rows' stated probabilities, whether each came true, and their weights."""
-    rows = [
-        (np.average(stated, weights=weight), np.average(hit, weights=weight), _tolerance(stated, weight, len(sets)))
-        for stated, hit, weight in sets
-    ]
-    return pd.DataFrame(rows, columns=["stated", "observed", "tolerance"])
+def _checks(claims: list[Claim], clusters: np.ndarray | None) -> pd.DataFrame:
+    errors = -special.ndtri(FALSE_ALARMS / (2 * len(claims)))
+    shares = [np.average([own.stated, own.hit], 1, own.weight) for own in claims]
+    tolerances = [max(TOLERANCE, errors * own.error(clusters)) for own in claims]
+    return pd.DataFrame(shares, columns=["stated", "observed"]).assign(tolerance=tolerances)
 
 
-def _coverage(scores: Scores, weight: np.ndarray) -> pd.DataFrame:
-    return _checks([(np.full(len(weight), level), metrics.covered(scores["pit"], level), weight) for level in LEVELS])
+def _coverage(scores: Scores, weight: np.ndarray, clusters: np.ndarray | None) -> pd.DataFrame:
+    claims = [Claim(np.full(len(weight), level), metrics.covered(scores["pit"], level), weight) for level in LEVELS]
+    return _checks(claims, clusters)
 
 
-def _reliability(scores: Scores, weight: np.ndarray) -> pd.DataFrame:
+def _reliability(scores: Scores, weight: np.ndarray, clusters: np.ndarray | None) -> pd.DataFrame:
     """In bins of equal size, by the probability of the second class; with more classes, of the likeliest."""
     table = scores["probabilities"]
     label = np.ones(len(table), dtype=int) if table.shape[1] == 2 else table.argmax(1)
     stated, hit = table[np.arange(len(table)), label], label == scores["y"]
     bins = np.array_split(stated.argsort(kind="stable"), np.clip(len(table) // 100, 3, 10))
-    return _checks([(stated[rows], hit[rows], weight[rows]) for rows in bins])
+    return _checks([Claim(stated, hit, weight * np.isin(np.arange(len(hit)), rows)) for rows in bins], clusters)
 
 
 def _prediction_picture(subject: Subject) -> dict[str, Picture]:

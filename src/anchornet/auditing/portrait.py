@@ -26,7 +26,7 @@ MAIN_COLUMNS = 3
 ROWS, DRAWS = 200, 200  # for an effect curve
 SHUFFLED_ROWS = 500
 LEVELS = 6  # of one column, the commonest
-SHOWN_GROUPS, SHOWN_NORMS = 300, 15
+SHOWN_NORMS = 15
 WARPED_SCORES = torch.linspace(-3, 3, 400, dtype=torch.float64)
 
 
@@ -95,11 +95,8 @@ def anatomy(subject: Subject) -> Finding:
     fit, pictures = subject.fit, {}
     norms = summary.component_norms(fitted_of(fit), report_of(fit))
     if fitted_of(fit).problem.groups:
-        table = fit.references
-        groups = table.iloc[2:].iloc[:: -(-(len(table) - 2) // SHOWN_GROUPS)]
-        draw = partial(structure.references, groups.iloc[:, 0], groups.iloc[:, 1], table.iloc[0, 0])
-        caption = f"{len(groups):,} of {len(table) - 2:,} groups, with 90% intervals. The line is the population."
-        pictures["references"] = Picture("Group references", caption, draw)
+        caption = "Each group with its 90% interval. The line is the population."
+        pictures["references"] = Picture("Group references", caption, fit.plot_references)
     if (problem := fitted_of(fit).problem).family.warped:
         warped = problem.origin[0] + problem.unit[0] * WARPED_SCORES
         y = problem.family.from_latent(warped)

@@ -9,8 +9,9 @@ from anchornet.auditing.finding import Finding, attempt, skipped
 from anchornet.auditing.result import Audit
 from anchornet.auditing.subject import FEWEST_ROWS, Subject
 from anchornet.auditing.verdict import decide
+from anchornet.comparison.folds import held_out_factor
 from anchornet.errors import InputError, check_whole
-from anchornet.fitting import Fit, report_of
+from anchornet.fitting import Fit, fitted_of, report_of
 from anchornet.runtime import Runtime, check_device, single_thread
 
 __all__ = ["Audit", "audit"]
@@ -22,6 +23,7 @@ def audit(
     fit: Fit,
     data: Any,
     *,
+    by_group: bool | str = False,
     subsets: bool = False,
     max_rows: int = MAX_ROWS,
     seed: int | None = None,
@@ -31,6 +33,7 @@ def audit(
 ) -> Audit:
     """Refit the recipe of `fit` on `data`, test it against the linear fit, and say how far to trust it.
 
+    `by_group` holds out whole groups, of the factor that it names, so that the verdict is about new ones.
     A table with more than `max_rows` rows is cut to a random part of that size. With groups, `subsets` also
     cross-validates the eight subsets of the three components, which takes 40 more fits. Without a `seed` the risk
     certificate draws a fresh one, as its proof needs, and everything else uses 0.
@@ -42,9 +45,9 @@ def audit(
     check_whole("max_rows", max_rows, FEWEST_ROWS, 10**9)
     if seed is not None:
         check_whole("seed", seed, 0, 2**62)
-    runtime = Runtime(check_device(device), client, progress)
+    runtime, factor = Runtime(check_device(device), client, progress), held_out_factor([fitted_of(fit)], by_group)
     with single_thread(), torch.inference_mode(False), torch.no_grad():
-        subject = Subject.of(fit, data, int(max_rows), int(seed or 0), runtime)
+        subject = Subject.of(fit, data, int(max_rows), int(seed or 0), runtime, factor)
         ranked, found = portrait.ranked_inputs(subject), steps(subject)
         found |= {
             "gains": attempt(portrait.gains, subject, ranked),
@@ -84,6 +87,8 @@ def _notes(subject: Subject) -> list[str]:
         )
     if subject.records.copies:
         notes.append(f"{subject.records.describe_copies()}, and were held out with it.")
-    if subject.recipe.group:
-        notes.append("Rows were held out, not groups. For new groups, use an.compare with by_group=True.")
+    if subject.factor is not None:
+        notes.append(f"Whole groups of {subject.factor.name!r} were held out, so the verdict is about new ones.")
+    elif names := [repr(factor.name) for factor in subject.fitted.design.factors]:
+        notes.append(f"Rows were held out, not groups. For new groups, audit it with by_group={' or '.join(names)}.")
     return notes + report_of(subject.fit).warnings

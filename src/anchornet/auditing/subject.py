@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from anchornet.comparison.folds import Scores, cross_validate, deal, row_scores
+from anchornet.comparison.folds import Scores, cross_validate, deal, groups_of, row_scores
 from anchornet.data.batches import Batch
+from anchornet.data.encoding.factors import Factor
 from anchornet.data.io import streaming
 from anchornet.data.records import Records
 from anchornet.errors import InputError
@@ -37,9 +38,12 @@ class Subject:
     table_rows: int  # such rows in the whole table
     seed: int
     runtime: Runtime
+    factor: Factor | None = None  # whose groups are held out whole
 
     @classmethod
-    def of(cls, fit: Fit, data: Any, max_rows: int, seed: int, runtime: Runtime) -> "Subject":
+    def of(
+        cls, fit: Fit, data: Any, max_rows: int, seed: int, runtime: Runtime, factor: Factor | None = None
+    ) -> "Subject":
         design, random = fitted_of(fit).design, np.random.default_rng(derive_seed(seed, Stream.AUDITED_ROWS))
         pieces = streaming.streamed_pieces(data)
         survey = streaming.survey(pieces, design.outcome.usable_weight, [], runtime) if pieces else None
@@ -51,10 +55,11 @@ class Subject:
         total = survey.usable if survey else len(records.table)
         if len(records) > max_rows:
             chosen = np.arange(len(records))
-            if design.group:
-                chosen = chosen[_in_few_groups(fitted_of(fit), records.frame, max_rows, random)]
+            if design.factors:
+                finest = factor or max(design.factors, key=len)
+                chosen = chosen[_in_few_groups(groups_of(finest, records.frame), max_rows, random)]
             records = records.only(np.isin(np.arange(len(records)), random.choice(chosen, max_rows, replace=False)))
-        return cls(fit, records, total, seed, runtime)
+        return cls(fit, records, total, seed, runtime, factor)
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -124,10 +129,19 @@ class Subject:
     def linear(self) -> Fitted:
         return Fitted.refit(self.linear_recipe, self.records.table, self.runtime)
 
+    @cached_property
+    def clusters(self) -> np.ndarray | None:
+        """The sets of rows that are held out together, and so count as one piece of evidence."""
+        return None if self.factor is None else groups_of(self.factor, self.frame)
+
     def folds(self, count: int) -> np.ndarray:
-        """Stratified by class, then by quantiles of the first principal component of x."""
+        """Stratified by class, then by quantiles of the first principal component of x; whole groups by their size."""
         if len(self.frame) < FEWEST_ROWS:
             raise InputError(f"Held-out scores need at least {FEWEST_ROWS} rows, and there are {len(self.frame)}.")
+        if self.clusters is not None:
+            if len(sizes := np.bincount(self.clusters)) < count:
+                raise InputError(f"{count} folds need at least as many groups, and there are {len(sizes)}.")
+            return deal(len(sizes), count, self.seed, sizes)[self.clusters]
         x, y = self.rows.x.double(), self.rows.y
         assert y is not None
         axis = torch.linalg.svd(x[:: -(-len(x) // 500)], full_matrices=False).Vh[:1].sum(0)
@@ -155,11 +169,8 @@ def shown_centre(fitted: Fitted) -> str:
     return "mean" if fitted.problem.family.kind == "count" else "median"
 
 
-def _in_few_groups(fitted: Fitted, frame: pd.DataFrame, rows: int, random: np.random.Generator) -> np.ndarray:
+def _in_few_groups(codes: np.ndarray, rows: int, random: np.random.Generator) -> np.ndarray:
     """Rows drawn from all groups would leave small groups with one row each, so some groups are drawn first."""
-    groups = replace(fitted.design, inputs=[], slopes=[], ranges={}).encode(frame).batch.group
-    assert groups is not None
-    codes = pd.factorize(groups.numpy())[0]
     rank = random.permutation(codes.max() + 1)[codes]
     return rank <= max(KEPT_GROUPS - 1, np.searchsorted(np.bincount(rank).cumsum(), rows))
 

@@ -14,8 +14,8 @@ from anchornet.errors import FitWarning, InputError
 
 COMMANDS = {"fit": fit, "predict": predict, "effects": effects, "certify": certify, "audit": audit, "width": width}
 _KEYWORD = re.compile(
-    r"(?<![^ ])(family|method|group|groups|weights|weight_type|seed|offset|trials|varying|event|censored|constant"
-    r"|components|classes|checkpoint|device|given|label|parameter|by|loss|clip|tolerance|threshold|positive)"
+    r"(?<![^ ])(family|method|group|groups|by_group|weights|weight_type|seed|offset|trials|varying|event|censored"
+    r"|constant|components|classes|checkpoint|device|given|label|parameter|by|loss|clip|tolerance|threshold|positive)"
     r"=(?=(')|[ ,.]|$)"
 )
 

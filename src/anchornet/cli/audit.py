@@ -14,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="with groups, also cross-validate each subset of the components (40 more fits)",
     )
+    add("--by-group", metavar="FACTOR", help="hold out whole groups of this factor, to judge the fit on new ones")
     add("--max-rows", type=int, metavar="N", help="audit a random part of a larger table")
     add("--json", action="store_true", help="print JSON")
     common.add_running(parser, cluster=True, seed="0, and a fresh one for the risk certificate")
@@ -25,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
 
     fit = an.load(args.model)
     data = common.table(args, args.table)
-    options = common.given(args, "subsets", "max_rows", "seed", "device", "progress")
+    options = common.given(args, "by_group", "subsets", "max_rows", "seed", "device", "progress")
     with common.cluster(args.scheduler) as client:
         audit = an.audit(fit, data, client=client, **options)
     if args.out:

@@ -15,7 +15,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--base", type=common.assignment, action="append", metavar="COLUMN=LEVEL", help="the level to compare with")
     add("--step", type=common.assignment, action="append", metavar="COLUMN=SIZE", help="per step, not per unit")
     add("--by", metavar="COLUMN", help="split the rows by this column")
-    add("--groups", choices=("seen", "new"), help="the rows' own groups (default), or the population of groups")
+    add(
+        "--groups",
+        default="seen",
+        metavar="WHICH",
+        help="seen (default); new, the population of groups; or the factors that are new",
+    )
     add("--level", type=float, metavar="P", help="of the intervals (default 0.9)")
     add("--draws", type=int, metavar="N", help="joint draws behind the intervals (default 400)")
     add("--seed", type=int, metavar="N", help="of those draws (default 0)")
@@ -30,7 +35,8 @@ def run(args: argparse.Namespace) -> None:
         common.table(args, args.table),
         base=dict(args.base or ()),
         step={name: common.literal(size) for name, size in args.step or ()},
-        **common.given(args, "columns", "parameter", "label", "by", "groups", "level", "draws", "seed"),
+        groups=args.groups if args.groups in ("seen", "new") else common.names(args.groups),
+        **common.given(args, "columns", "parameter", "label", "by", "level", "draws", "seed"),
     )
     if args.json:
         print(table.to_json(orient="records", indent=2, double_precision=15))

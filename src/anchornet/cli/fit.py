@@ -9,7 +9,6 @@ from anchornet.cli.network import add_network_arguments, network_from
 from anchornet.errors import unknown
 
 _COLUMNS = {
-    "group": "gives each of its groups a reference",
     "weights": "weight 2 counts a row twice",
     "offset": "is added to the first parameter's predictor, such as 'log(exposure)'",
     "trials": "the number of trials of a binomial response",
@@ -41,6 +40,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="an option of the method, such as members=16; may be repeated",
     )
+    model.add_argument(
+        "--group",
+        action="append",
+        metavar="A[,B...]",
+        help="gives each group of these columns a reference; district/school where ids repeat; may be repeated",
+    )
     for name, meaning in _COLUMNS.items():
         model.add_argument(f"--{name}", metavar="COLUMN", help=meaning)
     model.add_argument(
@@ -59,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.out, args.report], [args.table])
     import anchornet as an
 
-    options = common.given(args, "family", *_COLUMNS, *_LISTS, "weight_type", "checkpoint")
+    options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "checkpoint")
     options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
     running = common.given(args, "seed", "device", "progress")
     data = common.table(args, args.table)

@@ -5,9 +5,8 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from anchornet.comparison.folds import cross_validate, deal, scores_with_crps
+from anchornet.comparison.folds import cross_validate, deal, groups_of, held_out_factor, scores_with_crps
 from anchornet.comparison.result import Comparison
 from anchornet.data.formula import column
 from anchornet.data.io.files import as_frame
@@ -28,7 +27,7 @@ def compare(
     data: Any,
     *,
     folds: int = 5,
-    by_group: bool = False,
+    by_group: bool | str = False,
     seed: int = 0,
     device: str = "cpu",
     client: Any = None,
@@ -36,13 +35,11 @@ def compare(
 ) -> Comparison:
     """Refit each fit's recipe without each fold of `data`, preprocessing included, and score the rows left out.
 
-    `by_group` holds out whole groups, so that the scores are those of groups unseen in training. Copies of a row
-    are always held out together.
+    `by_group` holds out whole groups, so that the scores are those of groups unseen in training. With several
+    factors it is the name of one. Copies of a row are always held out together.
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("compare takes a dict of names and fits, such as {'poisson': fit1, 'hurdle': fit2}.")
-    if not isinstance(by_group, bool | np.bool_):
-        raise InputError(f"by_group must be True or False, not {by_group!r}. The groups are those of the fits' group=.")
     check_whole("folds", folds, 2, MAX_FOLDS)
     check_whole("seed", seed, 0, 2**62)
     runtime, fitted = (
@@ -51,14 +48,15 @@ def compare(
     )
     _check_comparable(fitted)
     records, outcome = _records(list(fitted.values()), data), next(iter(fitted.values())).design.outcome
-    groups = _groups(fitted, records.frame) if by_group else None
+    factor = held_out_factor(fitted.values(), by_group)
+    groups = None if factor is None else groups_of(factor, records.frame)
     count, units = (len(records), "rows") if groups is None else (len(np.unique(groups)), "groups")
     if count < folds:
         raise InputError(f"{folds} folds need at least as many {units} with a response, and there are {count}.")
     title = f"{folds}-fold cross-validation of {outcome.name!r} on {len(records.table):,} rows"
-    if groups is not None:
+    if factor is not None and groups is not None:
         fold = deal(count, folds, seed, np.bincount(groups))[groups]
-        title += f", by whole groups ({count:,})"
+        title += f", by whole groups ({count:,}) of {factor.name!r}"
     elif all(own.design.outcome.classes for own in fitted.values()):
         fold = deal(count, folds, seed, outcome.y(records.frame))
     else:
@@ -98,12 +96,3 @@ def _check_comparable(fitted: Mapping[str, Fitted]) -> None:
         for reason, value in found.items():
             if value != expected[reason]:
                 raise InputError(f"{first!r} and {name!r} cannot be ranked. {reason}: {expected[reason]} and {value}.")
-
-
-def _groups(fitted: Mapping[str, Fitted], frame: pd.DataFrame) -> np.ndarray:
-    grouped = {own.design.group: own for own in fitted.values() if own.design.group}
-    if len(grouped) != 1:
-        raise InputError(f"by_group=True needs the fits to name one group= column, and they name {len(grouped)}.")
-    codes = next(iter(grouped.values())).observed(frame).group
-    assert codes is not None
-    return pd.factorize(codes.numpy())[0]

@@ -1,11 +1,15 @@
 """Dealing rows to folds, and scoring each row by a fit that never saw it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from anchornet.data.batches import Batch
+from anchornet.data.encoding import factors
+from anchornet.data.encoding.factors import Factor
 from anchornet.data.records import Records
 from anchornet.errors import InputError
 from anchornet.fitting.fitted import Fitted
@@ -26,6 +30,28 @@ def deal(count: int, folds: int, seed: int, *keys: np.ndarray) -> np.ndarray:
     order = np.lexsort([random.random(count), *reversed(keys)])
     runs = random.permuted(np.tile(np.arange(folds), (-(-count // folds), 1)), axis=1)
     return runs.ravel()[order.argsort()]
+
+
+def held_out_factor(fits: Iterable[Fitted], by_group: Any) -> Factor | None:
+    """The one that `by_group` names, among those of the fits. True will do where they have only one."""
+    if not isinstance(by_group, bool | np.bool_ | str):
+        raise InputError(f"by_group must be True, False or the name of a factor in group=, not {by_group!r}.")
+    if not isinstance(by_group, str) and not by_group:
+        return None
+    known = list({factor.name: factor for own in fits for factor in own.design.factors}.values())
+    if not known:
+        raise InputError(f"by_group={by_group!r} needs the fits to name one group= column, and they name 0.")
+    if isinstance(by_group, str):
+        return known[factors.find(known, by_group)]
+    if len(known) > 1:
+        names = ", ".join(repr(factor.name) for factor in known)
+        raise InputError(f"by_group=True needs one group= column, and they name {len(known)}. Give it one of {names}.")
+    return known[0]
+
+
+def groups_of(factor: Factor, frame: pd.DataFrame) -> np.ndarray:
+    """Numbered from 0, whether or not a fit has seen them."""
+    return pd.factorize(factors.encode([factor], frame, {})[0][:, 0])[0]
 
 
 def row_scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:

@@ -25,7 +25,7 @@ class Batch:
     row: Tensor  # the position in the table; in a Source, the number that decides whether the row is held out
     weight: Tensor
     y: Tensor | None = None
-    group: Tensor | None = None  # numbers from the count of training groups up stand for unseen groups
+    group: Tensor | None = None  # (rows, factors): numbered through all the factors, and on from there if unseen
     t: Tensor | None = None  # (rows, varying slopes), scaled
     offset: Tensor | None = None
     trials: Tensor | None = None

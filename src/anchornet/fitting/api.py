@@ -25,7 +25,7 @@ def fit(
     family: str | Family = "auto",
     method: str | Method = "erm",
     network: Network | None = None,
-    group: str | None = None,
+    group: str | Sequence[str] | None = None,
     weights: str | None = None,
     weight_type: str = "frequency",
     offset: str | None = None,
@@ -44,7 +44,8 @@ def fit(
 ) -> Fit:
     """Fit a distribution of the response for every row of `data`, which is a table or the path of one.
 
-    `group`, `weights`, `offset`, `trials`, `varying`, `event` and `censored` name columns. `constant` names the
+    `group`, `weights`, `offset`, `trials`, `varying`, `event` and `censored` name columns. `group` may be a list
+    of factors, crossed or nested, with "district/school" where ids repeat across parents. `constant` names the
     parameters that do not vary by row, and `classes` lists a label's classes in order. `client` is a Dask client, and
     `checkpoint` a folder from which the same call resumes after a kill. `weight_type` is "frequency" where a weight of
     2 counts a row twice, or "sampling" for survey weights, whose scale does not matter.

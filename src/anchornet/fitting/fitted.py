@@ -117,7 +117,7 @@ class Fitted:
         return response.observed(self.design, self.problem.family, frame, unseen)
 
     def update(self, given: pd.DataFrame, unseen: dict[str, int]) -> inference.Update | None:
-        if self.design.group is None:
+        if not self.design.factors:
             raise InputError("given= updates the references of groups, and this fit has no group=.")
         rows = self.observed(given, unseen)
         try:
@@ -161,9 +161,9 @@ class Fitted:
         assert recipe.family is not None
         problem = Problem(recipe.family.configured(record["settings"]), recipe.network, **record["problem"])
         declared = (problem.inputs, problem.groups, problem.p, problem.q - problem.p)
-        if declared != (len(design.names), len(design.groups), len(problem.family.parameters), len(design.slopes)):
+        if declared != (len(design.names), design.groups, len(problem.family.parameters), len(design.slopes)):
             raise ValueError("the sizes that it declares disagree")
-        if problem.levels != design.pooled_levels:
+        if (problem.levels, problem.starts) != (design.pooled_levels, design.starts):
             raise ValueError("the levels that it declares disagree")
         unpack = storage.Unpacker(tensors, problem, custom)
         return cls(

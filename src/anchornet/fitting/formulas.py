@@ -1,20 +1,47 @@
 """From a recipe's formula and roles to the terms of one table."""
 
 import math
+import re
+from collections.abc import Sequence
 
 import pandas as pd
 
 from anchornet.data import screening
 from anchornet.data.encoding.design import Terms
+from anchornet.data.encoding.factors import Grouping
 from anchornet.data.encoding.outcome import Outcome
 from anchornet.data.formula import Term, column, parse, parse_term
 from anchornet.errors import InputError, Notes
 from anchornet.fitting.recipe import OUTCOME_ROLES, Recipe
 
+MAX_FACTORS = 8
+_PIECE = re.compile(r"`[^`]*`|.", re.DOTALL)
+
 
 def role_term(name: str, columns: pd.Index) -> Term:
     """A column's name as it stands, or else an expression such as log(exposure)."""
     return parse_term(name) if name not in columns and ("(" in name or "`" in name) else column(name)
+
+
+def groupings(names: Sequence[str], columns: pd.Index) -> list[Grouping]:
+    """Of these, "a/b" is a, and b within a. "a,b" is the two, as a list is. A column's own name stays whole."""
+    found: dict[str, Grouping] = {}
+    for name in (part for listed in names for part in _parts(listed, ",", columns)):
+        terms = [role_term(part, columns) for part in _parts(name, "/", columns)]
+        nested = (Grouping(tuple(terms[: depth + 1])) for depth in range(len(terms)))
+        found |= {own.source: own for own in nested}
+    if len(found) > MAX_FACTORS:
+        raise InputError(f"group= names {len(found):,} factors; the limit is {MAX_FACTORS}. Give the columns' names.")
+    return list(found.values())
+
+
+def _parts(name: str, separator: str, columns: pd.Index) -> list[str]:
+    """Split outside brackets and backticks."""
+    parts, depth = [""], 0
+    for piece in _PIECE.findall(name):
+        depth += {"(": 1, ")": -1}.get(piece, 0)
+        parts[-1:] = [parts[-1], ""] if piece == separator and not depth else [parts[-1] + piece]
+    return [name] if name in columns or len(parts) == 1 else [part.strip() for part in parts]
 
 
 def roles(recipe: Recipe, columns: pd.Index) -> Terms:
@@ -28,7 +55,7 @@ def roles(recipe: Recipe, columns: pd.Index) -> Terms:
         outcome=Outcome(formula.response.source, floor=floor, ceiling=ceiling, **sources),  # type: ignore[arg-type]
         covariates=formula.added,
         varying=[role_term(name, columns) for name in recipe.varying],
-        group=role_term(recipe.group, columns) if recipe.group is not None else None,
+        groupings=groupings(recipe.group_names, columns),
     )
 
 
@@ -36,8 +63,7 @@ def label_columns(terms: Terms) -> set[str]:
     """The columns whose values are labels even if they look like numbers."""
     response = parse_term(terms.outcome.response)
     labelled = [term for term in (response, *terms.covariates) if term.categorical]
-    if terms.group:
-        labelled.append(terms.group)
+    labelled += terms.grouping_terms
     if terms.outcome.classes is not None:
         labelled.append(response)
     return {term.name for term in labelled if term.plain}

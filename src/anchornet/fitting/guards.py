@@ -76,7 +76,7 @@ def screen(recipe: Recipe, design: Design, problem: Problem, sample: Batch, reco
         names = [item.term.name for item, span in inputs if span[0] in problem.group_level]
         notes.note(
             f"Constant within groups: {', '.join(map(repr, names))}. "
-            "Check unseen groups with by_group=True in an.compare."
+            f"Check unseen groups with by_group={'NAME' if len(design.factors) > 1 else True} in an.compare."
         )
     notes.notes.extend(screening.collinear(x, design.inputs, design.spans))
     labelled = outcome.classes is not None
@@ -87,7 +87,7 @@ def screen(recipe: Recipe, design: Design, problem: Problem, sample: Batch, reco
 
 
 def check_dot(formula: str, design: Design, notes: Notes) -> None:
-    if parse(formula).dot and not design.inputs and not design.slopes and not design.group:
+    if parse(formula).dot and not design.inputs and not design.slopes and not design.factors:
         notes.warn(
             "The '.' of the formula found no usable column, so every row gets the same prediction. The other notes "
             "say which were left out. If they hold numbers, check the file's decimal mark and delimiter."

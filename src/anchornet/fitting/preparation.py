@@ -11,7 +11,9 @@ import torch
 
 from anchornet.data import screening
 from anchornet.data.batches import Batch, MemorySource, Source
+from anchornet.data.encoding import factors
 from anchornet.data.encoding.design import Design, Terms, kind_of_term, numbered_in
+from anchornet.data.encoding.factors import Factor
 from anchornet.data.encoding.levels import POOLED_FROM, level_codes, levels_of, note_lookalikes
 from anchornet.data.io import streaming
 from anchornet.data.readings import Origin, Reading, conform
@@ -56,13 +58,14 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
     unit = table.weight_unit(records) if recipe.weight_type == "sampling" else 1.0
     terms = terms._replace(outcome=replace(terms.outcome, weight_unit=unit))
     weight = records.weight / unit
-    groups = levels_of(table.distinct(terms.group)) if terms.group else None
-    pooled = numbered_in(frame, partial(_pooled, recipe, terms, table, runtime), records.frame)
+    of_groups = [table.distinct(own) for own in terms.groupings]
+    groups = factors.learn(terms.groupings, of_groups, table.frame[table.keep], notes)
+    pooled = numbered_in(frame, partial(_pooled, recipe, terms, groups, table, runtime), records.frame)
 
     def learn(rows: pd.DataFrame) -> tuple[Design, Batch]:
         shares = weight if rows is records.frame else np.ones(len(rows))
         design = Design.learn(
-            terms, rows, shares, notes, readings=readings, tails=recipe.method.tails, groups=groups, pooled=pooled
+            terms, rows, shares, notes, readings=readings, tails=recipe.method.tails, factors=groups, pooled=pooled
         )
         return design, design.observed(rows)
 
@@ -122,7 +125,7 @@ def _readings(terms: Terms, rows: pd.DataFrame, notes: Notes) -> dict[str, Readi
 
 
 def _pooled(
-    recipe: Recipe, terms: Terms, table: TrainingTable, runtime: Runtime, rows: pd.DataFrame
+    recipe: Recipe, terms: Terms, groups: list[Factor], table: TrainingTable, runtime: Runtime, rows: pd.DataFrame
 ) -> dict[str, list]:
     """The levels of each column that has many, where the method pools them. A user's own network sees x alone.
 
@@ -130,12 +133,11 @@ def _pooled(
     """
     if not recipe.method.pools_levels or recipe.network is not None:
         return {}
-    groups = None if terms.group is None else pd.factorize(terms.group.evaluate(rows), use_na_sentinel=False)[0]
-    many = []
+    positions, many = [factor.positions(factor.grouping.evaluate(rows)) for factor in groups], []
     for term in (term for term in terms.covariates if kind_of_term(term, rows) == "category"):
         levels = levels_of(term.evaluate(rows))
-        codes = level_codes(term.evaluate(rows), levels)[:, None]
-        if len(levels) > POOLED_FROM and (groups is None or not screening.constant_within(codes, groups)[0]):
+        codes = level_codes(term.evaluate(rows), levels)
+        if len(levels) > POOLED_FROM and not any(factors.lies_within(own, codes) for own in positions):
             many.append(term)
     return {source: levels_of(values) for source, values in table.listing(many, rows, runtime).items()}
 
@@ -188,10 +190,8 @@ def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> 
         raise InputError(f"The values of {design.outcome.name!r} are too extreme for {family.name!r}. Rescale them.")
     level: list[int] = []
     if rows.group is not None:
-        if len(design.groups) < 2:
-            raise InputError(f"group={recipe.group!r} has one group, and pooling needs at least two.")
-        steady = screening.constant_within(rows.x.numpy(), rows.group.numpy())
-        level = [index for span in design.spans if steady[list(span)].all() for index in span]
+        steady = np.stack([screening.constant_within(rows.x.numpy(), codes) for codes in rows.group.T.numpy()])
+        level = [index for span in design.spans if steady[:, list(span)].all(1).any() for index in span]
     components = list(COMPONENTS if recipe.components is None else recipe.components)
     if rows.group is None or len(level) == len(design.names):
         components = [name for name in components if name == "additive"]
@@ -202,7 +202,7 @@ def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> 
         unit=unit,
         inputs=len(design.names),
         numeric=design.numeric,
-        groups=len(design.groups),
+        groups=design.groups,
         group_level=level,
         slope_means=[slope.mean for slope in design.slopes],
         constant=constant,
@@ -210,4 +210,5 @@ def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> 
         shrink=recipe.components is None,
         sampled=recipe.weight_type == "sampling" and recipe.weights is not None,
         levels=design.pooled_levels,
+        starts=design.starts,
     )

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+import pandas as pd
+
 from anchornet import families, methods
 from anchornet.data.formula import parse
 from anchornet.errors import InputError, check_whole, unknown
@@ -23,7 +25,7 @@ class Recipe:
     family: Family | None  # None is "auto"
     method: Method
     network: Network | None = None
-    group: str | None = None
+    group: str | Sequence[str] | None = None
     weights: str | None = None
     offset: str | None = None
     trials: str | None = None
@@ -43,7 +45,9 @@ class Recipe:
         object.__setattr__(self, "seed", int(self.seed))
         if self.weight_type not in WEIGHT_TYPES:
             raise unknown("weight_type", self.weight_type, WEIGHT_TYPES)
-        for role in ("group", *OUTCOME_ROLES):
+        if not isinstance(self.group, str | None):
+            object.__setattr__(self, "group", factor_names(self.group) or None)
+        for role in OUTCOME_ROLES:
             if not isinstance(getattr(self, role), str | None):
                 raise InputError(f"{role}= takes the name of a column, not a {type(getattr(self, role)).__name__}.")
         for name in ("varying", "constant", "components", "classes"):
@@ -64,6 +68,10 @@ class Recipe:
         if not isinstance(self.network, Network | None):
             raise InputError(f"network= takes an an.Network, not a {type(self.network).__name__}.")
 
+    @property
+    def group_names(self) -> Sequence[str]:
+        return factor_names(self.group)
+
     def to_json(self) -> dict[str, Any]:
         assert self.family is not None
         record = {item.name: getattr(self, item.name) for item in fields(self)}
@@ -80,6 +88,15 @@ class Recipe:
         record["method"] = _method(record["method"], custom)(**record.pop("options"))
         record["network"] = record["network"] and Network.from_json(record["network"], custom)
         return cls(**record)
+
+
+def factor_names(value: Any) -> tuple[str, ...]:
+    """Of `group=`. A column of labels is not a list of names, though it may hold text."""
+    if isinstance(value, str | None):
+        return () if value is None else (value,)
+    if not isinstance(value, list | tuple | pd.Index) or not all(isinstance(item, str) for item in value):
+        raise InputError(f"group= takes the name of a column or a list of names, not this {type(value).__name__}.")
+    return tuple(dict.fromkeys(value))
 
 
 def _method(name: str, custom: Mapping[str, Any]) -> type[Method]:

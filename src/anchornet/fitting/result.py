@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from anchornet import storage
+from anchornet.data.encoding import factors
 from anchornet.data.encoding.inputs import Remark
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
 from anchornet.fitting.fitted import Fitted, own_settings
@@ -62,7 +63,10 @@ class Fit:
 
     @property
     def references(self) -> pd.DataFrame:
-        """The population's reference, the spread s, and each group's reference, on the link scale with their sds."""
+        """The population's reference, the spread s, and each group's reference, on the link scale with their sds.
+
+        With several factors, the column `factor` says whose each line is.
+        """
         return tables.references(self._fitted)
 
     @property
@@ -94,7 +98,7 @@ class Fit:
 
     @own_settings()
     def sample(self, new: Any, draws: int, *, seed: int = 0) -> np.ndarray:
-        """(draws, rows), jointly: rows share the weights and their group's reference. Use it for totals."""
+        """(draws, rows), jointly: rows share the weights and their groups' references. Use it for totals."""
         batch, fitted = self._encode(new)[0], self._fitted
         check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(batch), 1)))
         check_whole("seed", seed, 0, 2**62)
@@ -133,7 +137,7 @@ class Fit:
         base: Mapping[str, Any] | None = None,
         step: Mapping[str, float] | None = None,
         by: str | None = None,
-        groups: str = "seen",
+        groups: str | Sequence[str] = "seen",
         level: float = 0.9,
         draws: int = 400,
         seed: int = 0,
@@ -142,7 +146,8 @@ class Fit:
 
         Levels are set against their `base`, and numbers are per unit or per `step`. `effect` and `ratio` estimate the
         true association, with the fit's shrinkage undone. `predicted` and `predicted_ratio` are how `predict` changes.
-        They concern the groups that the rows are in, or with `groups="new"` the population of groups.
+        They concern the groups that the rows are in, or with `groups="new"` the population of groups. With several
+        factors, `groups` may name those that are to be new.
         """
         frame = self._frame(data)
         study = Study(
@@ -163,6 +168,20 @@ class Fit:
         curves = effects.curves(study, column)
         effects.warn_of_far_tail(study, self._report.largest)
         return effect_curves(curves, study.title)
+
+    @own_settings()
+    def plot_references(
+        self, factor: str | None = None, *, parameter: str | None = None, level: float = 0.9
+    ) -> "Figure":
+        """The groups' references in order, with their intervals: a panel for each factor, or for the one named."""
+        from anchornet.plots.structure import references
+
+        check_number("level", level, 0, 1)
+        found, design = tables.references_by_factor(self._fitted, parameter), self._fitted.design
+        shown = list(found.values())
+        if factor is not None:
+            shown = [shown[factors.find(design.factors, factor)]]
+        return references(shown, self.references[shown[0].columns[0]].iloc[0], level)
 
     def summary(self) -> str:
         """References, components, scores and every note, as text."""

@@ -9,7 +9,7 @@ import pandas as pd
 from anchornet.data.encoding.design import Terms
 from anchornet.data.formula import Term, parse, parse_term
 from anchornet.data.io import streaming
-from anchornet.data.io.files import as_frame
+from anchornet.data.io.files import as_file, as_frame
 from anchornet.data.io.parquet import Piece
 from anchornet.data.readings import Reading
 from anchornet.data.records import Records
@@ -32,11 +32,11 @@ class TrainingTable:
     def open(cls, recipe: Recipe, data: Any, runtime: Runtime) -> "TrainingTable":
         as_label = response.has_classes(recipe, numeric=True)
         pieces = streaming.streamed_pieces(data) if recipe.method.streams else None
-        frame = next(pieces[0].frames()) if pieces else as_frame(data, _label_readings(recipe, as_label))
+        frame = next(pieces[0].frames()) if pieces else _loaded(recipe, data, as_label)
         roles = formulas.roles(recipe, frame.columns)
         if not pieces:
             return cls(roles, as_label, frame, roles.outcome.usable_weight(frame) > 0)
-        listed = [roles.group] if roles.group else []
+        listed: list[streaming.Listed] = [*roles.groupings]
         if response.has_classes(recipe, numeric=roles.outcome.values(frame).dtype == np.float64):
             listed.append(parse_term(roles.outcome.response))
         survey = streaming.survey(pieces, roles.outcome.usable_weight, listed, runtime)
@@ -58,7 +58,7 @@ class TrainingTable:
             return self.roles.outcome.typed(self.distinct(term), as_label=self.as_label)
         return self.roles.outcome.values(self.frame, as_label=self.as_label).where(self.keep)
 
-    def distinct(self, term: Term) -> pd.Series:
+    def distinct(self, term: streaming.Listed) -> Any:
         """A term's values in the usable rows. For groups and classes, none in the whole table is left out."""
         if self.survey and term.source in self.survey.distinct:
             return self.survey.distinct[term.source]
@@ -92,10 +92,16 @@ class TrainingTable:
             notes.warn(f"{left_out:,} row(s) where {outcome.name!r} {why} were left out.")
 
 
-def _label_readings(recipe: Recipe, as_label: bool) -> dict[str, Reading]:
-    """So that a file's labels 1.1 and 1.10 stay two."""
+def _loaded(recipe: Recipe, data: Any, as_label: bool) -> pd.DataFrame:
+    """With a file's labels read so that 1.1 and 1.10 stay two. Only its columns show what "a/b" names."""
     formula = parse(recipe.formula)
     names = [term.name for term in formula.added if term.categorical]
     if as_label or formula.response.categorical:
         names.append(formula.response.name)
-    return dict.fromkeys([*names, recipe.group or ""], Reading("label"))
+    names += recipe.group_names
+    data = as_file(data) or data
+    frame = as_frame(data, dict.fromkeys(names, Reading("label")))
+    terms = (term for own in formulas.groupings(recipe.group_names, frame.columns) for term in own.terms)
+    if more := [term.name for term in terms if term.plain and term.name not in names]:
+        return as_frame(data, dict.fromkeys(names + more, Reading("label")))
+    return frame

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from anchornet.data.batches import Batch
+from anchornet.data.encoding.factors import Factor
 from anchornet.fitting.reports import tables
 from anchornet.fitting.result import Fit
 from anchornet.methods import inference
@@ -26,7 +27,7 @@ def check(result: Fit) -> None:
         all(getattr(item, "scale", 1) > 0 for item in (*design.slopes, *design.inputs)) and min(problem.unit) > 0,
         "its scales",
     )
-    _require(bool(design.group) == bool(design.groups) == (design.group is not None), "its groups")
+    _require(all(map(_is_whole, design.factors)), "its groups")
     for item in design.inputs:
         _require(np.isfinite(item.stand_ins(unseen=False)).all(), "its typical values")
     times = {name: "datetime64[us, UTC]" for name, reading in design.readings.items() if reading.kind == "date"}
@@ -35,7 +36,9 @@ def check(result: Fit) -> None:
     if problem.levels:
         rows = Batch(**rows.fields() | {"levels": torch.tensor([problem.levels] * 2) - 1})
     if problem.groups:
-        rows = Batch(**rows.fields() | {"group": torch.tensor([problem.groups - 1, problem.groups])})
+        rows = Batch(
+            **rows.fields() | {"group": torch.tensor([[own[-1], problem.groups] for own in problem.factors]).T}
+        )
     for members, field in ((None, posterior.field(rows)), (2, posterior.paths(rows, 2, 0))):
         _require(field.mean.shape == (members or len(field.weights), 2, problem.q), "its weights")
         _require(all(part is None or part.isfinite().all() for part in field), "its weights")
@@ -47,6 +50,10 @@ def check(result: Fit) -> None:
     _require(np.shape(tables.components(fitted, rows, None)) == (2, 4), "its components")
     inference.joint(posterior, rows, 2, 0)
     result.summary()
+
+
+def _is_whole(factor: Factor) -> bool:
+    return len(factor.sources) == len(factor.labels) > 0 and len(factor.groups) > 0
 
 
 def _require(holds: Any, part: str) -> None:

@@ -23,22 +23,22 @@ class Field(NamedTuple):
 
         mean + Normal(0, covariance) + loading @ u,
 
-    where u is standard normal and shared by the rows of a group. So `loading` carries what is unknown about a group's
-    reference given everything else (for an unseen group, the whole spread s), and `covariance` carries the rest.
+    where u is standard normal, with q entries for each factor that the rows of a group share. So `loading` carries what
+    is unknown about a group's reference alone (for an unseen group, the whole spread s), and `covariance` the rest.
     """
 
     weights: Tensor  # (members,)
     mean: Tensor  # (members, rows, q)
     covariance: Tensor | None = None  # broadcastable to (members, rows, q, q)
-    loading: Tensor | None = None  # (members, rows, q, q); None without groups
+    loading: Tensor | None = None  # (members, rows, q, factors * q); None without groups
 
 
 class References(NamedTuple):
-    """Posterior means and sds on the scale of z. A group's value is r itself, not r - r0."""
+    """Posterior means and sds on the scale of z. A group's value is r0 plus its own deviation."""
 
     population: Tensor  # (q,)
     population_sd: Tensor
-    spread: Tensor  # s, (q,); zero without groups
+    spread: Tensor  # s, (factors, q)
     group: Tensor  # (groups, q)
     group_sd: Tensor
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -27,14 +28,15 @@ class Problem:
     unit: list[float]
     inputs: int
     numeric: list[int]  # the inputs that are numbers or dates, not indicators
-    groups: int  # seen in training; 0 without groups
-    group_level: list[int]  # the inputs that are constant within every group
+    groups: int  # seen in training, in all the factors together; 0 without groups
+    group_level: list[int]  # the inputs that are constant within the groups of some factor
     slope_means: list[float]  # of the columns of Batch.t
     constant: list[int]  # parameters with one value for all rows and groups
     components: list[str]  # multiplicative and modulated occur only with groups
     shrink: bool  # components="auto": drop what the data do not support
     sampled: bool = False  # whether the weights are sampling weights, which do not say how much a row tells
     levels: list[int] = field(default_factory=list)  # how many each column of Batch.levels has
+    starts: list[int] = field(default_factory=list)  # the number of the first group in each factor after the first
 
     @property
     def p(self) -> int:
@@ -43,6 +45,11 @@ class Problem:
     @property
     def q(self) -> int:
         return len(self.origin) + len(self.slope_means)
+
+    @property
+    def factors(self) -> list[range]:
+        """The numbers of each factor's groups."""
+        return [range(*ends) for ends in pairwise([0, *self.starts, self.groups])] if self.groups else []
 
     def to_json(self) -> dict[str, Any]:
         """All but the family and the network."""

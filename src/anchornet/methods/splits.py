@@ -19,13 +19,17 @@ class Split:
     evenly, and records are in the order of their response, so every fold is balanced in it.
 
     Fold k holds the tickets from k * share to (k + 1) * share.
-    With `whole_groups` the tickets go to groups. The networks then never see a held-out group: half of its rows set
+    With a `factor` the tickets go to its groups. The networks then never see a held-out group: half of its rows set
     its reference, and the other half are scored.
     """
 
     share: float
-    whole_groups: bool
     seed: int
+    factor: int | None = None
+
+    @property
+    def whole_groups(self) -> bool:
+        return self.factor is not None
 
     @property
     def folds(self) -> int:
@@ -51,7 +55,8 @@ class Holdout:
         return (self._tickets(ids) / self.split.share).long()
 
     def fold_of(self, batch: Batch) -> Tensor:
-        return self._fold(batch.group if self.split.whole_groups and batch.group is not None else batch.row)
+        factor = self.split.factor
+        return self._fold(batch.row if factor is None or batch.group is None else batch.group[..., factor])
 
     def trains(self, batch: Batch) -> Tensor:
         return self.fold_of(batch) != self.folds
@@ -66,10 +71,13 @@ class Holdout:
         """The rows that set the references while training runs."""
         return ~self.scores(batch)
 
-    def counted(self, groups: int) -> Tensor:
+    def counted(self, factors: list[range]) -> Tensor:
         """The groups that decide their spread: those that the networks cannot have memorised."""
-        held = self._fold(torch.arange(groups, device=self.folds.device)) == self.folds
-        return held if self.split.whole_groups else torch.ones_like(held)
+        held = self._fold(torch.arange(factors[-1].stop, device=self.folds.device)) == self.folds
+        for at, groups in enumerate(factors):
+            if at != self.split.factor:
+                held[:, groups.start : groups.stop] = True
+        return held
 
     def scored_rows(self, source: Source) -> Batch:
         """Each member's own rows, with tensors of shape (members, rows, ...), padded with weight 0."""

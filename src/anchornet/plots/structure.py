@@ -1,13 +1,16 @@
 """What a fit is made of: its gains by column, its groups' references, its components and its kernel."""
 
+from statistics import NormalDist
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchornet.plots.style import BLUE, GREY, ORANGE, canvas
+from anchornet.plots.style import BLUE, GREY, HEIGHT, ORANGE, WIDTH, canvas, styled
 from anchornet.plots.text import clipped, tick
 
-NAMED_GROUPS = 24
+NAMED_GROUPS, SHOWN_GROUPS = 24, 300
+PANEL = 2.6  # inches
 
 
 def gains(bins: pd.DataFrame) -> Figure:
@@ -22,16 +25,20 @@ def gains(bins: pd.DataFrame) -> Figure:
     return figure
 
 
-def references(mean: pd.Series, sd: pd.Series, population: float) -> Figure:
-    """The series are indexed by group."""
-    order, places = np.argsort(mean.to_numpy()), np.arange(len(mean))
-    figure, axes = canvas(
-        f"{clipped(mean.index.name, 30)}, in order of reference", f"reference of {clipped(mean.name, 26)}"
-    )
-    axes.axhline(population, color=GREY, linewidth=0.8)
-    axes.errorbar(places, mean.iloc[order], 1.645 * sd.iloc[order], fmt="o", color=BLUE, markersize=3, elinewidth=0.6)
-    if len(mean) <= NAMED_GROUPS:
-        axes.set_xticks(places, [tick(name, 12) for name in mean.index[order]], rotation=90, fontsize="small")
+def references(tables: list[pd.DataFrame], population: float, level: float) -> Figure:
+    """A panel for each factor, whose table is indexed by group and has the means and their sds."""
+    figure = Figure(figsize=(WIDTH, max(HEIGHT, PANEL * len(tables))), layout="constrained")
+    for at, table in enumerate(tables, 1):
+        ranks = np.linspace(0, len(table) - 1, min(len(table), SHOWN_GROUPS)).round().astype(int)
+        shown = table.sort_values(table.columns[0]).iloc[ranks]
+        part = f" ({len(shown)} of {len(table):,})" if len(shown) < len(table) else ""
+        xlabel = f"{clipped(table.index.name, 30)}, in order of reference{part}"
+        axes = styled(figure.add_subplot(len(tables), 1, at), xlabel, f"reference of {clipped(table.columns[0], 26)}")
+        mean, margin = shown.iloc[:, 0], NormalDist().inv_cdf((1 + level) / 2) * shown.iloc[:, 1]
+        axes.axhline(population, color=GREY, linewidth=0.8)
+        axes.errorbar(ranks, mean, margin, fmt="o", color=BLUE, markersize=3, elinewidth=0.6)
+        if len(table) <= NAMED_GROUPS:
+            axes.set_xticks(ranks, [tick(name, 12) for name in shown.index], rotation=90, fontsize="small")
     return figure
 
 

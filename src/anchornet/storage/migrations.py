@@ -12,9 +12,23 @@ Record = dict[str, Any]
 
 
 def upgrade(record: Record, tensors: dict[str, Tensor]) -> tuple[Record, dict[str, Tensor]]:
-    if record["version"] > 1:
-        return record, tensors
     tensors = dict(tensors)
+    if record["version"] == 1:
+        record = _of_format_1(record, tensors)
+    return record if "factors" in record["design"] else _with_factors(record, tensors), tensors
+
+
+def _with_factors(record: Record, tensors: dict[str, Tensor]) -> Record:
+    """From a design that names at most one factor, whose spread has no axis for the factors."""
+    design = dict(record["design"])
+    group, groups = design.pop("group"), design.pop("groups")
+    factors = [] if group is None else [{"sources": [group], "labels": [groups], "parents": []}]
+    for part in filter(None, map(record["posterior"].get, ("networks", "groups"))):
+        tensors[part["spread"]] = tensors[part["spread"]][..., None, :][..., : len(factors), :]
+    return record | {"design": design | {"factors": factors}}
+
+
+def _of_format_1(record: Record, tensors: dict[str, Tensor]) -> Record:
     networks = "model" in record["info"]
     posterior = _networks(record, tensors) if networks else _latent(record, tensors)
     changes = {
@@ -24,7 +38,7 @@ def upgrade(record: Record, tensors: dict[str, Tensor]) -> tuple[Record, dict[st
         "report": record["report"] | {"largest": record["report"]["follow_up"]},
         "caution": 0.0,
     }
-    return record | changes, tensors
+    return record | changes
 
 
 def _named(prefix: str, *names: str) -> Record:

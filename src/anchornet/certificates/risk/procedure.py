@@ -251,9 +251,14 @@ def _notes(prepared: Prepared, rows: Batch, prior: str, rule: Loss | None) -> li
     if rule is not None:
         notes.append(f"The two rates split {rule.describe()}.")
     if rows.group is not None:
-        unseen = int((rows.group >= prepared.problem.groups).sum())
-        note = "The bounds cover new rows of the same groups in the same proportions, not new groups."
-        if unseen:
-            note += f" {unseen:,} bound row(s) are in groups without a prior row, which draw from the population."
+        names, counts = [own.name for own in prepared.design.factors], (rows.group >= prepared.problem.groups).sum(0)
+        note = (
+            "The bounds cover new rows of the same groups in the same proportions, not new groups "
+            f"of {' or '.join(map(repr, names))}."
+        )
+        for name, unseen in zip(names, counts.tolist(), strict=True):
+            if unseen:
+                note += f" {unseen:,} bound row(s) are in groups without a prior row, of {name!r},"
+                note += " and draw from its population."
         notes.append(note)
     return notes

@@ -3,21 +3,23 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
 
-from anchornet.data import labels
 from anchornet.data.batches import Batch
 from anchornet.data.columns import kind_of
+from anchornet.data.encoding import factors as grouping
+from anchornet.data.encoding.factors import Factor, Grouping
 from anchornet.data.encoding.inputs import Input, Remark
-from anchornet.data.encoding.levels import LevelInput, level_codes, levels_of, note_lookalikes
+from anchornet.data.encoding.levels import LevelInput
 from anchornet.data.encoding.numbers import NumberInput, Tails, beyond
 from anchornet.data.encoding.outcome import Outcome
 from anchornet.data.encoding.slopes import Slope
-from anchornet.data.formula import Term, parse_term
+from anchornet.data.formula import Term
 from anchornet.data.io.files import as_frame
 from anchornet.data.readings import Reading, conform
 from anchornet.errors import InputError, Notes
@@ -39,21 +41,25 @@ class Terms(NamedTuple):
     outcome: Outcome
     covariates: Sequence[Term]
     varying: Sequence[Term]
-    group: Term | None
+    groupings: Sequence[Grouping]
+
+    @property
+    def grouping_terms(self) -> list[Term]:
+        return [term for own in self.groupings for term in own.terms]
 
     @property
     def columns(self) -> list[str]:
-        return _columns([*self.outcome.terms, *self.covariates, *self.varying, self.group])
+        return _columns([*self.outcome.terms, *self.covariates, *self.varying, *self.grouping_terms])
 
     @property
     def describing(self) -> list[str]:
         """The columns that tell one row from another, beside the response. A weight only says how often it occurs."""
         roles = replace(self.outcome, weights=None).terms[1:]
-        return _columns([*roles, *self.covariates, *self.varying, self.group])
+        return _columns([*roles, *self.covariates, *self.varying, *self.grouping_terms])
 
 
-def _columns(terms: Sequence[Term | None]) -> list[str]:
-    return list(dict.fromkeys(name for term in terms if term for name in term.columns))
+def _columns(terms: Sequence[Term]) -> list[str]:
+    return list(dict.fromkeys(name for term in terms for name in term.columns))
 
 
 @dataclass(frozen=True)
@@ -61,8 +67,7 @@ class Design:
     outcome: Outcome
     inputs: list[Input]
     slopes: list[Slope]
-    group: str | None
-    groups: list
+    factors: list[Factor]
     readings: dict[str, Reading]
     ranges: dict[str, list[float]]  # the least and the most of the offset and of each varying column, by their terms
 
@@ -93,9 +98,18 @@ class Design:
         return [len(item.levels) - len(item.shown) for item in self.pooled.values()]
 
     @property
+    def groups(self) -> int:
+        return sum(map(len, self.factors))
+
+    @property
+    def starts(self) -> list[int]:
+        """As `Problem.starts`."""
+        return list(accumulate(map(len, self.factors[:-1])))
+
+    @property
     def terms(self) -> Terms:
-        group = parse_term(self.group) if self.group else None
-        return Terms(self.outcome, [item.term for item in self.inputs], [slope.term for slope in self.slopes], group)
+        covariates, varying = [item.term for item in self.inputs], [slope.term for slope in self.slopes]
+        return Terms(self.outcome, covariates, varying, [factor.grouping for factor in self.factors])
 
     @property
     def columns(self) -> list[str]:
@@ -135,13 +149,10 @@ class Design:
             arrays["t"] = np.column_stack([(unscaled[own.source] - own.origin) / own.scale for own in self.slopes])
         for source, (least, most) in self.ranges.items():
             outside |= beyond(unscaled[source] if source in unscaled else arrays["offset"], least, most)
-        if self.group:
-            met = len(self.groups) + len(unseen or ())
-            arrays["group"] = self._group_codes(frame, {} if unseen is None else unseen)
-            outside |= arrays["group"] >= len(self.groups)
-            if (new := arrays["group"] >= met).any():
-                name = parse_term(self.group).name
-                remarks.append(Remark(f"{new.sum():,} row(s) are in a group of {name!r} unseen in training", new))
+        if self.factors:
+            arrays["group"], of_groups = grouping.encode(self.factors, frame, {} if unseen is None else unseen)
+            outside |= (arrays["group"] >= self.groups).any(1)
+            remarks += of_groups
         tensors = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in arrays.items()}
         return Encoding(Batch(torch.from_numpy(x), **tensors), outside, remarks)
 
@@ -155,14 +166,6 @@ class Design:
         encoding = encode(frame) if keep.all() else numbered_in(frame, encode, frame[keep])
         return replace(encoding.batch, **fields)
 
-    def _group_codes(self, frame: pd.DataFrame, unseen: dict[str, int]) -> np.ndarray:
-        values = parse_term(str(self.group)).evaluate(frame)
-        codes = level_codes(values, self.groups)
-        new = codes < 0
-        keys = [labels.key(value) for value in values[new]]
-        codes[new] = [unseen.setdefault(key, len(self.groups) + len(unseen)) for key in keys]
-        return codes
-
     @classmethod
     def learn(
         cls,
@@ -173,26 +176,17 @@ class Design:
         *,
         readings: dict[str, Reading],
         tails: Tails,
-        groups: list | None,
+        factors: list[Factor],
         pooled: dict[str, list],
     ) -> "Design":
-        """Learn from rows that all have a response. `groups` overrides those found in them.
-
-        `pooled` has the levels of each term that is to be pooled.
-        """
+        """Learn from rows that all have a response. `pooled` has the levels of each term that is to be pooled."""
         inputs = _inputs(terms.covariates, frame, weight, notes, tails, pooled)
         slopes = [Slope.learn(term, frame, weight, notes) for term in terms.varying]
         unscaled = {slope.source: slope.read(frame) for slope in slopes}
         if terms.outcome.offset:
             unscaled[terms.outcome.offset] = terms.outcome.exposure(frame)["offset"]
         ranges = {source: [float(values.min()), float(values.max())] for source, values in unscaled.items()}
-        if terms.group is None:
-            return cls(terms.outcome, inputs, slopes, group=None, groups=[], readings=readings, ranges=ranges)
-        groups = groups or levels_of(terms.group.evaluate(frame))
-        note_lookalikes(terms.group.name, groups, notes)
-        if labels.MISSING in groups:
-            notes.note(f"Rows where {terms.group.name!r} is missing form one group.")
-        return cls(terms.outcome, inputs, slopes, terms.group.source, groups, readings=readings, ranges=ranges)
+        return cls(terms.outcome, inputs, slopes, factors, readings=readings, ranges=ranges)
 
     def to_json(self) -> dict[str, Any]:
         names = {kind: name for name, kind in INPUTS.items()}
@@ -205,8 +199,7 @@ class Design:
             outcome=Outcome(**record["outcome"]),
             inputs=[INPUTS[item.pop("input")](**item) for item in inputs],
             slopes=[Slope(**slope) for slope in record["slopes"]],
-            group=record["group"],
-            groups=record["groups"],
+            factors=[Factor(**factor) for factor in record["factors"]],
             readings={name: Reading(**reading) for name, reading in record["readings"].items()},
             ranges=record["ranges"],
         )

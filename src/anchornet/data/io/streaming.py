@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 import torch
 
 from anchornet.data.batches import Batch, Source, lottery
-from anchornet.data.formula import Term
 from anchornet.data.io.files import as_file
 from anchornet.data.io.parquet import CELLS, Piece, is_parquet, pieces_of
 from anchornet.errors import InputError
@@ -21,6 +20,15 @@ SAMPLE_ROWS = 100_000
 OPEN_PIECES = 16
 
 Weigh = Callable[[pd.DataFrame], np.ndarray]  # each row's weight, 0 where it cannot be used
+
+
+class Listed(Protocol):
+    """A term, or several together, whose distinct values a survey lists."""
+
+    @property
+    def source(self) -> str: ...
+
+    def evaluate(self, frame: pd.DataFrame) -> pd.Series | pd.DataFrame: ...
 
 
 def streamed_pieces(data: Any) -> list[Piece] | None:
@@ -41,7 +49,7 @@ class Survey:
     usable: int
     weight: float
     squared_weight: float
-    distinct: dict[str, pd.Series]  # every value of the terms that were asked for
+    distinct: dict[str, Any]  # every value of the terms that were asked for
 
     def merge(self, other: "Survey") -> "Survey":
         sample = pd.concat([part for part in (self.sample, other.sample) if len(part)] or [self.sample])
@@ -59,13 +67,13 @@ class Survey:
         )
 
 
-def survey(pieces: Sequence[Piece], weigh: Weigh, listed: list[Term], runtime: Runtime) -> Survey:
+def survey(pieces: Sequence[Piece], weigh: Weigh, listed: Sequence[Listed], runtime: Runtime) -> Survey:
     parts = runtime.map(partial(_survey, weigh, listed), _shares(pieces), "survey")
     whole = reduce(Survey.merge, parts)
     return replace(whole, sample=whole.sample.sort_index())
 
 
-def _survey(weigh: Weigh, listed: list[Term], pieces: list[Piece], _: Runtime) -> Survey:
+def _survey(weigh: Weigh, listed: Sequence[Listed], pieces: list[Piece], _: Runtime) -> Survey:
     def one(frame: pd.DataFrame) -> Survey:
         weight = located(weigh, frame)
         usable = frame[weight > 0]

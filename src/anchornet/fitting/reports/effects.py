@@ -39,8 +39,9 @@ def table(
             lines += _lines(study, about, sets, average, torch.full_like(average, torch.nan))
     found = pd.DataFrame(lines, columns=COLUMNS)
     found["importance"] = found["column"].map(_importance(study, columns)).astype(float)
-    found["groups"] = f"{'new' if study.new_groups else 'these'} groups of {study.fitted.recipe.group}"
-    wanted = {"by": by is not None, "class": bool(study.chosen), "groups": bool(study.fitted.design.group)}
+    factors = zip(study.fitted.design.factors, study.new, strict=True)
+    found["groups"] = ", ".join(f"{'new' if new else 'these'} groups of {factor.name}" for factor, new in factors)
+    wanted = {"by": by is not None, "class": bool(study.chosen), "groups": bool(study.new)}
     wanted |= dict.fromkeys([*RATIOS, "predicted_ratio"], _is_positive(study))
     return found[[name for name in COLUMNS if wanted.get(name, True)]]
 

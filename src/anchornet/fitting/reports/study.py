@@ -1,7 +1,7 @@
 """One quantity, such as the mean response, averaged over a table's rows with a column set to other values."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from anchornet.data import labels
 from anchornet.data.batches import Batch
 from anchornet.data.columns import days, kind_of, numbers
+from anchornet.data.encoding import factors as grouping
 from anchornet.data.encoding.levels import LevelInput
 from anchornet.data.encoding.numbers import NumberInput
 from anchornet.data.formula import column
@@ -42,23 +43,20 @@ class Study:
         level: float = 0.9,
         draws: int,
         seed: int = 0,
-        groups: str = "seen",
+        groups: str | Sequence[str] = "seen",
         rows: int = ROWS,
     ) -> None:
         check_number("level", level, 0, 1)
         check_whole("draws", draws, 10, 10_000)
         check_whole("seed", seed, 0, 2**62)
-        if groups not in GROUPS:
-            raise unknown("choice of groups called", groups, GROUPS)
-        if groups == "new" and not fitted.design.group:
-            raise InputError("groups='new' averages over the population of groups, and this fit has no group=.")
+        self.new = _new_factors(fitted, groups)
         if not len(frame):
             raise InputError("Effects are averages over rows, and the table has none.")
         outcome = fitted.design.outcome
         self.frame = frame.sample(rows, random_state=np.random.default_rng(seed)) if len(frame) > rows else frame
         weighted = outcome.weights and set(outcome.terms[1].columns) <= set(frame.columns)
         self.weight = outcome.weight(self.frame) if weighted else np.ones(len(self.frame))
-        self.fitted, self.draws, self.seed, self.new_groups = fitted, draws, seed, groups == "new"
+        self.fitted, self.draws, self.seed = fitted, draws, seed
         self.debiased = Averaged(fitted.posterior.debiased(), fitted.design)
         self.tails = [(1 - level) / 2, (1 + level) / 2]
         self.parameter = None if parameter is None else fitted.position(parameter)
@@ -136,19 +134,25 @@ class Study:
 
     def _encoded(self, frame: pd.DataFrame) -> Batch:
         rows = self.fitted.design.encode(frame).batch
-        return replace(rows, group=torch.full_like(rows.row, self.fitted.problem.groups)) if self.new_groups else rows
+        if rows.group is None:
+            return rows
+        return replace(rows, group=torch.where(torch.tensor(self.new), self.fitted.problem.groups, rows.group))
 
     def _z(self, posterior: Fields, rows: Batch) -> Iterator[Tensor]:
         """Draws of z. For new groups there are several, whose references average out within each draw."""
-        if not self.new_groups:
+        if not any(self.new):
             yield inference.joint(posterior, rows, self.draws, self.seed)[0]
             return
         field, random = posterior.paths(rows, self.draws, self.seed), generator(self.seed, int(rows.row[0]))
-        assert field.loading is not None
+        assert field.loading is not None and rows.group is not None
+        q = self.fitted.problem.q
+        new = torch.tensor(self.new).repeat_interleave(q)
+        seen = torch.where(new, 0.0, inference.reference_draws(rows.group, self.draws, q, self.seed))
+        centre = field.mean + (field.loading @ seen[..., None])[..., 0]
         for _ in range(math.ceil(NEW_GROUPS / len(self.frame))):
-            reference = torch.randn(field.mean.shape[1:], generator=random, dtype=torch.float64)
+            reference = new * torch.randn(len(rows), len(new), generator=random, dtype=torch.float64)
             move = (field.loading @ reference[..., None])[..., 0]
-            yield from (field.mean + move, field.mean - move)
+            yield from (centre + move, centre - move)
 
     def _quantity(self, z: Tensor, rows: Batch, parameter: int | None) -> Tensor:
         problem = self.fitted.problem
@@ -160,6 +164,20 @@ class Study:
         if self.classes:
             return family.probabilities(eta) @ eta.new_tensor(self.classes)[:, None]
         return family.rough_mean(eta)[..., None]
+
+
+def _new_factors(fitted: Fitted, groups: Any) -> list[bool]:
+    """For each factor, whether its population stands in for the rows' own groups."""
+    factors = fitted.design.factors
+    if isinstance(groups, str) and groups in GROUPS:
+        if groups == "new" and not factors:
+            raise InputError("groups='new' averages over the population of groups, and this fit has no group=.")
+        return [groups == "new"] * len(factors)
+    try:
+        chosen = [grouping.find(factors, name) for name in (groups if isinstance(groups, list | tuple) else [groups])]
+    except InputError:
+        raise unknown("choice of groups called", groups, [*GROUPS, *(own.name for own in factors)]) from None
+    return grouping.with_children(factors, chosen)
 
 
 def _chosen_classes(fitted: Fitted, parameter: str | None, label: Any) -> list[int]:

@@ -1,7 +1,8 @@
 """What a fit records about its training rows, and the summary that shows it."""
 
+import math
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,7 @@ class Report:
     warnings: list[str]
     notes: list[str]
     floor: float | None = None  # of the quantiles: see `choice.floor`
+    shares: list[float] = field(default_factory=list)  # see `variance_shares`
 
 
 def describe(fitted: Fitted, prepared: Prepared) -> Report:
@@ -73,7 +75,25 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         warnings=[*prepared.notes.warnings, *findings.warnings, *checks.run(checked)],
         notes=[*prepared.notes.notes, *findings.notes, *filter(None, [far_tail])],
         floor=choice.floor(fitted.recipe, source.sample),
+        shares=variance_shares(fitted, rows, sum(found.values(), torch.zeros(()))),
     )
+
+
+def variance_shares(fitted: Fitted, rows: Batch, z: torch.Tensor) -> list[float]:
+    """Each factor's share of the variance that the columns leave in the first parameter's predictor.
+
+    The rest is a row's own noise. Where that is not a variance of y, the inverse of the mean information stands for it.
+    """
+    problem, share = fitted.problem, rows.weight / rows.weight.sum()
+    if not problem.groups:
+        return []
+    moves = problem.jacobian(rows)[:, 0].expand(len(rows), -1)
+    between = fitted.posterior.references().spread.square() @ (share @ moves.square())
+    family, eta = problem.family.latent.given(rows.trials), problem.eta(z, rows)
+    noise = share @ family.variance(eta) if family.located else torch.inf
+    if not math.isfinite(noise):
+        noise = 1 / (share @ family.information(eta)[..., 0, 0])
+    return (between / (between.sum() + noise)).tolist()
 
 
 def _censoring_counts(batch: Batch) -> list[torch.Tensor]:
@@ -101,9 +121,29 @@ def _describe_warp(family: Family) -> str:
     return f"The response {' and '.join(parts)}." if parts else "The response has no bound and no heap."
 
 
+def _describe_factors(fitted: Fitted, report: Report, spreads: pd.DataFrame) -> list[str]:
+    """Files of format 1 have no shares."""
+    factors = fitted.design.factors
+    table = pd.DataFrame({"groups": [f"{len(own):,}" for own in factors]}, [own.name for own in factors])
+    if any(own.parents for own in factors):
+        table["within"] = [", ".join(own.parents) for own in factors]
+    for name in spreads.columns[fitted.problem.varies.numpy()] if len(factors) > 1 else ():
+        table[f"s of {name}"] = spreads[name].to_numpy()
+    if not report.shares:
+        return []
+    table["share of variance"] = [f"{share:.1%}" for share in report.shares]
+    return [
+        table.to_string(float_format="{:.5g}".format),
+        f"Shares are of the variance that the columns leave in the {spreads.columns[0]}; "
+        f"{1 - sum(report.shares):.1%} is the rows' own.",
+        "",
+    ]
+
+
 def render(fitted: Fitted, report: Report) -> str:
     problem, names = fitted.problem, tables.link_names(fitted)
-    groups = f" in {problem.groups:,} groups of {fitted.recipe.group!r}" if problem.groups else ""
+    factors = fitted.design.factors
+    groups = " in " + " and ".join(f"{len(own):,} groups of {own.name!r}" for own in factors) if factors else ""
     lines = [
         textwrap.shorten(fitted.recipe.formula, 600, placeholder=" ..."),
         f"family {problem.family.name}, method {fitted.recipe.method.name}, {report.rows:,} rows{groups}",
@@ -111,13 +151,15 @@ def render(fitted: Fitted, report: Report) -> str:
     if report.events:
         left, events, right = report.events
         lines.append(f"{events:,} events, {right:,} right-censored, {left:,} left-censored")
-    references = tables.references(fitted)
+    references = tables.references(fitted).select_dtypes("number")
+    spreads = references.iloc[1 : 1 + len(factors), ::2]
     table = pd.DataFrame(references.iloc[0].to_numpy().reshape(-1, 2), names, ["reference", "sd"])
-    if problem.groups:
-        table["s"] = references.iloc[1, ::2].to_numpy()
+    if len(factors) == 1:
+        table["s"] = spreads.iloc[0].to_numpy()
     for row in component_norms(fitted, report).itertuples():
         table.loc[row.parameter, f"{row.component} rms"] = f"{row.rms:.3g} dormant" if row.dormant else f"{row.rms:.3g}"
     lines += ["", table.to_string(float_format="{:.5g}".format, na_rep="constant"), ""]
+    lines += _describe_factors(fitted, report, spreads)
     if report.mean is not None and np.isfinite(report.mean):
         scale = "warped" if problem.family.warped else "link"
         lines.append(f"References are means on the {scale} scale. The mean predicted response is {report.mean:.5g}.")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch
+from anchornet.errors import InputError
 from anchornet.fitting.fitted import Fitted
 from anchornet.methods import COMPONENTS, inference
 
@@ -71,17 +72,31 @@ def _with_scale(fitted: Fitted, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def references(fitted: Fitted) -> pd.DataFrame:
-    found, (origin, unit), groups = fitted.posterior.references(), fitted.scaling, fitted.design.groups
+    found, (origin, unit), factors = fitted.posterior.references(), fitted.scaling, fitted.design.factors
     means, sds = [origin + unit * found.population[None]], [unit * found.population_sd[None]]
-    if groups:
-        means += [unit * found.spread[None], origin + unit * found.group]
-        sds += [torch.full_like(sds[0], torch.nan), unit * found.group_sd]
+    if factors:
+        means += [unit * found.spread, origin + unit * found.group]
+        sds += [torch.full_like(found.spread, torch.nan), unit * found.group_sd]
     table = torch.stack([torch.cat(means), torch.cat(sds)], -1).flatten(1).numpy()
-    index = pd.Index(
-        ["(population)", "(s)", *groups] if groups else ["(population)"], dtype=object, name=fitted.recipe.group
-    )
+    names = ["(population)", *["(s)"] * len(factors), *(group for factor in factors for group in factor.groups)]
+    title = "group" if len(factors) > 1 else next(iter(fitted.recipe.group_names), None)
     columns = [name + suffix for name in link_names(fitted) for suffix in ("", "_sd")]
-    return _with_scale(fitted, pd.DataFrame(table, index, columns))
+    frame = pd.DataFrame(table, pd.Index(names, dtype=object, name=title), columns)
+    if len(factors) > 1:
+        of_groups = (name for factor in factors for name in [factor.name] * len(factor))
+        frame.insert(0, "factor", ["", *(factor.name for factor in factors), *of_groups])
+    return _with_scale(fitted, frame)
+
+
+def references_by_factor(fitted: Fitted, parameter: str | None) -> dict[str, pd.DataFrame]:
+    """For each factor, its groups' references for one parameter: a column with the means, and one with their sds."""
+    if not fitted.design.factors:
+        raise InputError("Only a fit with group= has references that differ.")
+    at = 0 if parameter is None else fitted.position(parameter)
+    name, factors = link_names(fitted)[at], fitted.design.factors
+    table = references(fitted)[[name, f"{name}_sd"]].iloc[1 + len(factors) :]
+    parts = zip(factors, fitted.problem.factors, strict=True)
+    return {own.name: table.iloc[groups.start : groups.stop].rename_axis(own.name) for own, groups in parts}
 
 
 def coefficients(fitted: Fitted) -> pd.DataFrame:

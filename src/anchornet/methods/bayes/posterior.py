@@ -1,5 +1,6 @@
 """Draws of the weights as a posterior, and what the methods that give them share."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -16,6 +17,7 @@ from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.posterior import Centring, NetworkPosterior
 from anchornet.methods.neural.sampling_error import SamplingError
 from anchornet.methods.problem import Problem
+from anchornet.methods.references import JointError
 from anchornet.runtime import Runtime, Stream, generator
 
 
@@ -56,10 +58,11 @@ class Draws(NetworkPosterior):
     def loosened(self, groups: Tensor) -> Self:
         if not self.sampled_references or not len(groups):
             return self
-        mean, root = self.members.mean.clone(), self.members.root.clone()
-        root[:, groups] = torch.diag_embed(mean[:, groups].std(0))
+        mean = self.members.mean.clone()
         mean[:, groups] = mean[:, groups].mean(0)
-        return replace(self, networks=replace(self.networks, mean=mean, root=root))
+        errors = (self.members.mean - mean).movedim(0, -1) / math.sqrt(len(mean) - 1)
+        joint = JointError.of(self.problem.factors, errors)
+        return replace(self, networks=replace(self.networks, mean=mean), joint_error=joint and joint.loosened())
 
 
 def _even(networks: Networks) -> Tensor:

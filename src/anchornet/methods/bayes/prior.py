@@ -11,6 +11,7 @@ from anchornet.methods.neural.anchored import Anchored, Architecture
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.weights import NoisyWeights
 from anchornet.methods.problem import COMPONENTS, Problem
+from anchornet.methods.references import for_groups
 from anchornet.networks import Network
 from anchornet.runtime import Stream, generator
 
@@ -28,8 +29,8 @@ class Unknowns(NamedTuple):
 
     weights: Tensor
     gates: Tensor  # the log size of each component of each parameter
-    spread: Tensor  # log s
-    groups: Tensor  # each group's (r - r0) / s
+    spread: Tensor  # log s, for each factor
+    groups: Tensor  # each group's deviation over its s
 
 
 class Prior:
@@ -41,7 +42,7 @@ class Prior:
         self.gate_prior = torch.tensor([HIERARCHICAL_PRIOR if hierarchical else FIXED, optional, optional])
         self.gated = bool(self.gate_prior.any())
         gates = len(COMPONENTS) * problem.q if self.gated else 0
-        self.sizes = [self.function.size, gates, problem.q if problem.groups else 0, problem.groups * problem.q]
+        self.sizes = [self.function.size, gates, len(problem.factors) * problem.q, problem.groups * problem.q]
         self.size = sum(self.sizes)
         self.scales, self.varies = self.function.scales, problem.varies.float()
 
@@ -69,7 +70,8 @@ class Prior:
         return (self.gate_prior[:, :1] + self.gate_prior[:, 1:] * u.unflatten(-1, (len(COMPONENTS), -1))).exp()
 
     def _spread(self, u: Tensor) -> Tensor:
-        return (SPREAD_PRIOR[0] + SPREAD_PRIOR[1] * u).exp() * self.varies
+        """From (..., factors * q) to (..., factors, q)."""
+        return (SPREAD_PRIOR[0] + SPREAD_PRIOR[1] * u).exp().unflatten(-1, (-1, self.problem.q)) * self.varies
 
     def _by_group(self, u: Tensor) -> Tensor:
         return u.unflatten(1, (-1, self.problem.q))
@@ -82,14 +84,14 @@ class Prior:
             outputs = outputs.gated(self._gates(own.gates[:, None]))
         if batch.group is None:
             return outputs.z()
-        return outputs.z(self._spread(own.spread[:, None]) * self._by_group(own.groups)[:, batch.group])
+        return outputs.z((self._spread(own.spread[:, None]) * self._by_group(own.groups)[:, batch.group]).sum(2))
 
     def fresh_z(self, mean: Tensor, sd: Tensor, batch: Batch, random: torch.Generator) -> Tensor:
         """With u ~ Normal(mean, sd^2) drawn afresh for each row. An unseen group's reference comes from its prior."""
         means, sds = self.split(mean), self.split(sd)
 
         def draw(centre: Tensor, width: Tensor) -> Tensor:
-            shape = (len(mean), len(batch), centre.shape[-1])
+            shape = (len(mean), len(batch), *centre.shape[2:])
             return centre + width * torch.randn(shape, generator=random, dtype=mean.dtype, device=mean.device)
 
         variance = (sds.weights * self.scales).square()
@@ -99,10 +101,10 @@ class Prior:
             outputs = outputs.gated(self._gates(draw(means.gates[:, None], sds.gates[:, None])))
         if batch.group is None:
             return outputs.z()
-        seen, group = (batch.group < self.problem.groups)[:, None], batch.group.clamp_max(self.problem.groups - 1)
+        seen, group = (batch.group < self.problem.groups)[..., None], batch.group.clamp_max(self.problem.groups - 1)
         centre, width = self._by_group(means.groups)[:, group], self._by_group(sds.groups)[:, group]
         spread = self._spread(draw(means.spread[:, None], sds.spread[:, None]))
-        return outputs.z(spread * draw(torch.where(seen, centre, 0.0), torch.where(seen, width, 1.0)))
+        return outputs.z((spread * draw(torch.where(seen, centre, 0.0), torch.where(seen, width, 1.0))).sum(2))
 
     def networks(self, u: Tensor, group_sd: Tensor | None = None) -> Networks:
         """Draws as fitted networks. With `group_sd`, the groups' entries of u are means, not draws."""
@@ -113,8 +115,9 @@ class Prior:
         if not self.problem.groups:
             return networks
         spread = self._spread(own.spread)
-        root = networks.root if group_sd is None else torch.diag_embed(spread[:, None] * self._by_group(group_sd))
-        return replace(networks, spread=spread, mean=spread[:, None] * self._by_group(own.groups), root=root)
+        of_groups = for_groups(self.problem.factors, spread)
+        root = networks.root if group_sd is None else torch.diag_embed(of_groups * self._by_group(group_sd))
+        return replace(networks, spread=spread, mean=of_groups * self._by_group(own.groups), root=root)
 
 
 def linear_prior(problem: Problem, *, flat: bool = False) -> Prior:

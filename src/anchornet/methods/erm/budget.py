@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from anchornet.data.batches import Source
+from anchornet.methods.erm.grouped import Arrangement
 from anchornet.methods.neural.anchored import Architecture
 from anchornet.methods.neural.bends import Bends
 from anchornet.methods.problem import Problem
@@ -28,7 +29,6 @@ SIZES = (
 )
 MAX_SINES = 48  # over all inputs, beyond which they cost more time than the rest of the network
 BENDING_ROWS = 10_000  # place the quantiles of an input well enough
-MANY_GROUPS = 200  # from here on, enough groups can be held out to stop a network that sees group-level columns
 FEWEST_STEPS, MOST_STEPS = 300, 12_000
 SMALL_TABLE = 4_000  # rows, below which a fit is so quick that it may take up to twice the steps
 HELD_OUT_ROWS = 4_000  # in one fold: more would no longer improve the stopping
@@ -40,19 +40,17 @@ def size_for(rows: int) -> Size:
     return next(size for size in SIZES if rows <= size.rows)
 
 
-def holds_out_groups(problem: Problem) -> bool:
-    return bool(problem.group_level) and problem.groups >= MANY_GROUPS
-
-
-def architecture(problem: Problem, source: Source, derived: int) -> Architecture:
+def architecture(problem: Problem, source: Source, arrangement: Arrangement, derived: int) -> Architecture:
     """A network that the user gives is used exactly as it is."""
-    level, size = [] if holds_out_groups(problem) else problem.group_level, size_for(source.rows)
+    level, size = arrangement.hidden, size_for(source.rows)
     if problem.network is not None:
         return Architecture(problem.network, level=level)
     waves = min(size.waves, MAX_SINES // max(len(problem.numeric), 1))
     bends = Bends.learn(source.subset(BENDING_ROWS), [index for index in problem.numeric if index not in level])
     network = Network(width=size.width, depth=size.depth)
-    return Architecture(network, waves=waves, extras=True, level=level, bends=bends, derived=derived)
+    return Architecture(
+        network, waves=waves, extras=True, level=level, bends=bends, derived=derived, solved=arrangement.solved
+    )
 
 
 def steps(problem: Problem, source: Source, batch_size: int) -> int:
@@ -67,11 +65,11 @@ def steps(problem: Problem, source: Source, batch_size: int) -> int:
     return int(min(max(FEWEST_STEPS, count), max(MOST_STEPS, source.rows / batch_size)))
 
 
-def split(problem: Problem, source: Source, seed: int) -> Split:
+def split(source: Source, arrangement: Arrangement, seed: int) -> Split:
     """An eighth of the rows in a fold, on all but the smallest and the largest tables."""
-    whole_groups = holds_out_groups(problem)
+    whole_groups = arrangement.held_out is not None
     share = 0.25 if source.rows < TINY_TABLE or whole_groups else max(0.01, min(0.125, HELD_OUT_ROWS / source.rows))
-    return Split(share=share, whole_groups=whole_groups, seed=seed)
+    return Split(share=share, seed=seed, factor=arrangement.held_out)
 
 
 def checks(passes: float, *, grouped: bool) -> int:

@@ -12,7 +12,7 @@ from anchornet.methods.neural.anchored import Anchored
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.sampling_error import SamplingError, prior_precision
 from anchornet.methods.problem import Problem
-from anchornet.methods.references import by_group
+from anchornet.methods.references import by_group, for_groups
 
 ROUNDS, RETREATS = 5, 10
 SLACK = 2.0  # nats by which a step may lower the likelihood, which leaves out the references' prior
@@ -44,7 +44,7 @@ def correction(function: Anchored, networks: Networks, error: SamplingError, row
     problem, root, x = function.problem, error.root.flatten(0, 1), error.regressors(rows)
     z, e = networks.at(function, rows)[0].double(), root.new_zeros(len(networks), error.terms)
     prior = root.T @ vague_precision(problem, len(error.root) - 1) @ root
-    spread = networks.spread.double()[:, None]
+    spread = for_groups(problem.factors, networks.spread.double())
     group_precision = torch.where(spread > 0, spread, torch.inf) ** -2
 
     def taken_back(e: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ def correction(function: Anchored, networks: Networks, error: SamplingError, row
         step = (x.T @ score).flatten(1) @ root - e @ prior - torch.einsum("mgq,gqt->mt", of_groups, error.coupling)
         move = x @ torch.einsum("iqt,mt->miq", error.root, step)
         if rows.group is not None:
-            move = move - taken_back(step)[:, rows.group]
+            move = move - taken_back(step)[:, rows.group].sum(2)
         least, length = problem.log_likelihood(z, rows) @ rows.weight - SLACK, torch.ones_like(e[:, :1])
         for _ in range(RETREATS):
             reached = problem.log_likelihood(z + length[..., None] * move, rows) @ rows.weight

@@ -1,5 +1,6 @@
 """The ensemble's sampling error, and the wider one with which effects are estimated."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -7,16 +8,19 @@ from torch import Tensor
 
 from anchornet.data.batches import MemorySource, Source
 from anchornet.methods.erm import debiasing
+from anchornet.methods.erm.calibration import Calibration
 from anchornet.methods.erm.plan import Plan
 from anchornet.methods.erm.within import Within
 from anchornet.methods.inference import sandwich
 from anchornet.methods.neural.anchored import Anchored
 from anchornet.methods.neural.networks import Networks
-from anchornet.methods.neural.sampling_error import SamplingError
+from anchornet.methods.neural.sampling_error import SamplingError, centre_of
+from anchornet.methods.references import JointError, Precision, add_by_group
 
 # For the sampling error. A subset's score is mostly noise, so on more rows effects are not debiased; unless levels are
 # pooled, whose bias does not fade with the rows. Effects then rest on the subset alone.
 ROWS = 50_000
+CHUNK = 2**13
 
 
 class Errors(NamedTuple):
@@ -40,6 +44,22 @@ def learn(plan: Plan, members: Networks, shares: Tensor) -> Errors:
     for_effects = _errors(function, members, shares, MemorySource(within.centred(rows)), corrects=True)
     sampling = _errors(function, members, shares, source, corrects=False).sampling
     return for_effects._replace(sampling=sampling, within=within, within_error=for_effects.sampling)
+
+
+def of_references(plan: Plan, networks: Networks, calibration: Calibration) -> tuple[Networks, JointError | None]:
+    """With several factors, the members' independent roots give way to one account of how the groups' errors go
+    together, taken at the members' average.
+    """
+    function, problem, cells, shares = plan.function, plan.function.problem, plan.cells, calibration.shares
+    if len(problem.factors) < 2:
+        return networks, None
+    members, information = calibration.networks(networks), shares.new_zeros(len(cells), problem.q, problem.q)
+    for batch in plan.source.chunks(CHUNK):
+        z = centre_of(function, members, shares, batch)
+        of_rows = problem.information(z, batch, problem.score(z, batch)) * batch.weight[:, None, None]
+        add_by_group(information, of_rows, cells.position(batch.group))
+    root, shared = Precision(cells, information, torch.tensordot(shares, networks.spread.double(), 1)).errors()
+    return replace(networks, root=root.float().expand_as(networks.root)), JointError.of(problem.factors, shared)
 
 
 def _errors(function: Anchored, members: Networks, shares: Tensor, source: Source, *, corrects: bool) -> Errors:

@@ -143,7 +143,7 @@ class _Pilot:
         information = self._information(rows)
         self.usual_information = rows.weight @ information / rows.weight.sum()
         self.usual_weight = rows.weight.mean()
-        self.sizes = [*problem.levels, problem.groups] if problem.groups else problem.levels
+        self.sizes = [*problem.levels, *map(len, problem.factors)]
         self._backfit(rows)
 
     def _backfit(self, rows: Batch) -> None:
@@ -197,4 +197,5 @@ class _Pilot:
 
     def _codes(self, rows: Batch) -> list[Tensor]:
         assert rows.levels is not None
-        return [*rows.levels.T] if rows.group is None else [*rows.levels.T, rows.group]
+        groups = () if rows.group is None else zip(rows.group.T, self.problem.factors, strict=True)
+        return [*rows.levels.T, *(codes - own.start for codes, own in groups)]

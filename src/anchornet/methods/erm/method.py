@@ -12,11 +12,12 @@ from anchornet.errors import check_number, check_whole, unknown
 from anchornet.methods.contract import Findings, Method, Movement, Posterior
 from anchornet.methods.erm import budget, calibration, errors, width
 from anchornet.methods.erm.calibration import Calibration
+from anchornet.methods.erm.grouped import Arrangement
 from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.erm.level_effects import CrossFitted
 from anchornet.methods.erm.members import LABEL_SETTINGS, REHEARSING, SETTINGS, Member, line_up, teams
 from anchornet.methods.erm.plan import Plan
-from anchornet.methods.erm.pooling import FINAL, pool
+from anchornet.methods.erm.pooling import FINAL, Pooling
 from anchornet.methods.erm.posterior import Ensemble
 from anchornet.methods.erm.training import Trained, train
 from anchornet.methods.neural import movement
@@ -25,6 +26,7 @@ from anchornet.methods.neural.descent import OPTIMIZERS
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.posterior import Centring
 from anchornet.methods.problem import Problem
+from anchornet.methods.references import Cells
 from anchornet.methods.splits import Split
 from anchornet.predictive import Predictive
 from anchornet.runtime import Runtime
@@ -75,9 +77,11 @@ class ERM(Method):
         return Ensemble
 
     def plan(self, problem: Problem, source: Source, seed: int, split: Split | None = None) -> Plan:
-        split = split or budget.split(problem, source, seed)
+        arrangement = Arrangement.of(problem, source.sample)
+        split = split or budget.split(source, arrangement, seed)
         levels = CrossFitted.learn(problem, source, split) if problem.levels else None
-        function = Anchored(problem, budget.architecture(problem, source, levels.stacked.inputs if levels else 0))
+        derived = levels.stacked.inputs if levels else 0
+        function = Anchored(problem, budget.architecture(problem, source, arrangement, derived))
         function.check_size(self.members)
         batch_size = min(self.batch_size or budget.size_for(source.rows).batch, source.rows)
         steps = self.steps or budget.steps(problem, source, batch_size)
@@ -85,6 +89,7 @@ class ERM(Method):
             function=function,
             source=levels.source(source) if levels else source,
             levels=levels,
+            cells=Cells.of(problem, source, self.members),
             split=split,
             seed=seed,
             steps=steps,
@@ -113,6 +118,7 @@ class ERM(Method):
         calibrated = calibration.by_likelihood(held)
         final = width.rescaled(plan, trained.networks, held, calibrated)
         networks = self._pooled(plan, trained.networks, final)
+        networks, joint_error = errors.of_references(plan, networks, final)
         members = final.networks(networks)
         found = errors.learn(plan, members, final.shares)
         scores = held.scores(final.shares, calibrated.mean)
@@ -124,6 +130,7 @@ class ERM(Method):
             calibration=final,
             centring=Centring.learn(function, members, plan.source, runtime),
             sampling_error=found.sampling,
+            joint_error=joint_error,
             loosening=found.loosening,
             correction=found.correction,
             within=found.within,
@@ -132,7 +139,7 @@ class ERM(Method):
         )
 
     def rehearse(self, problem: Problem, source: Source, seed: int) -> list[tuple[Predictive, Batch]]:
-        plan = self.plan(problem, source, seed, Split(share=REHEARSAL_SHARE, whole_groups=False, seed=seed))
+        plan = self.plan(problem, source, seed, Split(share=REHEARSAL_SHARE, seed=seed))
         plan = replace(plan, steps=math.ceil(plan.steps * REHEARSAL_STEPS), checks=REHEARSAL_CHECKS)
         members = line_up(REHEARSERS, [REHEARSING], plan.split.folds)
         held = HeldOut.of(plan, members, self.train(plan, Runtime(), members).networks, with_error=False)
@@ -154,11 +161,11 @@ class ERM(Method):
         function, source = plan.function, plan.source
         if not function.problem.groups:
             return trained
-        counted = plan.split.holdout([member.fold for member in self.line_up(plan)]).counted(function.problem.groups)
+        counted = plan.split.holdout([member.fold for member in self.line_up(plan)]).counted(function.problem.factors)
+        pool = Pooling(function, plan.cells, lambda batch: batch.weight, counted, FINAL)
         pooled = calibrated = final.networks(trained)
         for _ in range(POOLINGS if source.rows < QUICK_FROM else QUICK_POOLINGS):
-            batches = source.chunks(2 * function.chunk_rows(self.members))
-            pooled = pool(function, pooled, batches, lambda batch: batch.weight, counted, FINAL)
+            pooled = pool(pooled, source.chunks(2 * function.chunk_rows(self.members)))
         return replace(pooled, gates=trained.gates, offsets=trained.offsets + pooled.offsets - calibrated.offsets)
 
 

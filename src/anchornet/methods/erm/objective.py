@@ -44,9 +44,12 @@ class Objective:
             outputs = self.function.outputs(self.function.head_weights(weights), batch.x, trunk(weights, batch.x))
         deviation = None
         if batch.group is not None:  # a draw of each row's reference
-            noise = weights.new_empty(len(batch), 1, self.problem.q).normal_(generator=random)
-            mean, root = (item.index_select(1, batch.group) for item in (self.current.mean, self.current.root))
-            deviation, outputs = mean + (root * noise).sum(-1), outputs.centred(self.current.b_mean)
+            noise = weights.new_empty(batch.group.numel(), 1, self.problem.q).normal_(generator=random)
+            mean, root = (
+                item.index_select(1, batch.group.flatten()) for item in (self.current.mean, self.current.root)
+            )
+            deviation = (mean + (root * noise).sum(-1)).unflatten(1, batch.group.shape).sum(2)
+            outputs = outputs.centred(self.current.b_mean)
         z, shares = outputs.z(deviation), self.shares(batch)
         if self.scale is not None:
             shares = shares * ((z.detach()[..., self.scale] * self.tempering).softmax(1) * len(batch))

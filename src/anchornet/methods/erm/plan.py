@@ -12,6 +12,7 @@ from anchornet.methods.erm.members import Member
 from anchornet.methods.neural.anchored import Anchored
 from anchornet.methods.neural.descent import Course
 from anchornet.methods.neural.parts import Habits
+from anchornet.methods.references import Cells
 from anchornet.methods.splits import Split
 from anchornet.runtime import Stream, derive_seed, generator
 
@@ -25,6 +26,7 @@ class Plan:
     function: Anchored
     source: Source  # with each row's level effects as the team that holds it out sees them
     levels: CrossFitted | None
+    cells: Cells
     split: Split
     seed: int
     steps: int

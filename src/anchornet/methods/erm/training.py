@@ -12,7 +12,7 @@ from anchornet.methods.erm import budget
 from anchornet.methods.erm.members import Member
 from anchornet.methods.erm.objective import Objective, stepper_for
 from anchornet.methods.erm.plan import Plan
-from anchornet.methods.erm.pooling import IN_TRAINING, pool
+from anchornet.methods.erm.pooling import IN_TRAINING, Pooling
 from anchornet.methods.erm.rates import Rates
 from anchornet.methods.inference import log_predictive
 from anchornet.methods.neural.loop import Checkpoint, descend
@@ -27,7 +27,9 @@ FEWEST_WAITED = 30  # steps, which the warm-up of the learning rate may take
 # not stop a mean that is still improving.
 WIDENINGS = (0.0, 0.3, 0.8)
 START_SPREAD = 0.3  # s before any rows are read
-FIRST_POOLINGS = 3  # before the first step, since the references start far from their groups
+import os
+
+FIRST_POOLINGS = int(os.environ.get("FP", 6))  # before the first step, since the references start far from their groups
 CENTRING_ROWS = 2_000
 IMPOSSIBLE = -1e30  # the log likelihood given to a row where it fails, which rules that state of the member out
 
@@ -88,14 +90,14 @@ class Run:
         rows = source.subset(CENTRING_ROWS).to(self.device)
         if (b := function.outputs(function.weights(current.weights), rows.x).b) is not None:
             current.b_mean.copy_((rows.weight / rows.weight.sum()).float()[None] @ b)
-        pooled = pool(
-            function,
-            current,
-            source.chunks(2 * function.chunk_rows(len(current)), self.device),
-            lambda batch: torch.where(holdout.informs(batch), batch.weight, 0.0),
-            holdout.counted(self.problem.groups),
-            IN_TRAINING,
+        pool = Pooling(
+            function=function,
+            cells=self.plan.cells,
+            weigh=lambda batch: torch.where(holdout.informs(batch), batch.weight, 0.0),
+            counted=holdout.counted(self.problem.factors),
+            manner=IN_TRAINING,
         )
+        pooled = pool(current, source.chunks(2 * function.chunk_rows(len(current)), self.device))
         for name in ("spread", "mean", "root"):
             getattr(current, name).copy_(getattr(pooled, name))
         for weights in (self.stepper.weights, self.stepper.average):  # descent goes on from the solved intercept
@@ -108,7 +110,9 @@ def train(plan: Plan, members: list[Member], runtime: Runtime) -> Trained:
     """A member depends on the plan and on itself alone, whichever others are trained beside it."""
     plan = plan.for_training(members)
     run, source = Run(plan, members, runtime.device), plan.source
-    options = {name: value for name, value in vars(plan).items() if name not in ("function", "source", "levels")}
+    options = {
+        name: value for name, value in vars(plan).items() if name not in ("function", "source", "levels", "cells")
+    }
     descend(
         run.stepper,
         run.stepper.feed(source).minibatches(plan.batch_size, derive_seed(plan.seed, Stream.BATCHES)),

@@ -1,6 +1,6 @@
 """From any posterior's fields to distributions of y: marginals, joint draws, updates from given rows, and scores."""
 
-from anchornet.methods.inference.marginals import ROWS, joint, marginals_of, total_covariance
+from anchornet.methods.inference.marginals import ROWS, joint, marginals_of, reference_draws, total_covariance
 from anchornet.methods.inference.scores import log_predictive, pit, responses, row_scores, scattered
 from anchornet.methods.inference.update import Update
 
@@ -11,6 +11,7 @@ __all__ = [
     "log_predictive",
     "marginals_of",
     "pit",
+    "reference_draws",
     "responses",
     "row_scores",
     "scattered",

@@ -29,12 +29,17 @@ def marginals_of(problem: Problem, field: Field, batch: Batch) -> Marginals:
 
 
 def joint(posterior: Fields, batch: Batch, count: int, seed: int) -> tuple[Tensor, Tensor | None]:
-    """Draws of z in which rows share the functions and their group's reference; and what is left for each row alone."""
+    """Draws of z in which rows share the functions and their references; and what is left for each row alone."""
     field = posterior.paths(batch, count, seed)
     if field.loading is None or batch.group is None:
         return field.mean, field.covariance
-    groups, position = batch.group.unique(return_inverse=True)
-    cells = np.arange(count * posterior.problem.q).reshape(count, 1, -1)
+    u = reference_draws(batch.group, count, posterior.problem.q, seed)
+    return field.mean + (field.loading * u[:, :, None]).sum(-1), field.covariance
+
+
+def reference_draws(group: Tensor, count: int, q: int, seed: int) -> Tensor:
+    """The u of a field, (count, rows, factors * q). A group has the same ones in any batch."""
+    groups, position = group.unique(return_inverse=True)
+    cells = np.arange(count * q).reshape(count, 1, -1)
     uniform = lottery(groups.numpy()[:, None] * cells.size + cells, derive_seed(seed, Stream.REFERENCE_DRAWS))
-    shared = torch.special.ndtri(torch.from_numpy(uniform).clamp_min(1e-16))
-    return field.mean + (field.loading * shared[:, position, None]).sum(-1), field.covariance
+    return torch.special.ndtri(torch.from_numpy(uniform).clamp_min(1e-16))[:, position].flatten(-2)

@@ -1,58 +1,125 @@
 """The references of some groups after more of their rows, by a Gaussian approximation with all else held fixed."""
 
+import itertools
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch
+from anchornet.errors import InputError
 from anchornet.methods.contract import Field, Fields
-from anchornet.methods.references import by_group, conditional_root, times
+from anchornet.methods.problem import Problem
+from anchornet.methods.references import Cells, Precision, times
 
 NEWTON_STEPS = 25  # the second half are halved, which ends a see-saw
 LONGEST_STEP = 1.0  # in prior sds
 SETTLED = 1e-7
+MEMBERS = 32  # at a time
+MAX_SHARED = 2**27  # entries, over all members
+ENTRIES = 2**22  # of those, gathered for some rows at a time
+
+
+class Given(NamedTuple):
+    """Each given group's u becomes mean + root @ u + shared @ e. Each tensor is (members, groups, q, ...)."""
+
+    mean: Tensor
+    root: Tensor
+    shared: Tensor  # has no terms with one factor
 
 
 class Update:
-    """u, the standard normal that a field's `loading` multiplies, becomes Normal(mean, root root')."""
+    """u is the standard normal that a field's `loading` multiplies."""
 
     def __init__(self, posterior: Fields, rows: Batch) -> None:
         assert rows.group is not None
-        self.groups, position = rows.group.unique(return_inverse=True)
-        problem = posterior.problem
-        self.posterior = posterior.loosened(self.groups[self.groups < problem.groups])
-        field, q = self.posterior.field(rows), problem.q
-        loading = field.loading
-        assert loading is not None
-        self.mean = field.mean.new_zeros(len(field.mean), len(self.groups), q)
-        self.root = field.mean.new_zeros(*self.mean.shape, q)
-
-        def root(z: Tensor, rows: Batch, score: Tensor) -> Tensor:
-            information = loading.mT @ problem.information(z, rows, score) @ loading * rows.weight[:, None, None]
-            return conditional_root(by_group(information, position, len(self.groups), dim=1), z.new_ones(q))
-
-        for step in range(NEWTON_STEPS):
-            z = field.mean + times(loading, self.mean[:, position])
-            offsets = (math.sqrt(q) * loading @ self.root[:, position]).movedim(-1, 0)
-            score = problem.score(torch.cat([z + offsets, z - offsets]), rows).mean(0)
-            pulls = times(loading.mT, score) * rows.weight[:, None]
-            gradient = by_group(pulls, position, len(self.groups), dim=1) - self.mean
-            # The estimate for censored rows is huge far from the mode, and would stall the search.
-            self.root = root(z, replace(rows, censored=None), score)
-            move = times(self.root @ self.root.mT, gradient)
-            self.mean = self.mean + move.clamp(-LONGEST_STEP, LONGEST_STEP) * (1.0 if step < NEWTON_STEPS // 2 else 0.5)
-            if step and move.abs().max() < SETTLED:
-                break
-        if rows.censored is not None:
-            self.root = root(z, rows, score)
+        self.groups = [codes.unique() for codes in rows.group.T]  # of each factor
+        ends = list(itertools.accumulate(map(len, self.groups), initial=0))
+        self.factors = [range(start, end) for start, end in itertools.pairwise(ends)]
+        named = torch.cat(self.groups)
+        self.posterior = posterior.loosened(named[named < posterior.problem.groups])
+        field, places = self.posterior.field(rows), self._places(rows.group)[0]
+        assert field.loading is not None
+        search, parts = _Search(posterior.problem, Cells(self.factors, places), replace(rows, group=places)), []
+        for mean, loading in zip(field.mean.split(MEMBERS), field.loading.split(MEMBERS), strict=True):
+            parts.append(search.run(mean, loading))
+            if parts[0].shared[0].numel() * len(field.mean) > MAX_SHARED:
+                raise InputError(
+                    f"The given rows are in {len(named):,} groups, which is too many for this fit at once."
+                )
+        self.given = Given(*map(torch.cat, zip(*parts, strict=True)))
 
     def field(self, batch: Batch) -> Field:
-        field = self.posterior.field(batch)
+        size = max(1, ENTRIES // (self.given.shared[:, 0].numel() * len(self.factors) or 1))
+        weights, means, covariances, loadings = zip(*map(self._field, batch.chunks(size)), strict=True)
+        return Field(weights[0], torch.cat(means, 1), torch.cat(covariances, 1), torch.cat(loadings, 1))
+
+    def _field(self, batch: Batch) -> Field:
+        field, given, q = self.posterior.field(batch), self.given, self.posterior.problem.q
         assert batch.group is not None and field.loading is not None
-        at = torch.searchsorted(self.groups, batch.group.contiguous()).clamp_max(len(self.groups) - 1)
-        known = (self.groups[at] == batch.group)[:, None]
-        mean = torch.where(known, field.mean + times(field.loading, self.mean[:, at]), field.mean)
-        loading = torch.where(known[..., None], field.loading @ self.root[:, at], field.loading)
-        return field._replace(mean=mean, loading=loading)
+        at, known = self._places(batch.group)
+        loading = _by_factor(field.loading, q)
+        heard = torch.where(known[..., None, None], loading, 0.0)
+        mean = field.mean + times(heard, given.mean[:, at]).sum(2)
+        loading = torch.where(known[..., None, None], loading @ given.root[:, at], loading)
+        shared = (heard @ given.shared[:, at]).sum(2)
+        covariance = shared @ shared.mT if field.covariance is None else shared @ shared.mT + field.covariance
+        return Field(field.weights, mean, covariance, loading.movedim(2, 3).flatten(-2))
+
+    def _places(self, group: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's groups among the given ones, and whether they are there."""
+        places = [
+            own.start + torch.searchsorted(groups, codes.contiguous()).clamp_max(len(groups) - 1)
+            for own, groups, codes in zip(self.factors, self.groups, group.T, strict=True)
+        ]
+        at = torch.stack(places, 1)
+        return at, torch.cat(self.groups)[at] == group
+
+
+def _by_factor(loading: Tensor, q: int) -> Tensor:
+    """(members, rows, factors, q, q)"""
+    return loading.unflatten(-1, (-1, q)).movedim(3, 2)
+
+
+class _Search(NamedTuple):
+    """Newton's method for u, whose prior is standard normal. A row's `group` is its place among the given groups."""
+
+    problem: Problem
+    cells: Cells
+    rows: Batch
+
+    def run(self, start: Tensor, loading: Tensor) -> Given:
+        rows, q = self.rows, self.problem.q
+        maps, uncensored = _by_factor(loading, q), replace(rows, censored=None)
+        mean = start.new_zeros(len(start), self.cells.groups, q)
+        root = start.new_zeros(*mean.shape, q)
+        for step in range(NEWTON_STEPS):
+            z = start + times(maps, mean[:, rows.group]).sum(2)
+            score = self._expected_score(z, maps @ root[:, rows.group])
+            pulls = times(maps.mT, score[:, :, None]) * rows.weight[:, None, None]
+            # The estimate for censored rows is huge far from the mode, and would stall the search.
+            precision = self._precision(self._information(z, uncensored, score), maps)
+            move, root = precision.times(self.cells.from_maps(pulls, 1) - mean), precision.independent_root
+            longest = move.abs().amax(1, keepdim=True) if precision.links else move.abs()  # linked groups move as one
+            mean = mean + move / (longest / LONGEST_STEP).clamp_min(1) * (1.0 if step < NEWTON_STEPS // 2 else 0.5)
+            if step and move.abs().max() < SETTLED:
+                break
+        information = self._information(z, rows, score)
+        if precision.links is None:
+            return Given(mean, self._precision(information, maps).root, root[..., :0])
+        errors = [self._precision(*own).errors() for own in zip(information, maps, strict=True)]
+        return Given(mean, *map(torch.stack, zip(*errors, strict=True)))
+
+    def _expected_score(self, z: Tensor, errors: Tensor) -> Tensor:
+        """Over two opposite points along each axis of the errors, which are (members, rows, factors, q, q)."""
+        axes = errors.movedim(2, 3).flatten(-2).movedim(-1, 0)
+        offsets = math.sqrt(len(axes)) * axes
+        return self.problem.score(torch.cat([z + offsets, z - offsets]), self.rows).mean(0)
+
+    def _information(self, z: Tensor, rows: Batch, score: Tensor) -> Tensor:
+        return (self.problem.information(z, rows, score) * rows.weight[:, None, None]).expand(*z.shape, -1)
+
+    def _precision(self, information: Tensor, maps: Tensor) -> Precision:
+        return Precision(self.cells, information, maps.new_ones(maps.shape[-3:-1]), maps=maps)

@@ -116,7 +116,7 @@ class Conjugate:
             weights=torch.cat([solution.weights.cpu(), root.new_tensor([scale])]),
             root=torch.block_diag(root, root.new_tensor(sd)),
             signal=root.new_tensor([solution.signal, 0.0]),
-            groups=Groups(*(root.new_zeros(shape) for shape in ([2], [0, 2], [0, 2, size + 2], [0, 2, 2]))),
+            groups=Groups(*(root.new_zeros(shape) for shape in ([0, 2], [0, 2], [0, 2, size + 2], [0, 2, 2]))),
             level=solution.level,
         )
 

@@ -58,7 +58,7 @@ class Features:
     centre: Tensor  # the mean of a's basis over the training rows
     # Where there are b or W:
     within: Tensor | None = None  # the inputs that W multiplies
-    first: Tensor | None = None  # each group's first-pass r - r0, a last row of zeros, and a last column of ones
+    first: Tensor | None = None  # each group's first-pass deviation, a last row of zeros, and a last column of ones
     b: Basis | None = None
     projection: Tensor | None = None  # the regression of b's basis on 1 and W's inputs, over the training rows
 
@@ -90,6 +90,7 @@ class Features:
         return design * self.references(batch, batch.group, base)[:, self.layout.reference.to(base.device)]
 
     def references(self, batch: Batch, group: Tensor, base: Tensor) -> Tensor:
-        """Each row's line of `first`. An unseen group has the last."""
+        """Each row's first-pass r - r0, and then a 1. An unseen group has the last line of `first`."""
         assert self.first is not None
-        return self.first.to(base.device)[group.clamp(max=len(self.first) - 1)]
+        lines = self.first.to(base.device)[group.clamp(max=len(self.first) - 1)]
+        return torch.cat([lines[..., :-1].sum(1), lines[:, 0, -1:]], 1)

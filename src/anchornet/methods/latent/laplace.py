@@ -1,7 +1,7 @@
 """The Laplace approximation for Gaussian weights and group references, with their variances estimated.
 
-Each pass over the rows gives a quadratic model of the log likelihood. The references are eliminated from it group by
-group, the variances take MacKay's fixed-point update, and the weights take a damped Fisher scoring step.
+Each pass over the rows gives a quadratic model of the log likelihood. The references are eliminated from it,
+the variances take MacKay's fixed-point update, and the weights take a damped Fisher scoring step.
 """
 
 from dataclasses import dataclass, replace
@@ -15,7 +15,17 @@ from anchornet.data.batches import Batch, MemorySource, Source
 from anchornet.methods.latent.features import Features, Slot
 from anchornet.methods.latent.linalg import cholesky, identity
 from anchornet.methods.problem import Problem
-from anchornet.methods.references import Elimination, add_by_group, by_group, determined, mackay, times
+from anchornet.methods.references import (
+    Cells,
+    Elimination,
+    Precision,
+    add_by_group,
+    by_factor,
+    by_group,
+    determined,
+    for_groups,
+    mackay,
+)
 from anchornet.runtime import Runtime, add_rows
 
 PASSES = 200
@@ -30,7 +40,7 @@ NOTHING = 1e-40  # the variance of what is fixed at zero
 
 class Point(NamedTuple):
     weights: Tensor
-    references: Tensor  # r - r0, (groups, q)
+    references: Tensor  # each group's deviation, (groups, q)
 
     def dot(self, other: "Point") -> float:
         return float(self.weights @ other.weights + (self.references * other.references).sum())
@@ -48,26 +58,37 @@ class Quadratic(NamedTuple):
     correction: Point  # the part of the gradient that allows for the uncertainty of the mean
     information: Tensor  # (weights, weights)
     cross: Tensor  # (groups, q, weights)
-    own: Tensor  # (groups, q, q)
+    own: Tensor  # (cells, q, q)
 
 
 class Gaussian(NamedTuple):
-    """weights = mean + root @ e, and a group's reference = mean - coupling @ root @ e + loading @ u."""
+    """weights = mean + root @ e, and a group's reference = mean - coupling @ root @ e + an error of its own."""
+
+    mean: Point
+    root: Tensor
+    coupling: Tensor
+    precision: Precision  # of those errors
+    jitter: float
+
+    def variances(self, *, restricted: bool) -> Point:
+        """Unless `restricted`, the references' are those given the weights."""
+        shared = _norms(self.coupling @ self.root) if restricted else 0.0
+        return Point(_norms(self.root), shared + self.precision.variances)
+
+
+class Doubt(NamedTuple):
+    """What a row's leverage needs of a Gaussian."""
 
     mean: Point
     root: Tensor
     coupling: Tensor
     loading: Tensor
-    jitter: float
-
-    def variances(self) -> Point:
-        return Point(self.root.square().sum(1), ((self.coupling @ self.root).square().sum(2) + _norms(self.loading)))
 
 
 class Optimum(NamedTuple):
     gaussian: Gaussian
     variances: Tensor  # of each slot
-    spread: Tensor  # s^2, (q,)
+    spread: Tensor  # s^2, (factors, q)
     settled: bool
 
 
@@ -82,12 +103,13 @@ class Statistics:
     problem: Problem
     features: Features | None
     outputs: Tensor
+    cells: Cells
     point: Point
-    previous: Gaussian | None
+    previous: Doubt | None
 
     def z(self, point: Point, design: Tensor, batch: Batch) -> Tensor:
         z = design @ (point.weights[:, None] * self.outputs)
-        return z if batch.group is None else z + point.references[batch.group]
+        return z if batch.group is None else z + point.references[batch.group].sum(1)
 
     def __call__(self, batch: Batch) -> list[Tensor]:
         problem, groups = self.problem, self.problem.groups
@@ -105,18 +127,20 @@ class Statistics:
             total[start : start + count, start:] = design[:, start : start + count].T @ weighted[:, start:]
             start += count
             add_by_group(cross[index], weighted, batch.group)
-        of_groups, own = by_group(scores, batch.group, groups, dim=1), by_group(information, batch.group, groups)
+        of_groups = by_group(scores, batch.group, groups, dim=1)
+        own = by_group(information, self.cells.position(batch.group), len(self.cells))
         return [value, ((design.T @ scores) * self.outputs).sum(2), of_groups, total, cross, own]
 
-    def variance(self, previous: Gaussian, design: Tensor, batch: Batch) -> Tensor:
+    def variance(self, previous: Doubt, design: Tensor, batch: Batch) -> Tensor:
         """Of the first parameter's predictor, slopes included, on the scale of z."""
         direction = self.problem.jacobian(batch)[:, 0] / self.problem.unit[0]
         row = design * (direction @ self.outputs.T)
         if batch.group is None:
             return _norms(row @ previous.root)
         for index in direction.any(0).nonzero()[:, 0]:
-            row = row - direction[:, index, None] * previous.coupling[batch.group, index]
-        return _norms(row @ previous.root) + _norms((direction[:, None] @ previous.loading[batch.group])[:, 0])
+            row = row - direction[:, index, None] * previous.coupling[batch.group, index].sum(1)
+        own = direction[:, None, None] @ previous.loading[batch.group]
+        return _norms(row @ previous.root) + _norms(own.flatten(1))
 
     def derivatives(self, z: Tensor, design: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """The corrected score stacked on its correction, and the information.
@@ -152,23 +176,35 @@ class Statistics:
         return torch.stack([score + correction, correction]), information * left[:, :, None] * left[:, None]
 
 
-def solve(quadratic: Quadratic, point: Point, prior: Point) -> Gaussian:
+def solve(quadratic: Quadratic, cells: Cells, point: Point, prior: Point) -> Gaussian:
     """The posterior under a quadratic likelihood and these prior variances, worked in units of the prior's sds."""
     gradient, scale = quadratic.gradient.plus(point.over(prior), -1), prior.weights.sqrt()
-    loading, coupling, absorbed = Elimination.of(quadratic.own, quadratic.cross, prior.references.sqrt())
+    spread = prior.references[[groups.start for groups in cells.factors]].sqrt()
+    precision = Precision(cells, quadratic.own, spread)
+    coupling, absorbed = Elimination.of(precision, quadratic.cross)
     reduced = quadratic.information - absorbed
     outer, jitter = cholesky(reduced * scale[:, None] * scale + identity(reduced))
     root = scale[:, None] * torch.linalg.solve_triangular(outer, identity(outer), upper=False).T
     step = root @ (root.T @ (gradient.weights - gradient.references.flatten() @ coupling.flatten(0, 1)))
-    moves = times(loading, times(loading.mT, gradient.references)) - coupling @ step
-    return Gaussian(point.plus(Point(step, moves)), root, coupling, loading, jitter)
+    moves = precision.times(gradient.references) - coupling @ step
+    return Gaussian(point.plus(Point(step, moves)), root, coupling, precision, jitter)
 
 
 class Engine:
     def __init__(
-        self, problem: Problem, source: Source, features: Features, slots: list[Slot], runtime: Runtime
+        self,
+        problem: Problem,
+        source: Source,
+        cells: Cells,
+        features: Features,
+        slots: list[Slot],
+        runtime: Runtime,
+        *,
+        restricted: bool,
     ) -> None:
-        self.problem, self.source, self.runtime = problem, source, runtime
+        """A `restricted` spread allows for the weights' uncertainty, as in REML. Otherwise it is the likeliest."""
+        self.problem, self.source, self.cells, self.runtime = problem, source, cells, runtime
+        self.restricted = restricted
         self.features: Features | None = features
         device, size = runtime.device, len(features.outputs)
         self.outputs, self.chunk = features.outputs.to(device), max(512, CHUNK // size)
@@ -182,12 +218,12 @@ class Engine:
         spans = torch.tensor([slot.span for slot in slots], dtype=torch.float64, device=device)
         self.slot = torch.arange(len(slots), device=device).repeat_interleave(spans[:, 0].long())
         self.initial, self.learnt, self.kept = spans[:, 1], spans[:, 2].bool(), spans[:, 3]
-        self.grouped = problem.varies.to(device) & (problem.groups > 0)
+        self.grouped = problem.varies.to(device).expand(len(problem.factors), -1)
         entries = torch.arange(problem.q, device=device)
         self.shapes = (entries >= problem.family.leading) & (entries < problem.p)
 
-    def measure(self, point: Point, previous: Gaussian | None) -> Quadratic:
-        statistics = Statistics(self.problem, self.features, self.outputs, point, previous)
+    def measure(self, point: Point, previous: Doubt | None) -> Quadratic:
+        statistics = Statistics(self.problem, self.features, self.outputs, self.cells, point, previous)
         value, slopes, of_groups, upper, cross, own = self.source.total(statistics, self.chunk, self.runtime)
         gradient, correction = (Point(*pair) for pair in zip(slopes, of_groups, strict=True))
         information = upper.triu() + upper.triu(1).T
@@ -198,15 +234,20 @@ class Engine:
 
         Each slot's sd has a half-Cauchy prior, whose mode is taken on the log scale if the slot is `kept`.
         """
-        (weights, references), uncertain = gaussian.mean, gaussian.variances()
+        (weights, references), uncertain = gaussian.mean, gaussian.variances(restricted=self.restricted)
         terms = torch.stack([weights.square(), 1 - uncertain.weights / variances[self.slot]])
         norm, count = add_rows(terms.new_zeros(2, len(variances)), 1, self.slot, terms)
         ratio = (norm / variances + self.kept) / (count.clamp(min=1e-14) + 2 * variances / (variances + self.initial))
-        change = mackay(references.square().sum(0), determined(uncertain.references, spread).sum(0)) / spread
+        factors = self.problem.factors
+        freedom = determined(factors, uncertain.references, for_groups(factors, spread))
+        change = mackay(by_factor(factors, references.square()), freedom) / spread
         return (
             (variances * ratio.clamp(0.1, 10)).clamp(SMALLEST, LARGEST).where(self.learnt, variances),
             (spread * change.clamp(0.1, 10)).clamp(SMALLEST, LARGEST).where(self.grouped, spread),
         )
+
+    def prior(self, variances: Tensor, spread: Tensor) -> Point:
+        return Point(variances[self.slot], for_groups(self.problem.factors, spread))
 
     def run(self, tolerance: float, start: tuple[Point, Tensor, Tensor] | None = None) -> Optimum:
         """Stop once a step would move the fit by less than sqrt(tolerance) posterior sds."""
@@ -214,7 +255,7 @@ class Engine:
         point, variances, spread = start or (
             Point(zeros(len(self.outputs)), zeros(self.problem.groups, self.problem.q)),
             self.initial,
-            torch.full_like(self.outputs[0], 0.5**2).masked_fill(self.shapes, 0.1**2).where(self.grouped, NOTHING),
+            torch.where(self.shapes, 0.1**2, zeros(self.grouped.shape) + 0.5**2).where(self.grouped, NOTHING),
         )
         quadratic = self.measure(point, None)
         # Where a solve costs much less than a pass, several updates share the pass.
@@ -222,15 +263,15 @@ class Engine:
         estimates = bool(self.learnt.any() or self.grouped.any())
         with self.runtime.bar(PASSES, "passes") as bar:
             for index in range(PASSES):
-                before = torch.cat([variances, spread])
-                gaussian = solve(quadratic, point, prior := Point(variances[self.slot], spread))
+                before = torch.cat([variances, spread.flatten()])
+                gaussian = solve(quadratic, self.cells, point, prior := self.prior(variances, spread))
                 for _ in range(updates if estimates and index > 1 else 0):
                     variances, spread = self.updated(gaussian, variances, spread)
-                    gaussian = solve(quadratic, point, prior := Point(variances[self.slot], spread))
+                    gaussian = solve(quadratic, self.cells, point, prior := self.prior(variances, spread))
                 step = gaussian.mean.plus(point, -1)
                 gain = quadratic.gradient.plus(point.over(prior), -1).dot(step)
                 # A variance near zero moves nothing yet, but may be on its way back.
-                steady = index > 1 and bool((torch.cat([variances, spread]) < 2 * before).all())
+                steady = index > 1 and bool((torch.cat([variances, spread.flatten()]) < 2 * before).all())
                 if steady and gain < tolerance:
                     return Optimum(gaussian, variances, spread, True)
                 point, quadratic, length = self.search(quadratic, point, step, prior, gain)
@@ -248,7 +289,8 @@ class Engine:
             # As in REML, what corrects a dispersion is the uncertainty of the mean given the dispersion.
             held = self.outputs[:, self.shapes].any(1)
             given = Point(prior.weights.masked_fill(held, NOTHING), prior.references.masked_fill(self.shapes, NOTHING))
-            previous = solve(quadratic, point, given)._replace(mean=point)
+            found = solve(quadratic, self.cells, point, given)
+            previous = Doubt(point, found.root, found.coupling, found.precision.independent_root)
         moves = torch.cat([self.probe @ (step.weights[:, None] * self.outputs), step.references])
         length = STRIDE / max(float(torch.where(self.shapes, moves.abs(), 0.0).max()), STRIDE)
         slope, curvature = quadratic.correction.plus(point.over(prior), -1).dot(step), step.over(prior).dot(step)

@@ -14,6 +14,7 @@ from anchornet.methods.inference import sandwich
 from anchornet.methods.latent.features import ADDITIVE, REFERENCE, Features
 from anchornet.methods.latent.linalg import identity
 from anchornet.methods.problem import COMPONENTS
+from anchornet.methods.references import JointError, at_rows
 from anchornet.runtime import generator
 
 ENTRIES = 2**22  # of the design at a time
@@ -21,9 +22,9 @@ ENTRIES = 2**22  # of the design at a time
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """A group's r - r0 is mean - coupling @ (the weights' error) + loading @ u."""
+    """A group's deviation is mean - coupling @ (the weights' error) + loading @ u."""
 
-    spread: Tensor  # (q,)
+    spread: Tensor  # (factors, q)
     mean: Tensor  # (groups, q)
     coupling: Tensor  # (groups, q, weights)
     loading: Tensor  # (groups, q, q)
@@ -38,6 +39,7 @@ class LatentPosterior(Posterior):
     root: Tensor
     signal: Tensor  # (q,): the prior variance of each entry's additive weights
     groups: Groups
+    joint_error: JointError | None = None
 
     def remainder(self, x: Tensor, base: Tensor) -> Tensor:
         """The variance of z that the weights leave out, (rows, q)."""
@@ -48,10 +50,15 @@ class LatentPosterior(Posterior):
         return 0.0, self.remainder(x, base)
 
     def field(self, batch: Batch) -> Field:
-        return self._joined([self._field(chunk, None, 0) for chunk in self._chunks(batch)])
+        field = self._joined([self._field(chunk, None, 0) for chunk in self._chunks(batch)])
+        return self.joint_error.field(field, batch.group) if self.joint_error else field
 
     def paths(self, batch: Batch, count: int, seed: int) -> Field:
-        return self._joined([self._field(chunk, count, seed) for chunk in self._chunks(batch)])
+        field = self._joined([self._field(chunk, count, seed) for chunk in self._chunks(batch)])
+        return self.joint_error.paths(field, batch.group, seed) if self.joint_error else field
+
+    def loosened(self, groups: Tensor) -> Self:
+        return replace(self, joint_error=self.joint_error and self.joint_error.loosened())
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
         features, chunks = self.features, self._chunks(batch)
@@ -69,6 +76,8 @@ class LatentPosterior(Posterior):
         groups, intercepts = self.groups, self.features.layout.component == REFERENCE
         mean, root = self.weights[intercepts], self.root[intercepts]
         variance = (root - groups.coupling @ self.root).square().sum(2) + groups.loading.square().sum(2)
+        if self.joint_error:
+            variance += self.joint_error.variances
         return References(mean, root.norm(dim=1), groups.spread, mean + groups.mean, variance.sqrt())
 
     def factors(self, rows: Batch) -> Iterator[tuple[Batch, Tensor, Tensor]]:
@@ -94,17 +103,16 @@ class LatentPosterior(Posterior):
         noise = torch.stack([a @ b for a, b in zip(design.split(sizes, 1), root.split(sizes), strict=True)], 1)
         if not self.problem.groups:
             return mean, noise
-        return mean + self._by_group(self.groups.mean, batch), noise - self._by_group(
-            self.groups.coupling, batch
-        ) @ root
+        taken_back = self._by_group(self.groups.coupling, batch) @ root
+        return mean + self._by_group(self.groups.mean, batch), noise - taken_back
 
     def _chunks(self, batch: Batch) -> list[Batch]:
         return list(batch.chunks(max(256, ENTRIES // (len(self.weights) * self.problem.q))))
 
-    def _by_group(self, values: Tensor, batch: Batch, unseen: Tensor | float = 0.0) -> Tensor:
+    def _by_group(self, values: Tensor, batch: Batch) -> Tensor:
+        """The sum over each row's seen groups."""
         assert batch.group is not None
-        seen = (batch.group < self.problem.groups).view(-1, *[1] * (values.ndim - 1))
-        return values[batch.group.clamp_max(self.problem.groups - 1)].where(seen, unseen)
+        return at_rows(values, batch.group).sum(1)
 
     def _loading(self, batch: Batch, base: Tensor) -> Tensor:
         """How z moves with the reference is 1 + b(x) on the diagonal, plus W's slopes times x."""
@@ -112,7 +120,10 @@ class LatentPosterior(Posterior):
         used = layout.reference >= 0
         terms, cells = base[:, layout.column[used]] * self.weights[used], (layout.output * q + layout.reference)[used]
         response = base.new_zeros(len(base), q * q).index_add_(1, cells, terms).view(-1, q, q) + torch.eye(q)
-        return response @ self._by_group(self.groups.loading, batch, torch.diag(self.groups.spread))
+        assert batch.group is not None
+        unseen = (batch.group >= self.problem.groups)[..., None, None]
+        roots = torch.where(unseen, torch.diag_embed(self.groups.spread), at_rows(self.groups.loading, batch.group))
+        return response @ roots.movedim(1, 2).flatten(-2)
 
     def _field(self, batch: Batch, count: int | None, seed: int) -> Field:
         base, root = self.features.base(batch.x), self.root

@@ -1,7 +1,7 @@
 """The anchored model on given bases: a first pass for a and the references, then a second that adds b and W."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
@@ -27,6 +27,7 @@ from anchornet.methods.latent.laplace import CHUNK, NOTHING, Engine, Optimum, Po
 from anchornet.methods.latent.linalg import cholesky, jitter_notes, whiten
 from anchornet.methods.latent.posterior import Groups, LatentPosterior
 from anchornet.methods.problem import Problem
+from anchornet.methods.references import Cells, JointError, by_factor
 from anchornet.runtime import Runtime
 
 MAX_WEIGHTS = 6_000
@@ -82,7 +83,7 @@ class LeftOut(Features):
     covariance: Tensor  # of each group's reference
 
     def references(self, batch: Batch, group: Tensor, base: Tensor) -> Tensor:
-        first, covariance = super().references(batch, group, base), self.covariance[group]
+        first, covariance = super().references(batch, group, base), self.covariance[group].sum(1)
         z = base[:, : len(self.slopes)] @ self.slopes + first[:, :-1]
         score, share = self.problem.score(z, batch), batch.weight.clamp(max=1.0)[:, None]
         information = self.problem.information(z, replace(batch, censored=None), score)
@@ -108,6 +109,15 @@ class Stages:
     flat: bool = False
     pinned: int | None = None  # an entry of z that stays at zero
 
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells.of(self.problem, self.source)
+
+    @property
+    def restricted(self) -> bool:
+        """Under a flat prior the spreads of several factors are those of maximum likelihood."""
+        return not (self.flat and len(self.problem.factors) > 1)
+
     def fit(self, posterior: type[P]) -> P:
         problem, (basis, spans) = self.problem, self.a
         slots = [Slot(index, REFERENCE, 0, Span(1, self.vagueness(index), False)) for index in range(problem.q)]
@@ -129,7 +139,8 @@ class Stages:
             if slot.component == ADDITIVE:
                 signal[slot.output] += variance
         spread = torch.where(optimum.spread > NOTHING, optimum.spread.sqrt(), 0.0)
-        of_groups = (spread, gaussian.mean.references, gaussian.coupling, gaussian.loading)
+        loading, shared = gaussian.precision.errors()
+        of_groups = (spread, gaussian.mean.references, gaussian.coupling, loading)
         warnings = [] if optimum.settled else ["The fit had not converged when it stopped. Try a simpler model."]
         return posterior(
             problem=problem,
@@ -139,6 +150,7 @@ class Stages:
             root=gaussian.root.cpu(),
             signal=signal,
             groups=Groups(*(tensor.cpu() for tensor in of_groups)),
+            joint_error=JointError.of(problem.factors, shared),
         )
 
     def with_interactions(self, first: Stage, wider: Features, extra: list[Slot]) -> Stage:
@@ -174,9 +186,10 @@ class Stages:
         """The features and slots of b and W, given the first pass."""
         features, _, optimum = stage
         problem, references = self.problem, optimum.gaussian.mean.references.cpu()
-        sizes = references.square().mean(0)
+        counts = torch.tensor([len(groups) for groups in problem.factors])[:, None]
+        sizes = (by_factor(problem.factors, references.square()) / counts).sum(0)
         # References that the data hardly tell apart would only multiply noise.
-        active = (sizes > 0.01 * optimum.spread.cpu()).logical_and(sizes > 1e-10).nonzero()[:, 0].tolist()
+        active = (sizes > 0.01 * optimum.spread.cpu().sum(0)).logical_and(sizes > 1e-10).nonzero()[:, 0].tolist()
         inputs = within(problem) if "modulated" in problem.components else []
         start, slots = 1 + len(features.centre), []
         first = torch.nn.functional.pad(torch.nn.functional.pad(references, (0, 0, 0, 1)), (0, 1), value=1.0)
@@ -190,7 +203,7 @@ class Stages:
             first=first,
             problem=problem,
             slopes=gaussian.root.new_zeros(start, problem.q).index_put_(cells, gaussian.mean.weights),
-            covariance=gaussian.loading @ gaussian.loading.mT,
+            covariance=gaussian.precision.independent_root @ gaussian.precision.independent_root.mT,
         )
         for output in self.outputs:
             for index in active:
@@ -211,7 +224,10 @@ class Stages:
     ) -> Stage:
         slots = sorted(slots, key=lambda slot: slot.output)
         features = replace(features, layout=Layout.of(slots))
-        engine, start = Engine(self.problem, self.source, features, slots, self.runtime), None
+        engine = Engine(
+            self.problem, self.source, self.cells, features, slots, self.runtime, restricted=self.restricted
+        )
+        start = None
         if earlier is not None:
             _, old, optimum = earlier
             (weights, references), zeros = optimum.gaussian.mean, engine.initial.new_zeros

@@ -28,6 +28,7 @@ class Architecture:
     level: list[int] = field(default_factory=list)  # the inputs that enter through a linear term alone
     bends: Bends | None = None  # they need `extras`
     derived: int = 0  # inputs that the method appends to x
+    solved: list[int] = field(default_factory=list)  # further inputs with a linear term, which the trunk sees too
 
     def __post_init__(self) -> None:
         check_whole("waves", self.waves, 0, 64)
@@ -39,7 +40,7 @@ class Outputs:
     """All that z needs apart from a row's reference. Each is (members, rows, q), or broadcasts to it."""
 
     weights: Weights
-    base: Tensor  # the intercept, and the linear term of columns that the networks do not see
+    base: Tensor  # the intercept, and its linear term
     a: Tensor
     b: Tensor | None = None
     slopes: Tensor | None = None  # see `Modulation.slopes`
@@ -75,7 +76,7 @@ class Placed(NamedTuple):
     varies: Tensor
     seen: Tensor
     waved: Tensor
-    level: Tensor
+    linear: Tensor
 
 
 class Anchored:
@@ -87,6 +88,7 @@ class Anchored:
     def __init__(self, problem: Problem, architecture: Architecture) -> None:
         self.problem, self.architecture, self.level = problem, architecture, architecture.level
         self.seen = sorted(set(range(problem.inputs + architecture.derived)) - set(self.level))
+        self.linear = self.level + architecture.solved
         self.bends = bends = architecture.bends
         scored, ramps = (bends.scored, len(bends.ramped)) if bends else ([], 0)
         # Each input's place among the fixed features, which for a skewed one is that of its score.
@@ -98,7 +100,7 @@ class Anchored:
         q, inputs, features = problem.q, len(self.seen), self.fixed + len(self.waved)
         extras = architecture.extras and inputs > 0
 
-        self.intercept = Intercept(q, len(self.level))
+        self.intercept = Intercept(q, len(self.linear))
         self.modulation = Modulation(q, inputs, features) if self.has_w else None
         self.sines = Sines(len(numeric), architecture.waves) if self.waved else None
         skewed = [self.seen.index(index) for index in scored]
@@ -166,7 +168,7 @@ class Anchored:
             mixing[self.problem.p :, 0] = -torch.tensor(self.problem.slope_means)
             varies = self.problem.varies.to(like)
             mixing = mixing.to(like) * varies if self.has_a else torch.zeros_like(mixing).to(like)
-            columns = (self.seen, self.waved, self.level)
+            columns = (self.seen, self.waved, self.linear)
             indices = (torch.tensor(own, dtype=torch.long, device=like.device) for own in columns)
             self._placed[key] = Placed(mixing, varies, *indices)
         return self._placed[key]
@@ -197,7 +199,7 @@ class Anchored:
         """x is (rows, inputs), or (members, rows, inputs) where members see different rows."""
         origin, problem = weights.views["origin"], self.problem
         placed, x = self.placed(origin), x.to(origin.dtype)
-        base = self.intercept.forward(weights, x[..., placed.level].expand(len(origin), -1, -1))
+        base = self.intercept.forward(weights, x[..., placed.linear].expand(len(origin), -1, -1))
         trunk = self.trunk(weights, x) if trunk is None else trunk
         a, b = trunk.split(problem.q, -1) if self.has_b else (trunk, None)
         if problem.slope_means or problem.constant or not self.has_a:

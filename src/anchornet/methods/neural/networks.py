@@ -13,16 +13,16 @@ from anchornet.methods.neural.anchored import Anchored, Outputs
 
 @dataclass(frozen=True, eq=False)
 class Networks:
-    """A group's reference deviates from r0 by Normal(mean, root root').
+    """A group adds Normal(mean, root root') to its rows' reference.
 
     Nothing edits trained `weights`. What is learnt afterwards goes into `gates` and `offsets`.
     """
 
     weights: Tensor  # (members, size)
     gates: Tensor  # (members, 3, q): a factor on each component
-    offsets: Tensor  # (members, 1 + group-level inputs, q): added to the intercept and to the group-level term
+    offsets: Tensor  # (members, 1 + linear inputs, q): added to the intercept and to its linear term
     b_mean: Tensor  # (members, 1, q)
-    spread: Tensor  # (members, q)
+    spread: Tensor  # (members, factors, q)
     mean: Tensor  # (members, groups, q)
     root: Tensor  # (members, groups, q, q)
 
@@ -33,9 +33,9 @@ class Networks:
         return cls(
             weights=weights,
             gates=weights.new_ones(count, 3, q),
-            offsets=weights.new_zeros(count, 1 + len(function.level), q),
+            offsets=weights.new_zeros(count, 1 + len(function.linear), q),
             b_mean=weights.new_zeros(count, 1, q),
-            spread=weights.new_zeros(count, q),
+            spread=weights.new_zeros(count, len(function.problem.factors), q),
             mean=weights.new_zeros(count, groups, q),
             root=weights.new_zeros(count, groups, q, q),
         )
@@ -53,17 +53,17 @@ class Networks:
     def outputs(self, function: Anchored, x: Tensor) -> Outputs:
         outputs = function.outputs(function.weights(self.weights), x)
         base = outputs.base + self.offsets[:, :1]
-        if function.level:
-            base = base + x[..., function.level].to(base) @ self.offsets[:, 1:]
+        if function.linear:
+            base = base + x[..., function.linear].to(base) @ self.offsets[:, 1:]
         return replace(outputs, base=base).centred(self.b_mean).gated(self.gates[:, None])
 
     def reference(self, group: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and root for each row's group; those of the prior where it is unseen."""
+        """The mean of each row's r - r0, and its loading. An unseen group has its factor's prior."""
         count, groups = self.mean.shape[:2]
-        at = (torch.arange(count, device=group.device)[:, None], group.clamp_max(groups - 1))
+        at = (torch.arange(count, device=group.device)[:, None, None], group.clamp_max(groups - 1))
         seen = (group < groups)[..., None]
         root = torch.where(seen[..., None], self.root[at], torch.diag_embed(self.spread)[:, None])
-        return torch.where(seen, self.mean[at], 0.0), root
+        return torch.where(seen, self.mean[at], 0.0).sum(2), root.movedim(2, 3).flatten(-2)
 
     def over_reference(self, of: Callable[[Tensor], Tensor], group: Tensor) -> tuple[Tensor, Tensor]:
         """The mean of a function of r - r0, and its loading, by three Gauss-Hermite points along each axis."""

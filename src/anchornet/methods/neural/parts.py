@@ -48,24 +48,24 @@ DIRECT = 0.03
 
 @dataclass(frozen=True)
 class Intercept(Part):
-    """r0, and a linear term for the inputs that are constant within groups, which the networks do not see."""
+    """r0, and a linear term that is solved for together with the groups' references."""
 
     q: int
-    group_level: int  # how many such inputs
+    inputs: int  # of that term
 
     SD = 3.0  # z is scaled so that the intercept is near 0, and this leaves it room
     RATE = 3.0  # it must keep up with the whole network's drift
 
     @property
     def blocks(self) -> dict[str, Block]:
-        return {"origin": Block(1, self.q, self.SD, quiet=0.0), "level": Block(self.group_level, self.q)}
+        return {"origin": Block(1, self.q, self.SD, quiet=0.0), "level": Block(self.inputs, self.q)}
 
     def start(self, views: Views, habits: Habits) -> None:
         views["origin"].zero_()
         views["level"].zero_()
 
     def rates(self, habits: Habits) -> Rates:
-        # The group-level term competes with the references, so it is solved with them and takes no steps.
+        # The linear term competes with the references, so it is solved with them and takes no steps.
         return {"origin": self.RATE if habits.adam else self.RATE * DIRECT, "level": 0.0}
 
     def shift(self, views: Views, offsets: Tensor) -> None:
@@ -77,9 +77,9 @@ class Intercept(Part):
         return weights.views["level"]
 
     def forward(self, weights: Weights, x: Tensor) -> Tensor:
-        """x is (members, rows, group-level inputs)."""
+        """x is (members, rows, its inputs)."""
         origin = weights.value("origin", x.shape[1])
-        return origin + weights.linear("level", x) if self.group_level else origin
+        return origin + weights.linear("level", x) if self.inputs else origin
 
 
 @dataclass(frozen=True)

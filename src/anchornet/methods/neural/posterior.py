@@ -1,8 +1,9 @@
 """What the posteriors of all methods with finite networks share."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from anchornet.methods.contract import Field, PlainNetwork, Posterior, Reference
 from anchornet.methods.neural.anchored import Anchored, Architecture
 from anchornet.methods.neural.networks import Networks, member_at
 from anchornet.methods.neural.sampling_error import SamplingError
+from anchornet.methods.references import JointError
 from anchornet.runtime import Runtime, Stream, generator
 
 PROJECTED = 1_000  # b is projected off at most this many inputs
@@ -55,6 +57,7 @@ class NetworkPosterior(Posterior):
     networks: Networks
     centring: Centring
     sampling_error: SamplingError | None  # what the networks' disagreement does not show
+    joint_error: JointError | None = None  # with several factors, unless the members draw their references
 
     @property
     @abstractmethod
@@ -95,6 +98,8 @@ class NetworkPosterior(Posterior):
 
     def field(self, batch: Batch) -> Field:
         field = self.of_members(batch)
+        if self.joint_error:
+            field = self.joint_error.field(field, batch.group)
         if self.error is None:
             return field
         factor = self.error.factor(batch)
@@ -105,10 +110,15 @@ class NetworkPosterior(Posterior):
         random = generator(seed, Stream.PATHS)
         places = torch.randperm(count, generator=random) + torch.rand(1, generator=random, dtype=torch.float32)
         field = self.of_members(batch, member_at(self.shares, (places / count).double()))
+        if self.joint_error:
+            field = self.joint_error.paths(field, batch.group, seed)
         if self.error is None:
             return field
         moves = torch.randn(count, self.error.terms, generator=random, dtype=torch.float64)
         return field._replace(mean=field.mean + torch.einsum("nqt,ct->cnq", self.error.factor(batch), moves))
+
+    def loosened(self, groups: Tensor) -> Self:
+        return replace(self, joint_error=self.joint_error and self.joint_error.loosened())
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
         """The constant in b belongs to the reference, and the part of b that is linear in x to W."""
@@ -138,7 +148,9 @@ class NetworkPosterior(Posterior):
         variance = torch.tensordot(shares, within + (values - mean).square(), 1)
         if error is not None:
             variance += torch.cat([error.root[:1], error.root[:1] - error.coupling]).square().sum(-1)
-        spread = (shares @ (gain[:, 0] * members.spread).square()).sqrt()
+        if self.joint_error:
+            variance[1:] += self.joint_error.variances
+        spread = torch.tensordot(shares, (gain * members.spread).square(), 1).sqrt()
         return References(mean[0], variance[0].sqrt(), spread, mean[1:], variance[1:].sqrt())
 
     def coefficients(self) -> tuple[Tensor, Tensor]:

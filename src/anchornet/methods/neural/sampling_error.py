@@ -12,7 +12,7 @@ from anchornet.data.batches import Batch, Source
 from anchornet.methods.inference import sandwich
 from anchornet.methods.neural.anchored import Anchored
 from anchornet.methods.neural.networks import Networks, member_at
-from anchornet.methods.references import Elimination, add_by_group
+from anchornet.methods.references import Cells, Elimination, Precision, add_by_group, at_rows
 from anchornet.runtime import GOLDEN
 
 MAX_TERMS = 600  # of beta; inputs beyond them get none
@@ -36,10 +36,7 @@ class SamplingError:
     def factor(self, batch: Batch) -> Tensor:
         """z moves by this times e: (..., rows, q, terms)."""
         factor = torch.tensordot(self.regressors(batch), self.root, 1)
-        if batch.group is None:
-            return factor
-        seen = (batch.group < len(self.coupling))[..., None, None]
-        return torch.where(seen, factor - self.coupling[batch.group.clamp_max(len(self.coupling) - 1)], factor)
+        return factor if batch.group is None else factor - at_rows(self.coupling, batch.group).sum(-3)
 
     @classmethod
     def learn(
@@ -53,14 +50,18 @@ class SamplingError:
         scale = source.weight / float(sample.weight.sum())
         precision = torch.zeros(1 + columns, q, 1 + columns, q, dtype=torch.float64)
         cross = precision.new_zeros(problem.groups, 1 + columns, q, q)
+        cells = Cells.of(problem, [sample])
+        of_cells = precision.new_zeros(len(cells), q, q)
         for batch in sample.chunks(max(16, CELLS // (size * q))):
-            centre = _centre(function, networks, shares, batch)
+            centre = centre_of(function, networks, shares, batch)
             information = problem.information(centre, batch, problem.score(centre, batch))
             x = _regressors(batch, columns)
             weighted = (scale * batch.weight[:, None] * x)[..., None, None] * information[:, None]
             precision += torch.einsum("nijk,nl->ijlk", weighted, x)
             add_by_group(cross, weighted, batch.group)
-        groups = Elimination.of(cross[:, 0], cross.flatten(1, 2).mT, shares @ networks.spread.double())
+            add_by_group(of_cells, weighted[:, 0], cells.position(batch.group))
+        references = Precision(cells, of_cells, torch.tensordot(shares, networks.spread.double(), 1))
+        groups = Elimination.of(references, cross.flatten(1, 2).mT)
         free = torch.cat([torch.ones(1, q), problem.varies.expand(columns, q)]).flatten().double()
         precision = free[:, None] * (precision.view(size, size) - groups.absorbed) * free
         values, vectors = torch.linalg.eigh(precision + prior_precision(columns, q))
@@ -71,7 +72,7 @@ class SamplingError:
         """What sampling weights add to the variance of e."""
         rows, total = source.subset(sandwich.ROWS), self.root.new_zeros(self.terms, self.terms)
         for batch in rows.chunks(max(16, CELLS // self.root[0].numel())):
-            centre = _centre(function, networks, shares, batch)
+            centre = centre_of(function, networks, shares, batch)
             total += sandwich.excess(function.problem, batch, centre, self.factor(batch))
         return total * source.rows / len(rows)
 
@@ -90,7 +91,7 @@ def _regressors(batch: Batch, columns: int) -> Tensor:
     return torch.nn.functional.pad(x[..., :columns].double(), (1, 0), value=1.0)
 
 
-def _centre(function: Anchored, networks: Networks, shares: Tensor, batch: Batch) -> Tensor:
+def centre_of(function: Anchored, networks: Networks, shares: Tensor, batch: Batch) -> Tensor:
     """The members' average z. Where that fits nothing, each row takes its z from one member, by their shares."""
     z = networks.at(function, batch)[0].double()
     if not function.problem.family.swaps_roles:

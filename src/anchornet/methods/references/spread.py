@@ -2,16 +2,18 @@
 
 from torch import Tensor
 
+from anchornet.methods.references.statistics import by_factor
+
 NO_FREEDOM = 1e-14  # stands for a count of zero, where the data say nothing and the squares are zero too
 
 
-def determined(variance: Tensor, prior_variance: Tensor) -> Tensor:
-    """How far the data, and not the prior, decide a reference with this posterior variance: from 0 to 1."""
-    return (1 - variance / prior_variance).clamp_min(0)
+def determined(factors: list[range], variance: Tensor, prior_variance: Tensor, counted: Tensor | float = 1.0) -> Tensor:
+    """For each factor, how many of its references with these posterior variances the data decide, and not the prior."""
+    return by_factor(factors, (1 - variance / prior_variance) * counted).clamp_min(0)
 
 
 def mackay(squares: Tensor, freedom: Tensor) -> Tensor:
-    """The next s^2, from the references' sum of squares and the sum of how far each is `determined`.
+    """The next s^2, from the references' sum of squares and how many of them are `determined`.
 
     Its fixed point is that of expectation maximisation, which it reaches in far fewer steps (MacKay 1992).
     """
