@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from erm_cases import planned
+from simulations import layered
 
 import anchornet as an
 from anchornet.data.batches import Batch
@@ -18,7 +19,7 @@ from anchornet.methods.neural import descent
 from anchornet.methods.neural.anchored import Anchored, Architecture
 from anchornet.methods.neural.bends import Bends
 from anchornet.methods.neural.descent import Course, Stepper
-from anchornet.methods.neural.fused.trunk import FusedAdam, FusedTrunk
+from anchornet.methods.neural.fused.function import FusedAdam, FusedFunction
 from anchornet.methods.neural.parts import Habits
 
 
@@ -26,7 +27,7 @@ from anchornet.methods.neural.parts import Habits
     ("inputs", "waves", "depth", "rows", "slopes", "grouped"),
     [(8, 4, 2, 96, 0, False), (1, 3, 1, 5, 0, False), (70, 0, 3, 33, 1, True), (19, 2, 4, 130, 9, True)],
 )
-def test_trunk_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, grouped):
+def test_z_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, grouped):
     """The second member has its sines and its ramps switched off."""
     random, level = torch.Generator().manual_seed(0), [2] if grouped else []
     problem = Problem(
@@ -39,14 +40,14 @@ def test_trunk_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, 
         groups=3 if grouped else 0,
         group_level=level,
         slope_means=[0.5] * slopes,
-        constant=[],
+        constant=[1] if slopes == 9 else [],
         components=list(COMPONENTS if grouped else COMPONENTS[:1]),
         shrink=True,
     )
     skewed = Batch(torch.randn(200, inputs, generator=random).exp(), torch.arange(200), torch.ones(200))
     bends = Bends.learn(skewed, [index for index in problem.numeric if index not in level])
     network = an.Network(width=32, depth=depth)
-    function = Anchored(problem, Architecture(network, waves, extras=True, level=level, bends=bends))
+    function = Anchored(problem, Architecture(network, waves, extras=True, level=level, bends=bends, solved=[0] * grouped))
     ramps = slice(function.fixed - len(bends.ramped), function.fixed)
     assert bends.scored and bends.ramped
     weights, frozen = 2 * torch.randn(3, function.size, generator=random) * function.scales, ("frequency", "phase")
@@ -55,11 +56,19 @@ def test_trunk_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, 
     function.weights(weights).views["stretch"][1, 0, ramps] = 0
     on = Habits(adam=True, rate=1.0, frequency=1.0, scores=True, ramps=1.0, shortcut=1.0)
     weights, x = weights.requires_grad_(), torch.randn(rows, inputs, generator=random)
-    expected = function.trunk(function.weights(weights.double()), x.double())
-    found = FusedTrunk(function, [on, on._replace(frequency=0.0, ramps=0.0), on], rows)(weights, x)
+    deviation, b_mean = (grouped * torch.randn(3, size, problem.q, generator=random) for size in (rows, 1))
+    outputs = function.outputs(function.weights(weights.double()), x.double()).centred(b_mean)
+    fused = FusedFunction(function, [on, on._replace(frequency=0.0, ramps=0.0), on], rows)
+    fused.load(fused.features(x))
+    fused.refer(deviation, b_mean)
+    state = weights.detach().numpy(), np.ones(3, dtype=bool)
+    expected, found = outputs.z(deviation.double()), fused.z(*state)
     assert (found - expected).abs().max() < 2e-5 * expected.abs().max()
     direction = torch.randn(found.shape, generator=random)
-    ours, theirs = (torch.autograd.grad((value * direction).sum(), weights)[0] for value in (found, expected))
+    ours, theirs = torch.zeros(weights.shape), torch.autograd.grad((expected * direction).sum(), weights)[0]
+    fused.backward(*state, direction, ours)
+    moved = (outputs.z(deviation + 1e-6 * direction.double()) - expected) / 1e-6
+    np.testing.assert_allclose(moved.detach(), (outputs.jacobian(deviation.double()) * direction[:, :, None]).sum(-1).detach(), atol=1e-3)
     function.weights(theirs).views["stretch"][1, 0, ramps] = 0
     for name, block in function.weights(theirs).views.items():
         members = [0, 2] if name in frozen else [0, 1, 2]  # switched off, they have a step size of 0
@@ -85,13 +94,19 @@ def test_the_closed_form_gradient_of_many_classes():
     check_closed_form(*planned("y ~ a + b", data.assign(y=list("pqrst") * 9)))
 
 
-def check_closed_form(plan, members):
+@pytest.mark.parametrize("options", [{"family": "student_t"}, {"group": ["g0", "g1"], "varying": ["x2"]}])
+def test_the_gradient_through_any_other_likelihood_matches_autograd(options):
+    check_closed_form(*planned("y ~ x1", layered(45, [3, 5], 0, nested=False), **options), closed_form=False)
+
+
+def check_closed_form(plan, members, closed_form=True):
     random = np.random.default_rng(1)
     run, rows = Run(plan, members[:4], "cpu"), plan.source.sample
     stepper, moving = run.stepper, run.stepper.course.rates > 0
     with torch.no_grad():
+        run.check(0)
         stepper.weights += torch.tensor(random.normal(0, 0.1, stepper.weights.shape)) * moving
-    assert isinstance(stepper, FusedStepper) and stepper.closed_form
+    assert isinstance(stepper, FusedStepper) and stepper.closed_form == closed_form
     expected = Stepper(stepper.weights.detach(), run.objective.loss, stepper.course).gradient(rows)
     torch.testing.assert_close(
         stepper.gradient(stepper.feed(plan.source).sample) * moving, expected * moving, rtol=1e-3, atol=1e-5

@@ -156,4 +156,6 @@ def test_the_sampling_error_is_that_of_a_mixed_model(data):
     np.testing.assert_allclose(unit * error.root[:, 0].norm(dim=1).numpy() / scales, mixed.bse_fe, rtol=0.03)
     error = error.times(debiasing.loosening(plan.function.problem, error))
     e = debiasing.correction(plan.function, networks, error, plan.source.sample)[0]
-    np.testing.assert_allclose((unit * error.root[:, 0] @ e).numpy()[1:] / scales[1:], mixed.fe_params[1:], atol=0.002)
+    shrunk = (unit * networks.offsets[0, 1:, 0]).numpy() / scales[1:]
+    assert 0.002 < mixed.fe_params.x1 - shrunk[0] < 0.01
+    np.testing.assert_allclose(shrunk + (unit * error.root[1:, 0] @ e).numpy() / scales[1:], mixed.fe_params[1:], atol=5e-4)

@@ -132,7 +132,7 @@ class Posterior(ABC):
         return self
 
     def loosened(self, groups: Tensor) -> Self:
-        """A posterior in which these seen groups' references have a `loading`, so that new rows can update them."""
+        """A posterior in which these groups' references have a `loading`, so that given rows can update them."""
         return self
 
 

@@ -56,6 +56,7 @@ class Draws(NetworkPosterior):
         return _even(self.networks)
 
     def loosened(self, groups: Tensor) -> Self:
+        groups = groups[groups < self.problem.groups]
         if not self.sampled_references or not len(groups):
             return self
         mean = self.members.mean.clone()

@@ -10,12 +10,13 @@ import torch
 from anchornet.data.batches import Batch, Source
 from anchornet.errors import check_number, check_whole, unknown
 from anchornet.methods.contract import Findings, Method, Movement, Posterior
-from anchornet.methods.erm import budget, calibration, errors, width
+from anchornet.methods.erm import budget, calibration, errors, newcomers, width
 from anchornet.methods.erm.calibration import Calibration
 from anchornet.methods.erm.grouped import Arrangement
 from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.erm.level_effects import CrossFitted
 from anchornet.methods.erm.members import LABEL_SETTINGS, REHEARSING, SETTINGS, Member, line_up, teams
+from anchornet.methods.erm.newcomers import Newcomers
 from anchornet.methods.erm.plan import Plan
 from anchornet.methods.erm.pooling import FINAL, Pooling
 from anchornet.methods.erm.posterior import Ensemble
@@ -135,6 +136,7 @@ class ERM(Method):
             correction=found.correction,
             within=found.within,
             within_error=found.within_error,
+            newcomers=Newcomers.learn(function.linear, members, final.shares, source.subset(newcomers.ROWS)),
             level_effects=plan.levels.whole if plan.levels else None,
         )
 

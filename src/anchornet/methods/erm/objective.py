@@ -1,7 +1,5 @@
 """What the members minimise, and the stepper that does it."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -30,27 +28,18 @@ class Objective:
         """Each row's weight in each member's mean, before tempering."""
         return torch.where(self.holdout.trains(batch), batch.weight / (self.mean_weight * len(batch)), 0.0)
 
-    def loss(
-        self,
-        weights: Tensor,
-        batch: Batch,
-        random: torch.Generator,
-        trunk: Callable[[Tensor, Tensor], Tensor] | None = None,
-    ) -> Tensor:
-        """`trunk` may stand in for `Anchored.trunk`."""
-        if trunk is None:
-            outputs = self.function.outputs(self.function.weights(weights), batch.x)
-        else:
-            outputs = self.function.outputs(self.function.head_weights(weights), batch.x, trunk(weights, batch.x))
-        deviation = None
-        if batch.group is not None:  # a draw of each row's reference
-            noise = weights.new_empty(batch.group.numel(), 1, self.problem.q).normal_(generator=random)
-            mean, root = (
-                item.index_select(1, batch.group.flatten()) for item in (self.current.mean, self.current.root)
-            )
-            deviation = (mean + (root * noise).sum(-1)).unflatten(1, batch.group.shape).sum(2)
-            outputs = outputs.centred(self.current.b_mean)
-        z, shares = outputs.z(deviation), self.shares(batch)
+    def loss(self, weights: Tensor, batch: Batch, random: torch.Generator) -> Tensor:
+        outputs = self.function.outputs(self.function.weights(weights), batch.x).centred(self.current.b_mean)
+        deviation = None if batch.group is None else self.deviation(batch.group, random)
+        return self.at(outputs.z(deviation), batch, self.shares(batch))
+
+    def deviation(self, group: Tensor, random: torch.Generator) -> Tensor:
+        """A draw of each row's r - r0."""
+        mean, root = (own.index_select(1, group.flatten()) for own in (self.current.mean, self.current.root))
+        noise = mean.new_empty(group.numel(), 1, self.problem.q).normal_(generator=random)
+        return (mean + (root * noise).sum(-1)).unflatten(1, group.shape).sum(2)
+
+    def at(self, z: Tensor, batch: Batch, shares: Tensor) -> Tensor:
         if self.scale is not None:
             shares = shares * ((z.detach()[..., self.scale] * self.tempering).softmax(1) * len(batch))
         return -(shares * self.problem.log_likelihood(z, batch)).sum()

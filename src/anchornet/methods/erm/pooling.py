@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch
-from anchornet.methods.neural.anchored import Anchored, Outputs
+from anchornet.methods.neural.anchored import Anchored
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.references import (
     Cells,
@@ -39,7 +39,6 @@ SLOPE_VARIANCES = (1e-5, 10.0)  # the range of the variance that a parameter's s
 LEAST_START = 0.01  # of that variance in each pass, so that slopes which were shrunk to nothing can return
 SLOPE_ROUNDS = int(os.environ.get("SR", 3))  # of updating it
 ROUNDS = int(os.environ.get("RO", 1))
-DIFFERENCE = 0.01  # in a reference, for the derivative of z
 
 
 class Manner(NamedTuple):
@@ -152,14 +151,15 @@ class Pooling:
         outputs, (mean, root) = networks.outputs(function, batch.x), networks.reference(batch.group)
         # Two opposite draws carry the reference's variance into the score, or small groups' scales would collapse.
         signs = (2 * torch.randint(2, (len(batch), 1, root.shape[-1]), generator=random) - 1).to(root)
-        noise, centre = (root * signs).sum(-1), outputs.z(mean)
-        score = problem.score(torch.stack([outputs.z(mean + noise), outputs.z(mean - noise)]), batch).mean(0)
+        centre, own = outputs.z(mean), outputs.jacobian(mean)
+        noise = (own * (root * signs).sum(-1)[..., None, :]).sum(-1)
+        score = problem.score(torch.stack([centre + noise, centre - noise]), batch).mean(0)
         fisher, weight = problem.information(centre, batch, score), self.weigh(batch)[..., None]
         surprise = (score.square() / fisher.diagonal(0, -2, -1).clamp_min(1e-12)).amax(-1, keepdim=True).sqrt()
         score, fisher = weight * score, (weight * (surprise / SURPRISE).clamp_min(1))[..., None] * fisher
         if not (function.has_b or function.has_w):
             return Sums(score, fisher, score, fisher, fisher)
-        own = _jacobian(outputs, mean, centre)
+        own = own.double()
         shared = own.lerp(torch.eye(problem.q).to(own), self.manner.bend)
         pulled = fisher @ shared
         return Sums(
@@ -172,8 +172,3 @@ def _shortened(shift: Tensor, gram: Tensor) -> Tensor:
     blocks = gram.view(len(shift), *shift.shape[1:], *shift.shape[1:]).diagonal(0, 2, 4)
     squares = torch.einsum("miq,mijq,mjq->mq", shift, blocks, shift) / blocks[:, 0, 0].clamp_min(1e-12)
     return shift / (squares.amax(1).clamp_min(0).sqrt() / STEP).clamp_min(1)[:, None, None]
-
-
-def _jacobian(outputs: Outputs, mean: Tensor, centre: Tensor) -> Tensor:
-    steps = DIFFERENCE * torch.eye(mean.shape[-1], dtype=mean.dtype, device=mean.device)
-    return torch.stack([outputs.z(mean + step) - centre for step in steps], -1).double() / DIFFERENCE

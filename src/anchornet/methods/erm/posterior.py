@@ -11,6 +11,7 @@ from anchornet.data.batches import Batch
 from anchornet.methods.contract import Field
 from anchornet.methods.erm.calibration import Calibration
 from anchornet.methods.erm.level_effects import LevelEffects
+from anchornet.methods.erm.newcomers import Newcomers
 from anchornet.methods.erm.within import Within
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.posterior import NetworkPosterior, evenly
@@ -28,6 +29,8 @@ class Ensemble(NetworkPosterior):
     level_effects: LevelEffects | None = None
     within: Within | None = None
     within_error: SamplingError | None = None  # with pooled levels, the loosening and the correction are of this one
+    newcomers: Newcomers | None = None
+    given: Tensor | None = None  # groups whose own rows are about to place them, so that `newcomers` must not
 
     @property
     def shares(self) -> Tensor:
@@ -52,10 +55,28 @@ class Ensemble(NetworkPosterior):
     def of_members(self, batch: Batch, chosen: Tensor | None = None) -> Field:
         mean, loading = self.members.at(self.function, self.inputs(batch))
         field = self.calibration.field(mean, loading)
+        if self.newcomers:
+            field = self.newcomers.field(field, batch, self._new(batch))
         if self.corrected:  # the rescaled disagreement suits single rows, so averages over rows leave it out
             undone = torch.einsum("nqt,mt->mnq", self.sampling_error.factor(batch), self.correction)
             field = field._replace(mean=mean + undone)
         return field if chosen is None else evenly(field, chosen)
+
+    def components(self, batch: Batch) -> dict[str, Tensor]:
+        found = super().components(batch)
+        if self.newcomers and (new := self._new(batch)).any():
+            loading = self.members.at(self.function, self.inputs(batch))[1]
+            assert loading is not None
+            found["reference"] += torch.tensordot(self.shares, self.newcomers.shift(loading, batch, new), 1)
+        return found
+
+    def loosened(self, groups: Tensor) -> Self:
+        return replace(super().loosened(groups), given=groups)
+
+    def _new(self, batch: Batch) -> Tensor:
+        assert batch.group is not None
+        unseen = batch.group >= self.problem.groups
+        return unseen if self.given is None else unseen & ~torch.isin(batch.group, self.given)
 
     @cached_property
     def error(self) -> SamplingError:
@@ -64,4 +85,5 @@ class Ensemble(NetworkPosterior):
         return self.sampling_error
 
     def debiased(self) -> Self:
-        return replace(self, corrected=True, sampling_error=self.within_error or self.sampling_error)
+        """Effects are those within groups, also within new ones."""
+        return replace(self, corrected=True, newcomers=None, sampling_error=self.within_error or self.sampling_error)

@@ -86,8 +86,10 @@ class Run:
         return (failures.finite(values, "held-out likelihoods", IMPOSSIBLE) * self.scored.weight).sum(-1).amax(0)
 
     def _update_references(self) -> None:
-        function, current, source, holdout = self.function, self.current, self.plan.source, self.objective.holdout
-        rows = source.subset(CENTRING_ROWS).to(self.device)
+        """Of the members that still train."""
+        function, source, active = self.function, self.plan.source, self.objective.active
+        current, rows = self.current.apply(lambda own: own[active]), source.subset(CENTRING_ROWS).to(self.device)
+        holdout = replace(self.objective.holdout, folds=self.objective.holdout.folds[active])
         if (b := function.outputs(function.weights(current.weights), rows.x).b) is not None:
             current.b_mean.copy_((rows.weight / rows.weight.sum()).float()[None] @ b)
         pool = Pooling(
@@ -98,10 +100,11 @@ class Run:
             manner=IN_TRAINING,
         )
         pooled = pool(current, source.chunks(2 * function.chunk_rows(len(current)), self.device))
-        for name in ("spread", "mean", "root"):
-            getattr(current, name).copy_(getattr(pooled, name))
-        for weights in (self.stepper.weights, self.stepper.average):  # descent goes on from the solved intercept
-            function.intercept.shift(function.weights(weights.detach()).views, pooled.offsets)
+        for name in ("b_mean", "spread", "mean", "root"):
+            getattr(self.current, name)[active] = getattr(pooled, name)
+        offsets = torch.zeros_like(self.current.offsets).index_put_((active,), pooled.offsets)
+        for weights in (self.stepper.weights, self.stepper.average):  # descent goes on from the solved terms
+            function.intercept.shift(function.weights(weights.detach()).views, offsets)
 
 
 @single_thread()

@@ -39,7 +39,7 @@ class Update:
         ends = list(itertools.accumulate(map(len, self.groups), initial=0))
         self.factors = [range(start, end) for start, end in itertools.pairwise(ends)]
         named = torch.cat(self.groups)
-        self.posterior = posterior.loosened(named[named < posterior.problem.groups])
+        self.posterior = posterior.loosened(named)
         field, places = self.posterior.field(rows), self._places(rows.group)[0]
         assert field.loading is not None
         search, parts = _Search(posterior.problem, Cells(self.factors, places), replace(rows, group=places)), []

@@ -59,6 +59,13 @@ class Outputs:
         z = z + (deviation if self.b is None else torch.addcmul(deviation, self.b, deviation))
         return z if self.slopes is None else z + self.modulated(deviation)
 
+    def jacobian(self, deviation: Tensor) -> Tensor:
+        """d z / d r: (members, rows, q, q)."""
+        own = torch.diag_embed(torch.ones_like(deviation) if self.b is None else 1 + self.b)
+        if self.slopes is None or self.hyper_bias is None:
+            return own
+        return own + Modulation.jacobian(self.weights, self.slopes, self.hyper_bias, deviation)
+
     def centred(self, b_mean: Tensor) -> "Outputs":
         return self if self.b is None else replace(self, b=self.b - b_mean)
 
@@ -111,7 +118,6 @@ class Anchored:
         head = [part for part in (self.intercept, self.modulation) if part]
         trunk = [part for part in (self.sines, self.stretch, self.shortcut, self.layers) if part]
         self.parts: list[Part] = [*head, *trunk]
-        self.head_blocks = {name: block for part in head for name, block in part.blocks.items()}
         self.blocks = {name: block for part in self.parts for name, block in part.blocks.items()}
         self.size = sum(block.size for block in self.blocks.values())
         self.check_size(1)
@@ -156,10 +162,6 @@ class Anchored:
     def weights(self, flat: Tensor) -> Weights:
         return Weights(self.blocks, flat)
 
-    def head_weights(self, flat: Tensor) -> Weights:
-        """Views of the head alone, whose gradient is far cheaper where the trunk's is found by other means."""
-        return Weights(self.head_blocks, flat[:, : sum(block.size for block in self.head_blocks.values())])
-
     def placed(self, like: Tensor) -> Placed:
         key = (like.device, like.dtype)
         if key not in self._placed:
@@ -195,12 +197,12 @@ class Anchored:
             h = h + torch.nn.functional.pad(direct, (0, self.layers.outputs - self.problem.q))
         return h
 
-    def outputs(self, weights: Weights, x: Tensor, trunk: Tensor | None = None) -> Outputs:
+    def outputs(self, weights: Weights, x: Tensor) -> Outputs:
         """x is (rows, inputs), or (members, rows, inputs) where members see different rows."""
         origin, problem = weights.views["origin"], self.problem
         placed, x = self.placed(origin), x.to(origin.dtype)
         base = self.intercept.forward(weights, x[..., placed.linear].expand(len(origin), -1, -1))
-        trunk = self.trunk(weights, x) if trunk is None else trunk
+        trunk = self.trunk(weights, x)
         a, b = trunk.split(problem.q, -1) if self.has_b else (trunk, None)
         if problem.slope_means or problem.constant or not self.has_a:
             a = a @ placed.mixing

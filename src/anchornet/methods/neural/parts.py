@@ -79,7 +79,7 @@ class Intercept(Part):
     def forward(self, weights: Weights, x: Tensor) -> Tensor:
         """x is (members, rows, its inputs)."""
         origin = weights.value("origin", x.shape[1])
-        return origin + weights.linear("level", x) if self.inputs else origin
+        return origin + x @ self.coefficients(weights).detach() if self.inputs else origin
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,11 @@ class Modulation(Part):
     def forward(weights: Weights, slopes: Tensor, bias: Tensor, deviation: Tensor) -> Tensor:
         hidden = torch.tanh(weights.linear("hyper", deviation) + bias) - torch.tanh(bias)
         return (hidden[..., None, :] * slopes).sum(-1)
+
+    @staticmethod
+    def jacobian(weights: Weights, slopes: Tensor, bias: Tensor, deviation: Tensor) -> Tensor:
+        steepness = 1 - torch.tanh(weights.linear("hyper", deviation) + bias).square()
+        return ((steepness[..., None, :] * slopes).flatten(1, 2) @ weights.views["hyper"].mT).view(*deviation.shape, -1)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class Moments(NamedTuple):
 
 
 @_compiled
-def _add_product(a: ndarray, b: ndarray, c: ndarray, transpose: bool) -> None:
+def add_product(a: ndarray, b: ndarray, c: ndarray, transpose: bool) -> None:
     """c += a b, or a' b."""
     across, along = (4, 4 * a.shape[1]) if transpose else (4 * a.shape[1], 4)
     left, right, out, width = np.intp(a.ctypes.data), np.intp(b.ctypes.data), np.intp(c.ctypes.data), 4 * c.shape[1]
@@ -71,24 +71,24 @@ def _add_product(a: ndarray, b: ndarray, c: ndarray, transpose: bool) -> None:
 
 
 @_compiled
-def _zeros(scratch: ndarray, rows: int, columns: int) -> ndarray:
+def zeros(scratch: ndarray, rows: int, columns: int) -> ndarray:
     for i in range(rows * columns):
         scratch[i] = 0
     return scratch[: rows * columns].reshape(rows, columns)
 
 
 @_compiled
-def _padded(rows: int) -> int:
+def padded(rows: int) -> int:
     return (rows + ROWS - 1) // ROWS * ROWS
 
 
 @_compiled
-def _block(flat: ndarray, start: int, rows: int, columns: int) -> ndarray:
+def block(flat: ndarray, start: int, rows: int, columns: int) -> ndarray:
     return flat[start : start + rows * columns].reshape(rows, columns)
 
 
 @_compiled
-def _copy(source: ndarray, target: ndarray) -> ndarray:
+def copy(source: ndarray, target: ndarray) -> ndarray:
     """As much as both hold."""
     for i in range(min(source.shape[0], target.shape[0])):
         for j in range(min(source.shape[1], target.shape[1])):
@@ -184,19 +184,19 @@ def forward(flat: ndarray, fixed: int, waving: bool, trunk: Trunk, kept: Kept) -
     for layer in range(depth + 1):
         start, fan_in = at[LAYERS + layer], width if layer else inputs + count
         z, columns = (hidden[layer, 0], width) if layer < depth else (kept.out, trunk.outputs)
-        matrix = _block(flat, start, fan_in, columns)
+        matrix = block(flat, start, fan_in, columns)
         _fill(z, flat[start + fan_in * columns : start + (fan_in + 1) * columns])
         if layer:
-            _add_product(hidden[layer - 1, 0], _copy(matrix, _zeros(scratch, width, z.shape[1])), z, False)
+            add_product(hidden[layer - 1, 0], copy(matrix, zeros(scratch, width, z.shape[1])), z, False)
         else:
-            _add_product(x, _stretch(_copy(matrix, _zeros(scratch, fixed, width)), stretch[:fixed]), z, False)
+            add_product(x, _stretch(copy(matrix, zeros(scratch, fixed, width)), stretch[:fixed]), z, False)
         if layer == 0 and waving:
-            packed = _stretch(_copy(matrix[inputs:], _zeros(scratch, count, width)), stretch[inputs : inputs + count])
-            _add_product(_waves(flat, trunk, kept), packed, z, False)
+            packed = _stretch(copy(matrix[inputs:], zeros(scratch, count, width)), stretch[inputs : inputs + count])
+            add_product(_waves(flat, trunk, kept), packed, z, False)
         if layer < depth:
             _gelu(z.ravel(), hidden[layer, 1].ravel())
-    shortcut = _copy(_block(flat, at[SKIP], trunk.linear, trunk.q), _zeros(scratch, trunk.linear, kept.out.shape[1]))
-    _add_product(x, shortcut, kept.out, False)
+    shortcut = copy(block(flat, at[SKIP], trunk.linear, trunk.q), zeros(scratch, trunk.linear, kept.out.shape[1]))
+    add_product(x, shortcut, kept.out, False)
 
 
 @_compiled
@@ -206,9 +206,9 @@ def _first_layer(
     """The gradient of the first layer's rows from `first` on, and of their stretches."""
     width = delta.shape[1]
     start, stretch = trunk.at[LAYERS] + first * width, trunk.at[STRETCH] + first
-    matrix, of_matrix = _block(flat, start, count, width), _block(result, start, count, width)
-    product = _zeros(trunk.scratch[0], _padded(count), width)
-    _add_product(features, delta, product, True)
+    matrix, of_matrix = block(flat, start, count, width), block(result, start, count, width)
+    product = zeros(trunk.scratch[0], padded(count), width)
+    add_product(features, delta, product, True)
     for i in range(count):
         total, factor = _f(0), flat[stretch + i]
         for j in range(width):
@@ -224,19 +224,19 @@ def backward(
     """Fill one member's gradient, `result`, which must start at zero, from that of its outputs."""
     at, inputs, count, x, hidden, scratch = trunk.at, trunk.inputs, trunk.sines, trunk.x, kept.hidden, trunk.scratch
     depth, rows, width = hidden.shape[0], hidden.shape[2], hidden.shape[3]
-    delta = _copy(of_out, _zeros(scratch[1 + depth % 2], rows, kept.out.shape[1]))
-    product = _zeros(scratch[0], _padded(trunk.linear), delta.shape[1])
-    _add_product(x, delta, product, True)
-    _copy(product, _block(result, at[SKIP], trunk.linear, trunk.q))
+    delta = copy(of_out, zeros(scratch[1 + depth % 2], rows, kept.out.shape[1]))
+    product = zeros(scratch[0], padded(trunk.linear), delta.shape[1])
+    add_product(x, delta, product, True)
+    copy(product, block(result, at[SKIP], trunk.linear, trunk.q))
     for layer in range(depth, 0, -1):
         start, columns = at[LAYERS + layer], width if layer < depth else trunk.outputs
-        product = _zeros(scratch[0], width, delta.shape[1])
-        _add_product(hidden[layer - 1, 0], delta, product, True)
-        _copy(product, _block(result, start, width, columns))
+        product = zeros(scratch[0], width, delta.shape[1])
+        add_product(hidden[layer - 1, 0], delta, product, True)
+        copy(product, block(result, start, width, columns))
         _add_rows(delta, result[start + width * columns : start + (width + 1) * columns])
-        earlier = _zeros(scratch[2 - layer % 2], rows, width)
-        transposed = _transpose(_block(flat, start, width, columns), _block(scratch[0], 0, columns, width))
-        _add_product(delta, transposed, earlier, False)
+        earlier = zeros(scratch[2 - layer % 2], rows, width)
+        transposed = _transpose(block(flat, start, width, columns), block(scratch[0], 0, columns, width))
+        add_product(delta, transposed, earlier, False)
         _multiply(earlier.ravel(), hidden[layer - 1, 1].ravel())
         delta = earlier
     bias = at[LAYERS] + (inputs + count) * width
@@ -245,9 +245,9 @@ def backward(
     if not waving:
         return
     _first_layer(kept.waves[0], delta, inputs, count, flat, result, trunk)
-    matrix, padded = _block(flat, at[LAYERS] + inputs * width, count, width), kept.waves.shape[2]
-    angles = _zeros(scratch[2], rows, padded)
-    _add_product(delta, _transpose(matrix, _zeros(scratch[0], width, padded)), angles, False)
+    matrix, columns = block(flat, at[LAYERS] + inputs * width, count, width), kept.waves.shape[2]
+    angles = zeros(scratch[2], rows, columns)
+    add_product(delta, _transpose(matrix, zeros(scratch[0], width, columns)), angles, False)
     _multiply(angles.ravel(), kept.waves[1].ravel())
     for start in (at[PHASE], at[FREQUENCY]):
         _add_rows(angles, result[start : start + count])

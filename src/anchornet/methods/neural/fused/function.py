@@ -1,7 +1,6 @@
-"""The trunk and Adam as torch sees them, computed by `loops`."""
+"""The anchored function and Adam as torch sees them, computed by `loops` and `head`."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +9,8 @@ from torch import Tensor
 from anchornet.compiled import LANES, ROWS
 from anchornet.methods.neural.anchored import Anchored
 from anchornet.methods.neural.descent import MOMENTUM, SMOOTHING, Course, Loss, Stepper
-from anchornet.methods.neural.fused import loops
-from anchornet.methods.neural.parts import Habits
+from anchornet.methods.neural.fused import head, loops
+from anchornet.methods.neural.parts import Habits, Modulation
 
 
 def _zeros(*shape: int) -> np.ndarray:
@@ -22,8 +21,8 @@ def _padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-class FusedTrunk:
-    """`Anchored.trunk` for batches of one size. What a member's habits switch off must be off in its weights too."""
+class FusedFunction:
+    """`Anchored` for batches of one size. What a member's habits switch off must be off in its weights too."""
 
     def __init__(self, function: Anchored, habits: list[Habits], rows: int) -> None:
         network, sines = function.architecture.network, len(function.waved)
@@ -50,36 +49,47 @@ class FusedTrunk:
             repeated=_zeros(height, waves),
             scratch=_zeros(3, max(height, width, waves, inputs) * max(width, waves, outputs)),
         )
-        self.kept = [
-            loops.Kept(_zeros(2, height, waves), _zeros(network.depth, 2, height, width), _zeros(height, outputs))
-            for _ in habits
-        ]
+        shapes = (2, height, waves), (network.depth, 2, height, width), (height, outputs)
+        self.kept = loops.Kept(*(_zeros(len(habits), *shape) for shape in shapes))
+        q, units = function.problem.q, Modulation.WIDTH if function.has_w else 0
+        placed, slopes = function.placed(torch.zeros((), dtype=torch.float32)), _padded(q * units, LANES)
+        self.head = head.Head(
+            at=np.array([starts.get(name, 0) for name in ("origin", "level", "hyper", "hyper_bias", "slopes")]),
+            mixing=placed.mixing.numpy(),
+            varies=placed.varies.numpy(),
+            has_b=function.has_b,
+            units=units,
+            linear=_zeros(rows, len(function.linear)),
+            deviation=_zeros(len(habits), rows, q),
+            b_mean=_zeros(len(habits), 1, q),
+            slopes=_zeros(len(habits), height, slopes),
+            hidden=_zeros(len(habits), rows + 1, units),
+            scratch=_zeros(inputs * slopes),
+        )
+        self._z = torch.zeros(len(habits), rows, q, dtype=torch.float32)
 
-    def __call__(self, weights: Tensor, x: Tensor) -> Tensor:
-        self.load(self.function.fixed_features(x))
-        return _Differentiable.apply(weights, self)
+    def features(self, x: Tensor) -> Tensor:
+        """What `load` takes: the trunk's fixed features, and then the inputs of the linear term."""
+        return torch.cat([self.function.fixed_features(x), x[:, self.function.linear]], 1)
 
     def load(self, features: Tensor) -> None:
         values = features.numpy()
-        self.trunk.x[: self.rows, : self.trunk.inputs] = values
+        self.trunk.x[: self.rows, : self.trunk.inputs] = values[:, : self.trunk.inputs]
         self.trunk.repeated[: self.rows, : len(self.waved)] = values[:, self.waved]
+        self.head.linear[:] = values[:, self.trunk.inputs :]
 
+    def refer(self, deviation: Tensor, b_mean: Tensor) -> None:
+        self.head.deviation[:], self.head.b_mean[:] = deviation.numpy(), b_mean.numpy()
 
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, weights: Tensor, fused: FusedTrunk) -> Tensor:
-        context.weights, context.fused = weights.detach().numpy(), fused
-        for flat, fixed, waving, kept in zip(context.weights, *fused.views, fused.kept, strict=True):
-            loops.forward(flat, fixed, waving, fused.trunk, kept)
-        return torch.from_numpy(np.stack([kept.out[: fused.rows, : fused.trunk.outputs] for kept in fused.kept]))
+    def z(self, weights: np.ndarray, active: np.ndarray) -> Tensor:
+        """At the loaded rows. That of a member that is not `active` is stale."""
+        head.fill_z(weights, self.views, self.trunk, self.kept, self.head, active, self._z.numpy())
+        return self._z.detach()
 
-    @staticmethod
-    def backward(context: Any, of_out: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        fused, gradient = context.fused, np.zeros(context.weights.shape, np.float32)
-        for m, own in enumerate(of_out.contiguous().numpy()):
-            fixed, waving = fused.views.fixed[m], fused.views.waving[m]
-            loops.backward(context.weights[m], fixed, waving, fused.trunk, fused.kept[m], own, gradient[m])
-        return torch.from_numpy(gradient), None
+    def backward(self, weights: np.ndarray, active: np.ndarray, of_z: Tensor, gradient: Tensor) -> None:
+        """Fill the gradient in the weights, from that in the last z."""
+        arrays = of_z.contiguous().numpy(), gradient.numpy()
+        head.fill_gradient(weights, self.views, self.trunk, self.kept, self.head, active, *arrays)
 
 
 class FusedAdam(Stepper):
