@@ -15,7 +15,7 @@ from scipy import stats
 import anchornet as an
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from simulations import layered
+from simulations import covered, layered
 
 FOLDS = 5
 WAGES = "lwage ~ exp + wks + bluecol + ind + south + smsa + married + sex + union + ed + black"
@@ -54,7 +54,10 @@ def timed(function, *arguments, **options):
 def mixed_model(table, factors):
     import gpboost
 
-    return gpboost.GPModel(group_data=table[factors].to_numpy(), num_parallel_threads=1)
+    # Its default, iterative solve takes minutes on nested factors, where the direct one takes a second.
+    nested = table.groupby(factors[-1])[factors[0]].nunique().max() == 1
+    solve = "cholesky" if nested else "default"
+    return gpboost.GPModel(group_data=table[factors].to_numpy(), num_parallel_threads=1, matrix_inversion_method=solve)
 
 
 def variances():
@@ -66,7 +69,9 @@ def variances():
         fit, seconds = timed(an.fit, f"{response} ~ 1", table, group=factors, **options)
         ours = np.square([*fit.references.loc["(s)", "mean"], np.exp(fit.references.log_scale.iloc[0])])
         peer, theirs = timed(lambda: mixed_model(table, factors).fit(table[response], np.ones(len(table))))  # noqa: B023
-        listed = (", ".join(f"{value:.3f}" for value in own) for own in (ours, np.roll(np.ravel(peer.get_cov_pars()), -1)))
+        listed = (
+            ", ".join(f"{value:.3f}" for value in own) for own in (ours, np.roll(np.ravel(peer.get_cov_pars()), -1))
+        )
         print_row(name, *listed, f"{seconds:.2f}", f"{theirs:.2f}")
 
 
@@ -83,7 +88,10 @@ def peer_boosted(x, y, table, factors, held):
 
     settings = {"learning_rate": 0.05, "max_depth": 5, "min_data_in_leaf": 20, "verbose": -1, "num_threads": 1}
     stopping = ~held & (np.random.default_rng(0).random(len(y)) < 0.2)
-    model, rows = mixed_model(table[~held & ~stopping], factors), gpboost.Dataset(*(v[~held & ~stopping] for v in (x, y)))
+    model, rows = (
+        mixed_model(table[~held & ~stopping], factors),
+        gpboost.Dataset(*(v[~held & ~stopping] for v in (x, y))),
+    )
     model.set_prediction_data(group_data_pred=table[factors][stopping].to_numpy())
     options = {"valid_sets": gpboost.Dataset(x[stopping], y[stopping], reference=rows), "verbose_eval": False}
     rounds = gpboost.train(settings, rows, 2_000, gp_model=model, early_stopping_rounds=20, **options).best_iteration
@@ -104,10 +112,15 @@ def paired(differences, units=None):
 
 
 def tables(names):
-    print_row("table", "NLL", "less the mixed model's", "less the boosted one's", "CPU seconds, in that order", header=True)
+    print_row(
+        "table", "NLL", "less the mixed model's", "less the boosted one's", "CPU seconds, in that order", header=True
+    )
     for package, name, formula, factors, count in (own for own in TABLES if not names or own[1] in names):
         table, (response, terms) = load(package, name), formula.split(" ~ ")
-        x, y = pd.get_dummies(table[terms.split(" + ")], drop_first=True).to_numpy(float), table[response].to_numpy(float)
+        x, y = (
+            pd.get_dummies(table[terms.split(" + ")], drop_first=True).to_numpy(float),
+            table[response].to_numpy(float),
+        )
         fold, found = np.random.default_rng(0).permutation(len(table)) % FOLDS, []
         for held in (fold == index for index in range(count)):
             peers = (timed(peer, x, y, table, factors, held) for peer in (peer_mixed, peer_boosted))
@@ -131,24 +144,11 @@ def single():
         print_row(name, *cells)
 
 
-def covered(sizes, nested, method, seed):
-    """A fifth of each factor's groups are unseen."""
-    table, random = layered(5_000, sizes, seed, nested=nested), np.random.default_rng(seed + 1_000)
-    factors = [f"g{at}" for at in range(len(sizes))]
-    unseen = np.any([(random.random(size) < 0.2)[table[name]] for name, size in zip(factors, sizes, strict=True)], 0)
-    train = table[~unseen & (random.random(len(table)) < 0.7)]
-    fit, test = an.fit("y ~ x1 + x2", train, group=factors, method=method), table.drop(index=train.index)
-    seen = np.column_stack([np.where(test[name].isin(train[name]), "seen", "new") for name in factors])
-    mean = fit.parameters(test)
-    found = {"row": test.y.between(*fit.predict(test).interval(0.9)), "mean": test.truth.between(mean.mean_lower, mean.mean_upper)}
-    return pd.DataFrame(found).assign(groups=[", ".join(own) for own in seen])
-
-
 def coverage(repeats):
     print_row("factors", "groups", "`erm`: rows", "means", "`linear`: rows", "means", header=True)
-    for title, sizes in (("crossed", [60, 150]), ("nested", [30, 120, 500])):
+    for title, sizes in (("crossed", [150, 250]), ("nested", [90, 250, 700])):
         found = [
-            pd.concat([covered(sizes, title == "nested", method, seed) for seed in range(repeats)]).groupby("groups").mean()
+            pd.concat([covered(sizes, method, seed) for seed in range(repeats)]).groupby("groups").mean()
             for method in ("erm", "linear")
         ]
         for groups, row in pd.concat(found, axis=1).iloc[::-1].iterrows():

@@ -1,7 +1,11 @@
 """Tables whose truth is known."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
+
+import anchornet as an
 
 
 def anchored(rows, groups, seed, *, b=1.0, w=1.0, s=1.0, noise_columns=0, first_group=0):
@@ -90,7 +94,9 @@ def layered(rows, sizes, seed, *, nested, spreads=(0.8, 0.6, 0.5), noise=0.6):
     random = np.random.default_rng(seed)
     finest = random.integers(sizes[-1], size=rows)
     if nested:
-        codes = [(finest / sizes[-1]) ** 1.3 * size // 1 for size in sizes[:-1]] + [finest]
+        codes = [finest]
+        for parents, children in reversed(list(pairwise(sizes))):  # the first parents have the most children
+            codes.insert(0, (codes[0] / children) ** 1.15 * parents // 1)
     else:
         codes = [random.integers(size, size=rows) for size in sizes[:-1]] + [finest]
     table = pd.DataFrame(random.normal(size=(rows, 2)), columns=["x1", "x2"])
@@ -100,3 +106,16 @@ def layered(rows, sizes, seed, *, nested, spreads=(0.8, 0.6, 0.5), noise=0.6):
         table[f"u{at}"] = spreads[at] * random.normal(size=size)[own.astype(int)]
         table["truth"] += table[f"u{at}"]
     return table.assign(y=table.truth + noise * random.normal(size=rows))
+
+
+def covered(sizes, method, seed):
+    """Whether 90% intervals hold each new row and its mean. Three factors are nested. A fifth of the groups are new."""
+    table, random = layered(5_000, sizes, seed, nested=len(sizes) > 2), np.random.default_rng(seed + 1_000)
+    factors = [f"g{at}" for at in range(len(sizes))]
+    unseen = np.any([(random.random(size) < 0.2)[table[name]] for name, size in zip(factors, sizes, strict=True)], 0)
+    train = table[~unseen & (random.random(len(table)) < 0.7)]
+    fit, test = an.fit("y ~ x1 + x2", train, group=factors, method=method), table.drop(index=train.index)
+    seen = np.column_stack([np.where(test[name].isin(train[name]), "seen", "new") for name in factors])
+    row, mean = test.y.between(*fit.predict(test).interval(0.9)), fit.parameters(test)
+    found = pd.DataFrame({"row": row, "mean": test.truth.between(mean.mean_lower, mean.mean_upper)})
+    return found.assign(groups=[", ".join(own) for own in seen])

@@ -116,7 +116,7 @@ def test_a_cluster_gives_the_same_table(data):
         ("count ~ x", {"weights": "w"}, {}, "weights differ"),
         ("count ~ x", {"event": "seen"}, {}, "censoring differs"),
         ("count ~ x", {}, {"by_group": True}, "one group= column"),
-        ("count ~ x", {}, {"by_group": "g"}, "True or False"),
+        ("count ~ x", {}, {"by_group": "g"}, "they name 0"),
         ("count ~ x", {"group": "g"}, {"by_group": True, "folds": 13}, "as many groups"),
         ("count ~ x", {}, {"folds": 1}, "folds must be"),
     ],

@@ -130,3 +130,13 @@ def test_each_component_is_found_apart_and_they_sum_to_the_mean(method):
     found = model.components(data)
     assert found.modulated.std() > 1e-3
     np.testing.assert_allclose(found.sum(axis=1), model.predict(data).mean(), atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["poisson", "zero_inflated_poisson"])
+@pytest.mark.parametrize("method", ["linear", "spline", "nngp"])
+def test_an_unseen_groups_sd_is_of_the_size_of_the_counts(method, family):
+    """Here W takes up overdispersion, by large slopes on references that the first pass shrank to nearly 0."""
+    data = table(family, 120)
+    model = fit(method, family, data, group="g")
+    assert model.components(data).modulated.std() > 0.1
+    assert model.predict(data.assign(g=-1)).std().max() < 2 * data.y.std()

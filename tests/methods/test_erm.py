@@ -115,11 +115,14 @@ def test_absent_components_are_dormant_and_unseen_groups_are_covered():
     assert any("Constant within groups" in note for note in fit.notes)
     new = anchored(3_000, 300, 2, first_group=100, **options)
     # The true model, with the spread that these 60 groups happen to have.
-    best = np.mean(np.abs(new.y - new.additive) < 1.645 * np.hypot(data.groupby("g").reference.first().std(), 0.5))
+    spread = data.groupby("g").reference.first().std()
+    best = np.mean(np.abs(new.y - new.additive) < 1.645 * np.hypot(spread, 0.5))
     assert np.mean(np.abs(fit.predict(new).cdf(new.y) - 0.5) < 0.45) == pytest.approx(best, abs=0.015)
     draws, groups = fit.sample(new, 300), new.groupby("g").indices.values()
     ranks = np.array([np.mean(draws[:, rows].mean(1) < new.y.iloc[rows].mean()) for rows in groups])
-    assert 0.84 < np.mean(np.abs(ranks - 0.5) < 0.45) < 0.96
+    errors = (new.y - new.additive).groupby(new.g).agg(["mean", "size"])
+    best = np.mean(errors["mean"].abs() < 1.645 * np.hypot(spread, 0.5 / np.sqrt(errors["size"])))
+    assert np.mean(np.abs(ranks - 0.5) < 0.45) == pytest.approx(best, abs=0.03)
 
 
 def test_many_small_groups_with_group_level_columns():
@@ -210,3 +213,38 @@ def test_failed_gradients_are_counted_and_reported():
     fit = an.fit("y ~ a + b", wavy(200, 0), family=Brittle(), method=an.ERM(members=2, steps=30))
     assert any("undefined" in note and "gradients in training" in note for note in fit.notes)
     assert not any("undefined" in note for note in an.fit("y ~ a + b", wavy(200, 0), method=an.ERM(steps=30)).notes)
+
+
+def panel(people, seed):
+    """x acts with a slope of 1 within a person, and of 0 between people, where nearly all its variance lies."""
+    random, person = np.random.default_rng(seed), np.arange(5 * people) // 5
+    usual = 5 * random.normal(size=people)[person]
+    x = usual + random.normal(size=len(person))
+    level = random.normal(size=people)[person] - usual
+    return pd.DataFrame({"g": person + 1_000 * seed, "x": x, "y": level + x + 0.3 * random.normal(size=len(x))})
+
+
+@allow("unseen in training")
+def test_a_slope_within_groups_is_learnt_and_new_groups_get_the_one_between():
+    data, new = panel(100, 0), panel(100, 1)
+    fit, linear = (an.fit("y ~ x", data, group="g", method=method) for method in (an.ERM(steps=100), "linear"))
+    effect = fit.effects(data, groups="new").iloc[0]
+    assert (fit.predict(data.assign(x=data.x + 1)).mean() - fit.predict(data).mean()).mean() == pytest.approx(
+        1, abs=0.04
+    )
+    assert effect.effect == pytest.approx(1, abs=0.04) and abs(effect.predicted) < 0.15
+    assert np.mean(np.abs(fit.predict(new).pit(new.y) - 0.5) < 0.45) == pytest.approx(0.9, abs=0.06)
+    assert fit.predict(new).log_prob(new.y).mean() > linear.predict(new).log_prob(new.y).mean() + 1
+    np.testing.assert_allclose(fit.components(new).sum(axis=1), fit.predict(new).mean(), atol=1e-5)
+    ours, theirs = (own.predict(new[1::2], given=new[::2]).log_prob(new.y[1::2]).mean() for own in (fit, linear))
+    assert ours == pytest.approx(theirs, abs=0.05)
+
+
+def test_a_trials_arm_may_act_with_time_though_it_is_constant_within_groups():
+    random, person = np.random.default_rng(0), np.arange(400) // 10
+    data = pd.DataFrame({"g": person, "arm": person % 2, "week": np.arange(400) % 10, "age": random.random(40)[person]})
+    data["y"] = random.normal(size=40)[person] + 0.3 * data.arm * data.week + 0.3 * random.normal(size=400)
+    plan, _ = planned("y ~ arm + week + age", data, group="g")
+    assert plan.function.level == [2] and plan.function.linear == [2, 0, 1]
+    fit = an.fit("y ~ arm + week + age", data, group="g", components=["additive"], method=an.ERM(members=3))
+    np.testing.assert_allclose(fit.effects(data, columns="week", by="arm").predicted, [0, 0.3], atol=0.03)

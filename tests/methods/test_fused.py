@@ -47,7 +47,9 @@ def test_z_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, grou
     skewed = Batch(torch.randn(200, inputs, generator=random).exp(), torch.arange(200), torch.ones(200))
     bends = Bends.learn(skewed, [index for index in problem.numeric if index not in level])
     network = an.Network(width=32, depth=depth)
-    function = Anchored(problem, Architecture(network, waves, extras=True, level=level, bends=bends, solved=[0] * grouped))
+    function = Anchored(
+        problem, Architecture(network, waves, extras=True, level=level, bends=bends, solved=[0] * grouped)
+    )
     ramps = slice(function.fixed - len(bends.ramped), function.fixed)
     assert bends.scored and bends.ramped
     weights, frozen = 2 * torch.randn(3, function.size, generator=random) * function.scales, ("frequency", "phase")
@@ -68,7 +70,9 @@ def test_z_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, grou
     ours, theirs = torch.zeros(weights.shape), torch.autograd.grad((expected * direction).sum(), weights)[0]
     fused.backward(*state, direction, ours)
     moved = (outputs.z(deviation + 1e-6 * direction.double()) - expected) / 1e-6
-    np.testing.assert_allclose(moved.detach(), (outputs.jacobian(deviation.double()) * direction[:, :, None]).sum(-1).detach(), atol=1e-3)
+    np.testing.assert_allclose(
+        moved.detach(), (outputs.jacobian(deviation.double()) * direction[:, :, None]).sum(-1).detach(), atol=1e-3
+    )
     function.weights(theirs).views["stretch"][1, 0, ramps] = 0
     for name, block in function.weights(theirs).views.items():
         members = [0, 2] if name in frozen else [0, 1, 2]  # switched off, they have a step size of 0

@@ -19,7 +19,16 @@ from anchornet.methods.erm import debiasing
 from anchornet.methods.erm.pooling import FINAL, Pooling
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.sampling_error import SamplingError
-from anchornet.methods.references import Cells, Elimination, Precision, by_group, conditional_root, determined, for_groups, links
+from anchornet.methods.references import (
+    Cells,
+    Elimination,
+    Precision,
+    by_group,
+    conditional_root,
+    determined,
+    for_groups,
+    links,
+)
 
 ONE = torch.ones(1, dtype=torch.float64)
 
@@ -43,7 +52,7 @@ class Design:
         information, cells = self.own[..., None] * self.own[:, None], Cells(self.factors, self.group)
         if len(self.factors) == 1:
             information = by_group(information, self.group, self.groups)
-        with mock.patch.object(links, "DENSE_ENTRIES", links.DENSE_ENTRIES if dense else 0):
+        with mock.patch.object(links, "QUICK_ENTRIES", links.QUICK_ENTRIES if dense else 0):
             return Precision(cells, information, self.spread)
 
 
@@ -65,7 +74,8 @@ def test_elimination_is_the_inverse_of_the_whole_matrix(sizes, q, terms, seed, n
 
 
 @pytest.mark.parametrize("nested", [False, True])
-def test_probes_and_draws_stand_for_a_large_inverse(nested):
+def test_probes_and_draws_stand_for_a_large_inverse(nested, monkeypatch):
+    monkeypatch.setattr(links, "EXACT_ENTRIES", 0)
     case = Design([12, 500, 90], 1, rows=3_000, nested=nested)
     precision, exact = case.precision(dense=False), case.covariance.diagonal()[:, None]
     prior = 1 / case.prior[:, None]
@@ -91,7 +101,10 @@ def test_small_factors_keep_their_errors_exactly():
 def test_independent_roots_do_not_count_a_parent_twice():
     case = Design([30, 45], 1, rows=400, nested=True)
     precision, exact = case.precision(dense=True), (case.z @ case.covariance * case.z).sum()
-    leverages = [(root[case.group, 0] * case.own[:, None]).square().sum() for root in (precision.root, precision.independent_root)]
+    leverages = [
+        (root[case.group, 0] * case.own[:, None]).square().sum()
+        for root in (precision.root, precision.independent_root)
+    ]
     assert leverages[0] > 1.2 * exact and leverages[1] == pytest.approx(exact)
 
 
@@ -123,7 +136,9 @@ def pooled(plan, networks, mixed, passes=30):
     networks = replace(networks, spread=networks.spread + 0.3, offsets=offsets)
     counted = torch.ones(1, plan.function.problem.groups, dtype=torch.bool)
     for _ in range(passes):
-        networks = Pooling(plan.function, plan.cells, lambda batch: batch.weight, counted, FINAL)(networks, plan.source.chunks(500))
+        networks = Pooling(plan.function, plan.cells, lambda batch: batch.weight, counted, FINAL)(
+            networks, plan.source.chunks(500)
+        )
     return networks
 
 
@@ -158,4 +173,6 @@ def test_the_sampling_error_is_that_of_a_mixed_model(data):
     e = debiasing.correction(plan.function, networks, error, plan.source.sample)[0]
     shrunk = (unit * networks.offsets[0, 1:, 0]).numpy() / scales[1:]
     assert 0.002 < mixed.fe_params.x1 - shrunk[0] < 0.01
-    np.testing.assert_allclose(shrunk + (unit * error.root[1:, 0] @ e).numpy() / scales[1:], mixed.fe_params[1:], atol=5e-4)
+    np.testing.assert_allclose(
+        shrunk + (unit * error.root[1:, 0] @ e).numpy() / scales[1:], mixed.fe_params[1:], atol=5e-4
+    )

@@ -77,6 +77,11 @@ def checks(passes: float, *, grouped: bool) -> int:
     return int(min(14, max(4, passes / 3))) if grouped else CHECKS
 
 
+def first_poolings(rows: int) -> int:
+    """Before the first step, to reach the linear mixed model. Many rows make each one both surer and dearer."""
+    return 6 if rows <= SIZES[1].rows else 3
+
+
 def pauses(steps: int, count: int) -> set[int]:
     """The steps after which members are scored: close together at first, since noisy tables overfit early."""
     found, step = {steps}, max(8, steps // count**2)

@@ -33,7 +33,7 @@ from anchornet.predictive import Predictive
 from anchornet.runtime import Runtime
 
 LEARNING_RATES = {"adam": 0.02, "sgd": 1.0}
-POOLINGS, QUICK_POOLINGS, QUICK_FROM = 4, 2, 100_000  # final passes over all rows; on many rows fewer get as close
+POOLINGS, QUICK_POOLINGS, QUICK_FROM = 4, 2, 20_000  # final passes over all rows; on many rows fewer get as close
 # A rehearsal scores half of the rows, with two networks and a part of the steps, so that it costs little beside a fit.
 REHEARSERS, REHEARSAL_SHARE, REHEARSAL_STEPS, REHEARSAL_CHECKS = 2, 0.25, 0.2, 10
 
@@ -179,7 +179,9 @@ def _notes(plan: Plan, trained: Trained) -> list[str]:
         f"{int(stopped.min()):,} to {int(stopped.max()):,} of {plan.steps:,} steps."
     ]
     if function.level:
-        notes.append("Columns that are constant within groups enter linearly, so that no network memorises the groups.")
+        notes.append(
+            "Group-level columns that would single out groups enter linearly, so that no network learns those."
+        )
     if plan.split.whole_groups:
         notes.append("Whole groups were held out, so that no network memorises them through group-level columns.")
     return notes

@@ -61,7 +61,9 @@ def _regression(x: Tensor, u: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
     weighted, fold = x / counts[group, None], group % FOLDS
 
     def fitted(chosen: Tensor) -> Tensor:
-        return torch.linalg.solve(weighted[chosen].T @ x[chosen] + torch.eye(x.shape[1]), weighted[chosen].T @ u[chosen])
+        return torch.linalg.solve(
+            weighted[chosen].T @ x[chosen] + torch.eye(x.shape[1]), weighted[chosen].T @ u[chosen]
+        )
 
     predicted = torch.zeros_like(u)
     for index in fold.unique():

@@ -4,7 +4,6 @@ The intercept and its linear term are solved for in the same step. Descent alone
 column that varies mostly between groups: with the references held still, any change of it spoils their fit.
 """
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -37,20 +36,18 @@ SURPRISE = 3.0  # standard deviations of a row's score, beyond which Fisher's in
 INTERCEPT_PRECISION = 0.1  # of a vague prior on its step
 SLOPE_VARIANCES = (1e-5, 10.0)  # the range of the variance that a parameter's slopes share
 LEAST_START = 0.01  # of that variance in each pass, so that slopes which were shrunk to nothing can return
-SLOPE_ROUNDS = int(os.environ.get("SR", 3))  # of updating it
-ROUNDS = int(os.environ.get("RO", 1))
+SLOPE_ROUNDS = 3  # of updating it
 
 
 class Manner(NamedTuple):
     bend: float  # how much of the difference that b and W make between a reference and the intercept is heeded
     least_spread: float
-    rough: bool  # whether an iterative solve may stop early
 
 
 # In training a can make up for what the intercept cannot. So the references are centred as if b and W hardly acted,
 # which keeps the components apart; and s is kept from zero, from which it could not return once the networks improve.
-IN_TRAINING = Manner(bend=float(os.environ.get("BEND", 0.03)), least_spread=0.03, rough=True)
-FINAL = Manner(bend=1.0, least_spread=1e-3, rough=False)
+IN_TRAINING = Manner(bend=0.03, least_spread=0.03)
+FINAL = Manner(bend=1.0, least_spread=1e-3)
 
 
 class Sums(NamedTuple):
@@ -81,22 +78,22 @@ class Pooling:
         def given(spread: Tensor) -> tuple[Tensor, Precision, Tensor]:
             """The spread within its bounds, the precision under it, and the gradient in the references."""
             spread = spread.clamp_min(self.manner.least_spread).minimum(most) * function.problem.varies.to(spread)
-            precision = Precision(self.cells, sums.information, spread, rough=self.manner.rough)
+            precision = Precision(self.cells, sums.information, spread, rough=True)
             return spread, precision, sums.score - old / self.prior_variance(spread)
 
-        for _ in range(ROUNDS):
-            spread, precision, gradient = given(spread)
-            (coupling, absorbed), move = Elimination.of(precision, sums.cross), precision.times(gradient)
-            pull = sums.shared_score - torch.einsum("mgqt,mgq->mt", sums.cross, move)
-            shift, root = self.shared_step(sums.gram - absorbed, pull, slopes.double())
-            shift = _shortened(shift, sums.gram)
-            mean = old + move - times(coupling, shift.flatten(1)[:, None])
-            variance = precision.variances + (coupling @ root[:, None]).square().sum(-1)
-            freedom = determined(factors, variance, self.prior_variance(spread), self.counted[..., None])
-            squares = by_factor(factors, mean.square() * self.counted[..., None])
-            spread = mackay(squares, freedom + (spread / SPREAD_PRIOR).square()).sqrt()
         spread, precision, gradient = given(spread)
-        move = precision.times(gradient - times(sums.cross, shift.flatten(1)[:, None]))
+        (coupling, absorbed), move = Elimination.of(precision, sums.cross), precision.times(gradient)
+        pull = sums.shared_score - times(sums.cross.flatten(1, 2).mT, move.flatten(1))
+        shift, root = self.shared_step(sums.gram - absorbed, pull, slopes.double())
+        shift = _shortened(shift, sums.gram)
+        mean = old + move - _moved(coupling, shift)
+        variance = precision.variances + (coupling.flatten(1, 2) @ root).square().sum(-1).view_as(old)
+        freedom = determined(factors, variance, self.prior_variance(spread), self.counted[..., None])
+        squares = by_factor(factors, mean.square() * self.counted[..., None])
+        spread = mackay(squares, freedom + (spread / SPREAD_PRIOR).square()).sqrt()
+
+        spread, precision, gradient = given(spread)
+        move = precision.times(gradient - _moved(sums.cross, shift))
         return replace(
             networks,
             offsets=networks.offsets + shift.float(),
@@ -165,6 +162,11 @@ class Pooling:
         return Sums(
             times(own.mT, score), own.mT @ fisher @ own, times(shared.mT, score), shared.mT @ pulled, own.mT @ pulled
         )
+
+
+def _moved(matrices: Tensor, shift: Tensor) -> Tensor:
+    """Each group's (q, terms) matrix times the shift. Broadcasting would copy that for every group."""
+    return times(matrices.flatten(1, 2), shift.flatten(1)).view(matrices.shape[:3])
 
 
 def _shortened(shift: Tensor, gram: Tensor) -> Tensor:

@@ -17,9 +17,6 @@ from anchornet.methods.problem import Problem
 
 PRIOR_ROWS = 20  # that "no shift" is worth, since a few rows need not be typical of the table
 RARE = 0.05  # of the rows, outside the commonest class
-# Nats by which a member must beat the plain rates where classes are rare. Among the states that it is scored in, one
-# will by chance give this much to the one or two rare rows that it holds out.
-LUCK = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +34,8 @@ class Rates:
         return cls(problem, counts / counts.sum())
 
     @property
-    def head_start(self) -> float:
-        return LUCK if self.shares is not None and self.shares.max() > 1 - RARE else 0.0
+    def rare(self) -> bool:
+        return self.shares is not None and bool(self.shares.max() > 1 - RARE)
 
     def shifts(self, mean: Tensor, variance: Tensor | None, rows: Batch) -> Tensor:
         """(members, 1, q), from each member's z at its own rows.

@@ -27,10 +27,10 @@ FEWEST_WAITED = 30  # steps, which the warm-up of the learning rate may take
 # not stop a mean that is still improving.
 WIDENINGS = (0.0, 0.3, 0.8)
 START_SPREAD = 0.3  # s before any rows are read
-import os
-
-FIRST_POOLINGS = int(os.environ.get("FP", 6))  # before the first step, since the references start far from their groups
 CENTRING_ROWS = 2_000
+# Nats by which a member must beat its start, where that is hard to beat: the plain rates of rare classes, or a linear
+# mixed model. Among the states that it is scored in, one will gain this much on its few held-out rows by chance.
+LUCK = 2.0
 IMPOSSIBLE = -1e30  # the log likelihood given to a row where it fails, which rules that state of the member out
 
 
@@ -60,11 +60,11 @@ class Run:
     def check(self, step: int) -> bool:
         """Keep each member that has improved. Gives whether any may improve still."""
         if self.problem.groups:
-            for _ in range(1 if step else FIRST_POOLINGS):
+            for _ in range(1 if step else budget.first_poolings(self.plan.source.rows)):
                 self._update_references()
         score, active = self._score(), self.objective.active
         if step == 0:
-            score += self.rates.head_start
+            score += LUCK if self.rates.rare or self.function.linear else 0.0
         better = (score >= self.best_score) & active
         self.best_score[better], self.best_step[better] = score[better], step
         for name, value in vars(self.best).items():

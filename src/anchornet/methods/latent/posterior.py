@@ -40,6 +40,7 @@ class LatentPosterior(Posterior):
     signal: Tensor  # (q,): the prior variance of each entry's additive weights
     groups: Groups
     joint_error: JointError | None = None
+    reach: Tensor | None = None  # (q,): the share of a reference's error that b and W act on; all of it if None
 
     def remainder(self, x: Tensor, base: Tensor) -> Tensor:
         """The variance of z that the weights leave out, (rows, q)."""
@@ -119,7 +120,8 @@ class LatentPosterior(Posterior):
         layout, q = self.features.layout, self.problem.q
         used = layout.reference >= 0
         terms, cells = base[:, layout.column[used]] * self.weights[used], (layout.output * q + layout.reference)[used]
-        response = base.new_zeros(len(base), q * q).index_add_(1, cells, terms).view(-1, q, q) + torch.eye(q)
+        response = base.new_zeros(len(base), q * q).index_add_(1, cells, terms).view(-1, q, q)
+        response = torch.eye(q) + (response if self.reach is None else response * self.reach)
         assert batch.group is not None
         unseen = (batch.group >= self.problem.groups)[..., None, None]
         roots = torch.where(unseen, torch.diag_embed(self.groups.spread), at_rows(self.groups.loading, batch.group))

@@ -34,6 +34,9 @@ MAX_WEIGHTS = 6_000
 MAX_COUPLINGS = 2**27  # groups x entries of z x weights
 FLAT = 1e8
 EVIDENCE = 3.0  # the log Bayes factor that keeps a part of b or W under components="auto"
+# b and W are fitted against first-pass references, which can be far smaller than the final spread. They are trusted up
+# to this many times the size of those. Beyond it a log link would turn a new group's doubt into an absurd sd.
+REACH = 1.5
 
 Prior = tuple[Basis, list[Span]]  # a basis, and the variances of its weights
 P = TypeVar("P", bound=LatentPosterior)
@@ -61,6 +64,12 @@ def shaped(problem: Problem, leading: bool = False) -> list[int]:
 
 def within(problem: Problem) -> list[int]:
     return sorted(set(range(problem.inputs)) - set(problem.group_level))
+
+
+def mean_square(problem: Problem, references: Tensor) -> Tensor:
+    """Of r - r0, from each group's deviation."""
+    counts = torch.tensor([len(groups) for groups in problem.factors])[:, None]
+    return (by_factor(problem.factors, references.square()) / counts).sum(0)
 
 
 def moments(basis: Basis, inputs: list[int], batch: Batch) -> list[Tensor]:
@@ -151,7 +160,14 @@ class Stages:
             signal=signal,
             groups=Groups(*(tensor.cpu() for tensor in of_groups)),
             joint_error=JointError.of(problem.factors, shared),
+            reach=self.reach(stage.features, spread.cpu()),
         )
+
+    def reach(self, features: Features, spread: Tensor) -> Tensor | None:
+        if features.first is None:
+            return None
+        fitted_on = mean_square(self.problem, features.first[:-1, :-1]).sqrt()
+        return (REACH * fitted_on / spread.norm(dim=0).clamp_min(NOTHING)).clamp_max(1)
 
     def with_interactions(self, first: Stage, wider: Features, extra: list[Slot]) -> Stage:
         """Under components="auto" a rough fit of all of them shows which the data support."""
@@ -186,8 +202,7 @@ class Stages:
         """The features and slots of b and W, given the first pass."""
         features, _, optimum = stage
         problem, references = self.problem, optimum.gaussian.mean.references.cpu()
-        counts = torch.tensor([len(groups) for groups in problem.factors])[:, None]
-        sizes = (by_factor(problem.factors, references.square()) / counts).sum(0)
+        sizes = mean_square(problem, references)
         # References that the data hardly tell apart would only multiply noise.
         active = (sizes > 0.01 * optimum.spread.cpu().sum(0)).logical_and(sizes > 1e-10).nonzero()[:, 0].tolist()
         inputs = within(problem) if "modulated" in problem.components else []

@@ -21,7 +21,9 @@ from anchornet import failures
 from anchornet.methods.references.statistics import Cells
 from anchornet.runtime import Stream, add_rows, generator
 
-DENSE_ENTRIES, DENSE_WORK = 2**21, 2**29  # of B, and multiplications in B B', for one member
+# The most entries of B for a dense solve, which may take DENSE_SIDE times as many multiplications: where that is no
+# slower than iterating, and where it is done once so that a fit keeps its errors exactly.
+QUICK_ENTRIES, EXACT_ENTRIES, DENSE_SIDE = 2**17, 2**21, 256
 MOST_ITERATIONS = 1_000
 PROBED = 400  # groups x probes, for each factor's variances: exact up to 20 groups, and within about 1% beyond
 MOST_DRAWS, FEWEST_DRAWS = 128, 32  # that stand for the joint error. The first puts an sd within 6%
@@ -43,6 +45,7 @@ class Links(ABC):
     """Vectors are (..., groups, q, columns), in units of the roots."""
 
     def __init__(self, equations: Equations) -> None:
+        self.equations = equations
         self.cells, self.information, self.maps, self.root, self.prior = equations
         cells, root = self.cells, self.root
         largest = max(cells.factors, key=len)
@@ -84,11 +87,11 @@ class Links(ABC):
 
 class DenseLinks(Links):
     @staticmethod
-    def suit(equations: Equations) -> bool:
+    def suit(equations: Equations, most: int) -> bool:
         cells, q = equations.cells, equations.root.shape[-1]
         entries = cells.groups * q
         rest = entries - q * max(map(len, cells.factors))
-        return rest * entries <= DENSE_ENTRIES and rest**2 * entries <= DENSE_WORK
+        return rest * entries <= most and rest**2 * entries <= DENSE_SIDE * most
 
     def __init__(self, equations: Equations) -> None:
         super().__init__(equations)
@@ -167,7 +170,9 @@ class SparseLinks(Links):
         return torch.nn.functional.one_hot(columns) * signs[..., None]
 
     def shared(self) -> Tensor:
-        """Draws from the posterior, by solving with perturbed scores (Papandreou and Yuille 2010)."""
+        """Where that is too large, draws from the posterior by perturbed scores (Papandreou and Yuille 2010)."""
+        if DenseLinks.suit(self.equations, EXACT_ENTRIES):
+            return DenseLinks(self.equations).shared()
         (member,) = self.members
         count = max(FEWEST_DRAWS, min(MOST_DRAWS, DRAWN_ENTRIES // self.prior.numel()))
         rest = self.parted(self.solve(self._perturbations(count)))[0].cpu().numpy() / math.sqrt(count)
@@ -187,6 +192,10 @@ class SparseLinks(Links):
             for at, codes in enumerate(self.cells.group[chunk].T):
                 scores.index_add_(0, codes, pulls if self.maps is None else self.maps[chunk, at].mT @ pulls)
         return self.root.mT @ scores.to(self.root.device)
+
+
+def links_for(equations: Equations, tolerance: float) -> Links:
+    return DenseLinks(equations) if DenseLinks.suit(equations, QUICK_ENTRIES) else SparseLinks(equations, tolerance)
 
 
 class Reduced:

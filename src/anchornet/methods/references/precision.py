@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 
 from anchornet import failures
-from anchornet.methods.references.links import DenseLinks, Equations, Links, SparseLinks
+from anchornet.methods.references.links import Equations, Links, links_for
 from anchornet.methods.references.statistics import Cells, by_group, for_groups
 
-TOLERANCE, ROUGH_TOLERANCE = 1e-6, 1e-3  # of an iterative solve's relative residual
+TOLERANCE, ROUGH_TOLERANCE = (
+    1e-6,
+    1e-3,
+)  # of an iterative solve's relative residual; the second, for a step that is repeated
 
 
 def times(matrices: Tensor, vectors: Tensor) -> Tensor:
@@ -53,8 +56,7 @@ class Precision:
         self.links: Links | None = None
         if len(cells.factors) > 1:
             equations = Equations(cells, information, maps, self.root, self.prior)
-            tolerance = ROUGH_TOLERANCE if rough else TOLERANCE
-            self.links = DenseLinks(equations) if DenseLinks.suit(equations) else SparseLinks(equations, tolerance)
+            self.links = links_for(equations, ROUGH_TOLERANCE if rough else TOLERANCE)
 
     def solve(self, right: Tensor) -> Tensor:
         """The covariance times (..., groups, q, columns)."""
