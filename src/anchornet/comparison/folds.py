@@ -40,7 +40,7 @@ def held_out_factor(fits: Iterable[Fitted], by_group: Any) -> Factor | None:
         return None
     known = list({factor.name: factor for own in fits for factor in own.design.factors}.values())
     if not known:
-        raise InputError(f"by_group={by_group!r} needs the fits to name a group= column, and they name 0.")
+        raise InputError(f"by_group={by_group!r} needs the fits to name one group= column, and they name 0.")
     if isinstance(by_group, str):
         return known[factors.find(known, by_group)]
     if len(known) > 1:
