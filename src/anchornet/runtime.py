@@ -44,6 +44,8 @@ class Stream(IntEnum):
     PROBES = 14
     PERTURBATIONS = 15
     JOINT_ERROR = 16
+    GIVEN_ERROR = 17
+    DRIFT = 18
     AUDITED_ROWS = 20
     PRIOR_DRAWS = 21
 

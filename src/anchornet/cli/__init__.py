@@ -15,7 +15,7 @@ from anchornet.errors import FitWarning, InputError
 COMMANDS = {"fit": fit, "predict": predict, "effects": effects, "certify": certify, "audit": audit, "width": width}
 _KEYWORD = re.compile(
     r"(?<![^ ])(family|method|group|groups|by_group|weights|weight_type|seed|offset|trials|varying|event|censored"
-    r"|constant|components|classes|checkpoint|device|given|label|parameter|by|loss|clip|tolerance|threshold|positive)"
+    r"|time|validation|horizon|origins|constant|components|classes|checkpoint|device|given|label|parameter|by|loss|clip|tolerance|threshold|positive)"
     r"=(?=(')|[ ,.]|$)"
 )
 

@@ -9,6 +9,7 @@ from anchornet.cli.network import add_network_arguments, network_from
 from anchornet.errors import unknown
 
 _COLUMNS = {
+    "time": "dates or numbers: later rows are what will be predicted, and the references drift",
     "weights": "weight 2 counts a row twice",
     "offset": "is added to the first parameter's predictor, such as 'log(exposure)'",
     "trials": "the number of trials of a binomial response",
@@ -48,6 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     for name, meaning in _COLUMNS.items():
         model.add_argument(f"--{name}", metavar="COLUMN", help=meaning)
+    model.add_argument("--validation", metavar="TABLE", help="your own rows for stopping and calibration")
     model.add_argument(
         "--weight-type",
         choices=("frequency", "sampling"),
@@ -61,13 +63,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    common.check_outputs([args.out, args.report], [args.table])
+    common.check_outputs([args.out, args.report], [args.table, args.validation])
     import anchornet as an
 
     options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "checkpoint")
     options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
     running = common.given(args, "seed", "device", "progress")
     data = common.table(args, args.table)
+    if args.validation is not None:
+        options["validation"] = common.table(args, args.validation)
     with common.cluster(args.scheduler) as client:
         fit = an.fit(args.formula, data, client=client, **options, **running)
         if args.out:

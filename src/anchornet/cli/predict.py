@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_model_and_table(parser)
     parser.add_argument("--out", metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: CSV on standard output)")
     parser.add_argument("--level", type=float, default=0.9, metavar="P", help="of the intervals (default 0.9)")
-    parser.add_argument("--given", metavar="TABLE", help="rows with a response that update their groups' references")
+    parser.add_argument("--given", metavar="TABLE", help="rows with a response that update the references")
     parser.add_argument(
         "--on-invalid",
         choices=("warn", "raise"),

@@ -33,6 +33,9 @@ class Batch:
     levels: Tensor | None = None  # (rows, pooled columns): the level among those without an indicator, or else -1
     focus: Tensor | None = None  # like `levels`: true for a column whose levels an effect compares
     regressors: Tensor | None = None  # stand in for x in the linear term of a sampling error
+    time: Tensor | None = None  # 0 at the first training row, and 1 at the last
+    drift: Tensor | None = None  # (rows, centres): added to z while a method is fitted
+    fold: Tensor | None = None  # where the rows' folds are not left to chance
     unknown: Tensor | None = None  # (rows, terms): 0, MISSING_NOW, or a positive name for an unseen level
 
     def __len__(self) -> int:

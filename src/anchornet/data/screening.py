@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from anchornet.data.columns import kind_of, numbers
+from anchornet.data.columns import days, kind_of, numbers
+from anchornet.data.encoding.clock import CalendarInput
 from anchornet.data.encoding.inputs import Input
 from anchornet.data.encoding.levels import LevelInput
 
@@ -40,6 +41,18 @@ def _is_identifier(values: pd.Series) -> bool:
     return bool(dense or rising or _ID_NAME.fullmatch(str(values.name)))
 
 
+def trends(frame: pd.DataFrame, names: Sequence[str], time: np.ndarray) -> list[str]:
+    """Those of `names` that never fall as time passes, such as the year. A switch with two values is no trend."""
+    order, found = np.argsort(time, kind="stable"), []
+    for name in names:
+        if (kind := kind_of(frame[name])) != "category" and frame[name].nunique() > 2:
+            values = (days if kind == "date" else numbers)(frame[name])[order]
+            steps = np.diff(values)
+            if (steps >= 0).all() and not steps[np.diff(time[order]) == 0].any():
+                found.append(name)
+    return found
+
+
 def duplicates(x: np.ndarray, names: Sequence[str]) -> list[str]:
     seen: dict[bytes, str] = {}
     notes = []
@@ -67,6 +80,8 @@ def collinear(x: np.ndarray, inputs: Sequence[Input], spans: Sequence[range]) ->
 
 def _spare(item: Input) -> int:
     """How many of its columns follow from its others."""
+    if isinstance(item, CalendarInput):
+        return 1 if item.weekdays else 0
     return 1 if isinstance(item, LevelInput) and len(item.levels) > 2 else 0
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from anchornet import families, methods, storage
 from anchornet.errors import InputError, warn
 from anchornet.families import Family
-from anchornet.fitting import validation
+from anchornet.fitting import soundness
 from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
@@ -26,6 +26,8 @@ def fit(
     method: str | Method = "erm",
     network: Network | None = None,
     group: str | Sequence[str] | None = None,
+    time: str | None = None,
+    validation: Any = None,
     weights: str | None = None,
     weight_type: str = "frequency",
     offset: str | None = None,
@@ -49,6 +51,9 @@ def fit(
     parameters that do not vary by row, and `classes` lists a label's classes in order. `client` is a Dask client, and
     `checkpoint` a folder from which the same call resumes after a kill. `weight_type` is "frequency" where a weight of
     2 counts a row twice, or "sampling" for survey weights, whose scale does not matter.
+
+    `time` names a column of dates or numbers, and says that later rows are what will be predicted: the references then
+    drift. `validation` is a table of the user's own rows for stopping and calibration.
     """
     recipe = Recipe(
         formula=formula,
@@ -56,6 +61,7 @@ def fit(
         method=methods.resolve(method),
         network=network,
         group=group,
+        time=time,
         weights=weights,
         weight_type=weight_type,
         offset=offset,
@@ -70,12 +76,14 @@ def fit(
     )
     if checkpoint is not None and not recipe.method.resumes:
         raise InputError(f"checkpoint= is for 'erm' and 'svi', not {recipe.method.name!r}.")
+    if validation is not None and not recipe.method.stops_early and time is None:
+        raise InputError(f"validation= is for 'erm', or for time=. Here {recipe.method.name!r} has nothing to tune.")
     if client is not None and not hasattr(client, "submit"):
         raise InputError(f"client= takes a Dask client, such as distributed.Client(address), not {client!r:.60}.")
     folder = None if checkpoint is None else os.path.abspath(os.path.expanduser(checkpoint))
     runtime = Runtime(check_device(device), client, progress, folder)
     with own_settings():
-        prepared = prepare(recipe, data, runtime)
+        prepared = prepare(recipe, data, runtime, validation=validation)
     # What is known before training is said before it, so that a long fit can be stopped.
     early = prepared.notes.warnings
     for message in early:
@@ -99,7 +107,7 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
         record, tensors = storage.upgrade(record, tensors)
         fitted = Fitted.from_record(record, tensors, custom or {})
         result = Fit(fitted, storage.Unpacker(tensors, fitted.problem, {})(record["report"], summary.Report))
-        validation.check(result)
+        soundness.check(result)
     except InputError:
         raise
     except Exception as error:  # whatever a record that was put together by other means can cause

@@ -21,7 +21,8 @@ def is_open(recipe: Recipe, *, numeric: bool) -> bool:
     """Whether the data may choose. Those who name groups, slopes, an offset or a constant read them in y's units,
     and a censored row has no CRPS to choose by.
     """
-    roles = (recipe.group, recipe.varying, recipe.offset, recipe.constant, recipe.trials, recipe.event, recipe.censored)
+    grouped = recipe.group if recipe.time is None else None  # series of many sizes are what a warp is for
+    roles = (grouped, recipe.varying, recipe.offset, recipe.constant, recipe.trials, recipe.event, recipe.censored)
     return recipe.family is None and numeric and recipe.method.rehearses and not any(roles)
 
 

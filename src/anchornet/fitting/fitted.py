@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from anchornet import failures, storage
-from anchornet.data.batches import Batch
+from anchornet.data.batches import Batch, MemorySource
 from anchornet.data.encoding.design import Design
 from anchornet.data.support import Support
 from anchornet.errors import InputError, unknown
@@ -20,7 +20,8 @@ from anchornet.fitting import response, unknowns
 from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.unknowns import Averaged
-from anchornet.methods import Posterior, Problem, inference
+from anchornet.methods import Posterior, Problem, inference, splits
+from anchornet.methods.drift import Drifting, Static, Timeline, fit_in_time
 from anchornet.predictive import Marginals, Predictive, quadrature
 from anchornet.runtime import GOLDEN, Runtime, single_thread
 
@@ -42,13 +43,15 @@ class Fitted:
     posterior: Posterior
     support: Support
     caution: float  # see `unknowns.caution`
+    timeline: Timeline | None = None
+    update: inference.Update | None = None  # the posterior after `given` rows
 
     @classmethod
     def train(cls, prepared: Prepared, runtime: Runtime) -> "Fitted":
         method = prepared.recipe.method
         threads = nullcontext() if method.threaded else single_thread()
         with threads, torch.inference_mode(False), torch.no_grad(), failures.counting() as tally:
-            posterior = method.fit(prepared.problem, prepared.source, prepared.recipe.seed, runtime)
+            posterior, timeline = _fit(prepared, runtime)
             if tally:
                 counts = ", ".join(f"{count:,} {what}" for what, count in tally.most_common())
                 notes = [
@@ -56,8 +59,9 @@ class Fitted:
                     f"These came out infinite or undefined, and were set aside: {counts}.",
                 ]
                 posterior = replace(posterior, findings=replace(posterior.findings, notes=notes))
-            fitted = cls.of(prepared, posterior)
-            return fitted.rewarped(prepared.source.sample) if fitted.problem.family.warped else fitted
+            fitted = replace(cls.of(prepared, posterior), timeline=timeline)
+            # A timeline's observations are on the warped scale as it stands.
+            return fitted.rewarped(prepared.source.sample) if fitted.problem.family.warped and not timeline else fitted
 
     def rewarped(self, sample: Batch) -> "Fitted":
         """With the warp under which the predictions of these rows together have their distribution of y."""
@@ -92,7 +96,17 @@ class Fitted:
     @property
     def averaged(self) -> Averaged:
         """The posterior as predictions use it."""
-        return Averaged(self.posterior, self.design, self.caution)
+        still = self.update or self.posterior
+        return Averaged(Drifting(still, self.timeline) if self.timeline else still, self.design, self.caution)
+
+    def static(self, rows: Batch) -> Static:
+        return Static.at(Averaged(self.update or self.posterior, self.design), rows)
+
+    @property
+    def debiased(self) -> Averaged:
+        """The posterior as effects use it."""
+        posterior = self.posterior.debiased()
+        return Averaged(Drifting(posterior, self.timeline, forecasts=False) if self.timeline else posterior, self.design)
 
     @cached_property
     def names(self) -> list[str]:
@@ -116,19 +130,26 @@ class Fitted:
     def observed(self, frame: pd.DataFrame, unseen: dict[str, int] | None = None) -> Batch:
         return response.observed(self.design, self.problem.family, frame, unseen)
 
-    def update(self, given: pd.DataFrame, unseen: dict[str, int]) -> inference.Update | None:
-        if not self.design.factors:
-            raise InputError("given= updates the references of groups, and this fit has no group=.")
-        rows = self.observed(given, unseen)
+    def given(self, frame: pd.DataFrame, unseen: dict[str, int]) -> "Fitted":
+        """After these rows too. With a timeline it takes them in, and only new groups need their references found."""
+        if not self.design.factors and not self.timeline:
+            raise InputError("given= updates the references of groups or of time, and this fit has no group= or time=.")
+        rows, fitted = self.observed(frame, unseen), self
+        if self.timeline:
+            rows = rows[~self.timeline.is_observed(rows)]
+        placing = rows if not self.timeline else rows[_in_new_groups(self.problem, rows)]
         try:
-            return inference.Update(self.averaged, rows) if len(rows) else None
+            if len(placing):
+                fitted = replace(self, update=inference.Update.of(self.posterior, self.averaged, placing))
+            if self.timeline and len(rows):
+                static = fitted.static(rows)
+                fitted = replace(fitted, timeline=self.timeline.observing(self.problem, rows, static, keep=True))
         except torch.linalg.LinAlgError as error:
             raise InputError("The given rows lie too far from the fit to update it. Check their units.") from error
+        return fitted
 
-    def predictive(
-        self, batch: Batch, update: inference.Update | None = None, index: pd.Index | None = None
-    ) -> Predictive:
-        field = (update or self.averaged).field
+    def predictive(self, batch: Batch, index: pd.Index | None = None) -> Predictive:
+        field = self.averaged.field
         parts = [inference.marginals_of(self.problem, field(chunk), chunk) for chunk in batch.chunks(inference.ROWS)]
         marginals = parts[0]
         if len(parts) > 1:
@@ -152,6 +173,7 @@ class Fitted:
             "posterior": storage.pack(self.posterior, "posterior", tensors),
             "support": storage.pack(self.support, "support", tensors),
             "caution": self.caution,
+            "timeline": storage.pack(self.timeline, "timeline", tensors),
         }
         return record, tensors
 
@@ -173,4 +195,18 @@ class Fitted:
             posterior=unpack(record["posterior"], recipe.method.posterior),
             support=unpack(record["support"], Support),
             caution=unpack(record["caution"], float),
+            timeline=unpack(record.get("timeline"), Timeline | None),
         )
+
+
+def _fit(prepared: Prepared, runtime: Runtime) -> tuple[Posterior, Timeline | None]:
+    method, problem, source, seed = prepared.recipe.method, prepared.problem, prepared.source, prepared.recipe.seed
+    if prepared.validation is not None:
+        source = MemorySource(splits.with_validation(source.sample, prepared.validation))
+    if source.sample.time is None:
+        return method.fit(problem, source, seed, runtime), None
+    return fit_in_time(method, problem, source.sample, seed, runtime)
+
+
+def _in_new_groups(problem: Problem, rows: Batch) -> Tensor:
+    return torch.zeros(len(rows), dtype=torch.bool) if rows.group is None else (rows.group >= problem.groups).any(1)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from anchornet.data import screening
+from anchornet.data.encoding.clock import Clock
 from anchornet.data.encoding.design import Terms
 from anchornet.data.encoding.factors import Grouping
 from anchornet.data.encoding.outcome import Outcome
@@ -56,6 +57,7 @@ def roles(recipe: Recipe, columns: pd.Index) -> Terms:
         covariates=formula.added,
         varying=[role_term(name, columns) for name in recipe.varying],
         groupings=groupings(recipe.group_names, columns),
+        time=None if recipe.time is None else role_term(recipe.time, columns),
     )
 
 
@@ -86,7 +88,14 @@ def covariates(recipe: Recipe, roles: Terms, frame: pd.DataFrame, notes: Notes) 
         dropped = screening.identifiers(frame, free, others)
         for name in dropped:
             notes.note(f"{name!r} looks like a row counter or identifier, and was left out. Name it to use it.")
+        if roles.time:
+            trends = screening.trends(frame, free, Clock.bare(roles.time, frame).read(frame))
+            for name in trends:
+                notes.note(f"{name!r} only counts the time, and was left to the drift. Name it to use it.")
+            dropped += trends
         terms |= {name: column(name) for name in free if name not in dropped}
+    if roles.time:  # the calendar and the drift stand for it
+        excluded.add(roles.time.name)
     return [term for name, term in terms.items() if name not in excluded]
 
 

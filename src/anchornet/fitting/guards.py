@@ -80,14 +80,14 @@ def screen(recipe: Recipe, design: Design, problem: Problem, sample: Batch, reco
         )
     notes.notes.extend(screening.collinear(x, design.inputs, design.spans))
     labelled = outcome.classes is not None
-    notes.warnings.extend(screening.leaks(design.inputs, frame, rows.y.numpy(), outcome.name, labels=labelled))
+    notes.warnings.extend(screening.leaks(design.covariates, frame, rows.y.numpy(), outcome.name, labels=labelled))
     if rows.censored is not None:
         name = parse_term(outcome.event or outcome.censored or "").name
-        notes.warnings.extend(screening.leaks(design.inputs, frame, (rows.censored != 0).numpy(), name, labels=True))
+        notes.warnings.extend(screening.leaks(design.covariates, frame, (rows.censored != 0).numpy(), name, labels=True))
 
 
 def check_dot(formula: str, design: Design, notes: Notes) -> None:
-    if parse(formula).dot and not design.inputs and not design.slopes and not design.factors:
+    if parse(formula).dot and not design.inputs and not design.slopes and not design.factors and not design.clock:
         notes.warn(
             "The '.' of the formula found no usable column, so every row gets the same prediction. The other notes "
             "say which were left out. If they hold numbers, check the file's decimal mark and delimiter."

@@ -1,6 +1,8 @@
 """From a recipe and a table to what a method needs."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,10 +14,13 @@ import torch
 from anchornet.data import screening
 from anchornet.data.batches import Batch, MemorySource, Source
 from anchornet.data.encoding import factors
+from anchornet.data.encoding.clock import Clock
 from anchornet.data.encoding.design import Design, Terms, kind_of_term, numbered_in
 from anchornet.data.encoding.factors import Factor
 from anchornet.data.encoding.levels import POOLED_FROM, level_codes, levels_of, note_lookalikes
+from anchornet.data.formula import column
 from anchornet.data.io import streaming
+from anchornet.data.io.files import as_frame
 from anchornet.data.readings import Origin, Reading, conform
 from anchornet.data.records import Records
 from anchornet.errors import InputError, Notes, unknown
@@ -27,6 +32,7 @@ from anchornet.fitting.training_table import TrainingTable
 from anchornet.methods import COMPONENTS, Problem
 from anchornet.runtime import Runtime
 
+FEWEST_VALIDATING = 10
 RARELY_TIED = 0.05  # where fewer streamed rows repeat by chance, rows that are alike can all be held out together
 
 
@@ -42,10 +48,12 @@ class Prepared:
     worth: float  # how many independent rows of equal weight would tell as much
     left_normal: bool  # whether "auto" made it normal without trying the flexible family
     notes: Notes
+    validation: Batch | None = None  # the user's own rows for stopping and calibration
 
 
-def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True) -> Prepared:
-    notes, table = Notes(), TrainingTable.open(recipe, data, runtime)
+def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True, validation: Any = None) -> Prepared:
+    whole = recipe.time is not None or validation is not None
+    notes, table = Notes(), TrainingTable.open(recipe, data, runtime, whole=whole)
     table.report(notes)
     family, classes = response.settle(recipe, table.responses, table.roles.outcome.name, notes)
     note_lookalikes(table.roles.outcome.name, classes or [], notes)
@@ -58,14 +66,14 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
     unit = table.weight_unit(records) if recipe.weight_type == "sampling" else 1.0
     terms = terms._replace(outcome=replace(terms.outcome, weight_unit=unit))
     weight = records.weight / unit
-    of_groups = [table.distinct(own) for own in terms.groupings]
-    groups = factors.learn(terms.groupings, of_groups, table.frame[table.keep], notes)
+    later = None if validation is None else _validation_rows(terms, readings, validation)
+    groups, clock = numbered_in(frame, partial(_references, terms, table, later, notes), frame[table.keep])
     pooled = numbered_in(frame, partial(_pooled, recipe, terms, groups, table, runtime), records.frame)
 
     def learn(rows: pd.DataFrame) -> tuple[Design, Batch]:
         shares = weight if rows is records.frame else np.ones(len(rows))
         design = Design.learn(
-            terms, rows, shares, notes, readings=readings, tails=recipe.method.tails, factors=groups, pooled=pooled
+            terms, rows, shares, notes, readings=readings, tails=recipe.method.tails, factors=groups, clock=clock, pooled=pooled
         )
         return design, design.observed(rows)
 
@@ -102,6 +110,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True)
         worth=float(worth),
         left_normal=left_normal and evidence is None,
         notes=notes,
+        validation=None if later is None else _validation(design, problem.family, later, notes),
     )
 
 
@@ -111,6 +120,46 @@ def records_of(terms: Terms, rows: pd.DataFrame) -> Records:
         raise InputError(f"No row of the table has a value of {terms.outcome.name!r} and a positive weight.")
     y = pd.Series(terms.outcome.y(rows))
     return Records.of(rows, y, terms.describing, terms.outcome.weight(rows))
+
+
+def _references(
+    terms: Terms, table: TrainingTable, later: pd.DataFrame | None, notes: Notes, rows: pd.DataFrame
+) -> tuple[list[Factor], Clock | None]:
+    """The groups and the times that have references, which includes those of the validation rows."""
+    clock = None
+    if later is not None:
+        rows = pd.concat([rows[terms.columns], later[terms.columns]], ignore_index=True)
+    if terms.time:
+        clock = Clock.learn(terms.time, rows)
+    values = [table.distinct(own) if table.pieces else own.evaluate(rows) for own in terms.groupings]
+    return factors.learn(terms.groupings, values, rows, notes), clock
+
+
+@contextmanager
+def _in_validation() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In the validation rows: {error}") from error
+
+
+@_in_validation()
+def _validation_rows(terms: Terms, readings: dict[str, Reading], validation: Any) -> pd.DataFrame:
+    frame = conform(as_frame(validation, readings), readings)
+    for name in terms.columns:
+        column(name).evaluate(frame)
+    if terms.time:
+        Clock.bare(terms.time, frame).read(frame)
+    if (usable := terms.outcome.usable_weight(frame) > 0).sum() < FEWEST_VALIDATING:
+        raise InputError(f"{usable.sum()} have a response and a positive weight, and at least {FEWEST_VALIDATING} must.")
+    return frame[usable]
+
+
+@_in_validation()
+def _validation(design: Design, family: Family, frame: pd.DataFrame, notes: Notes) -> Batch:
+    """Levels and gaps that training lacks count as the average row."""
+    notes.note(f"{len(frame):,} validation rows stopped and calibrated the fit. No network was trained on them.")
+    return replace(response.observed(design, family, frame), unknown=None)
 
 
 def _readings(terms: Terms, rows: pd.DataFrame, notes: Notes) -> dict[str, Reading]:

@@ -38,6 +38,7 @@ class Recipe:
     seed: int = 0
     weight_type: str = "frequency"
     picked: bool = False  # whether the rows, and not the user, chose between "normal" and "flexible"
+    time: str | None = None
 
     def __post_init__(self) -> None:
         parse(self.formula)
@@ -47,7 +48,7 @@ class Recipe:
             raise unknown("weight_type", self.weight_type, WEIGHT_TYPES)
         if not isinstance(self.group, str | None):
             object.__setattr__(self, "group", factor_names(self.group) or None)
-        for role in OUTCOME_ROLES:
+        for role in ("time", *OUTCOME_ROLES):
             if not isinstance(getattr(self, role), str | None):
                 raise InputError(f"{role}= takes the name of a column, not a {type(getattr(self, role)).__name__}.")
         for name in ("varying", "constant", "components", "classes"):
@@ -63,6 +64,9 @@ class Recipe:
                 raise unknown("component", name, COMPONENTS)
             if name != "additive" and self.group is None:
                 raise InputError(f"The {name} component exists only where references differ, so it needs group=.")
+        if self.time is not None and not self.method.drifts:
+            served = ", ".join(repr(name) for name, kind in methods.METHODS.items() if kind.drifts)
+            raise InputError(f"time= is for the methods {served}, not {self.method.name!r}.")
         if self.event and self.censored:
             raise InputError("Give event= or censored=, not both.")
         if not isinstance(self.network, Network | None):

@@ -20,6 +20,7 @@ from anchornet.fitting.reports.study import Study
 from anchornet.methods import inference
 from anchornet.predictive import Predictive
 from anchornet.predictive.distribution import MAX_SAMPLES
+from anchornet.runtime import Stream, derive_seed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,25 +71,28 @@ class Fit:
         return tables.references(self._fitted)
 
     @property
+    def drift(self) -> pd.DataFrame:
+        """With `time=`: how fast the references move, for the population and each factor, on the link scale."""
+        return tables.drift(self._fitted)
+
+    @property
     def coefficients(self) -> pd.DataFrame:
         """For the linear method: slopes on the link scale, per unit or against the first level, with 90% intervals."""
         return tables.coefficients(self._fitted)
 
     @own_settings()
     def predict(self, new: Any, *, given: Any = None, on_invalid: str = "warn") -> Predictive:
-        """The distribution of y for each row. `given` holds rows with y that update their groups' references.
+        """The distribution of y for each row. `given` holds rows with y that update the references.
 
         An unseen level or group, or a value that is missing where training had none, gets a wider distribution and
         a warning. With `on_invalid="raise"` it is an error.
         """
         if on_invalid not in ON_INVALID:
             raise unknown("on_invalid", on_invalid, ON_INVALID)
-        fitted, frame = self._fitted, self._frame(new)
-        unseen: dict[str, int] = {}
-        update = None if given is None else fitted.update(self._frame(given), unseen)
+        (fitted, unseen), frame = self._given(given), self._frame(new)
         batch, outside, remarks = fitted.design.encode(frame, unseen=unseen)
         _remark(remarks, on_invalid)
-        predictive = fitted.predictive(batch, update, frame.index)
+        predictive = fitted.predictive(batch, frame.index)
         outside |= fitted.support.outside(batch.x).numpy()
         if (end := self._report.follow_up) is not None and (late := predictive.cdf(end) < 0.5).any():
             warn(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
@@ -97,14 +101,20 @@ class Fit:
         return predictive
 
     @own_settings()
-    def sample(self, new: Any, draws: int, *, seed: int = 0) -> np.ndarray:
-        """(draws, rows), jointly: rows share the weights and their groups' references. Use it for totals."""
-        batch, fitted = self._encode(new)[0], self._fitted
+    def sample(self, new: Any, draws: int, *, given: Any = None, seed: int = 0) -> np.ndarray:
+        """(draws, rows), jointly: rows share the weights, their groups' references and the drift. Use it for totals."""
+        fitted, unseen = self._given(given)
+        batch, _, remarks = fitted.design.encode(self._frame(new), unseen=unseen)
+        _remark(remarks, "warn")
         check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(batch), 1)))
         check_whole("seed", seed, 0, 2**62)
         random, problem, parts = np.random.default_rng(seed), fitted.problem, []
+        timeline, drift_seed = fitted.timeline, derive_seed(seed, Stream.DRIFT)
+        drift = timeline.errors(batch, fitted.static(batch), draws, drift_seed) if timeline else None
         for chunk in batch.chunks(max(1, min(inference.ROWS, 2**22 // (draws * problem.q**2)))):
             z, covariance = inference.joint(fitted.averaged, chunk, draws, seed)
+            if drift is not None:
+                z[..., : drift.shape[-1]] += torch.from_numpy(drift)[:, chunk.row]
             if covariance is not None:
                 values, vectors = torch.linalg.eigh(covariance)
                 noise = torch.from_numpy(random.standard_normal(z.shape)) * values.clamp_min(0).sqrt()
@@ -197,6 +207,11 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(self.summary())}</pre>'
+
+    def _given(self, given: Any) -> tuple[Fitted, dict[str, int]]:
+        """The fit after those rows, and the numbers of the new groups among them."""
+        unseen: dict[str, int] = {}
+        return self._fitted if given is None else self._fitted.given(self._frame(given), unseen), unseen
 
     def _frame(self, data: Any) -> pd.DataFrame:
         return self._fitted.design.read(data)

@@ -29,9 +29,10 @@ class TrainingTable:
     survey: streaming.Survey | None = None
 
     @classmethod
-    def open(cls, recipe: Recipe, data: Any, runtime: Runtime) -> "TrainingTable":
+    def open(cls, recipe: Recipe, data: Any, runtime: Runtime, *, whole: bool = False) -> "TrainingTable":
+        """A table that is wanted `whole` is never streamed."""
         as_label = response.has_classes(recipe, numeric=True)
-        pieces = streaming.streamed_pieces(data) if recipe.method.streams else None
+        pieces = streaming.streamed_pieces(data) if recipe.method.streams and not whole else None
         frame = next(pieces[0].frames()) if pieces else _loaded(recipe, data, as_label)
         roles = formulas.roles(recipe, frame.columns)
         if not pieces:

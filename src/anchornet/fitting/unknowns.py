@@ -15,8 +15,8 @@ from torch import Tensor
 from anchornet.data.batches import MISSING_NOW, Batch, lottery
 from anchornet.data.encoding.design import Design
 from anchornet.data.encoding.inputs import STAND_INS
-from anchornet.methods import Posterior, Problem
-from anchornet.methods.contract import Field
+from anchornet.methods import Problem
+from anchornet.methods.contract import Field, Fields
 from anchornet.runtime import generator
 
 ROWS = 64  # with unknown values, in one call of the posterior
@@ -42,7 +42,7 @@ def caution(problem: Problem, rows: float) -> float:
 class Averaged:
     """A posterior's fields, averaged over the stand-ins of `Batch.unknown`."""
 
-    posterior: Posterior
+    posterior: Fields
     design: Design
     caution: float = 0.0
 

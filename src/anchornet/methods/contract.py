@@ -53,6 +53,8 @@ class Fields(Protocol):
 
     def paths(self, batch: Batch, count: int, seed: int) -> Field: ...
 
+    def components(self, batch: Batch) -> dict[str, Tensor]: ...
+
     def loosened(self, groups: Tensor) -> "Fields": ...
 
 
@@ -154,6 +156,7 @@ class Method(ABC):
     resumes: ClassVar[bool] = False  # whether it uses Runtime.checkpoint
     pools_levels: ClassVar[bool] = False  # whether it reads Batch.levels, so that rare levels need no columns of x
     rehearses: ClassVar[bool] = False  # whether it has `rehearse`, by which family="auto" chooses
+    drifts: ClassVar[bool] = False  # whether it serves time=: it heeds Batch.drift, and its residuals are honest
     tails: ClassVar[Tails] = "squashed"  # what it wants done with far-out numbers
 
     @property
@@ -167,6 +170,10 @@ class Method(ABC):
     def rehearse(self, problem: Problem, source: Source, seed: int) -> list[tuple[Predictive, Batch]]:
         """A quick fit's predictions of rows that it held out. The rows must not depend on the family."""
         raise NotImplementedError
+
+    def held_out(self, posterior: Posterior, source: Source, seed: int) -> Tensor | None:
+        """For a method that could memorise rows: z at each, from the parts of the fit that held it out, if any did."""
+        return None
 
     def may_overfit_noise(self, problem: Problem) -> bool:
         """Whether its estimate of the noise can collapse on a few rows. A posterior over the noise cannot."""

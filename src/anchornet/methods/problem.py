@@ -82,6 +82,8 @@ class Problem:
     def eta(self, z: Tensor, batch: Batch) -> Tensor:
         """The family's link-scale parameters in the user's units and float64, with slopes and offset applied."""
         origin, unit = self.scaling(z.device)
+        if batch.drift is not None:
+            z = z + torch.nn.functional.pad(batch.drift, (0, self.q - batch.drift.shape[-1]))
         eta = torch.addcmul(origin, z[..., : self.p].double() if self.slope_means else z.double(), unit)
         if batch.t is None and batch.offset is None:
             return eta

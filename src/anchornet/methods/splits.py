@@ -1,7 +1,7 @@
 """Which rows train a network, and which stop and calibrate it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,6 +11,19 @@ from anchornet.runtime import GOLDEN, Stream, derive_seed
 
 SCORED_ROWS = 2_000  # at most, for one member
 PHASES = 1_000
+BLOCKS = 8  # of rows in time order. The later half of them are held out, one by each team
+
+
+def blocks_in_time(time: Tensor) -> Tensor:
+    """As `Batch.fold`: 0 for the latest rows, and up from there. The rows of one time stay together."""
+    later = len(time) - torch.searchsorted(time.sort().values, time, right=True)
+    return later * BLOCKS // len(time)
+
+
+def with_validation(training: Batch, validation: Batch) -> Batch:
+    """Both, with the validation rows as the one fold that is held out. The others only part the level effects."""
+    rows = Batch.concatenate([training, replace(validation, row=validation.row + len(training))])
+    return replace(rows, fold=torch.where(torch.arange(len(rows)) < len(training), -1 - rows.row % (BLOCKS - 1), 0))
 
 
 @dataclass(frozen=True)
@@ -20,12 +33,14 @@ class Split:
 
     Fold k holds the tickets from k * share to (k + 1) * share.
     With a `factor` the tickets go to its groups. The networks then never see a held-out group: half of its rows set
-    its reference, and the other half are scored.
+    its reference, and the other half are scored. Rows that have a `Batch.fold` keep it, and then only the first
+    `assigned` folds are ever held out.
     """
 
     share: float
     seed: int
     factor: int | None = None
+    assigned: int | None = None
 
     @property
     def whole_groups(self) -> bool:
@@ -33,7 +48,7 @@ class Split:
 
     @property
     def folds(self) -> int:
-        return int(1 / self.share + 1e-9)
+        return self.assigned or int(1 / self.share + 1e-9)
 
     def holdout(self, folds: list[int], device: str = "cpu") -> "Holdout":
         phase = derive_seed(self.seed, Stream.FOLDS) % PHASES / PHASES
@@ -55,6 +70,8 @@ class Holdout:
         return (self._tickets(ids) / self.split.share).long()
 
     def fold_of(self, batch: Batch) -> Tensor:
+        if batch.fold is not None and self.split.assigned:
+            return batch.fold
         factor = self.split.factor
         return self._fold(batch.row if factor is None or batch.group is None else batch.group[..., factor])
 

@@ -13,6 +13,7 @@ import torch
 from anchornet.data.batches import Batch
 from anchornet.data.columns import kind_of
 from anchornet.data.encoding import factors as grouping
+from anchornet.data.encoding.clock import CalendarInput, Clock
 from anchornet.data.encoding.factors import Factor, Grouping
 from anchornet.data.encoding.inputs import Input, Remark
 from anchornet.data.encoding.levels import LevelInput
@@ -25,7 +26,7 @@ from anchornet.data.readings import Reading, conform
 from anchornet.errors import InputError, Notes
 
 MAX_INPUTS = 10_000
-INPUTS: dict[str, type[Input]] = {"number": NumberInput, "level": LevelInput}  # by their names in a model file
+INPUTS: dict[str, type[Input]] = {"number": NumberInput, "level": LevelInput, "calendar": CalendarInput}  # as saved
 T = TypeVar("T")
 
 
@@ -42,6 +43,7 @@ class Terms(NamedTuple):
     covariates: Sequence[Term]
     varying: Sequence[Term]
     groupings: Sequence[Grouping]
+    time: Term | None = None
 
     @property
     def grouping_terms(self) -> list[Term]:
@@ -49,17 +51,17 @@ class Terms(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
-        return _columns([*self.outcome.terms, *self.covariates, *self.varying, *self.grouping_terms])
+        return _columns([*self.outcome.terms, *self.covariates, *self.varying, *self.grouping_terms, self.time])
 
     @property
     def describing(self) -> list[str]:
         """The columns that tell one row from another, beside the response. A weight only says how often it occurs."""
         roles = replace(self.outcome, weights=None).terms[1:]
-        return _columns([*roles, *self.covariates, *self.varying, *self.grouping_terms])
+        return _columns([*roles, *self.covariates, *self.varying, *self.grouping_terms, self.time])
 
 
-def _columns(terms: Sequence[Term]) -> list[str]:
-    return list(dict.fromkeys(name for term in terms for name in term.columns))
+def _columns(terms: Sequence[Term | None]) -> list[str]:
+    return list(dict.fromkeys(name for term in terms if term for name in term.columns))
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Design:
     factors: list[Factor]
     readings: dict[str, Reading]
     ranges: dict[str, list[float]]  # the least and the most of the offset and of each varying column, by their terms
+    clock: Clock | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -108,8 +111,14 @@ class Design:
 
     @property
     def terms(self) -> Terms:
-        covariates, varying = [item.term for item in self.inputs], [slope.term for slope in self.slopes]
-        return Terms(self.outcome, covariates, varying, [factor.grouping for factor in self.factors])
+        covariates, varying = [item.term for item in self.covariates], [slope.term for slope in self.slopes]
+        groupings = [factor.grouping for factor in self.factors]
+        return Terms(self.outcome, covariates, varying, groupings, self.clock.term if self.clock else None)
+
+    @property
+    def covariates(self) -> list[Input]:
+        """The inputs that the formula names."""
+        return [item for item in self.inputs if not isinstance(item, CalendarInput)]
 
     @property
     def columns(self) -> list[str]:
@@ -149,6 +158,8 @@ class Design:
             arrays["t"] = np.column_stack([(unscaled[own.source] - own.origin) / own.scale for own in self.slopes])
         for source, (least, most) in self.ranges.items():
             outside |= beyond(unscaled[source] if source in unscaled else arrays["offset"], least, most)
+        if self.clock:
+            arrays["time"] = self.clock.encode(frame)
         if self.factors:
             arrays["group"], of_groups = grouping.encode(self.factors, frame, {} if unseen is None else unseen)
             outside |= (arrays["group"] >= self.groups).any(1)
@@ -177,16 +188,19 @@ class Design:
         readings: dict[str, Reading],
         tails: Tails,
         factors: list[Factor],
+        clock: Clock | None,
         pooled: dict[str, list],
     ) -> "Design":
         """Learn from rows that all have a response. `pooled` has the levels of each term that is to be pooled."""
         inputs = _inputs(terms.covariates, frame, weight, notes, tails, pooled)
+        if clock and clock.date and (calendar := CalendarInput.learn(clock.term, frame, weight)):
+            inputs.append(calendar)
         slopes = [Slope.learn(term, frame, weight, notes) for term in terms.varying]
         unscaled = {slope.source: slope.read(frame) for slope in slopes}
         if terms.outcome.offset:
             unscaled[terms.outcome.offset] = terms.outcome.exposure(frame)["offset"]
         ranges = {source: [float(values.min()), float(values.max())] for source, values in unscaled.items()}
-        return cls(terms.outcome, inputs, slopes, factors, readings=readings, ranges=ranges)
+        return cls(terms.outcome, inputs, slopes, factors, readings=readings, ranges=ranges, clock=clock)
 
     def to_json(self) -> dict[str, Any]:
         names = {kind: name for name, kind in INPUTS.items()}
@@ -202,6 +216,7 @@ class Design:
             factors=[Factor(**factor) for factor in record["factors"]],
             readings={name: Reading(**reading) for name, reading in record["readings"].items()},
             ranges=record["ranges"],
+            clock=Clock(**record["clock"]) if record.get("clock") else None,
         )
 
 

@@ -116,7 +116,7 @@ class Checks:
         null = replace(problem, family=family, origin=origin, unit=unit)
         wild = _decisive(null, torch.zeros(len(sample), problem.q, dtype=torch.float64), sample)
         if not len(wild) and len(self.rows) == len(sample) and not problem.family.swaps_roles:
-            field = self.fitted.posterior.field(sample)
+            field = self.fitted.averaged.field(sample)
             wild = _decisive(problem, torch.tensordot(field.weights, field.mean, 1), sample)
         if not len(wild):
             return None

@@ -20,7 +20,6 @@ from anchornet.data.formula import column
 from anchornet.errors import InputError, check_number, check_whole, unknown
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.reports import tables
-from anchornet.fitting.unknowns import Averaged
 from anchornet.methods import inference
 from anchornet.methods.contract import Fields
 from anchornet.runtime import generator
@@ -57,7 +56,7 @@ class Study:
         weighted = outcome.weights and set(outcome.terms[1].columns) <= set(frame.columns)
         self.weight = outcome.weight(self.frame) if weighted else np.ones(len(self.frame))
         self.fitted, self.draws, self.seed = fitted, draws, seed
-        self.debiased = Averaged(fitted.posterior.debiased(), fitted.design)
+        self.debiased = fitted.debiased
         self.tails = [(1 - level) / 2, (1 + level) / 2]
         self.parameter = None if parameter is None else fitted.position(parameter)
         self.classes, self.chosen = outcome.classes or [], _chosen_classes(fitted, parameter, label)
@@ -199,7 +198,7 @@ def _chosen_classes(fitted: Fitted, parameter: str | None, label: Any) -> list[i
 def _levels(fitted: Fitted) -> dict[str, list | None]:
     """The levels of each column that the fit uses; None for numbers and dates."""
     found = [(slope.term, slope.levels) for slope in fitted.design.slopes]
-    found += [(item.term, item.levels if isinstance(item, LevelInput) else None) for item in fitted.design.inputs]
+    found += [(item.term, item.levels if isinstance(item, LevelInput) else None) for item in fitted.design.covariates]
     levels: dict[str, list | None] = {}
     for term, own in found:
         for name in term.columns:

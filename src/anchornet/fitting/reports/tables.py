@@ -1,5 +1,6 @@
 """A fit's parameters, components, references and coefficients as tables in the user's units."""
 
+import math
 from statistics import NormalDist
 
 import pandas as pd
@@ -73,6 +74,8 @@ def _with_scale(fitted: Fitted, table: pd.DataFrame) -> pd.DataFrame:
 
 def references(fitted: Fitted) -> pd.DataFrame:
     found, (origin, unit), factors = fitted.posterior.references(), fitted.scaling, fitted.design.factors
+    if fitted.timeline:
+        origin = origin + unit * fitted.timeline.shifts
     means, sds = [origin + unit * found.population[None]], [unit * found.population_sd[None]]
     if factors:
         means += [unit * found.spread, origin + unit * found.group]
@@ -97,6 +100,24 @@ def references_by_factor(fitted: Fitted, parameter: str | None) -> dict[str, pd.
     table = references(fitted)[[name, f"{name}_sd"]].iloc[1 + len(factors) :]
     parts = zip(factors, fitted.problem.factors, strict=True)
     return {own.name: table.iloc[groups.start : groups.stop].rename_axis(own.name) for own, groups in parts}
+
+
+def drift(fitted: Fitted) -> pd.DataFrame:
+    """Times are in days for dates. With groups, the sds are those of a group with a typical noise."""
+    timeline, clock, factors = fitted.timeline, fitted.design.clock, fitted.design.factors
+    if timeline is None or clock is None:
+        raise InputError("Only a fit with time= has a drift.")
+    names, lines = ["(population)", *(factors[at].name for at in timeline.order)], {}
+    for at, (parameter, strand) in enumerate(zip(link_names(fitted), timeline.strands, strict=False)):
+        unit = fitted.problem.unit[at] * timeline.usual_unit
+        for name, process in zip(names, (track.process for track in strand.tracks), strict=True):
+            lines[parameter, name] = {
+                "walk_sd": unit * (process.walk / clock.span) ** 0.5,
+                "slope_sd": unit * process.slope**0.5 / clock.span,
+                "passing_sd": unit * process.passing**0.5,
+                "half_life": math.log(2) * process.memory * clock.span,
+            }
+    return _with_scale(fitted, pd.DataFrame.from_dict(lines, orient="index").rename_axis(["parameter", "of"]))
 
 
 def coefficients(fitted: Fitted) -> pd.DataFrame:

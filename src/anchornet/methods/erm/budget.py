@@ -8,7 +8,7 @@ from anchornet.methods.erm.grouped import Arrangement
 from anchornet.methods.neural.anchored import Architecture
 from anchornet.methods.neural.bends import Bends
 from anchornet.methods.problem import Problem
-from anchornet.methods.splits import Split
+from anchornet.methods.splits import BLOCKS, Split
 from anchornet.networks import Network
 
 
@@ -67,6 +67,9 @@ def steps(problem: Problem, source: Source, batch_size: int) -> int:
 
 def split(source: Source, arrangement: Arrangement, seed: int) -> Split:
     """An eighth of the rows in a fold, on all but the smallest and the largest tables."""
+    if (fold := source.sample.fold) is not None:
+        latest = float((fold == 0).double().mean())
+        return Split(share=latest, seed=seed, assigned=min(int(fold.max()) + 1, BLOCKS // 2))
     whole_groups = arrangement.held_out is not None
     share = 0.25 if source.rows < TINY_TABLE or whole_groups else max(0.01, min(0.125, HELD_OUT_ROWS / source.rows))
     return Split(share=share, seed=seed, factor=arrangement.held_out)

@@ -31,6 +31,7 @@ class FusedStepper(FusedAdam):
         self.objective = objective
         self.fused = FusedFunction(plan.function, [plan.habits(member) for member in members], plan.batch_size)
         plain = not problem.groups and not problem.slope_means and plan.source.sample.censored is None
+        plain = plain and (plan.source.sample.drift is None or family.leading == 1)
         self.closed_form = plain and type(family) in CLOSED_FORMS
         self.likelihood = likelihoods.Likelihood(
             labels=family.kind == "label",
@@ -57,6 +58,8 @@ class FusedStepper(FusedAdam):
         family = self.objective.problem.family
         ends = family.to_latent(batch.y) if isinstance(family, Flexible) else (batch.y, batch.y)
         offset = torch.zeros_like(batch.y) if batch.offset is None else batch.offset
+        if batch.drift is not None:
+            offset = offset + self.objective.problem.unit[0] * batch.drift[:, 0]
         return Batch(self.fused.features(batch.x), batch.row, shares.float(), torch.stack([*ends, offset], 1))
 
     def gradient(self, batch: Batch) -> Tensor:

@@ -31,7 +31,7 @@ class Arrangement(NamedTuple):
         steady, sizes = (within < STEADY) & level, [len(groups) for groups in problem.factors]
         for telling, codes in zip(steady, rows.group.T, strict=True):
             telling[_harmless(rows.x, codes, telling.nonzero()[:, 0].tolist())] = False
-        able = [at for at, size in enumerate(sizes) if size >= MANY_GROUPS and steady[at].any()]
+        able = [at for at, size in enumerate(sizes) if size >= MANY_GROUPS and steady[at].any() and rows.fold is None]
         held_out = min(able, key=sizes.__getitem__, default=None)  # the coarsest, which takes its children along
         if held_out is not None:
             steady[_within(rows.group[:, [held_out]].double(), rows.group, problem.groups)[:, 0] < STEADY] = False

@@ -78,7 +78,8 @@ class HeldOut:
         parts = list(self.by_team(shares, mean))
         weight = torch.cat([rows.weight for _, rows in parts])
         values = torch.cat([torch.stack(row_scores(*part)) for part in parts], 1)
-        return HeldOutScores(len(weight), (values @ (weight / weight.sum())).tolist()) if len(weight) else None
+        rows = {self.members[team[0]].fold: len(own) for team, (_, own) in zip(self.teams, parts, strict=True)}
+        return HeldOutScores(sum(rows.values()), (values @ (weight / weight.sum())).tolist()) if len(weight) else None
 
 
 def _sampling_variance(plan: Plan, members: list[Member], networks: Networks, rows: Batch) -> Tensor:

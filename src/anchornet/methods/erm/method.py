@@ -6,6 +6,7 @@ from functools import partial
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
 from anchornet.errors import check_number, check_whole, unknown
@@ -54,6 +55,7 @@ class ERM(Method):
     resumes: ClassVar[bool] = True
     pools_levels: ClassVar[bool] = True
     rehearses: ClassVar[bool] = True
+    drifts: ClassVar[bool] = True
 
     members: int = 12
     steps: int | None = None
@@ -150,6 +152,14 @@ class ERM(Method):
         mean[..., problem.family.scales] += math.log(width.covering(list(held.by_team(shares, mean))))
         return list(held.by_team(shares, mean))
 
+    def held_out(self, posterior: Posterior, source: Source, seed: int) -> Tensor:
+        assert isinstance(posterior, Ensemble)
+        plan = self.plan(posterior.problem, source, seed)
+        held = ~plan.split.holdout([member.fold for member in self.line_up(plan)]).trains(source.sample)
+        shares = posterior.shares[:, None] * (held | ~held.any(0))
+        z = posterior.members.at(posterior.function, plan.source.sample)[0]
+        return ((shares / shares.sum(0))[..., None] * z).sum(0)
+
     def movement(self, posterior: Posterior, source: Source, seed: int) -> Movement:
         assert isinstance(posterior, Ensemble)
         plan = replace(self.plan(posterior.problem, source, seed), function=posterior.function)
@@ -182,6 +192,8 @@ def _notes(plan: Plan, trained: Trained) -> list[str]:
         notes.append(
             "Group-level columns that would single out groups enter linearly, so that no network learns those."
         )
+    if plan.split.assigned and plan.split.assigned > 1:
+        notes.append("Blocks of the later rows stopped and calibrated them.")
     if plan.split.whole_groups:
         notes.append("Whole groups were held out, so that no network memorises them through group-level columns.")
     return notes

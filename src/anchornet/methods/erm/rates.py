@@ -27,7 +27,7 @@ class Rates:
     @classmethod
     def of(cls, problem: Problem, source: Source) -> "Rates":
         family, rows = problem.family, source.sample
-        if not isinstance(family, Bernoulli | Categorical):
+        if not isinstance(family, Bernoulli | Categorical) or rows.fold is not None:  # chosen rows have their own rates
             return cls(problem, None)
         assert rows.y is not None
         counts = torch.bincount(rows.y.long(), rows.weight, family.classes).clamp_min(rows.weight.min() / 2)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -13,6 +13,7 @@ from anchornet.errors import InputError
 from anchornet.methods.contract import Field, Fields
 from anchornet.methods.problem import Problem
 from anchornet.methods.references import Cells, Precision, times
+from anchornet.runtime import Stream, generator
 
 NEWTON_STEPS = 25  # the second half are halved, which ends a see-saw
 LONGEST_STEP = 1.0  # in prior sds
@@ -30,52 +31,80 @@ class Given(NamedTuple):
     shared: Tensor  # has no terms with one factor
 
 
+@dataclass(frozen=True, eq=False)
 class Update:
-    """u is the standard normal that a field's `loading` multiplies."""
+    """A posterior after some rows. u is the standard normal that a field's `loading` multiplies."""
 
-    def __init__(self, posterior: Fields, rows: Batch) -> None:
+    posterior: Fields  # loosened
+    groups: list[Tensor]  # of each factor, among those rows
+    given: Given
+    shares: Tensor  # of the members
+
+    @classmethod
+    def of(cls, posterior: Fields, predicting: Fields, rows: Batch) -> "Update":
+        """`predicting` is the posterior with whatever else moves the rows' predictions."""
         assert rows.group is not None
-        self.groups = [codes.unique() for codes in rows.group.T]  # of each factor
-        ends = list(itertools.accumulate(map(len, self.groups), initial=0))
-        self.factors = [range(start, end) for start, end in itertools.pairwise(ends)]
-        named = torch.cat(self.groups)
-        self.posterior = posterior.loosened(named)
-        field, places = self.posterior.field(rows), self._places(rows.group)[0]
+        groups = [codes.unique() for codes in rows.group.T]
+        named, places = torch.cat(groups), _places(groups, rows.group)[0]
+        field, ends = predicting.loosened(named).field(rows), itertools.accumulate(map(len, groups), initial=0)
+        cells = Cells([range(*pair) for pair in itertools.pairwise(ends)], places)
+        search, parts = _Search(posterior.problem, cells, replace(rows, group=places)), []
         assert field.loading is not None
-        search, parts = _Search(posterior.problem, Cells(self.factors, places), replace(rows, group=places)), []
         for mean, loading in zip(field.mean.split(MEMBERS), field.loading.split(MEMBERS), strict=True):
             parts.append(search.run(mean, loading))
             if parts[0].shared[0].numel() * len(field.mean) > MAX_SHARED:
-                raise InputError(
-                    f"The given rows are in {len(named):,} groups, which is too many for this fit at once."
-                )
-        self.given = Given(*map(torch.cat, zip(*parts, strict=True)))
+                raise InputError(f"The given rows are in {len(named):,} groups, too many for this fit at once.")
+        return cls(posterior.loosened(named), groups, Given(*map(torch.cat, zip(*parts, strict=True))), field.weights)
+
+    @property
+    def problem(self) -> Problem:
+        return self.posterior.problem
+
+    def loosened(self, groups: Tensor) -> "Update":
+        return replace(self, posterior=self.posterior.loosened(torch.cat([*self.groups, groups])))
+
+    def components(self, batch: Batch) -> dict[str, Tensor]:
+        """The whole change counts as the reference's."""
+        found, mean = self.posterior.components(batch), torch.tensordot(self.shares, self.field(batch).mean, 1)
+        return found | {"reference": found["reference"] + mean - sum(found.values())}
 
     def field(self, batch: Batch) -> Field:
-        size = max(1, ENTRIES // (self.given.shared[:, 0].numel() * len(self.factors) or 1))
+        size = max(1, ENTRIES // (self.given.shared[:, 0].numel() * len(self.groups) or 1))
         weights, means, covariances, loadings = zip(*map(self._field, batch.chunks(size)), strict=True)
         return Field(weights[0], torch.cat(means, 1), torch.cat(covariances, 1), torch.cat(loadings, 1))
 
+    def paths(self, batch: Batch, count: int, seed: int) -> Field:
+        """A draw of the functions takes the members' average update, which leaves it a little too uncertain."""
+        mean, root, shared = (torch.tensordot(self.shares, own, 1)[None] for own in self.given)
+        e = torch.randn(count, 1, shared.shape[-1], generator=generator(seed, Stream.GIVEN_ERROR), dtype=torch.float64)
+        drawn = Given(mean + times(shared, e), root, shared[..., :0])
+        return self._moved(self.posterior.paths(batch, count, seed), batch, drawn)[0]
+
     def _field(self, batch: Batch) -> Field:
-        field, given, q = self.posterior.field(batch), self.given, self.posterior.problem.q
+        field, shared = self._moved(self.posterior.field(batch), batch, self.given)
+        covariance = shared @ shared.mT
+        return field._replace(covariance=covariance if field.covariance is None else covariance + field.covariance)
+
+    def _moved(self, field: Field, batch: Batch, given: Given) -> tuple[Field, Tensor]:
+        """Also how z moves with e."""
         assert batch.group is not None and field.loading is not None
-        at, known = self._places(batch.group)
-        loading = _by_factor(field.loading, q)
+        at, known = _places(self.groups, batch.group)
+        loading = _by_factor(field.loading, self.problem.q)
         heard = torch.where(known[..., None, None], loading, 0.0)
         mean = field.mean + times(heard, given.mean[:, at]).sum(2)
         loading = torch.where(known[..., None, None], loading @ given.root[:, at], loading)
-        shared = (heard @ given.shared[:, at]).sum(2)
-        covariance = shared @ shared.mT if field.covariance is None else shared @ shared.mT + field.covariance
-        return Field(field.weights, mean, covariance, loading.movedim(2, 3).flatten(-2))
+        return field._replace(mean=mean, loading=loading.movedim(2, 3).flatten(-2)), (heard @ given.shared[:, at]).sum(2)
 
-    def _places(self, group: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's groups among the given ones, and whether they are there."""
-        places = [
-            own.start + torch.searchsorted(groups, codes.contiguous()).clamp_max(len(groups) - 1)
-            for own, groups, codes in zip(self.factors, self.groups, group.T, strict=True)
-        ]
-        at = torch.stack(places, 1)
-        return at, torch.cat(self.groups)[at] == group
+
+def _places(groups: list[Tensor], group: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's groups among the given ones, and whether they are there."""
+    starts = itertools.accumulate(map(len, groups[:-1]), initial=0)
+    places = [
+        start + torch.searchsorted(own, codes.contiguous()).clamp_max(len(own) - 1)
+        for start, own, codes in zip(starts, groups, group.T, strict=True)
+    ]
+    at = torch.stack(places, 1)
+    return at, torch.cat(groups)[at] == group
 
 
 def _by_factor(loading: Tensor, q: int) -> Tensor:

@@ -56,6 +56,7 @@ class Linear(Method):
     title = "linear fit"
     linear = True
     streams = True
+    drifts = True
     tails = "straight"
 
     prior: str = "hierarchical"

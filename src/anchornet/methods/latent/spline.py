@@ -57,6 +57,7 @@ class Spline(Method):
     name = "spline"
     title = "spline fit"
     streams = True
+    drifts = True
     tails = "guarded"
 
     knots: int = 12

@@ -1,0 +1,128 @@
+"""The column of `time=`: when each row stands in the training span, and its place in the calendar."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from anchornet.data.columns import Text, days, kind_of, numbers
+from anchornet.data.encoding.inputs import STAND_INS, Encoded, Input
+from anchornet.data.encoding.numbers import CYCLES
+from anchornet.data.encoding.outcome import refuse
+from anchornet.data.formula import Term, parse_term
+from anchornet.errors import InputError
+
+FEWEST_TIMES = 10
+MOST_SPANS = 1e6  # of training, by which a new time may lie outside it
+HARMONICS = {"year": 6, "day": 6}  # enough for a season or a rush hour; networks bend them further
+WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")  # from 1 January 1970
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Dates count in days that have passed, so that a change of the clocks neither repeats an hour nor skips one."""
+
+    source: str
+    date: bool
+    first: float
+    last: float
+
+    @property
+    def term(self) -> Term:
+        return parse_term(self.source)
+
+    @property
+    def span(self) -> float:
+        return self.last - self.first
+
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        values = self.term.evaluate(frame)
+        found = instants(values) if self.date else numbers(values)
+        refuse(values.name, values, ~np.isfinite(found), "a time")
+        return found
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """As `Batch.time`."""
+        time = (self.read(frame) - self.first) / self.span
+        refuse(self.term.name, self.term.evaluate(frame), np.abs(time) > MOST_SPANS, "a time near those of training")
+        return time
+
+    @classmethod
+    def bare(cls, term: Term, frame: pd.DataFrame) -> "Clock":
+        """One that can read the column, and has no span."""
+        kind = kind_of(term.evaluate(frame))
+        if kind == "category":
+            raise InputError(f"time= takes dates or numbers, and {term.name!r} holds labels.")
+        return cls(term.source, kind == "date", 0.0, 1.0)
+
+    @classmethod
+    def learn(cls, term: Term, frame: pd.DataFrame) -> "Clock":
+        bare = cls.bare(term, frame)
+        found = np.unique(bare.read(frame))
+        if len(found) < FEWEST_TIMES:
+            raise InputError(
+                f"time= needs at least {FEWEST_TIMES} different times to learn a drift from, and {term.name!r} has "
+                f"{len(found)}. Put it in the formula instead."
+            )
+        return replace(bare, first=float(found[0]), last=float(found[-1]))
+
+
+def instants(values: pd.Series) -> np.ndarray:
+    """Days since 1970 in UTC, or by the clock for times without a zone."""
+    stamps = pd.DatetimeIndex(values) if types.is_datetime64_any_dtype(values) else Text(values).dates()
+    return days(pd.Series(stamps if stamps.tz is None else stamps.tz_convert("UTC")))
+
+
+@dataclass(frozen=True)
+class CalendarInput(Input):
+    """Weekdays, and waves of the day and of the year, by the local clock. It has no trend."""
+
+    weekdays: list[int]
+    waves: dict[str, int]  # how many harmonics each cycle has
+    means: list[float]
+
+    @property
+    def names(self) -> list[str]:
+        name = self.term.name
+        waves = [(cycle, count + 1) for cycle, counts in self.waves.items() for count in range(counts)]
+        of_waves = [f"{name} ({wave} {count} of {cycle})" for cycle, count in waves for wave in ("sine", "cosine")]
+        return [*(f"{name}[{WEEKDAYS[day]}]" for day in self.weekdays), *of_waves]
+
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        return days(self.term.evaluate(frame))
+
+    def columns(self, raw: np.ndarray) -> np.ndarray:
+        """Before centring. Higher harmonics are lower, so that every method prefers a smooth season."""
+        columns = [2.0 * (np.floor(raw) % 7 == day) for day in self.weekdays]
+        for cycle, counts in self.waves.items():
+            angle = 2 * np.pi * raw / CYCLES[cycle]
+            columns += [wave(count * angle) / count**0.5 for count in range(1, counts + 1) for wave in (np.sin, np.cos)]
+        return np.column_stack(columns)
+
+    def encode(self, frame: pd.DataFrame) -> Encoded:
+        raw = self.read(frame)
+        outside = ~np.isin(np.floor(raw) % 7, self.weekdays or range(7))
+        return Encoded(self.columns(raw) - self.means, outside, np.zeros(len(raw), dtype=np.int64), [])
+
+    def stand_ins(self, *, unseen: bool) -> np.ndarray:
+        """A time is never unknown."""
+        return np.zeros((STAND_INS, len(self.means)))
+
+    def contrasts(self) -> dict[str, np.ndarray]:
+        steps, names, days = np.eye(len(self.means)), self.names, len(self.weekdays)
+        against_first = {name: 2 * (step - steps[0]) for name, step in zip(names[1:days], steps[1:days], strict=True)}
+        return against_first | dict(zip(names[days:], steps[days:], strict=True))
+
+    @classmethod
+    def learn(cls, term: Term, frame: pd.DataFrame, weight: np.ndarray) -> "CalendarInput | None":
+        """Each cycle that the dates run through twice, with as many harmonics as their spacing can show."""
+        raw = days(term.evaluate(frame))
+        found = np.unique(raw)
+        gap, span = np.median(np.diff(found)), np.ptp(found)
+        seen = [cycle for cycle, period in CYCLES.items() if span + gap >= 2 * period - 1 > 0 or span >= 2 * period]
+        present = set((np.floor(found) % 7).astype(int).tolist()) if "week" in seen and gap < 3.5 else set()
+        weekdays = sorted(present, key=lambda day: (day + 3) % 7) if len(present) > 1 else []
+        counts = {own: min(most, int(CYCLES[own] / gap / 2 + 0.1)) for own, most in HARMONICS.items() if own in seen}
+        bare = cls(term.source, weekdays, {cycle: count for cycle, count in counts.items() if count}, [])
+        return replace(bare, means=np.average(bare.columns(raw), 0, weight).tolist()) if bare.names else None

@@ -1,0 +1,38 @@
+"""How a reference moves: a random walk with a slope, and a passing departure that fades. Time is in training spans."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import ndarray
+
+SLOPE_MEMORY = 0.25  # the time in which a slope fades by a factor of e. One series seldom shows enough to learn it
+
+
+@dataclass(frozen=True)
+class Process:
+    """The state is (level, slope, passing). The slope and the passing part are Ornstein-Uhlenbeck processes."""
+
+    walk: float  # the variance that the level gains in a unit of time, beside its slope's
+    slope: float  # the slope's variance
+    passing: float  # that of the passing part
+    memory: float  # the time in which that fades by a factor of e
+    noise: float  # a factor on the rows' own variance
+    unknown: float  # the variance of the starting level, beside that of a walk's start about its mean
+
+    def over(self, gaps: ndarray) -> tuple[ndarray, ndarray]:
+        """The state's transition and the covariance that it gains, each (gaps, 3, 3)."""
+        fading = gaps / SLOPE_MEMORY
+        lost, passed = -np.expm1(-fading), -np.expm1(-gaps / self.memory)
+        move, noise = np.zeros((2, len(gaps), 3, 3))
+        move[:, 0, 0], move[:, 0, 1], move[:, 1, 1], move[:, 2, 2] = 1, SLOPE_MEMORY * lost, 1 - lost, 1 - passed
+        swept = np.maximum(2 * (fading - lost) - lost**2, 0)
+        noise[:, 0, 0] = self.walk * gaps + self.slope * SLOPE_MEMORY**2 * swept
+        noise[:, 0, 1] = noise[:, 1, 0] = self.slope * SLOPE_MEMORY * lost**2
+        noise[:, 1, 1] = self.slope * lost * (2 - lost)
+        noise[:, 2, 2] = self.passing * passed * (2 - passed)
+        return move, noise
+
+    @property
+    def initial(self) -> ndarray:
+        """A walk's ends lie about its own mean with a third of the variance that it gains between them."""
+        return np.diag([self.unknown + self.over(np.ones(1))[1][0, 0, 0] / 3, self.slope, self.passing])

@@ -1,0 +1,160 @@
+"""Some series that follow one process, with what was observed of them. It gives their state at any time."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from anchornet.methods.drift.process import Process
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """One for each series and time, in that order: value = level + loading * passing + an error."""
+
+    series: Tensor
+    time: Tensor
+    value: Tensor
+    precision: Tensor  # of that error, before the process's factor on the noise
+    loading: Tensor
+    sampling: Tensor  # a further variance, where only some of the groups stand for the population
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, chosen: ndarray) -> "Observations":
+        return Observations(*(getattr(self, item.name)[chosen] for item in fields(self)))
+
+    @cached_property
+    def keys(self) -> ndarray:
+        return keys_of(self.series.numpy(), self.time.numpy())
+
+    @cached_property
+    def steps(self) -> tuple[ndarray, ndarray]:
+        """The distinct gaps, and each observation's position among them; -1 at the start of a series."""
+        starts = np.diff(self.series.numpy(), prepend=-1) != 0
+        gaps, step = np.unique(np.where(starts, 0.0, np.diff(self.time.numpy(), prepend=0.0)), return_inverse=True)
+        return gaps, np.where(starts, -1, step)
+
+    def joined(self, other: "Observations") -> "Observations":
+        both = Observations(*(torch.cat([getattr(self, own.name), getattr(other, own.name)]) for own in fields(self)))
+        return both[np.argsort(both.keys, kind="stable")]
+
+
+def keys_of(series: ndarray, time: ndarray) -> ndarray:
+    """Complex numbers sort by their real part and then by their imaginary one."""
+    return series + 1j * time
+
+
+class Filtered(NamedTuple):
+    """As `kalman.forward` gives them."""
+
+    mean: ndarray
+    covariance: ndarray
+    gain: ndarray
+    innovation: ndarray
+    variance: ndarray
+
+
+class State(NamedTuple):
+    mean: ndarray  # (rows, 3)
+    covariance: ndarray  # (rows, 3, 3)
+
+    def moved(self, move: ndarray, noise: ndarray) -> "State":
+        return State(_times(move, self.mean), move @ self.covariance @ move.mT + noise)
+
+
+def _times(matrices: ndarray, vectors: ndarray) -> ndarray:
+    return np.einsum("nij,nj->ni", matrices, vectors)
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    process: Process
+    observations: Observations
+
+    @cached_property
+    def filtered(self) -> Filtered:
+        from anchornet.methods.drift import kalman  # numba takes a second to import
+
+        seen, process, (gaps, step) = self.observations, self.process, self.observations.steps
+        variance = (process.noise / seen.precision + seen.sampling).numpy()
+        arrays = seen.value.numpy(), variance, seen.loading.numpy()
+        return Filtered(*kalman.forward(step, *process.over(gaps), process.initial, *arrays))
+
+    @cached_property
+    def _later(self) -> tuple[ndarray, ndarray]:
+        from anchornet.methods.drift import kalman
+
+        gaps, step = self.observations.steps
+        return kalman.backward(step, self.process.over(gaps)[0], self.observations.loading.numpy(), *self.filtered[2:])
+
+    @property
+    def log_likelihoods(self) -> ndarray:
+        """Of each observation, given those before it."""
+        found = self.filtered
+        return -(np.log(2 * np.pi * found.variance) + found.innovation**2 / found.variance) / 2
+
+    @property
+    def fitted(self) -> ndarray:
+        """The smoothed state's mean at each observation."""
+        found, (gaps, step) = self.filtered, self.observations.steps
+        scores = _times(self.process.over(gaps)[0][step].mT, self._later[0]) * (step >= 0)[:, None]
+        return found.mean + _times(found.covariance, np.roll(scores, -1, 0))
+
+    def last_before(self, series: ndarray, time: ndarray) -> ndarray:
+        """The position of each series' last observation up to this time, or -1."""
+        at = np.searchsorted(self.observations.keys, keys_of(series, time), side="right") - 1
+        return np.where(self.observations.series.numpy()[at] == series, at, -1)
+
+    def forecast(self, series: ndarray, time: ndarray, origin: ndarray) -> State:
+        """From the observations up to `origin`. A series without any starts afresh at the end of training, time 1."""
+        at, found = self.last_before(series, origin), self.filtered
+        known = (at >= 0)[:, None]
+        covariance = np.where(known[..., None], found.covariance[at], self.process.initial)
+        since = np.where(at >= 0, self.observations.time.numpy()[at], np.minimum(time, 1.0))
+        return State(np.where(known, found.mean[at], 0.0), covariance).moved(*self.process.over(time - since))
+
+    def gained(self, series: ndarray, time: ndarray, origin: ndarray) -> ndarray:
+        """The variance that the level gains from a series' last observation up to `origin` until a later time."""
+        at = self.last_before(series, np.minimum(origin, np.finfo(float).max))
+        since = np.where(at >= 0, self.observations.time.numpy()[at], 1.0)
+        return self.process.over((time - since).clip(0))[1][:, 0, 0]
+
+    def state(self, series: ndarray, time: ndarray) -> State:
+        """From all the observations, the later ones too."""
+        seen, (mean, covariance) = self.observations, self.forecast(series, time, time)
+        following = np.searchsorted(seen.keys, keys_of(series, time), side="right")
+        at = following.clip(max=len(seen) - 1)
+        inside = (following < len(seen)) & (seen.series.numpy()[at] == series)
+        if not inside.any():
+            return State(mean, covariance)
+        at, early = at[inside], inside & (seen.steps[1][at] < 0)
+        covariance[early] = self.process.initial
+        move, noise = self.process.over(seen.time.numpy()[at] - time[inside])
+        pull, (scores, informations) = covariance[inside] @ move.mT, self._later
+        mean[inside] += _times(pull, scores[at])
+        covariance[inside] -= pull @ informations[at] @ pull.mT
+        covariance[early, 0, 0] += noise[early[inside], 0, 0]  # the walk back from a series' first observation
+        return State(mean, covariance)
+
+    def errors(self, series: ndarray, time: ndarray, count: int, random: np.random.Generator) -> ndarray:
+        """Joint draws of the errors of `forecast`, (count, rows, 3), in which a series' rows share one path.
+
+        An observation between two rows parts their paths, so that only rows in one gap, or in the future, share.
+        """
+        keys, position = np.unique(keys_of(series, time), return_inverse=True)
+        series, time = keys.real.astype(np.int64), keys.imag
+        stretch = np.column_stack([series, self.last_before(series, time)])
+        starts = np.diff(stretch, axis=0, prepend=-2).any(1)
+        move, noise = self.process.over(np.where(starts, 0.0, np.diff(time, prepend=0.0)))
+        noise[starts] = self.forecast(series[starts], time[starts], time[starts]).covariance
+        values, vectors = np.linalg.eigh(noise)
+        errors = (vectors * np.sqrt(values.clip(0))[:, None]) @ random.standard_normal((len(keys), 3, count))
+        for at in np.flatnonzero(~starts):
+            errors[at] += move[at] @ errors[at - 1]
+        return errors[position].transpose(2, 0, 1)
