@@ -78,10 +78,11 @@ def each_series(forecast):
         quantiles = np.empty((len(test), len(LEVELS)))
         for name in np.unique(names[1]):
             history = train[names[0] == name].set_index("date").y.reindex(np.unique(train.date)).astype(float)
-            history = history.interpolate().dropna() if history.notna().any() else train.groupby("date").y.median()
+            known = history.count() > 2  # a city without a past is taken to be like the median one
+            history = history.interpolate().dropna() if known else train.groupby("date").y.median()
             mean, sd = forecast(history.to_numpy(), series)
             ahead = steps[names[1] == name]
-            quantiles[names[1] == name] = stats.norm.ppf(LEVELS, mean[ahead, None], sd[ahead, None])
+            quantiles[names[1] == name] = stats.norm.ppf(LEVELS, mean[ahead, None], sd[ahead, None] + 1e-9)
         return quantiles
 
     return model
@@ -116,7 +117,9 @@ def judged(fit, series, test, steps):
     """Each row's CRPS and whether it is covered, and the same for each total."""
     quantiles = fit.predict(test).quantiles(LEVELS)
     third = 3 * steps // series.horizon
-    rows = pd.DataFrame({"crps": crps(quantiles, test.y), "covered": test.y.between(*quantiles[:, [0, -1]].T), "third": third})
+    rows = pd.DataFrame(
+        {"crps": crps(quantiles, test.y), "covered": test.y.between(*quantiles[:, [0, -1]].T), "third": third}
+    )
     keys = [steps // series.total, *([test[series.group].to_numpy()] if series.group else [])]
     totals = pd.DataFrame(fit.sample(test, 1_000).T).groupby(keys).sum().quantile([0.05, 0.95], axis=1)
     return rows, test.y.groupby(keys).sum().between(*totals.to_numpy()).to_numpy()
@@ -143,7 +146,9 @@ def main():
         rows, totals = pd.concat(own for own, _ in found), np.concatenate([own for _, own in found])
         covered = [*rows.groupby("third").covered.mean()[[0, 2]], totals.mean()]
         ratios = (f"{rows.crps.mean() / np.concatenate(own).mean():.2f}" for own in peers.values())
-        print_row(name, *(f"{own:.3f}" for own in covered), f"{rows.crps.mean():.4g}", *ratios, f"{np.mean(seconds):.0f}")
+        print_row(
+            name, *(f"{own:.3f}" for own in covered), f"{rows.crps.mean():.4g}", *ratios, f"{np.mean(seconds):.0f}"
+        )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from scipy import signal
 
 import anchornet as an
 
@@ -119,3 +120,16 @@ def covered(sizes, method, seed):
     row, mean = test.y.between(*fit.predict(test).interval(0.9)), fit.parameters(test)
     found = pd.DataFrame({"row": row, "mean": test.truth.between(mean.mean_lower, mean.mean_upper)})
     return found.assign(groups=[", ".join(own) for own in seen])
+
+
+def drifting(times, seed, *, walk=0.1, passing=0.6, fade=0.8, noise=0.5, groups=0, own=0.0):
+    """y = x + a daily walk + an AR(1) + noise. Each of the `groups` has a level, and a walk of its `own` besides."""
+    random, series = np.random.default_rng(seed), max(groups, 1)
+    shocks = passing * np.sqrt(1 - fade**2) * random.normal(size=times)
+    shared = walk * random.normal(size=times).cumsum() + signal.lfilter([1], [1, -fade], shocks)
+    drift = (
+        shared + own * random.normal(size=(series, times)).cumsum(1) + bool(groups) * random.normal(size=(series, 1))
+    )
+    table = pd.DataFrame({"t": np.tile(np.arange(times), series), "g": np.arange(series).repeat(times)})
+    table = table.assign(x=random.normal(size=len(table)), drift=drift.ravel())
+    return table.assign(y=table.x + table.drift + noise * random.normal(size=len(table)))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from anchornet.auditing.protocol import Audit, audit
     from anchornet.certificates.risk import RiskCertificate, certify_risk
     from anchornet.certificates.width import Ball, Box, WidthCertificate, certify_width
-    from anchornet.comparison import Comparison, compare
+    from anchornet.comparison import Backtest, Comparison, backtest, compare
     from anchornet.data.io.files import read_table
     from anchornet.estimators import Classifier, Regressor
     from anchornet.families import Family, Parameter
@@ -28,7 +28,7 @@ _HOMES = {
     "auditing.protocol": ("Audit", "audit"),
     "certificates.risk": ("RiskCertificate", "certify_risk"),
     "certificates.width": ("Ball", "Box", "WidthCertificate", "certify_width"),
-    "comparison": ("Comparison", "compare"),
+    "comparison": ("Backtest", "Comparison", "backtest", "compare"),
     "data.io.files": ("read_table",),
     "estimators": ("Classifier", "Regressor"),
     "families": ("Family", "Parameter"),
@@ -46,6 +46,7 @@ __all__ = [
     "NTK",
     "SVI",
     "Audit",
+    "Backtest",
     "Ball",
     "Box",
     "Classifier",
@@ -64,6 +65,7 @@ __all__ = [
     "Spline",
     "WidthCertificate",
     "audit",
+    "backtest",
     "certify_risk",
     "certify_width",
     "compare",

@@ -25,7 +25,9 @@ def test_a_held_out_group_is_unseen_by_the_network_and_scored_on_half_of_its_row
     group = np.random.default_rng(0).integers(200, size=4_000)
     batch, holdout = rows(np.zeros((4_000, 1)), group=group), Split(0.25, seed=0, factor=0).holdout([0])
     held = ~holdout.trains(batch)[0]
-    assert set(group[held]) == set(np.flatnonzero(holdout.counted([range(200)])[0])) and not set(group[held]) & set(group[~held])
+    assert set(group[held]) == set(np.flatnonzero(holdout.counted([range(200)])[0])) and not set(group[held]) & set(
+        group[~held]
+    )
     assert holdout.scores(batch)[0][held].double().mean() == pytest.approx(0.5, abs=0.05)
     assert torch.equal(holdout.informs(batch), ~holdout.scores(batch))
 

@@ -40,6 +40,8 @@ def architecture(subject: Subject) -> Finding:
     net, method = subject.network, subject.fit.method
     if net is None:
         return skipped(f"The {subject.name} has no network.")
+    if subject.recipe.time:
+        return skipped("The infinitely wide networks do not take time=.")
     given = subject.recipe.network if net.depth and net.parametrization == "ntk" else None
     limits = {item.name: replace(subject.recipe, method=item, network=given) for item in (NNGP(), NTK())}
     order = np.lexsort([np.random.default_rng(subject.seed).random(len(subject.frame)), subject.folds(FOLDS)])
@@ -67,9 +69,8 @@ def subsets(subject: Subject) -> Finding:
         return skipped("Without groups the model has only its additive component.")
     choices = [chosen for size in range(4) for chosen in itertools.combinations(COMPONENTS, size)]
     recipes = {" + ".join(chosen) or "reference only": replace(subject.recipe, components=chosen) for chosen in choices}
-    fold = subject.folds(SUBSET_FOLDS)
-    scores = cross_validate(recipes, subject.records, fold, subject.seed, subject.runtime, _nll)
-    table = Comparison.of(scores, subject.weight, "", subject.clusters).table
+    scores = subject.cross_validate(recipes, SUBSET_FOLDS, _nll)
+    table = Comparison.of(scores, subject.scored_weight, "", subject.clusters).table
     enough = next(name for name in recipes if not table["nll_diff"][name] > 2 * table["nll_se"][name])
     text = (
         f"In {SUBSET_FOLDS}-fold cross-validation the best subset is {table.index[0]!r}, and the smallest within two "

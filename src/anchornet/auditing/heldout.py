@@ -22,7 +22,7 @@ SHOWN_ROWS = 250
 def prediction(subject: Subject) -> Finding:
     if subject.is_linear:
         return skipped("The fit is itself linear, so there is nothing to compare it with.")
-    scores, weight, fold = subject.held_out, subject.weight, subject.folds(FOLDS)
+    scores, weight, fold = subject.held_out, subject.scored_weight, subject.folds(FOLDS)[subject.scored]
     gains = scores[LINEAR]["nll"] - scores[subject.name]["nll"]
     gain, ahead = metrics.mean(gains, weight), int((np.bincount(fold, weight * gains) > 0).sum())
     if not np.isfinite(gain.value):
@@ -41,7 +41,7 @@ def prediction(subject: Subject) -> Finding:
 
 
 def calibration(subject: Subject) -> Finding:
-    scores, weight = subject.held_out, subject.weight
+    scores, weight = subject.held_out, subject.scored_weight
     labelled = "pit" not in scores[subject.name]
     check = _reliability if labelled else _coverage
     tables = {name: check(own, weight, subject.clusters) for name, own in scores.items()}
@@ -101,14 +101,14 @@ def _prediction_picture(subject: Subject) -> dict[str, Picture]:
     own, classes = subject.held_out[subject.name], subject.fit.classes
     if classes is not None:
         counts = np.zeros((len(classes), len(classes)))
-        np.add.at(counts, (own["y"].astype(int), own["probabilities"].argmax(1)), subject.weight)
+        np.add.at(counts, (own["y"].astype(int), own["probabilities"].argmax(1)), subject.scored_weight)
         caption = "Held-out rows by their true class and their likeliest one. Shading is the share of the true class."
         if len(classes) > predictions.CLASSES:
             caption += f" Only the {predictions.CLASSES} commonest are shown."
         return {"confusion": Picture("Confusion matrix", caption, partial(predictions.confusion, counts, classes))}
     censored, centre = subject.rows.censored, shown_centre(subject.fitted)
     rows = pd.DataFrame(own["interval"], columns=[centre, "lower", "upper"])
-    rows = rows.assign(y=own["y"], censored=False if censored is None else censored.numpy() != 0)
+    rows = rows.assign(y=own["y"], censored=False if censored is None else censored.numpy()[subject.scored] != 0)
     rows = rows.sample(min(len(rows), SHOWN_ROWS), random_state=np.random.default_rng(subject.seed))
     draw = partial(predictions.against_truth, rows, subject.fitted.design.outcome.name, centre)
     caption = f"{len(rows)} random rows, each predicted by a refit that never saw it."
@@ -121,7 +121,7 @@ def _calibration_pictures(subject: Subject, table: pd.DataFrame, labelled: bool)
         event = f"of {classes[1]}" if len(classes) == 2 else "of the likeliest class"
         caption = "In a calibrated fit every bar, which is the tolerance, reaches the diagonal."
         return {"reliability": Picture("Reliability", caption, partial(predictions.reliability, table, event))}
-    pits, weight = {name: own["pit"] for name, own in subject.held_out.items()}, subject.weight
+    pits, weight = {name: own["pit"] for name, own in subject.held_out.items()}, subject.scored_weight
     return {
         "coverage": Picture(
             "Calibration",

@@ -40,7 +40,8 @@ def ranked_inputs(subject: Subject) -> list[tuple[Input, float]]:
         values = fitted.predictive(own).log_likelihood(rows.y, rows.censored)
         losses.append(-float(values @ rows.weight / rows.weight.sum()))
     rises = (loss - losses[0] for loss in losses[1:])
-    return sorted(zip(fitted.design.inputs, rises, strict=True), key=lambda pair: -pair[1])
+    named = (pair for pair in zip(fitted.design.inputs, rises, strict=True) if pair[0] in fitted.design.covariates)
+    return sorted(named, key=lambda pair: -pair[1])
 
 
 def _with_input_of(design: Design, at: int, rows: Batch, other: Batch) -> Batch:
@@ -77,9 +78,10 @@ def gains(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
         return skipped("It takes a fit that is not linear, and at least one column.")
     values, records = subject.held_out[LINEAR]["nll"] - subject.held_out[subject.name]["nll"], []
     for item, _ in ranked[:MAIN_COLUMNS]:
-        for name, rows in _bins(item, subject.frame).items():
-            gain = metrics.mean(values[rows], subject.weight[rows])
-            records.append((item.term.name, name, int(rows.sum()), gain.value, gain.error()))
+        for name, rows in _bins(item, subject.frame[subject.scored]).items():
+            gain = metrics.mean(values[rows], subject.scored_weight[rows])
+            clusters = None if subject.clusters is None else pd.factorize(subject.clusters[rows])[0]
+            records.append((item.term.name, name, int(rows.sum()), gain.value, gain.error(clusters)))
     table = pd.DataFrame(records, columns=["column", "bin", "rows", "gain", "se"])
     ahead, behind = ((sign * table["gain"] > 2 * table["se"]).sum() for sign in (1, -1))
     text = (

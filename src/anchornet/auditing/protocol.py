@@ -8,7 +8,7 @@ from anchornet.auditing import functions, gaps, heldout, portrait, regime, theor
 from anchornet.auditing.finding import Finding, attempt, skipped
 from anchornet.auditing.result import Audit
 from anchornet.auditing.subject import FEWEST_ROWS, Subject
-from anchornet.auditing.verdict import decide
+from anchornet.auditing.verdict import decide, within_dates
 from anchornet.comparison.folds import held_out_factor
 from anchornet.errors import InputError, check_whole
 from anchornet.fitting import Fit, fitted_of, report_of
@@ -61,10 +61,12 @@ def audit(
             "risk": attempt(theory.risk, subject, seed),
             "width": attempt(theory.width, subject),
         }
+        along = report_of(fit).serial or subject.serial
         found["questions"] = theory.questions(subject, found)
     about = {"formula": fit.formula, "family": fit.family, "method": fit.method, "seed": subject.seed}
     about |= {"rows": len(subject.records.table), "table_rows": subject.table_rows, "notes": _notes(subject)}
-    return Audit(*decide(found, subject.name, is_linear=subject.is_linear), about, found)
+    verdict = decide(found, subject.name, is_linear=subject.is_linear)
+    return Audit(*(within_dates(verdict, along) if along else verdict), about, found)
 
 
 def steps(subject: Subject) -> dict[str, Finding]:
@@ -75,9 +77,12 @@ def steps(subject: Subject) -> dict[str, Finding]:
 
 def _notes(subject: Subject) -> list[str]:
     rows, notes = len(subject.records.table), []
+    if subject.forwards:
+        notes.append("The later half of the rows was held out in blocks, each forecast by a refit to the earlier rows.")
     if rows < subject.table_rows:
+        which = "the latest" if subject.forwards else "a random"
         notes.append(
-            f"The audit used a random {rows:,} of the {subject.table_rows:,} rows, to stay within its budget. "
+            f"The audit used {which} {rows:,} of the {subject.table_rows:,} rows, to stay within its budget. "
             "A network may gain more on them all; raise max_rows to see."
         )
     elif rows != report_of(subject.fit).rows:

@@ -1,5 +1,6 @@
 """The fit under audit, its rows, and the refits that several parts of the audit share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from anchornet.comparison.folds import Scores, cross_validate, deal, groups_of, row_scores
+from anchornet.comparison.folds import Scorer, Scores, cross_validate, deal, groups_of, in_time_order, row_scores
 from anchornet.data.batches import Batch
 from anchornet.data.encoding.factors import Factor
 from anchornet.data.io import streaming
@@ -19,6 +20,7 @@ from anchornet.fitting.api import finish
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import Prepared, prepare, records_of
 from anchornet.fitting.recipe import Recipe
+from anchornet.fitting.reports import serial
 from anchornet.methods import Linear
 from anchornet.methods.contract import PlainNetwork
 from anchornet.networks import Network
@@ -45,7 +47,7 @@ class Subject:
         cls, fit: Fit, data: Any, max_rows: int, seed: int, runtime: Runtime, factor: Factor | None = None
     ) -> "Subject":
         design, random = fitted_of(fit).design, np.random.default_rng(derive_seed(seed, Stream.AUDITED_ROWS))
-        pieces = streaming.streamed_pieces(data)
+        pieces = None if design.clock else streaming.streamed_pieces(data)
         survey = streaming.survey(pieces, design.outcome.usable_weight, [], runtime) if pieces else None
         frame = design.read(survey.sample if survey else data)
         usable = design.outcome.usable_weight(frame) > 0
@@ -53,7 +55,11 @@ class Subject:
             fitted_of(fit).observed(frame)  # so that an error has its row's true number
         records = records_of(design.terms, frame[usable])
         total = survey.usable if survey else len(records.table)
-        if len(records) > max_rows:
+        if len(records) > max_rows and design.clock and factor is None:  # the latest, so that neighbours stay so
+            records = records.only(
+                design.clock.read(records.frame).argsort(kind="stable").argsort() >= len(records) - max_rows
+            )
+        elif len(records) > max_rows:
             chosen = np.arange(len(records))
             if design.factors:
                 finest = factor or max(design.factors, key=len)
@@ -63,7 +69,7 @@ class Subject:
 
     @property
     def frame(self) -> pd.DataFrame:
-        """A row for each record. Held-out scores, `rows` and `weight` follow it."""
+        """A row for each record. `rows` and `weight` follow it, and held-out scores those that are `scored`."""
         return self.records.frame
 
     @property
@@ -129,15 +135,42 @@ class Subject:
     def linear(self) -> Fitted:
         return Fitted.refit(self.linear_recipe, self.records.table, self.runtime)
 
+    @property
+    def forwards(self) -> bool:
+        """Whether each refit sees only the rows before those that it is scored on."""
+        return self.fitted.design.clock is not None and self.factor is None
+
+    @property
+    def serial(self) -> str | None:
+        """A column of dates along which the fit's errors in these rows run on."""
+        found = serial.find(self.fitted, self.frame)
+        return found.column if found else None
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        return self.folds(FOLDS) >= 0
+
+    @property
+    def scored_weight(self) -> np.ndarray:
+        return self.weight[self.scored]
+
     @cached_property
     def clusters(self) -> np.ndarray | None:
-        """The sets of rows that are held out together, and so count as one piece of evidence."""
+        """The sets of scored rows that are held out together, and so count as one piece of evidence."""
+        if self.forwards:
+            return self.folds(FOLDS)[self.scored]
         return None if self.factor is None else groups_of(self.factor, self.frame)
+
+    def cross_validate(self, recipes: Mapping[str, Recipe], count: int, scorer: Scorer) -> dict[str, Scores]:
+        fold = self.folds(count)
+        return cross_validate(recipes, self.records, fold, self.seed, self.runtime, scorer, forwards=self.forwards)
 
     def folds(self, count: int) -> np.ndarray:
         """Stratified by class, then by quantiles of the first principal component of x; whole groups by their size."""
         if len(self.frame) < FEWEST_ROWS:
             raise InputError(f"Held-out scores need at least {FEWEST_ROWS} rows, and there are {len(self.frame)}.")
+        if self.forwards and (clock := self.fitted.design.clock):
+            return in_time_order(clock.read(self.frame), count)
         if self.clusters is not None:
             if len(sizes := np.bincount(self.clusters)) < count:
                 raise InputError(f"{count} folds need at least as many groups, and there are {len(sizes)}.")
@@ -152,7 +185,7 @@ class Subject:
     def _held_out(self) -> dict[str, Scores] | InputError:
         recipes = {self.name: self.recipe} | ({} if self.is_linear else {LINEAR: self.linear_recipe})
         try:
-            return cross_validate(recipes, self.records, self.folds(FOLDS), self.seed, self.runtime, _scores)
+            return self.cross_validate(recipes, FOLDS, _scores)
         except InputError as error:
             return error
 

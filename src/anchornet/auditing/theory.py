@@ -75,7 +75,7 @@ def questions(subject: Subject, found: Mapping[str, Finding]) -> Finding:
 
 
 def _outside(subject: Subject) -> str:
-    own, weight = subject.held_out[subject.name], subject.weight
+    own, weight = subject.held_out[subject.name], subject.scored_weight
     outside, advice = own["outside"], "Predictions flag such rows as extrapolating."
     if outside.all() or not outside.any():
         return f"{'Every' if outside.any() else 'No'} held-out row lay outside its refit's training data. {advice}"

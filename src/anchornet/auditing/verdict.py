@@ -41,3 +41,12 @@ def decide(steps: Mapping[str, Finding], name: str, *, is_linear: bool = False) 
         return Verdict("mixed", f"{better}, but {flaw}.", "Use its point predictions only.")
     caveat = ", but expect its details to change with the seed" if stability.status == "caveat" else ""
     return Verdict("richer_structure", f"{better}, and it is calibrated.", f"Trust the {name}{caveat}.")
+
+
+def within_dates(verdict: Verdict, column: str) -> Verdict:
+    """For a fit whose errors run on along that column. Rows held out at random had their neighbours in training."""
+    advice = (
+        f"{verdict.advice.removesuffix('.')}; but that holds only for rows among the table's own dates. It says "
+        f"nothing of later ones: to forecast, fit with time={column!r} and audit that."
+    )
+    return verdict._replace(advice=advice.replace("Trust the", "Rely on the"))

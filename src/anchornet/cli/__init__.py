@@ -9,10 +9,18 @@ import warnings
 from collections.abc import Sequence
 
 from anchornet import __version__
-from anchornet.cli import audit, certify, effects, fit, predict, width
+from anchornet.cli import audit, backtest, certify, effects, fit, predict, width
 from anchornet.errors import FitWarning, InputError
 
-COMMANDS = {"fit": fit, "predict": predict, "effects": effects, "certify": certify, "audit": audit, "width": width}
+COMMANDS = {
+    "fit": fit,
+    "predict": predict,
+    "effects": effects,
+    "backtest": backtest,
+    "certify": certify,
+    "audit": audit,
+    "width": width,
+}
 _KEYWORD = re.compile(
     r"(?<![^ ])(family|method|group|groups|by_group|weights|weight_type|seed|offset|trials|varying|event|censored"
     r"|time|validation|horizon|origins|constant|components|classes|checkpoint|device|given|label|parameter|by|loss|clip|tolerance|threshold|positive)"

@@ -1,13 +1,14 @@
 """`compare`, and the checks that its fits can be ranked together."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from anchornet.comparison.folds import cross_validate, deal, groups_of, held_out_factor, scores_with_crps
+from anchornet.comparison.folds import cross_validate, deal, groups_of, held_out_factor, in_time_order, scores_with_crps
 from anchornet.comparison.result import Comparison
+from anchornet.data.encoding.clock import Clock
 from anchornet.data.formula import column
 from anchornet.data.io.files import as_frame
 from anchornet.data.readings import conform
@@ -15,6 +16,7 @@ from anchornet.data.records import Records
 from anchornet.errors import InputError, check_whole
 from anchornet.fitting import Fit, fitted_of
 from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.formulas import role_term
 from anchornet.fitting.preparation import records_of
 from anchornet.runtime import Runtime, check_device
 
@@ -37,6 +39,8 @@ def compare(
 
     `by_group` holds out whole groups, so that the scores are those of groups unseen in training. With several
     factors it is the name of one. Copies of a row are always held out together.
+
+    If a fit has time=, the folds are blocks of the later half of the rows, and each refit sees only earlier rows.
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("compare takes a dict of names and fits, such as {'poisson': fit1, 'hurdle': fit2}.")
@@ -46,15 +50,20 @@ def compare(
         Runtime(check_device(device), client, progress),
         {name: fitted_of(fit) for name, fit in fits.items()},
     )
-    _check_comparable(fitted)
-    records, outcome = _records(list(fitted.values()), data), next(iter(fitted.values())).design.outcome
+    check_comparable(fitted)
+    records, outcome = records_for(list(fitted.values()), data), next(iter(fitted.values())).design.outcome
     factor = held_out_factor(fitted.values(), by_group)
     groups = None if factor is None else groups_of(factor, records.frame)
     count, units = (len(records), "rows") if groups is None else (len(np.unique(groups)), "groups")
     if count < folds:
         raise InputError(f"{folds} folds need at least as many {units} with a response, and there are {count}.")
     title = f"{folds}-fold cross-validation of {outcome.name!r} on {len(records.table):,} rows"
-    if factor is not None and groups is not None:
+    clock = None if factor else clock_of(fitted.values())
+    if clock is not None:
+        fold = in_time_order(clock.read(records.frame), folds)
+        groups = fold[fold >= 0]
+        title = f"Forecasts of {outcome.name!r} for {folds} later blocks of {clock.term.name!r}, {len(groups):,} rows"
+    elif factor is not None and groups is not None:
         fold = deal(count, folds, seed, np.bincount(groups))[groups]
         title += f", by whole groups ({count:,}) of {factor.name!r}"
     elif all(own.design.outcome.classes for own in fitted.values()):
@@ -64,20 +73,28 @@ def compare(
     if records.copies:
         title += f"\n{records.describe_copies()}, and were held out with it."
     recipes = {name: own.recipe for name, own in fitted.items()}
-    scores = cross_validate(recipes, records, fold, seed, runtime, scores_with_crps)
-    return Comparison.of(scores, records.weight, title, groups)
+    scores = cross_validate(recipes, records, fold, seed, runtime, scores_with_crps, forwards=clock is not None)
+    return Comparison.of(scores, records.weight[fold >= 0], title, groups)
 
 
-def _records(fitted: list[Fitted], data: Any) -> Records:
-    """Rows are copies if no fit can tell them apart."""
+def clock_of(fitted: Iterable[Fitted]) -> Clock | None:
+    clocks = {own.design.clock.source: own.design.clock for own in fitted if own.design.clock}
+    if len(clocks) > 1:
+        raise InputError(f"The fits differ in their time=: {' and '.join(clocks)}.")
+    return next(iter(clocks.values()), None)
+
+
+def records_for(fitted: list[Fitted], data: Any, time: str | None = None) -> Records:
+    """Rows are copies if no fit can tell them apart, and neither can their `time`."""
     readings = {name: reading for own in fitted for name, reading in own.design.readings.items()}
     frame = conform(as_frame(data, readings), readings)
     usable = [own.observed(frame).row.numpy() for own in fitted]  # any fit's complaint comes before the first refit
     columns = [column(name) for own in fitted for name in own.design.terms.describing]
+    columns += [] if time is None else [role_term(time, frame.columns)]
     return records_of(fitted[0].design.terms._replace(covariates=columns), frame.iloc[reduce(np.intersect1d, usable)])
 
 
-def _check_comparable(fitted: Mapping[str, Fitted]) -> None:
+def check_comparable(fitted: Mapping[str, Fitted]) -> None:
     """A warp learns where its masses lie, so only the held-out rows can show whether its likelihood is comparable."""
     warped = any(own.problem.family.warped for own in fitted.values())
 

@@ -32,6 +32,17 @@ def deal(count: int, folds: int, seed: int, *keys: np.ndarray) -> np.ndarray:
     return runs.ravel()[order.argsort()]
 
 
+def in_time_order(time: np.ndarray, folds: int) -> np.ndarray:
+    """The later half of the distinct times as that many blocks, from the earliest; and -1 before them."""
+    distinct, rank = np.unique(time, return_inverse=True)
+    first, later = len(distinct) - len(distinct) // 2, len(distinct) // 2
+    if later < folds:
+        raise InputError(
+            f"{folds} folds in time order need {2 * folds} different times, and there are {len(distinct)}."
+        )
+    return np.where(rank < first, -1, (rank - first) * folds // later)
+
+
 def held_out_factor(fits: Iterable[Fitted], by_group: Any) -> Factor | None:
     """The one that `by_group` names, among those of the fits. True will do where they have only one."""
     if not isinstance(by_group, bool | np.bool_ | str):
@@ -92,12 +103,22 @@ def sampled_crps(draws: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def cross_validate(
-    recipes: Mapping[str, Recipe], records: Records, fold: np.ndarray, seed: int, runtime: Runtime, scorer: Scorer
+    recipes: Mapping[str, Recipe],
+    records: Records,
+    fold: np.ndarray,
+    seed: int,
+    runtime: Runtime,
+    scorer: Scorer,
+    *,
+    forwards: bool = False,
 ) -> dict[str, Scores]:
-    """`fold` and the scores have an entry for each record. Records of fold -1 are only ever trained on."""
+    """`fold` has an entry for each record. Those of fold -1 are only ever trained on, and the scores are of the others.
+
+    Going `forwards`, a refit sees only the earlier folds.
+    """
     used = np.unique(fold[fold >= 0]).tolist()
     tasks = [(name, recipe, index) for name, recipe in recipes.items() for index in used]
-    parts = runtime.map(partial(_hold_out, records, fold, seed, scorer), tasks, "folds")
+    parts = runtime.map(partial(_hold_out, records, fold, forwards, seed, scorer), tasks, "folds")
     order, found = np.argsort(fold[fold >= 0], kind="stable").argsort(), {}
     for at, name in enumerate(recipes):
         own = parts[at * len(used) : (at + 1) * len(used)]
@@ -105,14 +126,33 @@ def cross_validate(
     return found
 
 
+def refit_and_score(
+    recipe: Recipe,
+    records: Records,
+    trains: np.ndarray,
+    scored: np.ndarray,
+    seed: int,
+    runtime: Runtime,
+    scorer: Scorer,
+) -> Scores:
+    fitted = Fitted.refit(recipe, records.rows_of(trains), runtime)
+    with single_thread():
+        rows = fitted.observed(records.frame[scored])
+        return scorer(fitted, rows, fitted.predictive(rows), seed)
+
+
 def _hold_out(
-    records: Records, fold: np.ndarray, seed: int, scorer: Scorer, task: tuple[str, Recipe, int], runtime: Runtime
+    records: Records,
+    fold: np.ndarray,
+    forwards: bool,
+    seed: int,
+    scorer: Scorer,
+    task: tuple[str, Recipe, int],
+    runtime: Runtime,
 ) -> Scores:
     name, recipe, index = task
+    trains = fold < index if forwards else fold != index
     try:
-        fitted = Fitted.refit(recipe, records.rows_of(fold != index), runtime)
-        with single_thread():
-            rows = fitted.observed(records.frame[fold == index])
-            return scorer(fitted, rows, fitted.predictive(rows), derive_seed(seed, index))
+        return refit_and_score(recipe, records, trains, fold == index, derive_seed(seed, index), runtime, scorer)
     except InputError as error:
         raise InputError(f"{name!r} could not be refitted without fold {index + 1}. {error}") from error

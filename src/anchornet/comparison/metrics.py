@@ -74,14 +74,15 @@ def calibration_slope(probabilities: np.ndarray, y: np.ndarray, weight: np.ndarr
     return Estimate(np.nan, np.full(len(y), np.nan))
 
 
-def measure(scores: Scores, weight: np.ndarray) -> dict[str, Estimate]:
-    """Every metric that these scores allow."""
+def measure(scores: Scores, weight: np.ndarray, *, ranks: bool = True) -> dict[str, Estimate]:
+    """Every metric that these scores allow; without `ranks`, only those that are means over rows."""
     found: dict[str, Estimate] = {name: mean(scores[name], weight) for name in ("nll", "crps") if name in scores}
     if "pit" in scores:
         found["coverage"] = mean(covered(scores["pit"], 0.9), weight)
     if "probabilities" in scores:
         probabilities, y = scores["probabilities"], scores["y"].astype(int)
         found["error"] = mean(probabilities.argmax(1) != y, weight)
-        found["auc"] = auc(probabilities, y, weight)
-        found["calibration_slope"] = calibration_slope(probabilities, y, weight)
+        if ranks:
+            found["auc"] = auc(probabilities, y, weight)
+            found["calibration_slope"] = calibration_slope(probabilities, y, weight)
     return found

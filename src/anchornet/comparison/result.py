@@ -79,7 +79,7 @@ class Comparison:
             cells[HEADINGS[metric]] = [_cell(*row, first=at == 0) for at, row in enumerate(rows)]
         return pd.DataFrame(cells, self.table.index.rename(None))
 
-    def _conclusion(self) -> str:
+    def conclusion(self) -> str:
         if len(self.table) == 1:
             return "Estimated from rows that each refit never saw."
         rest, by = self.table.iloc[1:], self.ranked_by
@@ -92,8 +92,8 @@ class Comparison:
         )
 
     def __repr__(self) -> str:
-        return f"{self._title}\n\n{self._cells().to_string()}\n\n{textwrap.fill(self._conclusion(), 100)}"
+        return f"{self._title}\n\n{self._cells().to_string()}\n\n{textwrap.fill(self.conclusion(), 100)}"
 
     def _repr_html_(self) -> str:
-        title, conclusion = (f"<p>{html.escape(text)}</p>" for text in (self._title, self._conclusion()))
+        title, conclusion = (f"<p>{html.escape(text)}</p>" for text in (self._title, self.conclusion()))
         return f'<div class="tex2jax_ignore mathjax_ignore">{title}{self._cells().to_html()}{conclusion}</div>'

@@ -106,7 +106,9 @@ class Fitted:
     def debiased(self) -> Averaged:
         """The posterior as effects use it."""
         posterior = self.posterior.debiased()
-        return Averaged(Drifting(posterior, self.timeline, forecasts=False) if self.timeline else posterior, self.design)
+        return Averaged(
+            Drifting(posterior, self.timeline, forecasts=False) if self.timeline else posterior, self.design
+        )
 
     @cached_property
     def names(self) -> list[str]:

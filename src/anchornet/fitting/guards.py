@@ -83,7 +83,9 @@ def screen(recipe: Recipe, design: Design, problem: Problem, sample: Batch, reco
     notes.warnings.extend(screening.leaks(design.covariates, frame, rows.y.numpy(), outcome.name, labels=labelled))
     if rows.censored is not None:
         name = parse_term(outcome.event or outcome.censored or "").name
-        notes.warnings.extend(screening.leaks(design.covariates, frame, (rows.censored != 0).numpy(), name, labels=True))
+        notes.warnings.extend(
+            screening.leaks(design.covariates, frame, (rows.censored != 0).numpy(), name, labels=True)
+        )
 
 
 def check_dot(formula: str, design: Design, notes: Notes) -> None:

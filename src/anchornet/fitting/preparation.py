@@ -47,6 +47,7 @@ class Prepared:
     positions: np.ndarray  # where each row of the source's sample stands in the table
     worth: float  # how many independent rows of equal weight would tell as much
     left_normal: bool  # whether "auto" made it normal without trying the flexible family
+    frame: pd.DataFrame  # a row for each record; of a streamed table, for those of its sample
     notes: Notes
     validation: Batch | None = None  # the user's own rows for stopping and calibration
 
@@ -73,7 +74,15 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
     def learn(rows: pd.DataFrame) -> tuple[Design, Batch]:
         shares = weight if rows is records.frame else np.ones(len(rows))
         design = Design.learn(
-            terms, rows, shares, notes, readings=readings, tails=recipe.method.tails, factors=groups, clock=clock, pooled=pooled
+            terms,
+            rows,
+            shares,
+            notes,
+            readings=readings,
+            tails=recipe.method.tails,
+            factors=groups,
+            clock=clock,
+            pooled=pooled,
         )
         return design, design.observed(rows)
 
@@ -109,6 +118,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
         positions=positions,
         worth=float(worth),
         left_normal=left_normal and evidence is None,
+        frame=records.frame,
         notes=notes,
         validation=None if later is None else _validation(design, problem.family, later, notes),
     )
@@ -151,7 +161,9 @@ def _validation_rows(terms: Terms, readings: dict[str, Reading], validation: Any
     if terms.time:
         Clock.bare(terms.time, frame).read(frame)
     if (usable := terms.outcome.usable_weight(frame) > 0).sum() < FEWEST_VALIDATING:
-        raise InputError(f"{usable.sum()} have a response and a positive weight, and at least {FEWEST_VALIDATING} must.")
+        raise InputError(
+            f"{usable.sum()} have a response and a positive weight, and at least {FEWEST_VALIDATING} must."
+        )
     return frame[usable]
 
 

@@ -16,7 +16,7 @@ from anchornet.certificates.risk.losses import SAMPLE, Choice, Loss
 from anchornet.certificates.risk.randomised import Randomised
 from anchornet.data.batches import Batch
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
-from anchornet.fitting import Fit, fitted_of
+from anchornet.fitting import Fit, fitted_of, report_of
 from anchornet.fitting.api import finish
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import Prepared, prepare, records_of
@@ -69,6 +69,11 @@ def certify_risk(
     recipe, choice = fitted_of(fit).recipe, Choice(loss, clip, tolerance, threshold, positive)
     if recipe.picked:  # by all the rows, so the prior rows must pick again
         recipe = replace(recipe, family=None)
+    if recipe.time:
+        raise InputError(
+            "A risk bound needs rows that are independent draws, so none is proved for a fit with time=. "
+            "an.backtest estimates its errors on later rows."
+        )
     if recipe.weights:
         raise InputError("A risk bound needs rows that are independent draws, so it takes no fit with weights=.")
     if recipe.event or recipe.censored:
@@ -76,6 +81,10 @@ def certify_risk(
     runtime, frame = Runtime(check_device(device), progress=progress), fitted_of(fit).design.read(data)
     # Reading the whole table first gives an error its true row number. Nothing is learnt from it.
     frame, notes = _without_copies(fitted_of(fit), frame)
+    if along := report_of(fit).serial:
+        notes.append(
+            f"The fit's errors run on along {along!r}. The bounds are about rows from the same dates, not later ones."
+        )
     first, rest = split(len(frame), seed)
     result = certify(recipe, frame.iloc[first], frame.iloc[rest], choice, float(delta), prior, int(seed), runtime)
     if drawn:

@@ -14,6 +14,7 @@ from anchornet.data.formula import Term, parse_term
 from anchornet.errors import InputError
 
 FEWEST_TIMES = 10
+LEAP = 0.002  # of a cycle: two years without a leap day fall this short of two
 MOST_SPANS = 1e6  # of training, by which a new time may lie outside it
 HARMONICS = {"year": 6, "day": 6}  # enough for a season or a rush hour; networks bend them further
 WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")  # from 1 January 1970
@@ -35,6 +36,11 @@ class Clock:
     @property
     def span(self) -> float:
         return self.last - self.first
+
+    def values(self, frame: pd.DataFrame) -> pd.Series:
+        """As dates or numbers, however they were written."""
+        values = self.term.evaluate(frame)
+        return pd.Series(_stamps(values) if self.date else numbers(values))
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         values = self.term.evaluate(frame)
@@ -68,9 +74,13 @@ class Clock:
         return replace(bare, first=float(found[0]), last=float(found[-1]))
 
 
+def _stamps(values: pd.Series) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(values) if types.is_datetime64_any_dtype(values) else Text(values).dates()
+
+
 def instants(values: pd.Series) -> np.ndarray:
     """Days since 1970 in UTC, or by the clock for times without a zone."""
-    stamps = pd.DatetimeIndex(values) if types.is_datetime64_any_dtype(values) else Text(values).dates()
+    stamps = _stamps(values)
     return days(pd.Series(stamps if stamps.tz is None else stamps.tz_convert("UTC")))
 
 
@@ -120,7 +130,7 @@ class CalendarInput(Input):
         raw = days(term.evaluate(frame))
         found = np.unique(raw)
         gap, span = np.median(np.diff(found)), np.ptp(found)
-        seen = [cycle for cycle, period in CYCLES.items() if span + gap >= 2 * period - 1 > 0 or span >= 2 * period]
+        seen = [cycle for cycle, period in CYCLES.items() if span + gap >= 2 * period - LEAP * period]
         present = set((np.floor(found) % 7).astype(int).tolist()) if "week" in seen and gap < 3.5 else set()
         weekdays = sorted(present, key=lambda day: (day + 3) % 7) if len(present) > 1 else []
         counts = {own: min(most, int(CYCLES[own] / gap / 2 + 0.1)) for own, most in HARMONICS.items() if own in seen}

@@ -13,7 +13,7 @@ from anchornet.families import Family
 from anchornet.fitting import choice
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import Prepared
-from anchornet.fitting.reports import checks, tables
+from anchornet.fitting.reports import checks, serial, tables
 from anchornet.methods import COMPONENTS, inference
 from anchornet.runtime import Runtime
 
@@ -46,6 +46,7 @@ class Report:
     notes: list[str]
     floor: float | None = None  # of the quantiles: see `choice.floor`
     shares: list[float] = field(default_factory=list)  # see `variance_shares`
+    serial: str | None = None  # a column of dates along which the errors run on, in a fit without time=
 
 
 def describe(fitted: Fitted, prepared: Prepared) -> Report:
@@ -53,16 +54,18 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
     rows = source.subset(ROWS)
     share, found, predictive = rows.weight / rows.weight.sum(), fitted.components(rows), fitted.predictive(rows)
     whole = sum(found.values()) - fitted.posterior.references().population
-    if findings.held_out:
+    if findings.held_out and not fitted.timeline:  # those scores know nothing of the drift's errors
         scored, scores = f"{findings.held_out.rows:,} stopping rows, which also tuned the fit", findings.held_out.scores
     else:
         scored = f"{len(rows):,} training rows, which flatter the fit"
+        scored += " (an.backtest scores forecasts)" if fitted.timeline else ""
         scores = [float(share @ values) for values in inference.row_scores(predictive, rows)]
     assert source.sample.y is not None
     largest, numeric = float(source.sample.y.max()), predictive.classes is None
     far_tail = checks.far_tail(fitted, rows, largest)
     checked = checks.Checks(fitted, prepared, rows, predictive)
     events = None if rows.censored is None else source.total(_censoring_counts, 2**16, Runtime())[0].tolist()
+    along = serial.find(fitted, prepared.frame)
     return Report(
         rows=prepared.rows,
         norms={name: (share @ value.square()).sqrt().tolist() for name, value in {**found, "whole": whole}.items()},
@@ -72,7 +75,13 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         largest=largest,
         events=events,
         follow_up=largest if events and events[2] and numeric else None,
-        warnings=[*prepared.notes.warnings, *findings.warnings, *checks.run(checked)],
+        warnings=[
+            *prepared.notes.warnings,
+            *findings.warnings,
+            *checks.run(checked),
+            *([along.describe()] if along else []),
+        ],
+        serial=along.column if along else None,
         notes=[*prepared.notes.notes, *findings.notes, *filter(None, [far_tail])],
         floor=choice.floor(fitted.recipe, source.sample),
         shares=variance_shares(fitted, rows, sum(found.values(), torch.zeros(()))),
@@ -140,6 +149,17 @@ def _describe_factors(fitted: Fitted, report: Report, spreads: pd.DataFrame) -> 
     ]
 
 
+def _describe_drift(fitted: Fitted) -> list[str]:
+    if (clock := fitted.design.clock) is None:
+        return []
+    unit = "day" if clock.date else "unit of it"
+    text = (
+        f"The reference drifts along {clock.term.name!r}: it walks by walk_sd in a {unit}, with a slope of about "
+        "slope_sd, and has passing departures that halve in half_life. The table above gives its average."
+    )
+    return [tables.drift(fitted).to_string(float_format="{:.3g}".format), textwrap.fill(text, 110), ""]
+
+
 def render(fitted: Fitted, report: Report) -> str:
     problem, names = fitted.problem, tables.link_names(fitted)
     factors = fitted.design.factors
@@ -159,7 +179,7 @@ def render(fitted: Fitted, report: Report) -> str:
     for row in component_norms(fitted, report).itertuples():
         table.loc[row.parameter, f"{row.component} rms"] = f"{row.rms:.3g} dormant" if row.dormant else f"{row.rms:.3g}"
     lines += ["", table.to_string(float_format="{:.5g}".format, na_rep="constant"), ""]
-    lines += _describe_factors(fitted, report, spreads)
+    lines += _describe_factors(fitted, report, spreads) + _describe_drift(fitted)
     if report.mean is not None and np.isfinite(report.mean):
         scale = "warped" if problem.family.warped else "link"
         lines.append(f"References are means on the {scale} scale. The mean predicted response is {report.mean:.5g}.")

@@ -10,7 +10,7 @@ from torch import Tensor
 from anchornet.data.batches import Batch
 from anchornet.errors import InputError
 from anchornet.fitting.fitted import Fitted
-from anchornet.methods import COMPONENTS, inference
+from anchornet.methods import COMPONENTS, References, inference
 
 NODES = 600  # over all members
 
@@ -72,10 +72,14 @@ def _with_scale(fitted: Fitted, table: pd.DataFrame) -> pd.DataFrame:
     return table.rename_axis(columns="warped scale") if fitted.problem.family.warped else table
 
 
+def _average_references(fitted: Fitted) -> References:
+    """With time=, over the training rows, and with the noise that the drift leaves."""
+    found, shifts = fitted.posterior.references(), fitted.timeline.shifts if fitted.timeline else 0.0
+    return found._replace(population=found.population + shifts, group=found.group + shifts)
+
+
 def references(fitted: Fitted) -> pd.DataFrame:
-    found, (origin, unit), factors = fitted.posterior.references(), fitted.scaling, fitted.design.factors
-    if fitted.timeline:
-        origin = origin + unit * fitted.timeline.shifts
+    found, (origin, unit), factors = _average_references(fitted), fitted.scaling, fitted.design.factors
     means, sds = [origin + unit * found.population[None]], [unit * found.population_sd[None]]
     if factors:
         means += [unit * found.spread, origin + unit * found.group]
@@ -122,7 +126,9 @@ def drift(fitted: Fitted) -> pd.DataFrame:
 
 def coefficients(fitted: Fitted) -> pd.DataFrame:
     (mean, covariance), design = fitted.posterior.coefficients(), fitted.design
-    found, (origin, unit), rows = fitted.posterior.references(), fitted.scaling.numpy(), {}
+    if fitted.timeline and (root := fitted.timeline.slope_error) is not None:
+        covariance[: len(root), : root.shape[1], : root.shape[1]] += root @ root.mT
+    found, (origin, unit), rows = _average_references(fitted), fitted.scaling.numpy(), {}
     for at, parameter in enumerate(link_names(fitted)):
         reference = origin[at] + unit[at] * float(found.population[at])
         rows[parameter, "(reference)"] = reference, unit[at] * float(found.population_sd[at])

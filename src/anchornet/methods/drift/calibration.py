@@ -15,11 +15,12 @@ from anchornet.methods.problem import Problem
 
 ROWS = 4_000
 LEVEL = 0.9  # of the intervals that are made to cover
-SHIFTS = torch.linspace(-6, 6, 49, dtype=torch.float64)  # of a spread on its link, between which it is interpolated
+SHIFTS = np.linspace(-6, 6, 25)  # of a spread on its link, between which it is interpolated
 NEAR_ROWS = 50  # that "no change" is worth, as in the ensemble's own covering
 HORIZONS = (1 / 64, 1 / 32, 1 / 16)  # of the training span: the later half has 8 to 32 separate forecasts that long
 FAR_FORECASTS = 5  # that "no change" is worth there
-FACTORS = (0.5, 2.0)  # a guard on each factor
+NEAR = (0.5, 2.0)  # a guard on that factor
+FAR = (0.8, 2.0)  # a few calm years are no reason to expect much less drift than the likelihood found
 
 
 def calibrated(timeline: Timeline, problem: Problem, rows: Batch, static: Static) -> Timeline:
@@ -38,11 +39,11 @@ def _shifts(problem: Problem, rows: Batch, z: Tensor, noise: float) -> Tensor:
     moved, rows, z = problem.spreads.double(), rows[:: -(-len(rows) // 100)], z[:: -(-len(rows) // 100)]
     if problem.family.located:
         return moved * np.log(noise) / 2
-    logs = torch.stack([information(problem, z + shift * moved, rows)[:, 0].log().mean() for shift in SHIFTS])
+    logs = torch.stack([information(problem, z + float(shift) * moved, rows)[:, 0].log().mean() for shift in SHIFTS])
     misses = (logs[len(SHIFTS) // 2] - logs - np.log(noise)).numpy()
     fine = np.linspace(SHIFTS[0], SHIFTS[-1], 1_201)
     cost = np.abs(np.interp(fine, SHIFTS, misses)) + 0.01 * np.abs(fine)  # where the information levels off, stop there
-    return moved * fine[cost.argmin()]
+    return moved * float(fine[cost.argmin()])
 
 
 class _Forecasts:
@@ -57,17 +58,17 @@ class _Forecasts:
 
     def covering(self) -> Timeline:
         errors, variances, _ = self.ahead(np.finfo(float).eps * 4)
-        near = _shrunk(np.quantile(errors / np.sqrt(variances), LEVEL) / _REACH, len(errors), NEAR_ROWS)
+        near = _shrunk(np.quantile(errors / np.sqrt(variances), LEVEL) / _REACH, len(errors), NEAR_ROWS, NEAR)
         errors, variances, gained = np.hstack([self.ahead(horizon) for horizon in HORIZONS])
 
         def excess(far: float) -> float:
             return float(np.quantile(errors / np.sqrt(variances + (far**2 - 1) * gained), LEVEL)) - near * _REACH
 
-        low, high = FACTORS
+        low, high = FAR
         far = low if excess(low) < 0 else high if excess(high) > 0 else optimize.brentq(excess, low, high, xtol=0.01)
         assert self.rows.time is not None
         forecasts = float(np.ptp(self.rows.time.numpy())) / np.median(HORIZONS)
-        return replace(self.timeline, near=near, far=_shrunk(far, forecasts, FAR_FORECASTS))
+        return replace(self.timeline, near=near, far=_shrunk(far, forecasts, FAR_FORECASTS, FAR))
 
     def ahead(self, horizon: float) -> ndarray:
         """Each row's absolute error, its variance, and the part of that which the levels gained over the horizon."""
@@ -85,5 +86,5 @@ class _Forecasts:
 _REACH = float(special.ndtri((1 + LEVEL) / 2))
 
 
-def _shrunk(factor: float, evidence: float, prior: float) -> float:
-    return float(np.clip(factor, *FACTORS) ** (evidence / (evidence + prior)))
+def _shrunk(factor: float, evidence: float, prior: float, bounds: tuple[float, float]) -> float:
+    return float(np.clip(factor, *bounds) ** (evidence / (evidence + prior)))

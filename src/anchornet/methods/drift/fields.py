@@ -11,6 +11,7 @@ from anchornet.methods.contract import Field, Fields
 from anchornet.methods.drift.residuals import Static
 from anchornet.methods.drift.timeline import Drift, Timeline
 from anchornet.methods.problem import Problem
+from anchornet.runtime import Stream, generator
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Drifting:
 
     posterior: Fields
     timeline: Timeline
-    forecasts: bool = True  # or else it serves effects, whose doubts the drift does not absorb
+    forecasts: bool = True  # or else it serves effects, whose doubts the drift adds to
 
     @property
     def problem(self) -> Problem:
@@ -37,7 +38,13 @@ class Drifting:
 
     def paths(self, batch: Batch, count: int, seed: int) -> Field:
         static = Static.of(self.problem, self.posterior.field(batch), batch)
-        return self._moved(self.posterior.paths(batch, count, seed), static, self.timeline.at(batch, static))
+        field = self._moved(self.posterior.paths(batch, count, seed), static, self.timeline.at(batch, static))
+        if not self.forecasts and (root := self.timeline.slope_error) is not None:
+            e = torch.randn(count, *root.shape[:2], generator=generator(seed, Stream.DRIFT), dtype=torch.float64)
+            field.mean[..., : len(root)] += torch.einsum(
+                "ni,kij,ckj->cnk", batch.x[:, : root.shape[1]].double(), root, e
+            )
+        return field
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
         found, drift = self.posterior.components(batch), self.timeline.at(batch, Static.at(self.posterior, batch))

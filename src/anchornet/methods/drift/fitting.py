@@ -4,25 +4,28 @@ The networks must not learn the trend, through the calendar or through a column 
 quick pilot finds the trend first, and the method is fitted with that taken out. The passing part stays in its noise.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy import ndarray
 from torch import Tensor
 
 from anchornet.data.batches import Batch, MemorySource
+from anchornet.families import resolve
 from anchornet.methods import splits
 from anchornet.methods.contract import Method, Posterior
 from anchornet.methods.drift import calibration
-from anchornet.methods.drift.residuals import Layer, Residuals, Static
+from anchornet.methods.drift.residuals import Static
+from anchornet.methods.drift.slopes import Slopes
 from anchornet.methods.drift.timeline import Timeline
-from anchornet.methods.drift.track import Track
 from anchornet.methods.latent import Spline
 from anchornet.methods.problem import Problem
 from anchornet.runtime import Runtime
 
 PILOT = Spline(knots=6)
+PILOTS = 2
+SLOPE_ROUNDS, SETTLED = 3, 0.1  # of slopes and variances in turn, until the slopes move z by this many sds
 PILOT_WEIGHTS = 400  # about; columns beyond them are left to the method
 
 
@@ -33,7 +36,7 @@ def fit_in_time(
     assert rows.time is not None
     fold = splits.blocks_in_time(rows.time) if rows.fold is None else rows.fold
     later, validating = (fold >= 0) & (fold < splits.BLOCKS // 2), rows.fold is not None
-    detrended = replace(rows, fold=fold, drift=torch.from_numpy(_trend(problem, rows, runtime)))
+    detrended = replace(rows, fold=fold, drift=_trend(problem, rows, runtime))
     source = MemorySource(detrended[~later] if validating and not method.stops_early else detrended)
     posterior = method.fit(problem, source, seed, runtime)
     return posterior, timeline_of(posterior, rows, later, method.held_out(posterior, source, seed))
@@ -50,55 +53,52 @@ def timeline_of(posterior: Posterior, rows: Batch, later: Tensor, held_out: Tens
         honest, since = static._replace(z=held_out), min(float(rows.time[later].min()), 0.5)
     timeline = Timeline.blank(problem, rows, static).learnt(problem, rows, honest, since)
     timeline = calibration.calibrated(timeline, problem, rows[later], Static(honest.z[later], honest.sd[later]))
-    return timeline if held_out is None else timeline.observing(problem, rows, static, keep=False)
+    if held_out is not None:
+        timeline = timeline.observing(problem, rows, static, keep=False)
+    return replace(timeline, slope_error=Slopes.of(timeline, problem, rows, static).error)
 
 
-def _trend(problem: Problem, rows: Batch, runtime: Runtime) -> ndarray:
-    """With mean zero, so that a reference stays the average over the training rows."""
-    inputs = min(problem.inputs, PILOT_WEIGHTS // (2 * problem.q))
-    rows = replace(rows, x=rows.x[:, :inputs], levels=None)
-    shapes = range(problem.family.leading, problem.p)
-    pilot = replace(
+def _trend(problem: Problem, rows: Batch, runtime: Runtime) -> Tensor:
+    """With mean zero, so that a reference stays the average over the training rows.
+
+    Where the drift moves the pilot's slopes, its bends will have taken some of the trend too, and it is fitted again.
+    """
+    pilot, quiet = _pilot(problem), replace(runtime, progress=False)
+    rows, trend = replace(rows, x=rows.x[:, : pilot.inputs], levels=None), None
+    for _ in range(PILOTS):
+        static = Static.at(PILOT.fit(pilot, MemorySource(replace(rows, drift=trend)), 0, quiet), rows)
+        timeline, moved = Timeline.blank(pilot, rows, static).learnt(pilot, rows, static), False
+        for _ in range(SLOPE_ROUNDS if pilot.components else 0):
+            change = Slopes.of(timeline, pilot, rows, static).change
+            moves = rows.x[:, : change.shape[1]].double() @ change.T
+            if np.sqrt(np.mean((moves.numpy() / static.sd[:, None]) ** 2)) < SETTLED:
+                break
+            static.z[:, : len(change)] += moves
+            timeline, moved = timeline.learnt(pilot, rows, static), True
+        levels = timeline.trend(rows, static)
+        trend = torch.from_numpy(levels - np.average(levels, 0, rows.weight))
+        if not moved:
+            break
+    assert trend is not None
+    return trend
+
+
+def _pilot(problem: Problem) -> Problem:
+    """Additive, and of a bounded size. Series of different sizes need their own noise; a single one has a constant."""
+    if problem.family.swaps_roles:  # a mixture would make components of a trend's low and high stretches
+        origin, unit = [problem.origin[0], math.log(problem.unit[0])], [problem.unit[0], 1.0]
+        constant = [0] if 0 in problem.constant else []
+        problem = replace(problem, family=resolve("normal"), origin=origin, unit=unit, constant=constant)
+    inputs, shapes = min(problem.inputs, PILOT_WEIGHTS // (2 * problem.q)), range(problem.family.leading, problem.p)
+    bent = PILOT_WEIGHTS // (2 * PILOT.knots * problem.q)
+    return replace(
         problem,
         network=None,
         inputs=inputs,
-        numeric=[index for index in problem.numeric if index < inputs][: PILOT_WEIGHTS // (2 * PILOT.knots * problem.q)],
+        numeric=[index for index in problem.numeric if index < inputs][:bent],
         group_level=[index for index in problem.group_level if index < inputs],
         constant=sorted({*problem.constant, *(() if problem.groups else shapes)}),
         components=[name for name in problem.components if name == "additive"],
         levels=[],
         sampled=False,
     )
-    static = Static.at(PILOT.fit(pilot, MemorySource(rows), 0, replace(runtime, progress=False)), rows)
-    timeline = Timeline.blank(pilot, rows, static).learnt(pilot, rows, static)
-    if pilot.components:
-        static = static._replace(z=static.z + _reslope(timeline, pilot, rows, static))
-        timeline = timeline.learnt(pilot, rows, static)
-    trend = timeline.trend(rows, static)
-    return trend - np.average(trend, 0, rows.weight)
-
-
-def _reslope(timeline: Timeline, problem: Problem, rows: Batch, static: Static) -> Tensor:
-    """The change of z that generalised least squares makes in the slopes. The pilot took its rows as independent, and
-    so gave the trend to any column that goes with it.
-    """
-    unit, series = timeline.unit(rows, static), timeline.series(rows)
-    weighted = rows.weighted(rows.weight / timeline.weight)
-    residuals = Residuals.of(problem, weighted, static, timeline.at(rows, static).mean, unit)
-    layers, x = [Layer(own, residuals[0].time) for own in series], rows.x.double().numpy()
-    change = torch.zeros_like(static.z)
-    for centre, (own, strand) in enumerate(zip(residuals, timeline.strands, strict=True)):
-
-        def undrifted(values: ndarray) -> ndarray:
-            left = replace(own, value=values)  # noqa: B023
-            for layer, track in zip(layers, strand.tracks, strict=True):  # noqa: B023
-                seen = layer.observations(left, track.observations.sampling.numpy())
-                left = left.less(Track(track.process, seen).fitted[layer.cell])
-            return left.value
-
-        scaled = x / unit[:, None]
-        left = np.column_stack([undrifted(values) for values in (*scaled.T, own.value)])
-        products = scaled.T @ (left * own.precision[:, None]) / timeline.noise
-        slopes = np.linalg.solve(products[:, :-1] + np.eye(x.shape[1]), products[:, -1])
-        change[:, centre] = torch.from_numpy(x @ slopes)
-    return change

@@ -32,7 +32,13 @@ def _apply(left: ndarray, vector: ndarray) -> None:
 
 @_compiled
 def forward(
-    step: ndarray, moves: ndarray, noises: ndarray, initial: ndarray, value: ndarray, variance: ndarray, loading: ndarray
+    step: ndarray,
+    moves: ndarray,
+    noises: ndarray,
+    initial: ndarray,
+    value: ndarray,
+    variance: ndarray,
+    loading: ndarray,
 ) -> tuple[ndarray, ndarray, ndarray, ndarray, ndarray]:
     """After each observation: the state's mean and covariance, the gain, the innovation and its variance."""
     count = len(value)

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy import ndarray
 from scipy import optimize
+from threadpoolctl import threadpool_limits
 
 from anchornet.methods.drift.process import Process
 from anchornet.methods.drift.track import Observations, Track
 
 MOST_OBSERVATIONS = 30_000  # decide five numbers well enough
 SLOPE_PRICE = 2.0  # nats that a slope must gain, since a false one is carried far into the future
-LONGEST_MEMORY = 0.2  # of the training span. A slower departure cannot be told from the walk
+LONGEST_MEMORY = 0.1  # of the training span. A slower departure cannot be told from the walk
+UNKNOWN = 25.0  # the variance of a level that is all but free, in sds of the noise or on a link
 NAMES = ("walk", "passing", "memory", "noise", "slope")
 SEARCH = {"ftol": 1e-7, "maxiter": 60, "eps": 1e-5}
 
@@ -29,11 +31,16 @@ class Likelihood:
         scored = self.observations.time.numpy() >= self.since
         return float(Track(process, self.observations).log_likelihoods[scored].sum() + within)
 
-    def best(self, unknown: float, start: Process | None = None) -> Process:
-        """Without a `start`, the search begins once with a short memory and once with a long one."""
+    def best(self, start: Process | None = None) -> Process:
+        """Without a `start`, the search begins once with a short memory and once with a long one.
+
+        Each series' level is taken as unknown. The fit has centred it, which would otherwise pass for a pull to zero.
+        """
         some = self._thinned()
         gaps = some.observations.steps[0][some.observations.steps[1][some.observations.steps[1] >= 0]]
-        shortest = min(float(np.median(gaps)) / 2 if len(gaps) else 1.0, LONGEST_MEMORY)  # or it would be noise
+        # What is gone by the next time is noise, unless several rows share it or the family has none to spare.
+        gap = float(np.median(gaps)) if len(gaps) else 1.0
+        shortest = min(gap if self.dispersed and not self.freedom else gap / 5, LONGEST_MEMORY)
         size = float(some.observations.value.var()) if len(some.observations) > 1 else 0.0
         size = max(size, float(1 / some.observations.precision.median()))
         bounds = np.log(
@@ -46,19 +53,22 @@ class Likelihood:
             ]
         )
         memories = np.geomspace(shortest, LONGEST_MEMORY, 5)[1:4:2]
-        starts = [start] if start else [Process(size / 2, 0.0, size / 4, own, 0.7, unknown) for own in memories]
-        flat = max((some._climbed(replace(own, slope=0.0), bounds[:-1]) for own in starts), key=some)
-        sloped = some._climbed(replace(flat, slope=(start and start.slope) or 10 * size), bounds)
+        starts = [start] if start else [Process(size / 2, 0.0, size / 4, own, 0.7, UNKNOWN) for own in memories]
+        flat = max((some.climbed(replace(own, slope=0.0, unknown=UNKNOWN), bounds[:-1]) for own in starts), key=some)
+        sloped = some.climbed(replace(flat, slope=(start and start.slope) or 10 * size), bounds)
         return sloped if some(sloped) > some(flat) + SLOPE_PRICE else flat
 
-    def _climbed(self, start: Process, bounds: ndarray) -> Process:
+    @threadpool_limits.wrap(limits=1)  # SciPy's threads would spin between its small steps
+    def climbed(self, start: Process, bounds: ndarray) -> Process:
         names, count = NAMES[: len(bounds)], len(self.observations)
 
         def at(point: ndarray) -> Process:
             return replace(start, **dict(zip(names, np.exp(point).tolist(), strict=True)))
 
         first = np.log([getattr(start, name) for name in names]).clip(*bounds.T)
-        return at(optimize.minimize(lambda point: -self(at(point)) / count**0.5, first, bounds=bounds, options=SEARCH).x)
+        return at(
+            optimize.minimize(lambda point: -self(at(point)) / count**0.5, first, bounds=bounds, options=SEARCH).x
+        )
 
     def _thinned(self) -> "Likelihood":
         """Every so many series, and of those the latest observations."""

@@ -15,7 +15,6 @@ from anchornet.methods.drift.residuals import Layer, Residuals, Static
 from anchornet.methods.drift.track import Observations, Track, keys_of
 from anchornet.methods.problem import Problem
 
-UNKNOWN_LEVEL = 25.0  # the variance of the population's first level: all but free, in sds of the noise or on a link
 ROUNDS = 8  # of Fisher scoring
 SETTLED = 0.02  # the rms change of the drift in a round, in sds of the noise or on a link
 LONGEST_STEP = 1.5  # on a link that is not the identity
@@ -48,6 +47,7 @@ class Timeline:
     shifts: Tensor  # (q,): added to z, so that the rows' noise no longer holds the drift
     near: float = 1.0  # a factor on the sd of every error
     far: float = 1.0  # and a further one on what the level gains after a series' last observation
+    slope_error: Tensor | None = None  # as `Slopes.error`
 
     @classmethod
     def blank(cls, problem: Problem, rows: Batch, static: Static) -> "Timeline":
@@ -92,7 +92,8 @@ class Timeline:
                 within = layer.within(left, seen, since) if depth == len(self.order) else (0.0, 0.0)
                 likelihood = Likelihood(seen, since, is_dispersed(problem), *within)
                 start = strand.tracks[depth].process if strand.tracks else None
-                return Track(likelihood.best(0.0 if depth else UNKNOWN_LEVEL, start), seen)
+                process = likelihood.best(start)
+                return Track(replace(process, unknown=0.0) if depth else process, seen)  # a group's level stays pooled
 
             return track
 
@@ -108,20 +109,28 @@ class Timeline:
 
             return track
 
-        return self._scored(problem, rows, static, follow, learning=False)
+        return self._scored(problem, rows, static, follow, learning=False, adding=keep)
 
     def is_observed(self, rows: Batch) -> ndarray:
         assert rows.time is not None
         return np.isin(keys_of(self.series(rows)[-1], rows.time.numpy()), self.strands[0].tracks[-1].observations.keys)
 
     def _scored(
-        self, problem: Problem, rows: Batch, static: Static, follow: Callable[[int, Strand], Follow], *, learning: bool
+        self,
+        problem: Problem,
+        rows: Batch,
+        static: Static,
+        follow: Callable[[int, Strand], Follow],
+        *,
+        learning: bool,
+        adding: bool = False,
     ) -> "Timeline":
         """Fisher scoring. Each round filters the working residuals about the last round's drift."""
         assert rows.time is not None
+        time = rows.time.numpy()
         rows, unit, series = rows.weighted(rows.weight / self.weight), self.unit(rows, static), self.series(rows)
-        layers, strands = [Layer(own, rows.time.numpy()) for own in series], self.strands
-        unsampled = _unsampled(problem, layers, self.order)
+        layers, strands = [Layer(own, time) for own in series], self.strands
+        unsampled = _unsampled(problem, layers, self.order) * (_run(layers) if adding else 1.0)
         drift = np.zeros((len(rows), len(strands))) if learning else self.at(rows, static).mean
         for _ in range(ROUNDS):
             residuals = Residuals.of(problem, rows, static, drift, unit)
@@ -129,7 +138,10 @@ class Timeline:
                 _followed(own, layers, unsampled, strand.between, follow(centre, strand))
                 for centre, (own, strand) in enumerate(zip(residuals, strands, strict=True))
             ]
-            strands = [new if learning else replace(new, between=old.between) for (new, _), old in zip(found, strands, strict=True)]
+            strands = [
+                new if learning else replace(new, between=old.between)
+                for (new, _), old in zip(found, strands, strict=True)
+            ]
             step = np.column_stack([fitted for _, fitted in found]) * unit[:, None] - drift
             if not problem.family.located:  # several logits, each moved as if the others stood still, would overshoot
                 step = step.clip(-LONGEST_STEP, LONGEST_STEP) / min(len(strands), 2)
@@ -139,14 +151,19 @@ class Timeline:
         return replace(self, strands=strands)
 
     def at(self, rows: Batch, static: Static) -> Drift:
-        parts = [[_total(own) for own in zip(*self._parts(strand, rows, static), strict=True)] for strand in self.strands]
+        parts = [
+            [_total(own) for own in zip(*self._parts(strand, rows, static), strict=True)] for strand in self.strands
+        ]
         return Drift(*(np.column_stack(own) for own in zip(*parts, strict=True)))
 
     def trend(self, rows: Batch, static: Static) -> ndarray:
         """The mean without its passing part."""
         assert rows.time is not None
         series, time = self.series(rows), rows.time.numpy()
-        levels = [_total([track.state(own, time).mean[:, 0] for track, own in zip(strand.tracks, series, strict=True)]) for strand in self.strands]
+        levels = [
+            _total([track.state(own, time).mean[:, 0] for track, own in zip(strand.tracks, series, strict=True)])
+            for strand in self.strands
+        ]
         return np.column_stack(levels) * self.unit(rows, static)[:, None]
 
     def errors(self, rows: Batch, static: Static, count: int, seed: int) -> ndarray:
@@ -155,7 +172,9 @@ class Timeline:
         random, time, seen = np.random.default_rng(seed), rows.time.numpy(), self.seen(rows, static)
         errors = np.zeros((count, len(rows), len(self.strands)))
         for centre, strand in enumerate(self.strands):
-            for track, series, part in zip(strand.tracks, self.series(rows), self._parts(strand, rows, static), strict=True):
+            for track, series, part in zip(
+                strand.tracks, self.series(rows), self._parts(strand, rows, static), strict=True
+            ):
                 drawn = np.einsum("cni,ni->cn", track.errors(series, time, count, random), seen)
                 variance = variance_along(seen, track.forecast(series, time, time).covariance)
                 errors[..., centre] += drawn * np.sqrt(part.variance / variance.clip(np.finfo(float).tiny))
@@ -195,6 +214,13 @@ def _unsampled(problem: Problem, layers: list[Layer], order: list[int]) -> ndarr
         return 0.0
     present = np.bincount(np.searchsorted(layers[0].time, layers[-1].time))
     return (1 / present - 1 / len(problem.factors[order[-1]])).clip(0)
+
+
+def _run(layers: list[Layer]) -> float:
+    """For how many times in a row a series has rows, on average. A few series say the same thing each time."""
+    place = np.searchsorted(layers[0].time, layers[-1].time)
+    follows = (np.diff(place) == 1) & (np.diff(layers[-1].series) == 0)
+    return len(place) / (len(place) - follows.sum())
 
 
 def _followed(

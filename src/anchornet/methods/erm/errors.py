@@ -9,6 +9,7 @@ from torch import Tensor
 from anchornet.data.batches import MemorySource, Source
 from anchornet.methods.erm import debiasing
 from anchornet.methods.erm.calibration import Calibration
+from anchornet.methods.erm.era import with_era
 from anchornet.methods.erm.plan import Plan
 from anchornet.methods.erm.within import Within
 from anchornet.methods.inference import sandwich
@@ -38,7 +39,7 @@ def learn(plan: Plan, members: Networks, shares: Tensor) -> Errors:
     if plan.levels is None:
         return _errors(function, members, shares, source, corrects=source.rows == len(source.sample) <= ROWS)
     # A level's rows may describe it to themselves here, since all that they share is taken out.
-    rows = plan.levels.whole.filled(source.subset(ROWS), function.problem.inputs)
+    rows = with_era(plan.levels.whole.filled(source.subset(ROWS), function.problem.inputs))
     z = torch.tensordot(shares, members.at(function, rows)[0].double(), 1)
     within = Within.learn(function.problem, z, rows)
     for_effects = _errors(function, members, shares, MemorySource(within.centred(rows)), corrects=True)

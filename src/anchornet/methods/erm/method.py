@@ -13,12 +13,13 @@ from anchornet.errors import check_number, check_whole, unknown
 from anchornet.methods.contract import Findings, Method, Movement, Posterior
 from anchornet.methods.erm import budget, calibration, errors, newcomers, width
 from anchornet.methods.erm.calibration import Calibration
+from anchornet.methods.erm.era import as_forecast
 from anchornet.methods.erm.grouped import Arrangement
 from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.erm.level_effects import CrossFitted
 from anchornet.methods.erm.members import LABEL_SETTINGS, REHEARSING, SETTINGS, Member, line_up, teams
 from anchornet.methods.erm.newcomers import Newcomers
-from anchornet.methods.erm.plan import Plan
+from anchornet.methods.erm.plan import Plan, with_inputs
 from anchornet.methods.erm.pooling import FINAL, Pooling
 from anchornet.methods.erm.posterior import Ensemble
 from anchornet.methods.erm.training import Trained, train
@@ -83,14 +84,14 @@ class ERM(Method):
         arrangement = Arrangement.of(problem, source.sample)
         split = split or budget.split(source, arrangement, seed)
         levels = CrossFitted.learn(problem, source, split) if problem.levels else None
-        derived = levels.stacked.inputs if levels else 0
+        derived = (levels.stacked.inputs if levels else 0) + (0 if source.sample.time is None else 1)
         function = Anchored(problem, budget.architecture(problem, source, arrangement, derived))
         function.check_size(self.members)
         batch_size = min(self.batch_size or budget.size_for(source.rows).batch, source.rows)
         steps = self.steps or budget.steps(problem, source, batch_size)
         return Plan(
             function=function,
-            source=levels.source(source) if levels else source,
+            source=with_inputs(source, levels),
             levels=levels,
             cells=Cells.of(problem, source, self.members),
             split=split,
@@ -157,7 +158,7 @@ class ERM(Method):
         plan = self.plan(posterior.problem, source, seed)
         held = ~plan.split.holdout([member.fold for member in self.line_up(plan)]).trains(source.sample)
         shares = posterior.shares[:, None] * (held | ~held.any(0))
-        z = posterior.members.at(posterior.function, plan.source.sample)[0]
+        z = posterior.members.at(posterior.function, as_forecast(plan.source.sample, held.any(0)))[0]
         return ((shares / shares.sum(0))[..., None] * z).sum(0)
 
     def movement(self, posterior: Posterior, source: Source, seed: int) -> Movement:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Source
+from anchornet.methods.erm.era import with_era
 from anchornet.methods.erm.level_effects import CrossFitted
 from anchornet.methods.erm.members import Member
 from anchornet.methods.neural.anchored import Anchored
@@ -19,6 +20,12 @@ from anchornet.runtime import Stream, derive_seed, generator
 DECAY = 0.01  # for each step at the peak rate, on a table of up to DECAY_ROWS
 DECAY_ROWS = 1_000  # beyond which it falls as the root of the rows, since the data then hold the weights
 CLIP = 3.0  # a gradient's length: a few times the usual, so that one wild row cannot throw a member
+
+
+def with_inputs(source: Source, levels: CrossFitted | None, fold: int | None = None) -> Source:
+    """With the inputs that the method derives: the levels' effects, and then the era."""
+    source = levels.source(source, fold) if levels else source
+    return source if source.sample.time is None else source.mapped(with_era)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +59,7 @@ class Plan:
         if self.levels is None:
             return self
         (fold,) = {member.fold for member in members}
-        return replace(self, source=self.levels.source(self.source, fold))
+        return replace(self, source=with_inputs(self.source, self.levels, fold))
 
     def start(self, members: list[Member]) -> Tensor:
         draws = (generator(self.seed, Stream.START, member.seed) for member in members)

@@ -10,6 +10,7 @@ from torch import Tensor
 from anchornet.data.batches import Batch
 from anchornet.methods.contract import Field
 from anchornet.methods.erm.calibration import Calibration
+from anchornet.methods.erm.era import with_era
 from anchornet.methods.erm.level_effects import LevelEffects
 from anchornet.methods.erm.newcomers import Newcomers
 from anchornet.methods.erm.within import Within
@@ -41,7 +42,7 @@ class Ensemble(NetworkPosterior):
         return self.calibration.networks(self.networks.apply(Tensor.double))
 
     def inputs(self, batch: Batch) -> Batch:
-        return self.level_effects.filled(batch, self.problem.inputs) if self.level_effects else batch
+        return with_era(self.level_effects.filled(batch, self.problem.inputs) if self.level_effects else batch)
 
     def paths(self, batch: Batch, count: int, seed: int) -> Field:
         if not (self.corrected and self.within):

@@ -93,7 +93,9 @@ class Update:
         heard = torch.where(known[..., None, None], loading, 0.0)
         mean = field.mean + times(heard, given.mean[:, at]).sum(2)
         loading = torch.where(known[..., None, None], loading @ given.root[:, at], loading)
-        return field._replace(mean=mean, loading=loading.movedim(2, 3).flatten(-2)), (heard @ given.shared[:, at]).sum(2)
+        return field._replace(mean=mean, loading=loading.movedim(2, 3).flatten(-2)), (heard @ given.shared[:, at]).sum(
+            2
+        )
 
 
 def _places(groups: list[Tensor], group: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,143 @@
+"""`Backtest`: the forecasts from rolling origins, their scores by horizon, and how they print."""
+
+import html
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from anchornet.comparison import metrics
+from anchornet.comparison.folds import Scores
+from anchornet.comparison.result import Comparison
+from anchornet.data.encoding.clock import Clock
+from anchornet.data.encoding.design import Design
+from anchornet.data.records import Records
+from anchornet.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FAN = {"lower": 0.05, "lower_50": 0.25, "median": 0.5, "upper_50": 0.75, "upper": 0.95}
+BINS = 4  # of horizons
+METRICS = ("nll", "crps", "coverage", "error")
+SHOWN_SERIES = 4
+
+
+class Window(NamedTuple):
+    origin: float  # the time of its last training row
+    trains: np.ndarray  # masks of records
+    scored: np.ndarray
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Backtest:
+    """`table` has each fit's scores by horizon and over "all", with standard errors that take each origin as one draw.
+
+    `rows` has every forecast beside what happened, under the table's own index. Horizons are in days for dates.
+    `comparison` ranks the fits.
+    """
+
+    table: pd.DataFrame
+    rows: pd.DataFrame
+    comparison: Comparison
+    _title: str
+    _response: str
+
+    @classmethod
+    def of(
+        cls, scores: Mapping[str, list[Scores]], windows: list[Window], records: Records, clock: Clock, design: Design
+    ) -> "Backtest":
+        at = np.concatenate([np.flatnonzero(own.scored) for own in windows])
+        origin = np.repeat(np.arange(len(windows)), [own.scored.sum() for own in windows])
+        about, weight = _about(records, at, windows, origin, clock, design), records.weight[at]
+        joined = {
+            name: {key: np.concatenate([own[key] for own in parts]) for key in parts[0]}
+            for name, parts in scores.items()
+        }
+        bins = _bins(about["horizon"].to_numpy(), "D" if clock.date else "")
+        lines = {
+            (name, label): _line(own, weight, origin, chosen)
+            for name, own in joined.items()
+            for label, chosen in bins.items()
+        }
+        table = pd.DataFrame.from_dict(lines, orient="index").rename_axis(["fit", "horizon"])
+        rows = pd.concat([_rows(name, own, about, design) for name, own in joined.items()])
+        title = f"Forecasts of {design.outcome.name!r} from {len(windows)} origins, on {len(at):,} rows"
+        return cls(table, rows, Comparison.of(joined, weight, title, origin), title, design.outcome.name)
+
+    def plot(self, fit: str | None = None, *, series: Any = None) -> "Figure":
+        """A fan chart of the best fit or of the one named. With groups: of the largest series, or of the one named."""
+        from anchornet.plots.forecasts import fans
+
+        if "median" not in self.rows:
+            raise InputError("A fan chart needs a response that is a number. For labels, see .table and .rows.")
+        names = self.rows["fit"].unique().tolist()
+        if fit is not None and fit not in names:
+            raise unknown("fit", fit, names)
+        rows = self.rows[self.rows["fit"] == (self.comparison.best if fit is None else fit)]
+        if "series" not in rows:
+            return fans({"": rows}, self._response)
+        largest = rows.groupby("series")["y"].mean().sort_values(ascending=False).index
+        if series is not None and str(series) not in largest:
+            raise unknown("series", series, largest)
+        shown = largest[:SHOWN_SERIES] if series is None else [str(series)]
+        return fans({name: rows[rows["series"] == name] for name in shown}, self._response)
+
+    def _conclusion(self) -> str:
+        ranking = self.comparison.conclusion() if len(self.comparison.table) > 1 else "All figures are estimates."
+        return f"Coverage is that of 90% intervals. Standard errors take each origin as one draw. {ranking}"
+
+    def __repr__(self) -> str:
+        table = self.table.to_string(float_format="{:.4g}".format, na_rep="-")
+        return f"{self._title}\n\n{table}\n\n{textwrap.fill(self._conclusion(), 100)}"
+
+    def _repr_html_(self) -> str:
+        title, conclusion = (f"<p>{html.escape(text)}</p>" for text in (self._title, self._conclusion()))
+        table = self.table.to_html(float_format="{:.4g}".format, na_rep="-")
+        return f'<div class="tex2jax_ignore mathjax_ignore">{title}{table}{conclusion}</div>'
+
+
+def _about(
+    records: Records, at: np.ndarray, windows: list[Window], origin: np.ndarray, clock: Clock, design: Design
+) -> pd.DataFrame:
+    """Which row each forecast is of, and from when."""
+    frame, time = records.frame, clock.read(records.frame)
+    written, last = clock.values(frame), np.array([np.argmax(time == own.origin) for own in windows])[origin]
+    columns = {"origin": written.array[last], "time": written.array[at], "horizon": (time[at] - time[last]).round(6)}
+    about = pd.DataFrame(columns, index=frame.index[at])
+    if design.factors:
+        labels = pd.concat([own.grouping.evaluate(frame) for own in design.factors], axis=1).iloc[at]
+        about["series"] = labels.loc[:, ~labels.columns.duplicated()].map(str).agg("/".join, axis=1).to_numpy()
+    return about
+
+
+def _bins(horizon: np.ndarray, unit: str) -> dict[str, np.ndarray]:
+    """Masks of rows, each with about as many of the distinct horizons."""
+    distinct, bins = np.unique(horizon), {}
+    for own in np.array_split(distinct, min(BINS, len(distinct))):
+        label = " to ".join(dict.fromkeys(f"{end:.4g}{unit}" for end in own[[0, -1]]))
+        bins[label] = (horizon >= own[0]) & (horizon <= own[-1])
+    return bins | {"all": np.ones(len(horizon), dtype=bool)}
+
+
+def _line(scores: Scores, weight: np.ndarray, origin: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
+    found = metrics.measure({key: values[chosen] for key, values in scores.items()}, weight[chosen], ranks=False)
+    clusters, line = np.unique(origin[chosen], return_inverse=True)[1], {"rows": chosen.sum()}
+    for name in (name for name in METRICS if name in found):
+        line |= {name: found[name].value, f"{name}_se": found[name].error(clusters)}
+    return line
+
+
+def _rows(name: str, scores: Scores, about: pd.DataFrame, design: Design) -> pd.DataFrame:
+    classes = design.outcome.classes
+    columns = {"y": scores["y"] if classes is None else pd.Series(classes).to_numpy()[scores["y"].astype(int)]}
+    if classes is None:
+        columns |= {"mean": scores["mean"], **dict(zip(FAN, scores["fan"].T, strict=True))}
+    else:
+        columns |= {f"p_{label}": own for label, own in zip(classes, scores["probabilities"].T, strict=True)}
+    rows = about.assign(**columns, **{key: scores[key] for key in ("nll", "crps", "pit") if key in scores})
+    rows.insert(0, "fit", [name] * len(rows))
+    return rows.sort_values("time", kind="stable")

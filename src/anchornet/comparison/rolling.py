@@ -1,0 +1,121 @@
+"""`backtest`: refits at rolling origins, scored on the rows that followed."""
+
+import numbers
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anchornet.comparison.api import check_comparable, clock_of, records_for
+from anchornet.comparison.folds import Scores, refit_and_score, scores_with_crps
+from anchornet.comparison.forecasts import FAN, Backtest, Window
+from anchornet.data.batches import Batch
+from anchornet.data.encoding.clock import Clock
+from anchornet.data.records import Records
+from anchornet.errors import InputError, check_whole
+from anchornet.fitting import Fit, fitted_of
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.formulas import role_term
+from anchornet.fitting.recipe import Recipe
+from anchornet.predictive import Predictive
+from anchornet.runtime import Runtime, check_device, derive_seed
+
+MAX_ORIGINS = 1_000
+TESTED = 0.5  # of the span, at most, where the horizon is left to the table
+ROUNDING = 1e-6  # of the horizon, by which a row may seem to lie past an origin that it is at
+
+
+def backtest(
+    fit: Fit | Mapping[str, Fit],
+    data: Any,
+    *,
+    horizon: str | timedelta | float | None = None,
+    origins: int = 8,
+    time: str | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    client: Any = None,
+    progress: bool = True,
+) -> Backtest:
+    """Refit the recipe of `fit`, or of each in a dict, on the rows up to each origin, and forecast the next `horizon`.
+
+    The origins lie one horizon apart, and the last forecast ends with the table. `horizon` is a duration such as "28D"
+    for dates, and a number otherwise. `time` names the column where no fit has time=.
+    """
+    fits = {fit.method: fit} if isinstance(fit, Fit) else fit
+    if not isinstance(fits, Mapping) or not fits or not all(isinstance(own, Fit) for own in fits.values()):
+        raise InputError("backtest takes a fit, or a dict of names and fits.")
+    check_whole("origins", origins, 1, MAX_ORIGINS)
+    check_whole("seed", seed, 0, 2**62)
+    if not isinstance(time, str | None):
+        raise InputError(f"time= takes the name of a column, not a {type(time).__name__}.")
+    runtime, fitted = (
+        Runtime(check_device(device), client, progress),
+        {name: fitted_of(own) for name, own in fits.items()},
+    )
+    check_comparable(fitted)
+    records, clock = records_for(list(fitted.values()), data, time), clock_of(fitted.values())
+    if time is not None:
+        clock = Clock.bare(role_term(time, records.frame.columns), records.frame)
+    if clock is None:
+        raise InputError("backtest needs to know the order of the rows. Give time= to the fit, or here.")
+    windows = _windows(clock.read(records.frame), _length(horizon, clock), origins)
+    tasks = [(name, own.recipe, at) for name, own in fitted.items() for at in range(origins)]
+    scores = runtime.map(partial(_forecast, records, windows, seed), tasks, "origins")
+    by_fit = {name: scores[at * origins : (at + 1) * origins] for at, name in enumerate(fitted)}
+    return Backtest.of(by_fit, windows, records, clock, next(iter(fitted.values())).design)
+
+
+def _length(horizon: Any, clock: Clock) -> float | None:
+    """In days for dates."""
+    if horizon is None:
+        return None
+    is_number = isinstance(horizon, numbers.Real) and not isinstance(horizon, bool)
+    wanted = "a duration such as '28D' or '12h'" if clock.date else "a number"
+    try:
+        if is_number == clock.date or (isinstance(horizon, str) and not any(map(str.isalpha, horizon))):
+            raise ValueError
+        length = pd.Timedelta(horizon) / pd.Timedelta(days=1) if clock.date else float(horizon)
+        if not 0 < length < np.inf:
+            raise ValueError
+    except (TypeError, ValueError):
+        hint = " Months and years differ in length, so give them in days." if clock.date else ""
+        raise InputError(f"For {clock.term.name!r}, horizon must be {wanted} above 0, not {horizon!r}.{hint}") from None
+    return length
+
+
+def _windows(time: np.ndarray, length: float | None, origins: int) -> list[Window]:
+    """From the earliest. Where a gap in the table would leave a window empty, it ends at the last row before that."""
+    distinct = np.unique(time)
+    length = length or max(TESTED * np.ptp(time) / origins, np.diff(distinct).max(initial=0.0))
+    windows: list[Window] = []
+    while len(windows) < origins:
+        end = distinct[-1]
+        distinct = distinct[distinct <= end - length * (1 - ROUNDING)]
+        if not len(distinct):
+            raise InputError(
+                f"The table's times have room for only {len(windows)} origin(s) with this horizon. Use fewer, or a "
+                "shorter horizon."
+            )
+        windows.insert(0, Window(distinct[-1], time <= distinct[-1], (time > distinct[-1]) & (time <= end)))
+    return windows
+
+
+def _forecast(
+    records: Records, windows: list[Window], seed: int, task: tuple[str, Recipe, int], runtime: Runtime
+) -> Scores:
+    name, recipe, at = task
+    try:
+        return refit_and_score(recipe, records, *windows[at][1:], derive_seed(seed, at), runtime, _scores)
+    except InputError as error:
+        raise InputError(f"{name!r} could not be refitted at origin {at + 1}. {error}") from error
+
+
+def _scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
+    scores = scores_with_crps(fitted, rows, predictive, seed)
+    if predictive.classes is not None:
+        return scores
+    return scores | {"mean": predictive.mean(), "fan": predictive.quantiles(list(FAN.values()))}

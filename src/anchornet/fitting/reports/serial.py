@@ -1,0 +1,78 @@
+"""Whether a fit without time= has errors that run on along a column of dates."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from anchornet.data.batches import Batch
+from anchornet.data.columns import kind_of
+from anchornet.data.encoding.clock import instants
+from anchornet.errors import InputError
+from anchornet.fitting.fitted import Fitted
+from anchornet.methods import inference
+from anchornet.predictive import Predictive
+
+ROWS = 3_000  # the latest, since rows drawn at random would no longer be neighbours
+COLUMNS = 4  # of dates, at most
+LOOKED_AT = 200  # rows, to see whether text holds dates
+FEWEST_ROWS = 50
+LEAST, ERRORS = 0.1, 4.0  # a correlation must be above the first, and above so many standard errors
+
+
+class Serial(NamedTuple):
+    column: str
+    correlation: float
+
+    def describe(self) -> str:
+        return (
+            f"The errors of neighbouring rows along {self.column!r} have a correlation of {self.correlation:.2f}, so "
+            f"intervals for later rows will be too narrow. To forecast, fit with time={self.column!r}."
+        )
+
+
+def find(fitted: Fitted, frame: pd.DataFrame) -> Serial | None:
+    """`frame` has a training row for each record. Its dates count whether or not the formula uses them."""
+    if fitted.design.clock or len(frame) < FEWEST_ROWS:
+        return None
+    found = [Serial(name, _correlation(fitted, frame, time)) for name, time in _dates(frame).items()]
+    return max((own for own in found if own.correlation), key=lambda own: own.correlation, default=None)
+
+
+def _dates(frame: pd.DataFrame) -> dict[str, np.ndarray]:
+    found: dict[str, np.ndarray] = {}
+    for name, values in frame.select_dtypes(exclude=["number", "bool", "category"]).items():
+        try:
+            if len(found) < COLUMNS and kind_of(values.iloc[:LOOKED_AT]) == "date":
+                found[str(name)] = instants(values)
+        except InputError:  # a column that the fit does not use need not be readable
+            continue
+    return found
+
+
+def _correlation(fitted: Fitted, frame: pd.DataFrame, time: np.ndarray) -> float:
+    """The largest that is clear, over all the rows and within each factor's groups; or 0. Ties fall at random."""
+    order = np.lexsort([np.random.default_rng(0).random(len(time)), time])
+    rows = fitted.observed(frame.iloc[order[~np.isnan(time[order])][-ROWS:]])
+    if len(rows) < FEWEST_ROWS:
+        return 0.0
+    errors, clear = _errors(fitted.predictive(rows), rows), [0.0]
+    for group in [np.zeros(len(rows)), *(() if rows.group is None else rows.group.T.numpy())]:
+        order = np.argsort(group, kind="stable")
+        pairs = np.flatnonzero(np.diff(group[order]) == 0)
+        correlation = errors[order[pairs]] @ errors[order[pairs + 1]] / max(len(pairs), 1)
+        if correlation > max(LEAST, ERRORS / max(len(pairs), 1) ** 0.5):
+            clear.append(float(correlation))
+    return max(clear)
+
+
+def _errors(predictive: Predictive, rows: Batch) -> np.ndarray:
+    """With mean 0 and variance 1. For labels, those of the commonest class's probability."""
+    assert rows.y is not None
+    if predictive.family.kind == "label":
+        commonest = int(rows.y.long().bincount().argmax())
+        errors = (rows.y.numpy() == commonest) - predictive.probabilities().to_numpy()[:, commonest]
+    else:
+        errors = special.ndtri(inference.pit(predictive, rows).clip(1e-3, 1 - 1e-3))
+    return (errors - errors.mean()) / (errors.std() or 1.0)
