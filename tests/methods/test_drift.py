@@ -89,7 +89,7 @@ def test_uneven_times_give_the_dense_posterior_for_each_series(count, seed):
 def test_the_variances_are_statsmodels_maximum_likelihood():
     y = drifting(1_500, 1).eval("y - x").to_numpy()
     noise, walk, shock, fade = state_space(y).fit([0.25, 0.01, 0.13, 0.8], disp=False).params
-    ours = Likelihood(observations(np.linspace(0, 1, 1_500), y), 0.0, dispersed=True).best()
+    ours = Likelihood(observations(np.linspace(0, 1, 1_500), y), 0.0, noise=None).best()
     found = [ours.noise, ours.walk / 1_499, ours.passing, np.exp(-1 / 1_499 / ours.memory), ours.slope]
     np.testing.assert_allclose(found, [noise, walk, shock / (1 - fade**2), fade, 0], rtol=0.02)
 

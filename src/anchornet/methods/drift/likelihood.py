@@ -11,7 +11,7 @@ from anchornet.methods.drift.process import Process
 from anchornet.methods.drift.track import Observations, Track
 
 MOST_OBSERVATIONS = 30_000  # decide five numbers well enough
-SLOPE_PRICE = 2.0  # nats that a slope must gain, since a false one is carried far into the future
+SLOPE_PRICE = 4.0  # nats that a slope must gain, about three standard errors: a false one is carried far ahead
 LONGEST_MEMORY = 0.1  # of the training span. A slower departure cannot be told from the walk
 UNKNOWN = 25.0  # the variance of a level that is all but free, in sds of the noise or on a link
 NAMES = ("walk", "passing", "memory", "noise", "slope")
@@ -22,7 +22,7 @@ SEARCH = {"ftol": 1e-7, "maxiter": 60, "eps": 1e-5}
 class Likelihood:
     observations: Observations
     since: float  # only observations from this time on are scored
-    dispersed: bool  # whether the rows' noise has a free scale
+    noise: float | None  # the factor on the rows' variance, where that is not to be learnt
     squares: float = 0.0  # of the scored rows about their observations' values, in units of their noise
     freedom: float = 0.0  # how many more such rows there are than observations
 
@@ -38,9 +38,9 @@ class Likelihood:
         """
         some = self._thinned()
         gaps = some.observations.steps[0][some.observations.steps[1][some.observations.steps[1] >= 0]]
-        # What is gone by the next time is noise, unless several rows share it or the family has none to spare.
+        # What is gone by the next time is noise, unless several rows share it or the noise is known.
         gap = float(np.median(gaps)) if len(gaps) else 1.0
-        shortest = min(gap if self.dispersed and not self.freedom else gap / 5, LONGEST_MEMORY)
+        shortest = min(gap if self.noise is None and not self.freedom else gap / 5, LONGEST_MEMORY)
         size = float(some.observations.value.var()) if len(some.observations) > 1 else 0.0
         size = max(size, float(1 / some.observations.precision.median()))
         bounds = np.log(
@@ -48,7 +48,7 @@ class Likelihood:
                 (1e-6 * size, 1e3 * size),
                 (1e-6 * size, 10 * size),
                 (shortest, LONGEST_MEMORY),
-                (1e-4, 1e2) if self.dispersed else (1, 1),
+                (1e-4, 1e2) if self.noise is None else (self.noise, self.noise),
                 (1e-3 * size, 1e4 * size),
             ]
         )

@@ -38,7 +38,7 @@ class Slopes(NamedTuple):
             products = pulls @ np.column_stack(left) / noise
             generalised = np.linalg.inv((products[:, :-1] + products[:, :-1].T) / 2 + prior)
             changes.append(generalised @ products[:, -1])
-            # The fit's slopes are off by what the passing part does to least squares, or by more if the walk hides them.
+            # The slopes are off by what the passing part does to least squares, or by more if the walk hides them.
             assumed, parts = np.linalg.inv(pulls @ x + prior), zip(layers, strand.tracks, strict=True)
             meat = noise * pulls @ x + sum(_passing_variance(pulls * own.loading, *part) for part in parts)
             passing = assumed @ meat @ assumed

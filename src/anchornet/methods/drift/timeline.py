@@ -89,8 +89,11 @@ class Timeline:
 
         def follow(strand: Strand) -> Follow:
             def track(depth: int, layer: Layer, left: Residuals, seen: Observations) -> Track:
-                within = layer.within(left, seen, since) if depth == len(self.order) else (0.0, 0.0)
-                likelihood = Likelihood(seen, since, is_dispersed(problem), *within)
+                if depth == len(self.order):
+                    noise = None if is_dispersed(problem) else 1.0
+                    likelihood = Likelihood(seen, since, noise, *layer.within(left, seen, since))
+                else:  # with the finest layer's noise, so that a shock which its series share is not taken for noise
+                    likelihood = Likelihood(seen, since, strand.tracks[-1].process.noise if strand.tracks else 1.0)
                 start = strand.tracks[depth].process if strand.tracks else None
                 process = likelihood.best(start)
                 return Track(replace(process, unknown=0.0) if depth else process, seen)  # a group's level stays pooled
