@@ -9,6 +9,8 @@ nav:
   - Tutorial: index.md
   - Fitting:
       - model.md
+      - groups.md
+      - time.md
       - families.md
       - methods.md
       - latent-methods.md

@@ -3,7 +3,9 @@
 import argparse
 import time
 import warnings
+from contextlib import ExitStack
 from typing import NamedTuple
+from unittest.mock import patch
 
 import boosting
 import numpy as np
@@ -15,6 +17,8 @@ from scipy import stats
 from statsmodels.tsa.exponential_smoothing.ets import ETSModel
 
 import anchornet as an
+from anchornet.methods.drift import calibration
+from anchornet.methods.erm import era
 
 
 class Series(NamedTuple):
@@ -125,20 +129,49 @@ def judged(fit, series, test, steps):
     return rows, test.y.groupby(keys).sum().between(*totals.to_numpy()).to_numpy()
 
 
+ABLATIONS = {
+    "nothing": [],
+    "the era": [(era, "SCALE", 0.0)],
+    "the width factors": [(calibration, "NEAR", (1.0, 1.0)), (calibration, "FAR", (1.0, 1.0))],
+}
+
+
+def ablate(names, origins, skip):
+    print_row("series", *(f"without {name}: CRPS, cover" for name in ABLATIONS), header=True)
+    for name in names:
+        series, cells = SERIES[name](), []
+        for changes in ABLATIONS.values():
+            with ExitStack() as stack:
+                for change in changes:
+                    stack.enter_context(patch.object(*change))
+                windows = series.windows(origins, skip)
+                rows = pd.concat(judged(fitted(series, train), series, *later)[0] for train, *later in windows)
+            cells.append(f"{rows.crps.mean():.4g}, {rows.covered.mean():.3f}")
+        print_row(name, *cells)
+
+
+def fitted(series, train):
+    return an.fit("y ~ .", train, time="date", group=series.group, progress=False)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SERIES))
     parser.add_argument("--origins", type=int, default=8)
     parser.add_argument("--skip", type=int, default=0, help="this many of the latest origins, to tune on earlier ones")
+    parser.add_argument("--ablate", action="store_true", help="take out each correction in turn, without the peers")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    if args.ablate:
+        ablate(args.names, args.origins, args.skip)
+        return
     covers = ("90% cover: first third", "last third", "totals")
     print_row("series", *covers, "CRPS", *(f"over {name}'s" for name in PEERS), "CPU seconds a fit", header=True)
     for name in args.names:
         series, found, peers, seconds = SERIES[name](), [], {peer: [] for peer in PEERS}, []
         for train, test, steps in series.windows(args.origins, args.skip):
             start = time.process_time()
-            fit = an.fit("y ~ .", train, time="date", group=series.group, progress=False)
+            fit = fitted(series, train)
             seconds.append(time.process_time() - start)
             found.append(judged(fit, series, test, steps))
             for peer, model in PEERS.items():

@@ -13,6 +13,7 @@ from common import peak_megabytes, print_row
 from scipy import stats
 
 import anchornet as an
+from anchornet.methods.erm import training
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from simulations import covered, layered
@@ -130,9 +131,9 @@ def tables(names):
         print_row(name, f"{own.mean():.4f}", *(paired(own - peer) for peer in peers), seconds)
 
 
-def single():
+def single(names):
     print_row("table", "NLL in seen groups", "less `linear`'s", "in unseen groups", "less `linear`'s", header=True)
-    for package, name, formula, options in SINGLE:
+    for package, name, formula, options in (own for own in SINGLE if not names or own[1] in names):
         table, cells = load(package, name), []
         for units in (np.arange(len(table)), pd.factorize(table[options["group"]])[0]):
             fold = np.random.default_rng(0).permutation(units.max() + 1)[units] % FOLDS
@@ -166,12 +167,14 @@ def memory(method):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=("variances", "tables", "single", "coverage", "memory"))
-    parser.add_argument("names", nargs="*", help="for tables: only these")
+    parser.add_argument("names", nargs="*", help="for tables and single: only these")
     parser.add_argument("--method", default="erm", help="for memory")
     parser.add_argument("--repeats", type=int, default=10, help="for coverage")
+    parser.add_argument("--luck", type=float, default=training.LUCK, help="nats by which a member must beat its start")
     args = parser.parse_args()
+    training.LUCK = args.luck
     warnings.simplefilter("ignore")
-    arguments = {"tables": [args.names], "coverage": [args.repeats], "memory": [args.method]}
+    arguments = {"tables": [args.names], "single": [args.names], "coverage": [args.repeats], "memory": [args.method]}
     globals()[args.part](*arguments.get(args.part, []))
 
 

@@ -33,6 +33,7 @@ class _Estimator(BaseEstimator):
         method: str | Method = "erm",
         network: Network | None = None,
         group: str | Sequence[str] | None = None,
+        time: str | None = None,
         offset: str | None = None,
         varying: Sequence[str] = (),
         constant: Sequence[str] = (),
@@ -42,7 +43,7 @@ class _Estimator(BaseEstimator):
         device: str = "cpu",
     ) -> None:
         self.family, self.method, self.network = family, method, network
-        self.group, self.offset, self.varying = group, offset, varying
+        self.group, self.time, self.offset, self.varying = group, time, offset, varying
         self.constant, self.components, self.weight_type = constant, components, weight_type
         self.random_state, self.device = random_state, device
 
@@ -104,7 +105,7 @@ class _Estimator(BaseEstimator):
             added[options["weights"]] = weights
         # Spelt out, since "." would drop a column that looks like a row counter.
         used = [term for own in groupings(factor_names(self.group), frame.columns) for term in own.terms]
-        used += [role_term(self.offset, frame.columns)] if self.offset else []
+        used += [role_term(name, frame.columns) for name in (self.time, self.offset) if name]
         roles = [name for term in used for name in term.columns]
         terms = " + ".join(quote(name) for name in frame.columns if name not in roles)
         options = self.get_params(deep=False) | options

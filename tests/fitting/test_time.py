@@ -268,3 +268,19 @@ def test_an_effects_interval_allows_for_errors_that_run_on():
         found.append([effect.effect, (effect.upper - effect.lower) / 3.29, slope.sd])
     effects, *sds = np.transpose(found)
     np.testing.assert_allclose(np.mean(sds, 1), np.sqrt(np.mean(effects**2)), rtol=0.3)
+
+
+@allow("were left out")
+def test_rows_without_a_response_need_no_time_and_unused_columns_may_hold_anything():
+    table = dated(drifting(100, 0, walk=0.0, passing=0.0))[["y", "x", "t"]]
+    blank = table.reindex(range(102))
+    np.testing.assert_array_equal(numbers(forecaster(blank, "y ~ ."), table), numbers(forecaster(table), table))
+    odd = table.assign(lists=[[1]] * 100, dates=["03/04/2025"] * 99 + ["soon"], none=None)
+    assert not an.fit("y ~ x", odd, method="linear").notes
+    assert len(forecaster(table).predict(table[:0])) == 0 and forecaster(table).sample(table[:0], 2).shape == (2, 0)
+
+
+def test_an_estimator_takes_time(single):
+    fit, table = single
+    estimator = an.Regressor(method="linear", time="t", constant=["scale"]).fit(table[["t", "x"]][:600], table.y[:600])
+    np.testing.assert_allclose(estimator.predict(table[["t", "x"]]), fit.predict(table).mean())

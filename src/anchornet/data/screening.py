@@ -43,7 +43,7 @@ def _is_identifier(values: pd.Series) -> bool:
 
 def trends(frame: pd.DataFrame, names: Sequence[str], time: np.ndarray) -> list[str]:
     """Those of `names` that never fall as time passes, such as the year. A switch with two values is no trend."""
-    order, found = np.argsort(time, kind="stable"), []
+    order, found = np.argsort(time, kind="stable")[: np.isfinite(time).sum()], []
     for name in names:
         if (kind := kind_of(frame[name])) != "category" and frame[name].nunique() > 2:
             values = (days if kind == "date" else numbers)(frame[name])[order]

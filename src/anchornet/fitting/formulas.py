@@ -89,7 +89,7 @@ def covariates(recipe: Recipe, roles: Terms, frame: pd.DataFrame, notes: Notes) 
         for name in dropped:
             notes.note(f"{name!r} looks like a row counter or identifier, and was left out. Name it to use it.")
         if roles.time:
-            trends = screening.trends(frame, free, Clock.bare(roles.time, frame).read(frame))
+            trends = screening.trends(frame, free, Clock.bare(roles.time, frame).read(frame, gaps=True))
             for name in trends:
                 notes.note(f"{name!r} only counts the time, and was left to the drift. Name it to use it.")
             dropped += trends

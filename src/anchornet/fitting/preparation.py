@@ -158,12 +158,12 @@ def _validation_rows(terms: Terms, readings: dict[str, Reading], validation: Any
     frame = conform(as_frame(validation, readings), readings)
     for name in terms.columns:
         column(name).evaluate(frame)
-    if terms.time:
-        Clock.bare(terms.time, frame).read(frame)
     if (usable := terms.outcome.usable_weight(frame) > 0).sum() < FEWEST_VALIDATING:
         raise InputError(
             f"{usable.sum()} have a response and a positive weight, and at least {FEWEST_VALIDATING} must."
         )
+    if terms.time:
+        numbered_in(frame, Clock.bare(terms.time, frame).read, frame[usable])
     return frame[usable]
 
 

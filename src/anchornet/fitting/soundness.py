@@ -31,13 +31,12 @@ def check(result: Fit) -> None:
     for item in design.inputs:
         _require(np.isfinite(item.stand_ins(unseen=False)).all(), "its typical values")
     times = {name: "datetime64[us, UTC]" for name, reading in design.readings.items() if reading.kind == "date"}
-    if design.clock:
-        _require(design.clock.span > 0, "its times")
     empty = design.observed(design.read(pd.DataFrame(columns=[*{*design.columns, *times}], dtype=object).astype(times)))
     rows = empty.apply(lambda tensor: tensor.new_ones(2, *tensor.shape[1:]))
     if problem.levels:
         rows = Batch(**rows.fields() | {"levels": torch.tensor([problem.levels] * 2) - 1})
     _require((design.clock is None) == (fitted.timeline is None), "its times")
+    _require(design.clock is None or design.clock.span > 0, "its times")
     if problem.groups:
         rows = Batch(
             **rows.fields() | {"group": torch.tensor([[own[-1], problem.groups] for own in problem.factors]).T}
@@ -46,6 +45,7 @@ def check(result: Fit) -> None:
         _require(field.mean.shape == (members or len(field.weights), 2, problem.q), "its weights")
         _require(all(part is None or part.isfinite().all() for part in field), "its weights")
         _require(field.weights.min() >= 0 and abs(field.weights.sum() - 1) < 1e-4, "its members' shares")
+    _require(all(part is None or part.isfinite().all() for part in fitted.averaged.field(rows)), "its drifts")
     predictive = fitted.predictive(rows)
     if predictive.classes is not None:
         predictive.probabilities()

@@ -42,10 +42,11 @@ class Clock:
         values = self.term.evaluate(frame)
         return pd.Series(_stamps(values) if self.date else numbers(values))
 
-    def read(self, frame: pd.DataFrame) -> np.ndarray:
+    def read(self, frame: pd.DataFrame, *, gaps: bool = False) -> np.ndarray:
+        """A missing time is an error, unless there may be `gaps`."""
         values = self.term.evaluate(frame)
         found = instants(values) if self.date else numbers(values)
-        refuse(values.name, values, ~np.isfinite(found), "a time")
+        refuse(values.name, values, ~(np.isfinite(found) | gaps), "a time")
         return found
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:

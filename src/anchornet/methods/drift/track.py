@@ -23,6 +23,10 @@ class Observations:
     loading: Tensor
     sampling: Tensor  # a further variance, where only some of the groups stand for the population
 
+    def __post_init__(self) -> None:
+        if self.time.ndim != 1 or any(getattr(self, item.name).shape != self.time.shape for item in fields(self)):
+            raise ValueError("its observations differ in length")  # the compiled loops would read past the end
+
     def __len__(self) -> int:
         return len(self.time)
 
