@@ -83,7 +83,7 @@ def fit(
     folder = None if checkpoint is None else os.path.abspath(os.path.expanduser(checkpoint))
     runtime = Runtime(check_device(device), client, progress, folder)
     with own_settings():
-        prepared = prepare(recipe, data, runtime, validation=validation)
+        prepared = prepare(recipe, data, runtime, validating=validation)
     # What is known before training is said before it, so that a long fit can be stopped.
     early = prepared.notes.warnings
     for message in early:

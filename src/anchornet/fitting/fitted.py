@@ -21,7 +21,7 @@ from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.unknowns import Averaged
 from anchornet.methods import Posterior, Problem, inference, splits
-from anchornet.methods.drift import Drifting, Static, Timeline, fit_in_time
+from anchornet.methods.drift import Adding, Drifting, Static, Timeline, fit_in_time
 from anchornet.predictive import Marginals, Predictive, quadrature
 from anchornet.runtime import GOLDEN, Runtime, single_thread
 
@@ -144,8 +144,7 @@ class Fitted:
             if len(placing):
                 fitted = replace(self, update=inference.Update.of(self.posterior, self.averaged, placing))
             if self.timeline and len(rows):
-                static = fitted.static(rows)
-                fitted = replace(fitted, timeline=self.timeline.observing(self.problem, rows, static, keep=True))
+                fitted = replace(fitted, timeline=Adding(self.timeline, self.problem, rows, fitted.static(rows)).run())
         except torch.linalg.LinAlgError as error:
             raise InputError("The given rows lie too far from the fit to update it. Check their units.") from error
         return fitted

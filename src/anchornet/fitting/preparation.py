@@ -1,8 +1,6 @@
 """From a recipe and a table to what a method needs."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,21 +16,18 @@ from anchornet.data.encoding.clock import Clock
 from anchornet.data.encoding.design import Design, Terms, kind_of_term, numbered_in
 from anchornet.data.encoding.factors import Factor
 from anchornet.data.encoding.levels import POOLED_FROM, level_codes, levels_of, note_lookalikes
-from anchornet.data.formula import column
 from anchornet.data.io import streaming
-from anchornet.data.io.files import as_frame
 from anchornet.data.readings import Origin, Reading, conform
 from anchornet.data.records import Records
 from anchornet.errors import InputError, Notes, unknown
 from anchornet.families import Family
 from anchornet.families.flexible import Flexible
-from anchornet.fitting import choice, formulas, guards, response
+from anchornet.fitting import choice, formulas, guards, response, validation
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.training_table import TrainingTable
 from anchornet.methods import COMPONENTS, Problem
 from anchornet.runtime import Runtime
 
-FEWEST_VALIDATING = 10
 RARELY_TIED = 0.05  # where fewer streamed rows repeat by chance, rows that are alike can all be held out together
 
 
@@ -52,8 +47,8 @@ class Prepared:
     validation: Batch | None = None  # the user's own rows for stopping and calibration
 
 
-def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True, validation: Any = None) -> Prepared:
-    whole = recipe.time is not None or validation is not None
+def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True, validating: Any = None) -> Prepared:
+    whole = recipe.time is not None or validating is not None
     notes, table = Notes(), TrainingTable.open(recipe, data, runtime, whole=whole)
     table.report(notes)
     family, classes = response.settle(recipe, table.responses, table.roles.outcome.name, notes)
@@ -67,7 +62,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
     unit = table.weight_unit(records) if recipe.weight_type == "sampling" else 1.0
     terms = terms._replace(outcome=replace(terms.outcome, weight_unit=unit))
     weight = records.weight / unit
-    later = None if validation is None else _validation_rows(terms, readings, validation)
+    later = None if validating is None else validation.read(validating, terms, readings)
     groups, clock = numbered_in(frame, partial(_references, terms, table, later, notes), frame[table.keep])
     pooled = numbered_in(frame, partial(_pooled, recipe, terms, groups, table, runtime), records.frame)
 
@@ -120,7 +115,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
         left_normal=left_normal and evidence is None,
         frame=records.frame,
         notes=notes,
-        validation=None if later is None else _validation(design, problem.family, later, notes),
+        validation=None if later is None else validation.encoded(later, design, problem.family, notes),
     )
 
 
@@ -143,35 +138,6 @@ def _references(
         clock = Clock.learn(terms.time, rows)
     values = [table.distinct(own) if table.pieces else own.evaluate(rows) for own in terms.groupings]
     return factors.learn(terms.groupings, values, rows, notes), clock
-
-
-@contextmanager
-def _in_validation() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"In the validation rows: {error}") from error
-
-
-@_in_validation()
-def _validation_rows(terms: Terms, readings: dict[str, Reading], validation: Any) -> pd.DataFrame:
-    frame = conform(as_frame(validation, readings), readings)
-    for name in terms.columns:
-        column(name).evaluate(frame)
-    if (usable := terms.outcome.usable_weight(frame) > 0).sum() < FEWEST_VALIDATING:
-        raise InputError(
-            f"{usable.sum()} have a response and a positive weight, and at least {FEWEST_VALIDATING} must."
-        )
-    if terms.time:
-        numbered_in(frame, Clock.bare(terms.time, frame).read, frame[usable])
-    return frame[usable]
-
-
-@_in_validation()
-def _validation(design: Design, family: Family, frame: pd.DataFrame, notes: Notes) -> Batch:
-    """Levels and gaps that training lacks count as the average row."""
-    notes.note(f"{len(frame):,} validation rows stopped and calibrated the fit. No network was trained on them.")
-    return replace(response.observed(design, family, frame), unknown=None)
 
 
 def _readings(terms: Terms, rows: pd.DataFrame, notes: Notes) -> dict[str, Reading]:

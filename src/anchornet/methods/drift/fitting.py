@@ -17,6 +17,7 @@ from anchornet.methods import splits
 from anchornet.methods.contract import Method, Posterior
 from anchornet.methods.drift import calibration
 from anchornet.methods.drift.residuals import Static
+from anchornet.methods.drift.scoring import Learning, Observing
 from anchornet.methods.drift.slopes import Slopes
 from anchornet.methods.drift.timeline import Timeline
 from anchornet.methods.latent import Spline
@@ -51,10 +52,10 @@ def timeline_of(posterior: Posterior, rows: Batch, later: Tensor, held_out: Tens
         shapes = slice(problem.family.leading, problem.p)
         held_out[:, shapes] = static.z[:, shapes]
         honest, since = static._replace(z=held_out), min(float(rows.time[later].min()), 0.5)
-    timeline = Timeline.blank(problem, rows, static).learnt(problem, rows, honest, since)
+    timeline = Learning(Timeline.blank(problem, rows, static), problem, rows, honest, since).run()
     timeline = calibration.calibrated(timeline, problem, rows[later], Static(honest.z[later], honest.sd[later]))
     if held_out is not None:
-        timeline = timeline.observing(problem, rows, static, keep=False)
+        timeline = Observing(timeline, problem, rows, static).run()
     return replace(timeline, slope_error=Slopes.of(timeline, problem, rows, static).error)
 
 
@@ -67,14 +68,14 @@ def _trend(problem: Problem, rows: Batch, runtime: Runtime) -> Tensor:
     rows, trend = replace(rows, x=rows.x[:, : pilot.inputs], levels=None), None
     for _ in range(PILOTS):
         static = Static.at(PILOT.fit(pilot, MemorySource(replace(rows, drift=trend)), 0, quiet), rows)
-        timeline, moved = Timeline.blank(pilot, rows, static).learnt(pilot, rows, static), False
+        timeline, moved = Learning(Timeline.blank(pilot, rows, static), pilot, rows, static).run(), False
         for _ in range(SLOPE_ROUNDS if pilot.components else 0):
             change = Slopes.of(timeline, pilot, rows, static).change
             moves = rows.x[:, : change.shape[1]].double() @ change.T
             if np.sqrt(np.mean((moves.numpy() / static.sd[:, None]) ** 2)) < SETTLED:
                 break
             static.z[:, : len(change)] += moves
-            timeline, moved = timeline.learnt(pilot, rows, static), True
+            timeline, moved = Learning(timeline, pilot, rows, static).run(), True
         levels = timeline.trend(rows, static)
         trend = torch.from_numpy(levels - np.average(levels, 0, rows.weight))
         if not moved:

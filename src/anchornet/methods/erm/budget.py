@@ -44,7 +44,7 @@ def architecture(problem: Problem, source: Source, arrangement: Arrangement, der
     """A network that the user gives is used exactly as it is."""
     level, size = arrangement.hidden, size_for(source.rows)
     if problem.network is not None:
-        return Architecture(problem.network, level=level)
+        return Architecture(problem.network, level=level, derived=derived)
     waves = min(size.waves, MAX_SINES // max(len(problem.numeric), 1))
     bends = Bends.learn(source.subset(BENDING_ROWS), [index for index in problem.numeric if index not in level])
     network = Network(width=size.width, depth=size.depth)

@@ -1,0 +1,49 @@
+"""The user's own rows for stopping and calibration, read as the training rows were."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from anchornet.data.batches import Batch
+from anchornet.data.encoding.clock import Clock
+from anchornet.data.encoding.design import Design, Terms, numbered_in
+from anchornet.data.formula import column
+from anchornet.data.io.files import as_frame
+from anchornet.data.readings import Reading, conform
+from anchornet.errors import InputError, Notes
+from anchornet.families import Family
+from anchornet.fitting import response
+
+FEWEST_ROWS = 10
+
+
+@contextmanager
+def _named() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In the validation rows: {error}") from error
+
+
+@_named()
+def read(data: Any, terms: Terms, readings: dict[str, Reading]) -> pd.DataFrame:
+    """Those with a response and a positive weight."""
+    frame = conform(as_frame(data, readings), readings)
+    for name in terms.columns:
+        column(name).evaluate(frame)
+    usable = terms.outcome.usable_weight(frame) > 0
+    if usable.sum() < FEWEST_ROWS:
+        raise InputError(f"{usable.sum()} have a response and a positive weight, and at least {FEWEST_ROWS} must.")
+    if terms.time:
+        numbered_in(frame, Clock.bare(terms.time, frame).read, frame[usable])
+    return frame[usable]
+
+
+@_named()
+def encoded(frame: pd.DataFrame, design: Design, family: Family, notes: Notes) -> Batch:
+    """Levels and gaps that training lacks count as the average row."""
+    notes.note(f"{len(frame):,} validation rows stopped and calibrated the fit. No network was trained on them.")
+    return replace(response.observed(design, family, frame), unknown=None)
