@@ -30,13 +30,13 @@ def test_the_filter_and_the_smoother_match_statsmodels_across_gaps():
     y[[5, 50, 51, 52, 140]] = np.nan
     process = Process(walk=0.01 / step, slope=0.0, passing=0.36, memory=-step / np.log(0.8), noise=0.25, unknown=25.0)
     model = state_space(np.r_[y, [np.nan] * 20])
-    model.ssm.initialize_known(np.zeros(2), process.initial[::2, ::2])
+    model.ssm.initialize_known(np.zeros(2), process.initial(np.ones(()))[::2, ::2])
     theirs, time, known = model.smooth([0.25, 0.01, 0.36 * (1 - 0.8**2), 0.8]), step * np.arange(220), ~np.isnan(y)
     track, series = Track(process, observations(time[:200][known], y[known])), np.zeros(220, int)
     assert track.log_likelihoods.sum() == pytest.approx(theirs.llf)
     for ours, means, covariances in (
-        (track.forecast(series, time, time), theirs.filtered_state, theirs.filtered_state_cov),
-        (track.state(series, time), theirs.smoothed_state, theirs.smoothed_state_cov),
+        (track.forecast(series, time, time, np.ones(220)), theirs.filtered_state, theirs.filtered_state_cov),
+        (track.state(series, time, np.ones(220)), theirs.smoothed_state, theirs.smoothed_state_cov),
     ):
         np.testing.assert_allclose(ours.mean[:, ::2], means.T, atol=1e-7)
         np.testing.assert_allclose(ours.covariance[:, ::2, ::2], covariances.transpose(2, 0, 1), atol=1e-7)
@@ -57,12 +57,16 @@ def test_a_step_is_the_solution_of_its_differential_equation():
 
 
 def prior_covariance(time, loading):
-    """Of level + loading * passing, for a series that starts at its first time."""
-    move, noise = PROCESS.over(time - time.min())
-    states, seen = move @ PROCESS.initial @ move.mT + noise, np.column_stack([time * 0 + 1, time * 0, loading])
-    ahead = PROCESS.over(np.abs(time[:, None] - time).ravel())[0].reshape(len(time), len(time), 3, 3)
-    later_by_earlier = np.einsum("ia,ijab,jbc,jc->ij", seen, ahead, states, seen)
-    return np.where(time[:, None] >= time, later_by_earlier, later_by_earlier.T)
+    """Of level + passing, as a sum of shocks. The shock between two times has the later one's loading."""
+    order = np.argsort(time)
+    moves, shocks = PROCESS.over(np.diff(time[order], prepend=time.min()), loading[order])
+    shocks[0], weights, seen = PROCESS.initial(loading[order[0]]), np.zeros((3, 3 * len(time))), {}
+    for at, (row, move) in enumerate(zip(order, moves, strict=True)):
+        weights = move @ weights
+        weights[:, 3 * at : 3 * at + 3] = np.eye(3)
+        seen[row] = weights[0] + weights[2]
+    seen = np.stack([seen[row] for row in range(len(time))])
+    return seen @ linalg.block_diag(*shocks) @ seen.T
 
 
 @settings(derandomize=True, max_examples=15, deadline=None)
@@ -71,12 +75,18 @@ def test_uneven_times_give_the_dense_posterior_for_each_series(count, seed):
     random = np.random.default_rng(seed)
     time, value = np.sort(random.random(count)), random.normal(size=count)
     precision, loading = random.uniform(0.5, 2, (2, count))
+    loading[-1] = 1.0
     other = observations(np.linspace(0, 1, 5), 9.0, series=7)
     track = Track(PROCESS, observations(time, value, 3, precision, loading).joined(other))
     asked = np.r_[random.uniform(time[0], 1, 3), 1.1, 1.3]
-    prior = prior_covariance(np.r_[time, asked], np.r_[loading, np.ones(5)])
+    prior = prior_covariance(
+        np.r_[time, asked], np.r_[loading, loading[np.searchsorted(time, asked).clip(max=count - 1)]]
+    )
     observed = prior[:count, :count] + np.diag(PROCESS.noise / precision)
-    gain, (mean, covariance) = np.linalg.solve(observed, prior[:count, count:]).T, track.state(np.full(5, 3), asked)
+    gain, (mean, covariance) = (
+        np.linalg.solve(observed, prior[:count, count:]).T,
+        track.state(np.full(5, 3), asked, np.ones(5)),
+    )
     posterior = prior[count:, count:] - gain @ prior[:count, count:]
     np.testing.assert_allclose(mean[:, 0] + mean[:, 2], gain @ value, atol=1e-8)
     np.testing.assert_allclose(covariance[:, ::2, ::2].sum((1, 2)), posterior.diagonal(), atol=1e-8)

@@ -19,11 +19,10 @@ STRAIGHT = 0.995  # the correlation of y with its warped value, above which a wa
 
 def is_open(recipe: Recipe, *, numeric: bool) -> bool:
     """Whether the data may choose. Those who name groups, slopes, an offset or a constant read them in y's units,
-    and a censored row has no CRPS to choose by.
+    and a censored row has no CRPS to choose by. Under a drift, the spread of y over the years says little of its shape.
     """
-    grouped = recipe.group if recipe.time is None else None  # series of many sizes are what a warp is for
-    roles = (grouped, recipe.varying, recipe.offset, recipe.constant, recipe.trials, recipe.event, recipe.censored)
-    return recipe.family is None and numeric and recipe.method.rehearses and not any(roles)
+    roles = (recipe.group, recipe.varying, recipe.offset, recipe.constant, recipe.trials, recipe.event, recipe.censored)
+    return recipe.family is None and numeric and recipe.method.rehearses and not any(roles) and not recipe.time
 
 
 def floor(recipe: Recipe, rows: Batch) -> float | None:

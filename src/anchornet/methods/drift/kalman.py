@@ -1,7 +1,8 @@
 """The Kalman filter and de Jong's smoother, as numba loops over the observations of many series, one after another.
 
-The state is (level, slope, passing), and an observation sees level + loading * passing. `step` gives each observation's
-transition from the one before it, as a position in `moves` and `noises`; it is -1 at the start of a series.
+The state is (level, slope, passing), and an observation sees level + passing. `step` gives each observation's
+transition from the one before it, as a position in `moves` and `noises`; it is -1 at the start of a series. The shock
+to the passing part in that step is multiplied by the observation's `loading`.
 """
 
 import numpy as np
@@ -53,9 +54,11 @@ def forward(
             mean[i] = mean[i] if step[k] >= 0 else 0.0
             for j in range(3):
                 covariance[i, j] = covariance[i, j] + noises[step[k], i, j] if step[k] >= 0 else initial[i, j]
-            gains[k, i] = covariance[i, 0] + loading[k] * covariance[i, 2]
-        totals[k] = max(gains[k, 0] + loading[k] * gains[k, 2], 0.0) + variance[k]
-        innovations[k] = value[k] - mean[0] - loading[k] * mean[2]
+        covariance[2, 2] += (loading[k] ** 2 - 1) * (noises[step[k], 2, 2] if step[k] >= 0 else initial[2, 2])
+        for i in range(3):
+            gains[k, i] = covariance[i, 0] + covariance[i, 2]
+        totals[k] = max(gains[k, 0] + gains[k, 2], 0.0) + variance[k]
+        innovations[k] = value[k] - mean[0] - mean[2]
         for i in range(3):
             gains[k, i] /= totals[k]
         for i in range(3):
@@ -69,15 +72,14 @@ def forward(
 
 @_compiled
 def backward(
-    step: ndarray, moves: ndarray, loading: ndarray, gains: ndarray, innovations: ndarray, totals: ndarray
+    step: ndarray, moves: ndarray, gains: ndarray, innovations: ndarray, totals: ndarray
 ) -> tuple[ndarray, ndarray]:
     """The score and the information that each observation and the later ones give about the state just before it."""
     count = len(step)
     scores, informations = np.empty((count, 3)), np.empty((count, 3, 3))
-    score, information, seen = np.zeros(3), np.zeros((3, 3)), np.zeros(3)
+    score, information, seen = np.zeros(3), np.zeros((3, 3)), np.array([1.0, 0.0, 1.0])
     left, work = np.empty((3, 3)), np.empty((3, 3))
     for k in range(count - 1, -1, -1):
-        seen[0], seen[2] = 1.0, loading[k]
         for i in range(3):
             for j in range(3):
                 left[i, j] = (1.0 if i == j else 0.0) - seen[i] * gains[k, j]

@@ -19,8 +19,12 @@ class Process:
     noise: float  # a factor on the rows' own variance
     unknown: float  # the variance of the starting level, beside that of a walk's start about its mean
 
-    def over(self, gaps: ndarray) -> tuple[ndarray, ndarray]:
-        """The state's transition and the covariance that it gains, each (gaps, 3, 3)."""
+    def over(self, gaps: ndarray, loading: ndarray | float = 1.0) -> tuple[ndarray, ndarray]:
+        """The state's transition and the covariance that it gains, each (gaps, 3, 3).
+
+        A noisier row has a larger `loading` on its passing shock. Were that on the passing part itself, the filter would
+        read the level from how residuals differ between noisy hours and quiet ones.
+        """
         fading = gaps / SLOPE_MEMORY
         lost, passed = -np.expm1(-fading), -np.expm1(-gaps / self.memory)
         move, noise = np.zeros((2, len(gaps), 3, 3))
@@ -29,10 +33,10 @@ class Process:
         noise[:, 0, 0] = self.walk * gaps + self.slope * SLOPE_MEMORY**2 * swept
         noise[:, 0, 1] = noise[:, 1, 0] = self.slope * SLOPE_MEMORY * lost**2
         noise[:, 1, 1] = self.slope * lost * (2 - lost)
-        noise[:, 2, 2] = self.passing * passed * (2 - passed)
+        noise[:, 2, 2] = self.passing * loading**2 * passed * (2 - passed)
         return move, noise
 
-    @property
-    def initial(self) -> ndarray:
+    def initial(self, loading: ndarray) -> ndarray:
         """A walk's ends lie about its own mean with a third of the variance that it gains between them."""
-        return np.diag([self.unknown + self.over(np.ones(1))[1][0, 0, 0] / 3, self.slope, self.passing])
+        variances = self.unknown + self.over(np.ones(1))[1][0, 0, 0] / 3, self.slope, self.passing * loading**2
+        return np.stack(np.broadcast_arrays(*variances), -1)[..., None] * np.eye(3)

@@ -48,7 +48,7 @@ def information(problem: Problem, z: Tensor, rows: Batch) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """For each row and one centre: value = level + loading * passing + an error, in units of its series."""
+    """For each row and one centre: value = level + passing + an error, in units of its series."""
 
     time: ndarray
     value: ndarray
@@ -69,7 +69,7 @@ class Residuals:
         ]
 
     def less(self, state: ndarray) -> "Residuals":
-        return replace(self, value=self.value - state[:, 0] - self.loading * state[:, 2])
+        return replace(self, value=self.value - state[:, 0] - state[:, 2])
 
 
 class Layer:

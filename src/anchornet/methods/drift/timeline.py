@@ -86,44 +86,36 @@ class Timeline:
     def trend(self, rows: Batch, static: Static) -> ndarray:
         """The mean without its passing part."""
         assert rows.time is not None
-        levels = np.zeros((len(rows), len(self.strands)))
+        levels, unit = np.zeros((len(rows), len(self.strands))), self.unit(rows, static)
         for centre, strand in enumerate(self.strands):
             for track, series in zip(strand.tracks, self.series(rows), strict=True):
-                levels[:, centre] += track.state(series, rows.time.numpy()).mean[:, 0]
-        return levels * self.unit(rows, static)[:, None]
+                levels[:, centre] += unit * track.state(series, rows.time.numpy(), static.sd / unit).mean[:, 0]
+        return levels
 
     def errors(self, rows: Batch, static: Static, count: int, seed: int) -> ndarray:
-        """Joint draws of the drift about its mean: (count, rows, centres)."""
+        """Joint draws of the drift about its mean, (count, rows, centres), scaled to each row's own variance."""
         assert rows.time is not None
-        random, time, seen = np.random.default_rng(seed), rows.time.numpy(), self.seen(rows, static)
+        random, time, ones = np.random.default_rng(seed), rows.time.numpy(), np.ones(len(rows))
+        seen = np.column_stack([ones, 0 * ones, static.sd / self.unit(rows, static)])
         errors = np.zeros((count, len(rows), len(self.strands)))
         for centre, strand in enumerate(self.strands):
             parts = self._parts(strand, rows, static)
             for track, series, part in zip(strand.tracks, self.series(rows), parts, strict=True):
                 drawn = np.einsum("cni,ni->cn", track.errors(series, time, count, random), seen)
-                variance = variance_along(seen, track.forecast(series, time, time).covariance)
+                variance = np.einsum("ni,nij,nj->n", seen, track.forecast(series, time, time, ones).covariance, seen)
                 errors[..., centre] += drawn * np.sqrt(part.variance / variance.clip(np.finfo(float).tiny))
         return errors
-
-    def seen(self, rows: Batch, static: Static) -> ndarray:
-        """How z moves with a state: (rows, 3)."""
-        return np.column_stack([self.unit(rows, static), np.zeros(len(rows)), static.sd])
 
     def _parts(self, strand: Strand, rows: Batch, static: Static) -> list[Drift]:
         """Each track's, for one centre."""
         assert rows.time is not None
-        time, seen, parts = rows.time.numpy(), self.seen(rows, static), []
+        time, unit, parts = rows.time.numpy(), self.unit(rows, static), []
         for track, series in zip(strand.tracks, self.series(rows), strict=True):
-            mean, covariance = track.state(series, time)
-            gained = track.gained(series, time, np.full_like(time, np.inf)) * seen[:, 0] ** 2
-            variance = variance_along(seen, covariance) + (self.far**2 - 1) * gained
-            parts.append(Drift((seen * mean).sum(1), self.near**2 * variance))
+            state = track.state(series, time, static.sd / unit)
+            variance = state.variance + (self.far**2 - 1) * track.gained(series, time, np.full_like(time, np.inf))
+            parts.append(Drift(unit * state.total, (self.near * unit) ** 2 * variance))
         return parts
 
 
 def is_dispersed(problem: Problem) -> bool:
     return bool(problem.spreads.any())
-
-
-def variance_along(seen: ndarray, covariance: ndarray) -> ndarray:
-    return np.einsum("ni,nij,nj->n", seen, covariance, seen).clip(0)

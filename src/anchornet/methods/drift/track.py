@@ -14,13 +14,13 @@ from anchornet.methods.drift.process import Process
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """One for each series and time, in that order: value = level + loading * passing + an error."""
+    """One for each series and time, in that order: value = level + passing + an error."""
 
     series: Tensor
     time: Tensor
     value: Tensor
     precision: Tensor  # of that error, before the process's factor on the noise
-    loading: Tensor
+    loading: Tensor  # see `Process.over`
     sampling: Tensor  # a further variance, where only some of the groups stand for the population
 
     def __post_init__(self) -> None:
@@ -68,6 +68,15 @@ class State(NamedTuple):
     mean: ndarray  # (rows, 3)
     covariance: ndarray  # (rows, 3, 3)
 
+    @property
+    def total(self) -> ndarray:
+        """The mean of level + passing."""
+        return self.mean[:, ::2].sum(1)
+
+    @property
+    def variance(self) -> ndarray:
+        return self.covariance[:, ::2, ::2].sum((1, 2)).clip(0)
+
     def moved(self, move: ndarray, noise: ndarray) -> "State":
         return State(_times(move, self.mean), move @ self.covariance @ move.mT + noise)
 
@@ -88,14 +97,14 @@ class Track:
         seen, process, (gaps, step) = self.observations, self.process, self.observations.steps
         variance = (process.noise / seen.precision + seen.sampling).numpy()
         arrays = seen.value.numpy(), variance, seen.loading.numpy()
-        return Filtered(*kalman.forward(step, *process.over(gaps), process.initial, *arrays))
+        return Filtered(*kalman.forward(step, *process.over(gaps), process.initial(np.ones(())), *arrays))
 
     @cached_property
     def _later(self) -> tuple[ndarray, ndarray]:
         from anchornet.methods.drift import kalman
 
         gaps, step = self.observations.steps
-        return kalman.backward(step, self.process.over(gaps)[0], self.observations.loading.numpy(), *self.filtered[2:])
+        return kalman.backward(step, self.process.over(gaps)[0], *self.filtered[2:])
 
     @property
     def log_likelihoods(self) -> ndarray:
@@ -115,13 +124,13 @@ class Track:
         at = np.searchsorted(self.observations.keys, keys_of(series, time), side="right") - 1
         return np.where(self.observations.series.numpy()[at] == series, at, -1)
 
-    def forecast(self, series: ndarray, time: ndarray, origin: ndarray) -> State:
+    def forecast(self, series: ndarray, time: ndarray, origin: ndarray, loading: ndarray) -> State:
         """From the observations up to `origin`. A series without any starts afresh at the end of training, time 1."""
         at, found = self.last_before(series, origin), self.filtered
         known = (at >= 0)[:, None]
-        covariance = np.where(known[..., None], found.covariance[at], self.process.initial)
+        covariance = np.where(known[..., None], found.covariance[at], self.process.initial(loading))
         since = np.where(at >= 0, self.observations.time.numpy()[at], np.minimum(time, 1.0))
-        return State(np.where(known, found.mean[at], 0.0), covariance).moved(*self.process.over(time - since))
+        return State(np.where(known, found.mean[at], 0.0), covariance).moved(*self.process.over(time - since, loading))
 
     def gained(self, series: ndarray, time: ndarray, origin: ndarray) -> ndarray:
         """The variance that the level gains from a series' last observation up to `origin` until a later time."""
@@ -129,16 +138,18 @@ class Track:
         since = np.where(at >= 0, self.observations.time.numpy()[at], 1.0)
         return self.process.over((time - since).clip(0))[1][:, 0, 0]
 
-    def state(self, series: ndarray, time: ndarray) -> State:
+    def state(self, series: ndarray, time: ndarray, loading: ndarray) -> State:
         """From all the observations, the later ones too."""
-        seen, (mean, covariance) = self.observations, self.forecast(series, time, time)
+        seen = self.observations
         following = np.searchsorted(seen.keys, keys_of(series, time), side="right")
         at = following.clip(max=len(seen) - 1)
         inside = (following < len(seen)) & (seen.series.numpy()[at] == series)
+        loading = np.where(inside, seen.loading.numpy()[at], loading)  # a gap has one shock, as the filter took it
+        mean, covariance = self.forecast(series, time, time, loading)
         if not inside.any():
             return State(mean, covariance)
         at, early = at[inside], inside & (seen.steps[1][at] < 0)
-        covariance[early] = self.process.initial
+        covariance[early] = self.process.initial(loading[early])
         move, noise = self.process.over(seen.time.numpy()[at] - time[inside])
         pull, (scores, informations) = covariance[inside] @ move.mT, self._later
         mean[inside] += _times(pull, scores[at])
@@ -147,7 +158,7 @@ class Track:
         return State(mean, covariance)
 
     def errors(self, series: ndarray, time: ndarray, count: int, random: np.random.Generator) -> ndarray:
-        """Joint draws of the errors of `forecast`, (count, rows, 3), in which a series' rows share one path.
+        """Joint draws of the errors of `forecast` at a loading of 1, (count, rows, 3), in which a series' rows share one path.
 
         An observation between two rows parts their paths, so that only rows in one gap, or in the future, share.
         """
@@ -156,7 +167,7 @@ class Track:
         stretch = np.column_stack([series, self.last_before(series, time)])
         starts = np.diff(stretch, axis=0, prepend=-2).any(1)
         move, noise = self.process.over(np.where(starts, 0.0, np.diff(time, prepend=0.0)))
-        noise[starts] = self.forecast(series[starts], time[starts], time[starts]).covariance
+        noise[starts] = self.forecast(series, time, time, np.ones(len(time))).covariance[starts]
         values, vectors = np.linalg.eigh(noise)
         errors = (vectors * np.sqrt(values.clip(0))[:, None]) @ random.standard_normal((len(keys), 3, count))
         for at in np.flatnonzero(~starts):
