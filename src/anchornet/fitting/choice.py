@@ -19,10 +19,12 @@ STRAIGHT = 0.995  # the correlation of y with its warped value, above which a wa
 
 def is_open(recipe: Recipe, *, numeric: bool) -> bool:
     """Whether the data may choose. Those who name groups, slopes, an offset or a constant read them in y's units,
-    and a censored row has no CRPS to choose by. Under a drift, the spread of y over the years says little of its shape.
+    and a censored row has no CRPS to choose by.
     """
-    roles = (recipe.group, recipe.varying, recipe.offset, recipe.constant, recipe.trials, recipe.event, recipe.censored)
-    return recipe.family is None and numeric and recipe.method.rehearses and not any(roles) and not recipe.time
+    # Under a drift, the spread of one series over the years says little of its shape. That of many series' sizes does.
+    unsuited = bool(recipe.group) != bool(recipe.time)
+    roles = (unsuited, recipe.varying, recipe.offset, recipe.constant, recipe.trials, recipe.event, recipe.censored)
+    return recipe.family is None and numeric and recipe.method.rehearses and not any(roles)
 
 
 def floor(recipe: Recipe, rows: Batch) -> float | None:

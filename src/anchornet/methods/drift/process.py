@@ -22,8 +22,8 @@ class Process:
     def over(self, gaps: ndarray, loading: ndarray | float = 1.0) -> tuple[ndarray, ndarray]:
         """The state's transition and the covariance that it gains, each (gaps, 3, 3).
 
-        A noisier row has a larger `loading` on its passing shock. Were that on the passing part itself, the filter would
-        read the level from how residuals differ between noisy hours and quiet ones.
+        A noisier row has a larger `loading` on its passing shock. Were that on the passing part itself, the filter
+        would read the level from how residuals differ between noisy hours and quiet ones.
         """
         fading = gaps / SLOPE_MEMORY
         lost, passed = -np.expm1(-fading), -np.expm1(-gaps / self.memory)

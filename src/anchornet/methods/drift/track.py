@@ -158,7 +158,7 @@ class Track:
         return State(mean, covariance)
 
     def errors(self, series: ndarray, time: ndarray, count: int, random: np.random.Generator) -> ndarray:
-        """Joint draws of the errors of `forecast` at a loading of 1, (count, rows, 3), in which a series' rows share one path.
+        """Joint draws of the errors of `forecast` at a loading of 1: (count, rows, 3). A series' rows share one path.
 
         An observation between two rows parts their paths, so that only rows in one gap, or in the future, share.
         """
