@@ -105,7 +105,7 @@ def test_calibrated_predictions_rarely_fail_and_others_do(rows):
     random, weight = np.random.default_rng(1), np.random.default_rng(2).uniform(0.2, 3, rows)
 
     def failures(check, make):
-        tables = [check(make(), weight) for _ in range(300)]
+        tables = [check(make(), weight, None) for _ in range(300)]
         return np.mean([((own.observed - own.stated).abs() > own.tolerance).any() for own in tables])
 
     def labels(stated, true):

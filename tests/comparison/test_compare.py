@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import anchornet as an
 from anchornet.comparison import metrics
-from anchornet.comparison.api import _records
+from anchornet.comparison.api import records_for
 from anchornet.comparison.folds import deal, scores_with_crps
 
 
@@ -40,7 +40,7 @@ def test_scores_match_a_loop_over_folds(data, response, options):
     formulas = {"noise": f"{response} ~ z", "signal": f"{response} ~ x"}
     fits = {name: linear(formula, data, **options) for name, formula in formulas.items()}
     found = an.compare(fits, data, folds=3, seed=4)
-    fold = deal(len(data), 3, 4)[_records([fit._fitted for fit in fits.values()], data).record]
+    fold = deal(len(data), 3, 4)[records_for([fit._fitted for fit in fits.values()], data).record]
     nll, crps = np.zeros((2, len(data))), np.zeros((2, len(data)))
     for at, formula in enumerate(formulas.values()):
         for index in range(3):
