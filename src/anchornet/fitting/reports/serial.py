@@ -1,5 +1,7 @@
 """Whether a fit without time= has errors that run on along a column of dates."""
 
+from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ from scipy import special
 from anchornet.data.batches import Batch
 from anchornet.data.columns import kind_of
 from anchornet.data.encoding.clock import instants
+from anchornet.data.encoding.numbers import NumberInput
 from anchornet.errors import InputError
 from anchornet.fitting.fitted import Fitted
 from anchornet.methods import inference
@@ -36,7 +39,7 @@ def find(fitted: Fitted, frame: pd.DataFrame) -> Serial | None:
     """`frame` has a training row for each record. Its dates count whether or not the formula uses them."""
     if fitted.design.clock or len(frame) < FEWEST_ROWS:
         return None
-    found = [Serial(name, _correlation(fitted, frame, time)) for name, time in _dates(frame).items()]
+    found = [Serial(name, _correlation(fitted, frame, name, time)) for name, time in _dates(frame).items()]
     return max((own for own in found if own.correlation), key=lambda own: own.correlation, default=None)
 
 
@@ -51,20 +54,36 @@ def _dates(frame: pd.DataFrame) -> dict[str, np.ndarray]:
     return found
 
 
-def _correlation(fitted: Fitted, frame: pd.DataFrame, time: np.ndarray) -> float:
+def _correlation(fitted: Fitted, frame: pd.DataFrame, name: str, time: np.ndarray) -> float:
     """The largest that is clear, over all the rows and within each factor's groups; or 0. Ties fall at random."""
     order = np.lexsort([np.random.default_rng(0).random(len(time)), time])
     rows = fitted.observed(frame.iloc[order[~np.isnan(time[order])][-ROWS:]])
     if len(rows) < FEWEST_ROWS:
         return 0.0
-    errors, clear = _errors(fitted.predictive(rows), rows), [0.0]
-    for group in [np.zeros(len(rows)), *(() if rows.group is None else rows.group.T.numpy())]:
+    kinds, clear = [_errors(fitted.predictive(rows), rows), *_without_trend(fitted, rows, name)], [0.0]
+    for errors, group in product(kinds, [np.zeros(len(rows)), *(() if rows.group is None else rows.group.T.numpy())]):
         order = np.argsort(group, kind="stable")
         pairs = np.flatnonzero(np.diff(group[order]) == 0)
         correlation = errors[order[pairs]] @ errors[order[pairs + 1]] / max(len(pairs), 1)
         if correlation > max(LEAST, ERRORS / max(len(pairs), 1) ** 0.5):
             clear.append(float(correlation))
     return max(clear)
+
+
+def _without_trend(fitted: Fitted, rows: Batch, name: str) -> list[np.ndarray]:
+    """A flexible fit can trace its errors by the date itself, which hides them and forecasts nothing. So here its date
+    is held still, and a cubic in it stands for any true trend.
+    """
+    inputs = zip(fitted.design.inputs, fitted.design.spans, strict=True)
+    trends = [span.start for item, span in inputs if item.term.name == name and isinstance(item, NumberInput)]
+    if not trends or fitted.recipe.method.linear or fitted.design.outcome.classes or rows.censored is not None:
+        return []
+    assert rows.y is not None
+    x, powers = rows.x.clone(), np.vander(rows.x[:, trends[0]].double().numpy(), 4)
+    x[:, trends[0]] = x[:, trends[0]].median()
+    errors = rows.y.numpy() - fitted.predictive(replace(rows, x=x)).quantile(0.5)
+    errors -= powers @ np.linalg.lstsq(powers, errors)[0]
+    return [errors / (errors.std() or 1.0)]
 
 
 def _errors(predictive: Predictive, rows: Batch) -> np.ndarray:
