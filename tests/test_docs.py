@@ -46,16 +46,18 @@ def run(tmp_path, monkeypatch):
     return run
 
 
-DESERVED = {"docs/methods.md": allow("chains have not converged")}  # as the page says
+MARKS = {"docs/methods.md": allow("chains have not converged")}  # as the page says
+MARKS |= dict.fromkeys(["docs/width.md", "docs/command-line.md", "docs/index.md", "docs/time.md"], pytest.mark.slow)
 RUN = [page for page in PAGES if examples(page) and page != "docs/effects.md"]
 
 
-@pytest.mark.parametrize("page", [pytest.param(page, marks=DESERVED.get(page, ())) for page in RUN])
+@pytest.mark.parametrize("page", [pytest.param(page, marks=MARKS.get(page, ())) for page in RUN])
 def test_examples_run(run, page):
     run(page)
 
 
 @allow("'poisson' probably does not suit", "group of 'school' unseen")
+@pytest.mark.slow
 def test_the_three_jobs_give_the_answers_that_the_page_describes(run):
     found = run("docs/effects.md")
     assert found["ranking"].best == "negative_binomial"

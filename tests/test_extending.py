@@ -96,6 +96,7 @@ def test_it_is_compared(fit):
     assert an.compare({"toy": fit, **others}, DATA, folds=3).best == "toy"
 
 
+@pytest.mark.slow
 def test_it_is_audited(fit, tmp_path):
     audit = an.audit(fit, DATA, seed=0)
     assert audit.verdict == "richer_structure" and audit.advice.startswith("Trust the quadratic fit")

@@ -38,6 +38,7 @@ def test_richer_structure():
     assert [step.status for step in found.values()] == ["passed", "passed", "passed", "skipped"]
 
 
+@pytest.mark.slow
 def test_no_advantage():
     """With four teams, since one team's seed alone would put it as far from the linear fit as is material."""
     verdict, _ = judge(table(lambda x, noise: x[0] - x[1] + noise), an.ERM(steps=100))

@@ -103,6 +103,7 @@ def test_compare_goes_forwards_if_any_fit_has_time(fits, seen):
     assert seen == sorted(TABLE.t)[149:299:30] * 2
 
 
+@pytest.mark.slow
 def test_the_audit_goes_forwards(fits, seen, tmp_path):
     audit = an.audit(fits["timed"], TABLE, max_rows=200, seed=0)
     found = audit.to_dict()

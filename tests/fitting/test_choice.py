@@ -62,6 +62,7 @@ def test_it_is_ranked_against_a_normal_fit(shape, by):
 
 
 @allow("no better than a constant")
+@pytest.mark.slow
 def test_a_certificate_picks_again_from_its_prior_rows(tmp_path):
     """The pick looked at the bound rows, so it may not be carried over."""
     an.fit("y ~ x", table("zeros"), method=SMALL).save(tmp_path / "model")

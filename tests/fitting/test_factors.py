@@ -201,6 +201,7 @@ def test_compare_holds_out_the_factor_that_is_named(schools):
         an.compare({"a": fit}, table, by_group=True)
 
 
+@pytest.mark.slow
 def test_the_audit_and_the_certificate_name_the_factor(schools):
     fit, table = schools
     rows, groups = (an.audit(fit, table, by_group=name, seed=0) for name in (False, "school"))

@@ -37,6 +37,7 @@ def test_a_table_of_counts_gets_no_warning():
 @allow("not converged")
 @settings(derandomize=True, max_examples=14, deadline=None)
 @given(st.sampled_from(list(QUICK)), st.sampled_from([2.0**-40, 2.0**-8, 2.0**10]))
+@pytest.mark.slow
 def test_the_scale_of_sampling_weights_changes_nothing(method, factor):
     data = survey(0, 80)
     usual, scaled = (fit(rows, method=method, **SAMPLING) for rows in (data, data.assign(w=data.w * factor)))
@@ -53,6 +54,7 @@ def test_the_linear_fit_has_the_sandwich_errors():
 
 
 @pytest.mark.parametrize("method", ["erm", "svi", "spline", "nngp"])
+@pytest.mark.slow
 def test_every_method_widens_an_effect_to_about_the_sandwich(method):
     data = survey(1)
     found = an.fit("y ~ a + b", data, method=method, constant=["scale"], **SAMPLING).effects(data).iloc[0]
@@ -60,6 +62,7 @@ def test_every_method_widens_an_effect_to_about_the_sandwich(method):
     assert 0.8 < (found.upper - found.lower) / (3.29 * robust.bse.a) < 1.8
 
 
+@pytest.mark.slow
 def test_intervals_for_a_slope_cover():
     slopes = [fit(survey(seed), **SAMPLING).coefficients.loc["mean", "a"] for seed in range(60)]
     assert 0.82 <= np.mean([slope.lower < 2 < slope.upper for slope in slopes]) <= 0.98

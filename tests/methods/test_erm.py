@@ -45,6 +45,7 @@ def test_recovers_the_mean_and_the_scale():
 
 @pytest.mark.parametrize("seed", [0, 1])
 @allow("almost determines")
+@pytest.mark.slow
 def test_calibration_keeps_a_mixture_sharp_where_noise_is_slight(seed):
     rows, test = (wavy(count, count).eval("y = 3 * a + mean + 0.02 * (y - mean)") for count in (400, 1_000))
     normal, mixture = (
@@ -94,6 +95,7 @@ def test_flags_rows_that_break_a_correlation():
     assert fit.predict(data[400:]).extrapolating.mean() < 0.05
 
 
+@pytest.mark.slow
 def test_recovers_each_component():
     data = anchored(8_000, 60, 0)
     fit, test = an.fit(FORMULA, data[:4_000], group="g"), data[4_000:]
@@ -125,6 +127,7 @@ def test_absent_components_are_dormant_and_unseen_groups_are_covered():
     assert np.mean(np.abs(ranks - 0.5) < 0.45) == pytest.approx(best, abs=0.03)
 
 
+@pytest.mark.slow
 def test_many_small_groups_with_group_level_columns():
     data = anchored(1_500, 600, 3, b=0, w=0, noise_columns=3)
     fit = an.fit(FORMULA + " + z0 + z1 + z2", data.assign(y=data.y + np.abs(2 * data.z0)), group="g")
@@ -161,6 +164,7 @@ def test_matches_a_linear_mixed_model():
     assert abs(excess(fit, theirs)) < 0.015
 
 
+@pytest.mark.slow
 def test_per_row_effects_beat_a_t_learner():
     data = trial(8_000, 0)
     rows, test, x = data[:5_000], data[5_000:], [f"x{index}" for index in range(6)]

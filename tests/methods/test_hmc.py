@@ -40,6 +40,7 @@ def test_psis_matches_exact_leave_one_out(conjugate):
 
 
 @allow("only .* rows", "chains have not converged")
+@pytest.mark.slow
 def test_it_matches_pyro_on_a_small_network():
     pyro = pytest.importorskip("pyro")
     x = standardised(np.linspace(-1, 1, 8)[:, None])
@@ -106,6 +107,7 @@ def test_it_recovers_the_references_of_groups():
 
 
 @pytest.mark.parametrize("prior", ["flat", "hierarchical"])
+@pytest.mark.slow
 def test_the_linear_method_by_sampling_matches_a_glm(prior, tmp_path):
     random = np.random.default_rng(0)
     x = random.normal(size=(200, 2)) * [1, 10]

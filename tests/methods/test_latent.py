@@ -163,6 +163,7 @@ def test_spline_recovers_curves_and_continues_them_linearly():
 
 
 @pytest.mark.parametrize("method", [Spline(), NNGP(inducing=40, scales=False)])
+@pytest.mark.slow
 def test_b_and_w_are_recovered(method):
     x, y, group, truth = clustered(0, b=0.8, w=0.5)
     data = case(x, y, constant=[1], group=group)

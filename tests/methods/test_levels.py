@@ -107,6 +107,7 @@ def test_effects_are_shrunk_by_the_rows_of_their_level():
     np.testing.assert_allclose(found[:, 2], (count + 1) ** -0.5, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_a_column_that_goes_with_the_levels_is_not_given_their_effect():
     data = table(3_000, 400, confounding=1.5)
     found = an.fit("y ~ x + level", data, method=SMALL).effects(data.drop(columns="y"), draws=200)
@@ -118,6 +119,7 @@ def test_a_column_that_goes_with_the_levels_is_not_given_their_effect():
 
 
 @pytest.mark.parametrize("kind", ["two labels", "many labels", "counts", "groups", "sampling weights", "censored"])
+@pytest.mark.slow
 def test_other_families_and_roles_gain_from_the_levels(kind):
     data, random = table(5_000, 250), np.random.default_rng(2)
     data = data.assign(e=random.uniform(0.2, 2, 5_000), g=random.integers(10, size=5_000), seen=data.y < 1)

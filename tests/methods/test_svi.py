@@ -56,6 +56,7 @@ def test_it_recovers_the_references_of_groups():
     assert references["mean"].iloc[1] == pytest.approx(truth.std(), rel=0.35)
 
 
+@pytest.mark.slow
 def test_it_learns_a_curve_with_honest_intervals():
     random = np.random.default_rng(0)
     x = random.uniform(-2, 2, (2_400, 1))

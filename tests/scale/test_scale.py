@@ -99,6 +99,7 @@ def test_resumes_to_the_same_result(method, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("method", STREAMING[:3], ids=lambda method: method.name)
+@pytest.mark.slow
 def test_a_cluster_matches_a_local_run(folder, client, method):
     before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
     local, spread = (an.fit(FORMULA, folder, group="g", method=method, client=where) for where in (None, client))
