@@ -73,7 +73,7 @@ def test_a_steady_rise_is_carried_on_and_not_credited_to_a_column_that_rises_too
 @pytest.mark.parametrize("method", ["linear", "erm"])
 def test_the_calendar_is_learnt(method):
     table = dated(drifting(24 * 40, 3, walk=0.02, passing=0.2), "h")
-    calendar = 2.0 * (table.t.dt.dayofweek >= 5) + 1.5 * np.sin(table.t.dt.hour * np.pi / 6)
+    calendar = 2.0 * (table.t.dt.day_of_week >= 5) + 1.5 * np.sin(table.t.dt.hour * np.pi / 6)
     table["y"] += calendar
     options = {"method": an.ERM(members=3, steps=200) if method == "erm" else method}
     fit = an.fit("y ~ x + t", table[:-168], time="t", family="normal", **options)
@@ -83,7 +83,7 @@ def test_the_calendar_is_learnt(method):
 
 def test_a_weekday_may_change_what_it_does():
     table = dated(drifting(700, 4, walk=0.0, passing=0.0))
-    table["y"] += np.linspace(0, 4, 700) * (table.t.dt.dayofweek == 6)
+    table["y"] += np.linspace(0, 4, 700) * (table.t.dt.day_of_week == 6)
     fit, week = an.fit("y ~ x", table, time="t", family="normal", method=an.ERM(members=3)), table[-7:].assign(x=0.0)
     soon, far = (np.diff(fit.predict(week.assign(t=week.t + pd.Timedelta(weeks=n))).mean())[-1] for n in (2, 200))
     assert 3 < soon < 4.5 and far == pytest.approx(soon, abs=0.01)
