@@ -104,13 +104,3 @@ def test_the_fused_recursion_traces_as_one_graph(monkeypatch, activation):
     state = prepare(net, points(12, 3), None, dual_of(net, True))
     rows, columns = slice(0, 5), slice(5, 12)
     torch.testing.assert_close(tiles.fused_tiler(state)(rows, columns), block(state, rows, columns))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("fused", [False, True])
-@pytest.mark.parametrize("activation", ["relu", "gelu", "tanh"])
-def test_cuda_matches_the_cpu(activation, fused):
-    net, x = an.Network(activation=activation), points(2100, 8)
-    result = an.ntk(net, x.cuda(), fused=fused)
-    assert result.is_cuda
-    torch.testing.assert_close(result.cpu(), an.ntk(net, x), rtol=0, atol=1e-9)

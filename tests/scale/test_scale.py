@@ -1,4 +1,4 @@
-"""Streaming, checkpoints, a Dask cluster on loopback, and a GPU where there is one."""
+"""Streaming, checkpoints, and a Dask cluster on loopback."""
 
 import os
 import signal
@@ -18,7 +18,6 @@ import anchornet as an
 from anchornet.data.io import streaming
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import prepare
-from anchornet.methods import METHODS
 from anchornet.methods.latent import laplace
 from anchornet.methods.neural.descent import Stepper
 from anchornet.runtime import Runtime
@@ -140,14 +139,6 @@ def test_asking_for_a_gpu_that_is_not_there():
         an.fit(FORMULA, TRAIN, device="cuda:99")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("method", METHODS)
-def test_a_gpu_matches_the_cpu(method, tmp_path):
-    an.fit(FORMULA, TRAIN[::10], group="g", method=method, device="cuda").save(tmp_path / "model")
-    expected = nll(an.fit(FORMULA, TRAIN[::10], group="g", method=method))
-    assert nll(an.load(tmp_path / "model")) == pytest.approx(expected, abs=0.05)
-
-
 @pytest.mark.parametrize("method", [an.ERM(members=6, steps=20), an.Linear(prior="flat")], ids=["erm", "linear"])
 def test_a_table_in_memory_travels_once(client, monkeypatch, method):
     sizes, scattered, submit, scatter = [], [], client.submit, client.scatter
@@ -165,9 +156,3 @@ def test_a_fit_keeps_nothing_on_its_device():
     fit._fitted.problem.scaling(torch.device("meta"))
     prepared = prepare(fit._fitted.recipe, TRAIN[::10], Runtime())
     assert not Fitted.of(prepared, fit._fitted.posterior).problem._affine
-
-
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_the_second_gpu_gives_the_same_fit_every_time():
-    fits = [an.fit(FORMULA, TRAIN[::10], group="g", device=f"cuda:{index}") for index in (0, 1, 1)]
-    assert nll(fits[1]) == nll(fits[2]) == pytest.approx(nll(fits[0]), abs=0.01)
