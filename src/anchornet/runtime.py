@@ -46,6 +46,7 @@ class Stream(IntEnum):
     JOINT_ERROR = 16
     GIVEN_ERROR = 17
     DRIFT = 18
+    RESERVED_ROWS = 19
     AUDITED_ROWS = 20
     PRIOR_DRAWS = 21
 

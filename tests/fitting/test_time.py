@@ -81,6 +81,17 @@ def test_the_calendar_is_learnt(method):
     assert fit.formula == "y ~ x" and fit.effects(table, draws=10).column.tolist() == ["x"]
 
 
+@pytest.mark.parametrize("acts", ["not at all", "under a strong drift", "on the spread", "on a slope"])
+def test_the_calendar_is_left_out_only_where_it_tells_nothing(acts):
+    table = dated(drifting(700, 1, walk=2.0 if "drift" in acts else 0.0, passing=0.0))
+    sunday, noise = table.t.dt.day_of_week == 6, table.y - table.x - table.drift
+    changes = {"under a strong drift": 1.0, "on the spread": 4 * noise, "on a slope": -2 * table.x}
+    table["y"] += sunday * changes.get(acts, 0.0)
+    fit = an.fit("y ~ x", table, time="t", family="normal", method=an.ERM(members=3))
+    assert noted(fit, "The calendar of 't' was left out") == (acts == "not at all")
+    assert np.isfinite(numbers(fit, table)).all()
+
+
 def test_a_weekday_may_change_what_it_does():
     table = dated(drifting(700, 4, walk=0.0, passing=0.0))
     table["y"] += np.linspace(0, 4, 700) * (table.t.dt.day_of_week == 6)
@@ -237,9 +248,7 @@ def test_forecasts_start_from_the_last_validation_row(method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "method", [pytest.param("erm", marks=pytest.mark.xfail(reason="2.4%: it fits noise in the calendar")), "linear"]
-)
+@pytest.mark.parametrize("method", ["erm", "linear"])
 def test_without_a_drift_time_costs_under_two_percent(method):
     scores = np.zeros(2)
     for table in (dated(drifting(1_300, seed, walk=0.0, passing=0.0)) for seed in range(4)):

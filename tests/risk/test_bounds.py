@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from anchornet.certificates.risk import bounds
-from anchornet.certificates.risk.losses import Absolute, Brier, LogLoss, Threshold, Tolerance, ZeroOne
+from anchornet.fitting.guarantees import bounds
+from anchornet.fitting.guarantees.losses import Absolute, Brier, LogLoss, Threshold, Tolerance, ZeroOne
 from anchornet.methods.bayes.svi import MeanField
 
 quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -9,8 +9,9 @@ from fit_cases import allow
 from scipy import special
 
 import anchornet as an
-from anchornet.certificates.risk import bounds, procedure, randomised
-from anchornet.certificates.risk.losses import Choice
+from anchornet.certificates.risk import procedure, randomised
+from anchornet.fitting.guarantees import bounds
+from anchornet.fitting.guarantees.losses import Choice
 from anchornet.runtime import Runtime
 
 QUICK = {"method": an.SVI(steps=60, draws=4, learning_rate=0.1), "network": an.Network(width=8, depth=1)}

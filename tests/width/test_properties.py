@@ -120,7 +120,7 @@ def test_coupling_agrees_with_drawn_weights(widths):
 
 
 @pytest.mark.parametrize("phi", ["leaky_relu", "gelu", "tanh", "softplus", an.Polynomial([1, -1, 0, 0.5])])
-def test_moments_agree_with_adaptive_quadrature(phi):
+def test_moments_agree_with_adaptive_quadrature(phi, second_order):
     net = an.Network(width=10**9, depth=1, activation=phi, weight_var=2.0, bias_var=0.0, output_weight_var=3.0)
     x = np.array([1.0, -0.4])
 
@@ -140,7 +140,7 @@ def test_moments_agree_with_adaptive_quadrature(phi):
     assert expected * (1 - 1e-9) <= c.bound <= 1.001 * expected + 2e-5 * c.size
 
 
-def test_sampling_agrees_with_exact_moments():
+def test_sampling_agrees_with_exact_moments(second_order):
     x = np.random.default_rng(0).uniform(-1, 1, (30, 4))
     exact, sampled = (
         an.certify_width(an.Network(width=10**4, depth=1, activation=phi), x)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import anchornet as an
+from anchornet.certificates.width import sobolev
 
 CASES = json.loads(Path(__file__).with_name("reference.json").read_text())
 SQUARE, CUBE, QUADRATIC = an.Polynomial([0, 0, 1]), an.Polynomial([0, 0, 0, 1]), an.Polynomial([1, 1, 0.5])
@@ -55,7 +56,7 @@ def test_constants(case):
         (QUADRATIC, 8, 7.48e5, 1.76, 1.20, 0.793, 5.4e-4),
     ],
 )
-def test_polynomials_on_cubes(phi, d, paper, b, box, mix, lower):
+def test_polynomials_on_cubes(phi, d, paper, b, box, mix, lower, second_order):
     c = an.certify_width(wide(phi), cube(d))
     found = [c.published, c.constants["C_b"] / 100, c.constants["C_c"] / 100, c.bound]
     assert found == pytest.approx([paper, b, box, mix], rel=5e-3)
@@ -80,7 +81,7 @@ def test_coupling_on_cubes(phi, d, expected):
         ("gelu", 50, None, 0.021, 0.011, 1.4e-4),
     ],
 )
-def test_points_on_a_line(phi, n, paper, spectral, coupling, lower):
+def test_points_on_a_line(phi, n, paper, spectral, coupling, lower, second_order):
     c = an.certify_width(wide(phi), np.linspace(-1, 1, n))
     assert c.published == (paper and pytest.approx(paper, rel=5e-3))
     assert [c.bound, c.lower] == pytest.approx([spectral, lower], rel=0.05)
@@ -107,8 +108,9 @@ def test_sobolev_on_an_interval(phi, expected):
 @pytest.mark.parametrize(("phi", "d", "expected"), [("tanh", 2, 0.067), ("gelu", 2, 0.088), ("gelu", 3, 0.19)])
 def test_sampled_sobolev(phi, d, expected):
     c = an.certify_width(wide(phi), cube(d))
-    assert c.bound is None
-    assert c.estimate == pytest.approx(expected, rel=0.1)
+    assert (c.bound is None) == (d == 3)
+    sampled = sobolev.sampled(c.network, phi, cube(d), np.random.default_rng(0)).at(10_000).value
+    assert [c.estimate, sampled] == pytest.approx([expected] * 2, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ DETAILS = {
     "architecture_gap": "Architecture gap",
     "risk": "Risk certificate",
     "width": "Width certificate",
+    "finite_width": "Finite width",
     "questions": "Open questions",
 }
 PICTURED = ("calibration", "columns", "gains", "norms", "spectrum", "width")

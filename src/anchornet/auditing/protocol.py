@@ -11,7 +11,7 @@ from anchornet.auditing.subject import FEWEST_ROWS, Subject
 from anchornet.auditing.verdict import decide, within_dates
 from anchornet.comparison.folds import held_out_factor
 from anchornet.errors import InputError, check_whole
-from anchornet.fitting import Fit, fitted_of, report_of
+from anchornet.fitting import Fit, fitted_of, guarantees_of, report_of
 from anchornet.runtime import Runtime, check_device, single_thread
 
 __all__ = ["Audit", "audit"]
@@ -60,11 +60,14 @@ def audit(
             "architecture_gap": attempt(gaps.architecture, subject),
             "risk": attempt(theory.risk, subject, seed),
             "width": attempt(theory.width, subject),
+            "finite_width": attempt(theory.posterior, subject),
         }
         along = report_of(fit).serial or subject.serial
         found["questions"] = theory.questions(subject, found)
     about = {"formula": fit.formula, "family": fit.family, "method": fit.method, "seed": subject.seed}
     about |= {"rows": len(subject.records.table), "table_rows": subject.table_rows, "notes": _notes(subject)}
+    proved = guarantees_of(fit)
+    about |= {"guarantees": proved.claims if proved else [], "small_print": proved.small_print if proved else ""}
     verdict = decide(found, subject.name, is_linear=subject.is_linear)
     return Audit(*(within_dates(verdict, along) if along else verdict), about, found)
 
@@ -78,7 +81,7 @@ def steps(subject: Subject) -> dict[str, Finding]:
 def _notes(subject: Subject) -> list[str]:
     rows, notes = len(subject.records.table), []
     if subject.forwards:
-        notes.append("The later half of the rows was held out in blocks, each forecast by a refit to the earlier rows.")
+        notes.append("The later half of the rows was forecast by refits to earlier rows, up to half of the span ahead.")
     if rows < subject.table_rows:
         which = "the latest" if subject.forwards else "a random"
         notes.append(

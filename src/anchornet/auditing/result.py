@@ -46,7 +46,8 @@ class Audit:
         return f'<iframe title="Audit" sandbox style="{style}" srcdoc="{html.escape(self._page())}"></iframe>'
 
     def __repr__(self) -> str:
-        lines = [f"Verdict: {self.verdict}", textwrap.fill(f"{self.reason} {self.advice}", 110)]
+        lines = [textwrap.fill(text, 110) for text in (*self._about["guarantees"], self._about["small_print"]) if text]
+        lines += [f"Verdict: {self.verdict}", textwrap.fill(f"{self.reason} {self.advice}", 110)]
         lines += [
             textwrap.fill(note, 110, initial_indent="- ", subsequent_indent="  ") for note in self._about["notes"]
         ]

@@ -2,8 +2,11 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
+from scipy import stats
 
 from anchornet.auditing.finding import Finding, Picture, skipped
 from anchornet.auditing.regime import described
@@ -13,8 +16,10 @@ from anchornet.certificates.width import certify_width
 from anchornet.comparison import metrics
 from anchornet.data.batches import MemorySource
 from anchornet.errors import FitWarning
+from anchornet.kernels import nngp
 
 WIDTH_ROWS = 32
+NOISES = np.geomspace(0.1, 1.0, 11)  # in sds of the response
 
 
 def risk(subject: Subject, seed: int | None) -> Finding:
@@ -27,8 +32,11 @@ def risk(subject: Subject, seed: int | None) -> Finding:
         f"On a scale of 0 to 1, the {found.loss} risk is proved to be at most {found.bound:.3f} for a randomised "
         f"predictor, and at most {found.holdout_bound:.3f} for this recipe refitted to {found.prior_rows:,} of the "
         f"rows, each with probability {1 - found.delta:.0%}. A constant scores about {found.constant_risk:.3f}. "
-        "Neither bound covers the audited fit itself."
     )
+    if "risk" in subject.fit.guarantees:
+        text += "The audited fit has a bound of its own, which is given first."
+    else:
+        text += "Neither bound covers the audited fit itself: for that, fit with reserve=."
     return Finding("reported", text, {"certificate": found.to_dict()}, printout=str(found))
 
 
@@ -53,6 +61,36 @@ def width(subject: Subject) -> Finding:
     return Finding("reported", text, {"certificate": record}, {}, pictures, str(found))
 
 
+def posterior(subject: Subject) -> Finding:
+    """The expansion is for one hidden layer and normal noise, so those stand in for the fit's own."""
+    if subject.network is None or not subject.network.depth:
+        return skipped(f"The {subject.name} has no hidden layer.")
+    if subject.fitted.problem.family.kind == "label" and len(subject.fit.classes or ()) > 2:
+        return skipped("It needs a response that can be read as a number.")
+    net = replace(subject.network, width=subject.network.widths[-1], depth=1)
+    order = np.random.default_rng(subject.seed).permutation(len(subject.rows))
+    given, new = subject.rows[order[:WIDTH_ROWS]], subject.rows[order[WIDTH_ROWS : 2 * WIDTH_ROWS]]
+    y = np.asarray(given.y)
+    if not len(new) or not y.std():
+        return skipped("It needs more rows, whose responses differ.")
+    x, y = given.x.double().numpy(), (y - y.mean()) / y.std()
+    found = certify_width(
+        net, new.x, seed=subject.seed, given=(x, y), noise=_likeliest_noise(nngp(net, x), y)
+    ).posterior
+    assert found is not None
+    if found.shift is None:
+        return skipped(found.reasons["shift"])
+    text = (
+        f"{found.describe_shift()} That is in sds of the response, at {len(new)} rows, for a Bayesian network with one "
+        f"hidden layer of width {net.width:,} that has seen {len(y)} others. More rows or layers would move it further."
+    )
+    return Finding("reported", text, {"posterior": found.to_dict()})
+
+
+def _likeliest_noise(kernel: np.ndarray, y: np.ndarray) -> float:
+    return float(max(NOISES, key=lambda sd: stats.multivariate_normal.logpdf(y, cov=kernel + sd**2 * np.eye(len(y)))))
+
+
 def questions(subject: Subject, found: Mapping[str, Finding]) -> Finding:
     def evidence(name: str, text: str = "") -> str:
         finding = found[name]
@@ -66,7 +104,7 @@ def questions(subject: Subject, found: Mapping[str, Finding]) -> Finding:
         "How fast does it, under Adam or momentum?": optimiser,
         "Does it adapt to a smoothness that is unknown?": evidence("prediction"),
         "Do posterior intervals cover as often as they say?": evidence("calibration"),
-        "How does finite width change the posterior?": evidence("architecture_gap"),
+        "How does finite width change the posterior?": evidence("finite_width"),
         "Do the symmetries of the weights matter?": evidence("stability"),
         "What happens outside the training data?": _outside(subject) if found["calibration"].ran else "Not measured.",
     }

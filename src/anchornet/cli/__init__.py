@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from anchornet import __version__
-from anchornet.cli import audit, backtest, certify, effects, fit, predict, width
+from anchornet.cli import audit, backtest, certify, conformalize, effects, fit, predict, width
 from anchornet.errors import FitWarning, InputError
 
 COMMANDS = {
@@ -17,13 +17,15 @@ COMMANDS = {
     "predict": predict,
     "effects": effects,
     "backtest": backtest,
+    "conformalize": conformalize,
     "certify": certify,
     "audit": audit,
     "width": width,
 }
 _KEYWORD = re.compile(
     r"(?<![^ ])(family|method|group|groups|by_group|weights|weight_type|seed|offset|trials|varying|event|censored"
-    r"|time|validation|horizon|origins|constant|components|classes|checkpoint|device|given|label|parameter|by|loss|clip|tolerance|threshold|positive)"
+    r"|time|validation|reserve|horizon|origins|constant|components|classes|checkpoint|device|given|label|parameter|by"
+    r"|loss|clip|tolerance|threshold|positive|noise)"
     r"=(?=(')|[ ,.]|$)"
 )
 

@@ -1,4 +1,4 @@
-"""anchornet certify: refit the model's recipe on a split of the table, and bound its risk on new rows."""
+"""anchornet certify: bound the risk on new rows of the model itself, or of a refit to a split of the table."""
 
 import argparse
 
@@ -8,6 +8,7 @@ from anchornet.cli import common
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_model_and_table(parser)
     add = parser.add_argument
+    add("--unseen", action="store_true", help="the model never saw these rows, so bound its own risk, with no refit")
     add("--loss", metavar="NAME", help="zero_one, brier, absolute, nll or tolerance (default auto)")
     add("--delta", type=float, metavar="P", help="the chance that the bound fails (default 0.05)")
     add("--prior", metavar="NAME", help="learnt (default) from a part of the rows, or the network's own: network")
@@ -24,6 +25,6 @@ def run(args: argparse.Namespace) -> None:
     import anchornet as an
 
     options = common.given(args, "loss", "delta", "prior", "clip", "tolerance", "threshold", "positive", "target")
-    options |= common.given(args, "seed", "device", "progress")
+    options |= common.given(args, "unseen", "seed", "device", "progress")
     fit = an.load(args.model)
     common.show(an.certify_risk(fit, common.table(args, args.table), **options), args)

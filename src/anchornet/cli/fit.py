@@ -51,6 +51,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         model.add_argument(f"--{name}", metavar="COLUMN", help=meaning)
     model.add_argument("--validation", metavar="TABLE", help="your own rows for stopping and calibration")
     model.add_argument(
+        "--reserve",
+        type=float,
+        metavar="SHARE",
+        help="set rows aside, to prove this fit's coverage and bound its error",
+    )
+    model.add_argument(
         "--weight-type",
         choices=("frequency", "sampling"),
         help="counts (default), or survey weights, whose scale does not matter",
@@ -58,7 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name, meaning in _LISTS.items():
         model.add_argument(f"--{name}", type=common.names, action="extend", metavar="A[,B...]", help=meaning)
     add_network_arguments(parser)
-    running = common.add_running(parser, cluster=True)
+    running = common.add_running(parser, cluster=True, seed="0; with --reserve a fresh one, which it reports")
     running.add_argument("--checkpoint", metavar="FOLDER", help="from which the same command resumes after a kill")
 
 
@@ -66,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.out, args.report], [args.table, args.validation])
     import anchornet as an
 
-    options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "checkpoint")
+    options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "reserve", "checkpoint")
     options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
     running = common.given(args, "seed", "device", "progress")
     data = common.table(args, args.table)

@@ -21,6 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--center", metavar="X[,X...]", help="the ball's centre (default: the origin)")
     parser.add_argument("--inputs", type=int, metavar="D", help="repeat a single range or centre for D inputs")
     parser.add_argument("--tolerance", type=float, metavar="EPS", help="also find the width that this distance needs")
+    parser.add_argument("--given", metavar="TABLE", help="rows for a posterior: the inputs, then y in the last column")
+    parser.add_argument("--noise", type=float, metavar="SD", help="of y in those rows")
     parser.add_argument("--seed", type=int, default=0, help="for the sampled figures (default 0)")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_network_arguments(parser)
@@ -35,7 +37,10 @@ def run(args: argparse.Namespace) -> None:
         check_number("--tolerance", args.tolerance)
     if args.depth is None and "," not in (args.width or ""):
         args.depth = 1
-    certificate = certify_width(network_from(args) or Network(), _where(args), seed=args.seed)
+    rows = None if args.given is None else _numbers(args, "given")
+    given = None if rows is None else (rows[:, :-1], rows[:, -1])
+    net = network_from(args) or Network()
+    certificate = certify_width(net, _where(args), seed=args.seed, given=given, noise=args.noise)
     needs = {}
     if args.tolerance is not None:
         needs = {by: certificate.required_width(args.tolerance, by=by) for by in ("bound", "estimate", "published")}
@@ -59,7 +64,7 @@ def _where(args: argparse.Namespace) -> Any:
     if args.points is not None:
         if args.inputs is not None:
             raise InputError("--inputs goes with --box or --ball; a table has one input a column.")
-        return _points(args)
+        return _numbers(args, "points")
     if args.ball is not None:
         return Ball(_repeated(numbers("--center", args.center or "0"), args.inputs), args.ball)
     ranges = [numbers("--box", text) for text in args.box]
@@ -79,11 +84,11 @@ def _repeated(items: list[Any], inputs: int | None) -> list[Any]:
     return items * (inputs // len(items))
 
 
-def _points(args: argparse.Namespace) -> Any:
+def _numbers(args: argparse.Namespace, flag: str) -> Any:
     from pandas.api.types import is_numeric_dtype
 
-    table = common.table(args, args.points).read({})
+    table = common.table(args, getattr(args, flag)).read({})
     for name, column in table.items():
         if len(column) and not is_numeric_dtype(column):
-            raise InputError(f"--points takes a table of numbers, but column {name!r} holds something else.")
+            raise InputError(f"--{flag} takes a table of numbers, but column {name!r} holds something else.")
     return table.to_numpy(dtype=float, na_value=float("nan"))

@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from anchornet.comparison.folds import cross_validate, deal, groups_of, held_out_factor, in_time_order, scores_with_crps
+from anchornet.comparison.folds import (
+    clusters_in_time,
+    cross_validate,
+    deal,
+    groups_of,
+    held_out_factor,
+    in_time_order,
+    scores_with_crps,
+)
 from anchornet.comparison.result import Comparison
 from anchornet.data.encoding.clock import Clock
 from anchornet.data.formula import column
@@ -40,7 +48,8 @@ def compare(
     `by_group` holds out whole groups, so that the scores are those of groups unseen in training. With several
     factors it is the name of one. Copies of a row are always held out together.
 
-    If a fit has time=, the folds are blocks of the later half of the rows, and each refit sees only earlier rows.
+    If a fit has time=, the folds are blocks of the later half of the rows, and each is forecast by refits to
+    the rows before it and before earlier blocks.
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("compare takes a dict of names and fits, such as {'poisson': fit1, 'hurdle': fit2}.")
@@ -61,7 +70,7 @@ def compare(
     clock = None if factor else clock_of(fitted.values())
     if clock is not None:
         fold = in_time_order(clock.read(records.frame), folds)
-        groups = fold[fold >= 0]
+        groups = clusters_in_time(fold)
         title = f"Forecasts of {outcome.name!r} for {folds} later blocks of {clock.term.name!r}, {len(groups):,} rows"
     elif factor is not None and groups is not None:
         fold = deal(count, folds, seed, np.bincount(groups))[groups]

@@ -16,7 +16,7 @@ from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.recipe import Recipe
 from anchornet.methods import inference
 from anchornet.predictive import Predictive
-from anchornet.runtime import Runtime, derive_seed, single_thread
+from anchornet.runtime import GOLDEN, Runtime, derive_seed, single_thread
 
 DRAWS = 500
 
@@ -114,16 +114,30 @@ def cross_validate(
 ) -> dict[str, Scores]:
     """`fold` has an entry for each record. Those of fold -1 are only ever trained on, and the scores are of the others.
 
-    Going `forwards`, a refit sees only the earlier folds.
+    Going `forwards`, a refit sees only the folds before its own, and is scored on a part of that and of each later one.
     """
-    used = np.unique(fold[fold >= 0]).tolist()
+    refit = _origins(fold) if forwards else fold
+    used = np.unique(refit[fold >= 0]).tolist()
     tasks = [(name, recipe, index) for name, recipe in recipes.items() for index in used]
-    parts = runtime.map(partial(_hold_out, records, fold, forwards, seed, scorer), tasks, "folds")
-    order, found = np.argsort(fold[fold >= 0], kind="stable").argsort(), {}
+    parts = runtime.map(partial(_hold_out, records, fold, refit, forwards, seed, scorer), tasks, "folds")
+    order, found = np.argsort(refit[fold >= 0], kind="stable").argsort(), {}
     for at, name in enumerate(recipes):
         own = parts[at * len(used) : (at + 1) * len(used)]
         found[name] = {key: np.concatenate([part[key] for part in own])[order] for key in own[0]}
     return found
+
+
+def _origins(fold: np.ndarray) -> np.ndarray:
+    """The refit that forecasts each record: any up to its own fold's, evenly. A fit is used for longer than one fold,
+    and a flexible one may lose its lead within a few.
+    """
+    order = np.argsort(fold, kind="stable").argsort()
+    return np.where(fold < 0, fold, (order * GOLDEN % 1 * (fold + 1)).astype(int))
+
+
+def clusters_in_time(fold: np.ndarray) -> np.ndarray:
+    """For each scored record, its block and its refit. Errors run together in both."""
+    return np.column_stack([fold, _origins(fold)])[fold >= 0]
 
 
 def refit_and_score(
@@ -144,6 +158,7 @@ def refit_and_score(
 def _hold_out(
     records: Records,
     fold: np.ndarray,
+    refit: np.ndarray,
     forwards: bool,
     seed: int,
     scorer: Scorer,
@@ -153,6 +168,6 @@ def _hold_out(
     name, recipe, index = task
     trains = fold < index if forwards else fold != index
     try:
-        return refit_and_score(recipe, records, trains, fold == index, derive_seed(seed, index), runtime, scorer)
+        return refit_and_score(recipe, records, trains, refit == index, derive_seed(seed, index), runtime, scorer)
     except InputError as error:
         raise InputError(f"{name!r} could not be refitted without fold {index + 1}. {error}") from error

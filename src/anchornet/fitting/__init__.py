@@ -1,6 +1,7 @@
 """Formula + table + options -> `Fit`."""
 
 from anchornet.fitting.api import fit, load
-from anchornet.fitting.result import Fit, fitted_of, report_of
+from anchornet.fitting.guarantees.api import conformalize
+from anchornet.fitting.result import Fit, fitted_of, guarantees_of, report_of
 
-__all__ = ["Fit", "fit", "fitted_of", "load", "report_of"]
+__all__ = ["Fit", "conformalize", "fit", "fitted_of", "guarantees_of", "load", "report_of"]

@@ -1,18 +1,25 @@
 """`fit` and `load`."""
 
 import os
+import secrets
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from anchornet import families, methods, storage
+from anchornet.data.encoding.design import numbered_in
 from anchornet.errors import InputError, warn
 from anchornet.families import Family
 from anchornet.fitting import soundness
 from anchornet.fitting.fitted import Fitted, own_settings
+from anchornet.fitting.guarantees import reserve as reserving
+from anchornet.fitting.guarantees.api import with_reserved
+from anchornet.fitting.guarantees.record import Guarantees
 from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.reports import summary
 from anchornet.fitting.result import Fit
+from anchornet.fitting.training_table import TrainingTable
 from anchornet.methods import Method
 from anchornet.networks import Network
 from anchornet.runtime import Runtime, check_device
@@ -28,6 +35,7 @@ def fit(
     group: str | Sequence[str] | None = None,
     time: str | None = None,
     validation: Any = None,
+    reserve: float | None = None,
     weights: str | None = None,
     weight_type: str = "frequency",
     offset: str | None = None,
@@ -38,7 +46,7 @@ def fit(
     constant: Sequence[str] = (),
     components: str | Sequence[str] = "auto",
     classes: Sequence[Any] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     device: str = "cpu",
     client: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -54,7 +62,13 @@ def fit(
 
     `time` names a column of dates or numbers, and says that later rows are what will be predicted: the references then
     drift. `validation` is a table of the user's own rows for stopping and calibration.
+
+    `reserve` sets that share of the rows aside, to prove the coverage of this fit's intervals and a bound on its error.
+    Without a `seed` the fit uses 0, or with `reserve` a fresh one, as those proofs need, which its notes report.
     """
+    drawn = seed is None and reserve is not None
+    if seed is None:
+        seed = secrets.randbits(32) if drawn else 0
     recipe = Recipe(
         formula=formula,
         family=None if family == "auto" else families.resolve(family),
@@ -76,14 +90,25 @@ def fit(
     )
     if checkpoint is not None and not recipe.method.resumes:
         raise InputError(f"checkpoint= is for 'erm' and 'svi', not {recipe.method.name!r}.")
+    if checkpoint is not None and drawn:
+        raise InputError("With reserve=, checkpoint= needs a seed=, so that the same call reserves the same rows.")
     if validation is not None and not recipe.method.stops_early and time is None:
         raise InputError(f"validation= is for 'erm', or for time=. Here {recipe.method.name!r} has nothing to tune.")
     if client is not None and not hasattr(client, "submit"):
         raise InputError(f"client= takes a Dask client, such as distributed.Client(address), not {client!r:.60}.")
     folder = None if checkpoint is None else os.path.abspath(os.path.expanduser(checkpoint))
     runtime = Runtime(check_device(device), client, progress, folder)
-    with own_settings():
-        prepared = prepare(recipe, data, runtime, validating=validation)
+    prepared_from = own_settings()(partial(prepare, recipe, runtime=runtime, validating=validation))
+    if reserve is None:
+        return _trained(prepared_from(data), runtime)
+    reserving.check(recipe, reserve)
+    table = TrainingTable.open(recipe, data, runtime, whole=True)
+    reserved = reserving.chosen(recipe, table, reserve)
+    result = _trained(numbered_in(table.frame, prepared_from, table.frame[~reserved]), runtime)
+    return with_reserved(result, table.frame, reserved, reserving.describe(reserved, recipe.seed, drawn=drawn))
+
+
+def _trained(prepared: Prepared, runtime: Runtime) -> Fit:
     # What is known before training is said before it, so that a long fit can be stopped.
     early = prepared.notes.warnings
     for message in early:
@@ -106,7 +131,12 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
     try:
         record, tensors = storage.upgrade(record, tensors)
         fitted = Fitted.from_record(record, tensors, custom or {})
-        result = Fit(fitted, storage.Unpacker(tensors, fitted.problem, {})(record["report"], summary.Report))
+        unpack = storage.Unpacker(tensors, fitted.problem, {})
+        report, guarantees = (
+            unpack(record["report"], summary.Report),
+            unpack(record.get("guarantees"), Guarantees | None),
+        )
+        result = Fit(fitted, report, guarantees)
         soundness.check(result)
     except InputError:
         raise

@@ -22,7 +22,7 @@ from anchornet.data.records import Records
 from anchornet.errors import InputError, Notes, unknown
 from anchornet.families import Family
 from anchornet.families.flexible import Flexible
-from anchornet.fitting import choice, formulas, guards, response, validation
+from anchornet.fitting import choice, formulas, guards, response, seasons, validation
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.training_table import TrainingTable
 from anchornet.methods import COMPONENTS, Problem
@@ -87,6 +87,14 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
     _check_variation(design, source.sample)
     guards.check_dot(recipe.formula, design, notes)
     settings, problem = _settled(recipe, design, family, source)
+    if seasons.is_idle(recipe, design, problem, source):
+        notes.note(
+            f"The calendar of {recipe.time!r} was left out, since no weekday, season or hour showed in the rows."
+        )
+        design = replace(design, inputs=design.covariates)
+        sample = design.observed(records.frame).weighted(sample.weight)
+        source = MemorySource(sample)
+        settings, problem = _settled(recipe, design, family, source)
     evidence = None
     if picked := choice.is_open(recipe, numeric=classes is None):
         warp, flexible = _settled(recipe, design, Flexible(), source)

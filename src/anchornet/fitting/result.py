@@ -3,7 +3,7 @@
 import html
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +15,10 @@ from anchornet.data.encoding import factors
 from anchornet.data.encoding.inputs import Remark
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
 from anchornet.fitting.fitted import Fitted, own_settings
+from anchornet.fitting.guarantees.record import Guarantees
 from anchornet.fitting.reports import effects, summary, tables
 from anchornet.fitting.reports.study import Study
+from anchornet.fitting.reports.summary import Report
 from anchornet.methods import inference
 from anchornet.predictive import Predictive
 from anchornet.predictive.distribution import MAX_SAMPLES
@@ -33,7 +35,8 @@ class Fit:
     """What `fit` and `load` return. `new` and `data` are tables or paths, and results follow their rows' order."""
 
     _fitted: Fitted
-    _report: summary.Report
+    _report: Report
+    _guarantees: Guarantees | None = None
 
     @property
     def formula(self) -> str:
@@ -55,7 +58,12 @@ class Fit:
     @property
     def notes(self) -> list[str]:
         """Everything that the fit noticed about the data, its warnings first."""
-        return [*self._report.warnings, *self._report.notes]
+        return [*self._whole_report.warnings, *self._whole_report.notes]
+
+    @property
+    def guarantees(self) -> dict[str, dict[str, Any]]:
+        """After `conformalize` or `reserve=`: the "coverage" and the "risk", each with its "claim" and "status"."""
+        return self._guarantees.to_dict() if self._guarantees else {}
 
     @property
     def diagnostics(self) -> dict[str, float]:
@@ -98,7 +106,12 @@ class Fit:
             warn(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
             outside |= late
         predictive.extrapolating, predictive.floor = outside, self._report.floor
-        return predictive
+        if self._guarantees is None:
+            return predictive
+        if given is not None:
+            warn("given= changes the fit that was calibrated, so these intervals and sets are only estimated.")
+            return predictive
+        return self._guarantees.coverage.applied(predictive, fitted, frame, batch)
 
     @own_settings()
     def sample(self, new: Any, draws: int, *, given: Any = None, seed: int = 0) -> np.ndarray:
@@ -195,18 +208,28 @@ class Fit:
 
     def summary(self) -> str:
         """References, components, scores and every note, as text."""
-        return summary.Text(summary.render(self._fitted, self._report))
+        claims = [*self._guarantees.claims, self._guarantees.small_print] if self._guarantees else []
+        return summary.Text(summary.render(self._fitted, self._whole_report, claims))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. A failure leaves an earlier file at that path intact."""
         record, tensors = self._fitted.to_record()
-        storage.write(path, {**record, "report": storage.pack(self._report, "report", tensors)}, tensors)
+        record["report"] = storage.pack(self._report, "report", tensors)
+        record["guarantees"] = storage.pack(self._guarantees, "guarantees", tensors)
+        storage.write(path, record, tensors)
 
     def __repr__(self) -> str:
         return f"Fit({self.formula!r}, family={self.family!r}, method={self.method!r})"
 
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(self.summary())}</pre>'
+
+    @property
+    def _whole_report(self) -> Report:
+        report, own = self._report, self._guarantees
+        if own is None:
+            return report
+        return replace(report, warnings=[*report.warnings, *own.warnings], notes=[*own.notes, *report.notes])
 
     def _given(self, given: Any) -> tuple[Fitted, dict[str, int]]:
         """The fit after those rows, and the numbers of the new groups among them."""
@@ -228,8 +251,12 @@ def fitted_of(fit: Fit) -> Fitted:
     return fit._fitted
 
 
-def report_of(fit: Fit) -> summary.Report:
+def report_of(fit: Fit) -> Report:
     return fit._report
+
+
+def guarantees_of(fit: Fit) -> Guarantees | None:
+    return fit._guarantees
 
 
 def _remark(remarks: list[Remark], on_invalid: str) -> None:

@@ -160,6 +160,15 @@ class Predictive:
             raise InputError(f"The family {self.family.name!r} has no classes. Use cdf(y), log_prob(y) or interval().")
         return pd.DataFrame(self._table(), index=self.index, columns=self.classes)
 
+    def label_sets(self, level: float = 0.9) -> pd.DataFrame:
+        """Whether each class is among the fewest that together have this probability: a column for each class."""
+        check_number("level", level, 0, 1)
+        table = self.probabilities()
+        order = np.argsort(-table.to_numpy(), kind="stable")
+        ranked = np.take_along_axis(table.to_numpy(), order, 1)
+        needed = np.take_along_axis(ranked.cumsum(1) - ranked < level, order.argsort(), 1)
+        return pd.DataFrame(needed, table.index, table.columns)
+
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
         """mean, sd, lower and upper; for classes, the likeliest label and p_CLASS. Numeric scores get both."""
         tails, names = self._tails(level), pd.Index(np.array(["mean", "sd", "lower", "upper"], dtype=object))

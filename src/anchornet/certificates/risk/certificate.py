@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from anchornet.certificates.risk.losses import Loss, Threshold
 from anchornet.certificates.risk.randomised import Randomised
-from anchornet.data.batches import Batch
 from anchornet.errors import InputError, check_whole, warn
 from anchornet.fitting import Fit, fitted_of
+from anchornet.fitting.guarantees.losses import Loss, Threshold
+from anchornet.fitting.guarantees.risk import row_losses
 from anchornet.predictive import Marginals, Predictive
 from anchornet.runtime import Stream, generator, single_thread
 
@@ -33,7 +33,8 @@ class RiskCertificate:
     """Risks are mean losses on the scale of 0 to 1, and `in_units` converts them.
 
     `bound`, `mcallester` and `empirical_risk` are about the randomised predictor, which `predict` runs.
-    `holdout_bound` and `holdout_risk` are about `holdout_fit`. No bound is about the fit that was passed in.
+    `holdout_bound` and `holdout_risk` are about `holdout_fit`. No bound is about the fit that was passed in,
+    except with `unseen=True`, where all are.
     """
 
     bound: float
@@ -57,7 +58,7 @@ class RiskCertificate:
     notes: list[str] = field(default_factory=list)
     _loss: Loss
     _rule: Threshold | None
-    _randomised: Randomised
+    _randomised: Randomised | None
 
     @property
     def loss(self) -> str:
@@ -74,8 +75,8 @@ class RiskCertificate:
             found.append(f"no better than a constant predictor's estimated risk, {show(self.constant_risk)}")
         if self.target is not None and self.bound > self.target:
             found.append(f"above the target, {show(self.target)}")
-        holdout = f"The hold-out bound is {show(self.holdout_bound)}."
-        return [f"The risk bound, {show(self.bound)}, is {text}. {holdout}" for text in found]
+        holdout = f" The hold-out bound is {show(self.holdout_bound)}." if self._randomised else ""
+        return [f"The risk bound, {show(self.bound)}, is {text}.{holdout}" for text in found]
 
     @single_thread()
     @torch.no_grad()
@@ -84,6 +85,7 @@ class RiskCertificate:
 
         Without a seed every call draws afresh, as the bound assumes.
         """
+        assert self._randomised is not None
         fitted, frame = fitted_of(self.fit), fitted_of(self.fit).design.read(new)
         batch, outside, remarks = fitted.design.encode(frame)
         eta = torch.cat([eta for _, eta in self._randomised.eta(batch, 1, _random(seed))], 1)
@@ -106,8 +108,13 @@ class RiskCertificate:
         if not len(rows):
             raise InputError("No row has a response to score.")
         passes = min(100, math.ceil(20_000 / len(rows)))
-        found = {"randomised": self._randomised.losses([self._loss], rows, passes, _random(seed))}
-        found |= {name: fit_losses(getattr(self, name), [self._loss], rows) for name in ("fit", "holdout_fit")}
+        found = (
+            {"randomised": self._randomised.losses([self._loss], rows, passes, _random(seed))}
+            if self._randomised
+            else {}
+        )
+        for name in ("fit", "holdout_fit"):
+            found[name] = row_losses(fitted_of(getattr(self, name)), [self._loss], rows)
         return {name: float(values.mean()) for name, values in found.items()}
 
     def to_dict(self) -> dict[str, Any]:
@@ -128,20 +135,20 @@ class RiskCertificate:
         sides = [(f"{name} rate", rate) for name, rate in rates.items() if rate]
         count = 2 + 2 * len(sides)
         lines = [
-            _wrap(f"The risk is {self._loss.describe()}, over new rows drawn as these were."),
+            wrap(f"The risk is {self._loss.describe()}, over new rows drawn as these were."),
             "",
             "The randomised predictor (.predict, with fresh weights for each row):",
-            _line("risk, proved (kl inverse)", f"at most {show(self.bound)}"),
-            _line("risk, proved (McAllester)", f"at most {show(self.mcallester)}"),
-            *(_line(f"{name}, proved", f"at most {rate.bound:.2%}") for name, rate in sides),
-            _line("empirical risk, estimated", show(self.empirical_risk)),
-            _line("KL divergence from the prior", f"{self.kl:.4g} nats"),
+            line("risk, proved (kl inverse)", f"at most {show(self.bound)}"),
+            line("risk, proved (McAllester)", f"at most {show(self.mcallester)}"),
+            *(line(f"{name}, proved", f"at most {rate.bound:.2%}") for name, rate in sides),
+            line("empirical risk, estimated", show(self.empirical_risk)),
+            line("KL divergence from the prior", f"{self.kl:.4g} nats"),
             f"The hold-out fit (.holdout_fit, method {self.holdout_fit.method}, to be used as it is):",
-            _line("risk, proved", f"at most {show(self.holdout_bound)}"),
-            *(_line(f"{name}, proved", f"at most {rate.holdout_bound:.2%}") for name, rate in sides),
-            _line("risk, estimated", show(self.holdout_risk)),
+            line("risk, proved", f"at most {show(self.holdout_bound)}"),
+            *(line(f"{name}, proved", f"at most {rate.holdout_bound:.2%}") for name, rate in sides),
+            line("risk, estimated", show(self.holdout_risk)),
             "A constant predictor:",
-            _line("risk, estimated", show(self.constant_risk)),
+            line("risk, estimated", show(self.constant_risk)),
             "",
         ]
         chance = (
@@ -149,22 +156,12 @@ class RiskCertificate:
             f"the chance that any fails is at most {min(1, count * self.delta):g}."
         )
         notes = [*(f"Warning: {text}" for text in self.warnings), chance, *self.notes]
-        return "\n".join(lines + [_wrap(note, "- ") for note in notes])
+        return "\n".join(lines + [wrap(note, "- ") for note in notes])
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(str(self))}</pre>'
-
-
-def fit_losses(fit: Fit, losses: list[Loss], rows: Batch) -> torch.Tensor:
-    """(losses, rows), for rows that the fit's own design has encoded."""
-    parts = []
-    for chunk in rows.chunks(2**14):
-        assert chunk.y is not None
-        predictive = fitted_of(fit).predictive(chunk)
-        parts.append(torch.stack([loss(loss.read(predictive, chunk.y), chunk.y) for loss in losses]))
-    return torch.cat(parts, 1)
 
 
 def _random(seed: int | None) -> torch.Generator:
@@ -173,9 +170,9 @@ def _random(seed: int | None) -> torch.Generator:
     return generator(seed, Stream.CERTIFIED_PREDICTIONS)
 
 
-def _line(name: str, value: str) -> str:
+def line(name: str, value: str) -> str:
     return f"  {name:<31}{value}"
 
 
-def _wrap(text: str, mark: str = "") -> str:
+def wrap(text: str, mark: str = "") -> str:
     return textwrap.fill(text, 110, initial_indent=mark, subsequent_indent=" " * len(mark))

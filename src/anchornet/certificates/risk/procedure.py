@@ -10,15 +10,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchornet.certificates.risk import bounds, randomised
-from anchornet.certificates.risk.certificate import Rate, RiskCertificate, fit_losses
-from anchornet.certificates.risk.losses import SAMPLE, Choice, Loss
+from anchornet.certificates.risk import randomised
+from anchornet.certificates.risk.certificate import Rate, RiskCertificate
+from anchornet.certificates.risk.deployed import certify_unseen
 from anchornet.certificates.risk.randomised import Randomised
 from anchornet.data.batches import Batch
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
 from anchornet.fitting import Fit, fitted_of, report_of
 from anchornet.fitting.api import finish
-from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.fitted import Fitted, own_settings
+from anchornet.fitting.guarantees import bounds
+from anchornet.fitting.guarantees.losses import SAMPLE, Choice, Loss
+from anchornet.fitting.guarantees.risk import row_losses
 from anchornet.fitting.preparation import Prepared, prepare, records_of
 from anchornet.fitting.recipe import Recipe
 from anchornet.methods import SVI
@@ -35,6 +38,7 @@ def certify_risk(
     fit: Fit,
     data: Any,
     *,
+    unseen: bool = False,
     loss: str = "auto",
     delta: float = 0.05,
     prior: str = "learnt",
@@ -47,7 +51,10 @@ def certify_risk(
     device: str = "cpu",
     progress: bool = True,
 ) -> RiskCertificate:
-    """Fit the recipe of `fit` again on a random split of `data`, and bound the risk of two predictors.
+    """Bound a predictor's mean loss on new rows.
+
+    With `unseen`, `data` holds rows that `fit` never saw, and the bound is about `fit` itself. Otherwise its recipe is
+    fitted again on a random split of `data`, and the bounds are about two predictors from that.
 
     `loss` is "zero_one", "brier", "absolute" (up to `clip`), "nll" (up to `clip` nats) or "tolerance" (missing by more
     than `tolerance`). A classifier says `positive` where its probability exceeds `threshold`. `prior` is "learnt" or
@@ -58,6 +65,8 @@ def certify_risk(
     """
     if not isinstance(fit, Fit):
         raise InputError(f"certify_risk takes the result of an.fit, not a {type(fit).__name__}.")
+    if not isinstance(unseen, bool | np.bool_):
+        raise InputError(f"unseen must be True or False, and the rows go in data, not {unseen!r:.60}.")
     check_number("delta", delta, 0, 1)
     drawn = seed is None
     seed = secrets.randbits(32) if seed is None else seed
@@ -79,6 +88,9 @@ def certify_risk(
     if recipe.event or recipe.censored:
         raise InputError("The loss of a censored row is unknown, so a risk bound takes no fit with censoring.")
     runtime, frame = Runtime(check_device(device), progress=progress), fitted_of(fit).design.read(data)
+    if unseen:
+        with own_settings():
+            return _judged(certify_unseen(fit, frame, choice, float(delta)), target)
     # Reading the whole table first gives an error its true row number. Nothing is learnt from it.
     frame, notes = _without_copies(fitted_of(fit), frame)
     if along := report_of(fit).serial:
@@ -94,7 +106,11 @@ def certify_risk(
             f"The split has the given seed {seed}. The bounds hold if that seed was drawn at random, or if the table's "
             "rows are in random order. For a sorted table, leave seed= out."
         )
-    result = replace(result, target=target and float(target), notes=[*notes, *result.notes])
+    return _judged(replace(result, notes=[*notes, *result.notes]), target)
+
+
+def _judged(result: RiskCertificate, target: float | None) -> RiskCertificate:
+    result = replace(result, target=target and float(target))
     for message in result.warnings:
         warn(message)
     return result
@@ -141,7 +157,8 @@ def certify(
             raise InputError(
                 f"The prior is set by a random third of the rows, which is too few here: {error}"
             ) from error
-        loss, rule = choice.learn(prepared), choice.rule(prepared.design.outcome.classes)
+        loss = choice.learn(prepared.design.outcome, prepared.problem, prepared.source.subset(SAMPLE))
+        rule = choice.rule(prepared.design.outcome.classes)
         method, model = _method(prepared)
         fixed = MeanField.standard(model.size)
         if prior == "learnt":
@@ -159,7 +176,7 @@ def certify(
         # A stream that training never used: these draws must be independent of the posterior.
         drawn, held = (
             predictor.losses(losses, rows, passes, generator(seed, Stream.CERTIFICATE_DRAWS)),
-            fit_losses(holdout_fit, losses, rows),
+            row_losses(fitted_of(holdout_fit), losses, rows),
         )
         empirical, holdout_risk = float(drawn[0].mean()), float(held[0].mean())
         proved = bounds.pac_bayes(empirical, len(rows), passes, kl, delta)
@@ -253,7 +270,8 @@ def _notes(prepared: Prepared, rows: Batch, prior: str, rule: Loss | None) -> li
     notes = [
         f"{prepared.rows:,} random rows set {learnt}the preprocessing, the loss and the hold-out fit. The other "
         f"{len(rows):,} trained the posterior and gave the figures.{own}",
-        "No bound covers the fit that was passed in, nor .fit, which averages some draws of the randomised predictor.",
+        "No bound covers the fit that was passed in, nor .fit, which averages some draws of the randomised predictor. "
+        "For a bound on your own fit, give rows that it never saw with unseen=True, or fit with reserve=.",
         "The formula, family, classes, options and the fit's seed count as chosen before seeing the rows. Choices made "
         "by looking at them, such as the best of several certificates, are not covered.",
     ]

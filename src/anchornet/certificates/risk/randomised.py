@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from anchornet.certificates.risk.bounds import confidence_term
-from anchornet.certificates.risk.losses import Loss
 from anchornet.data.batches import Batch, MemorySource
+from anchornet.fitting.guarantees.bounds import confidence_term
+from anchornet.fitting.guarantees.losses import Loss
 from anchornet.methods import SVI
 from anchornet.methods.bayes.prior import Prior
 from anchornet.methods.bayes.svi import MeanField

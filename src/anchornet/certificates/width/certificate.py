@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from anchornet.certificates.width import rate
 from anchornet.certificates.width.coupling import MIN_DRAWS, work
 from anchornet.certificates.width.curves import Unavailable, Value
 from anchornet.certificates.width.points import OnPoints, check_size
+from anchornet.certificates.width.posterior import Conditioned, Rows
+from anchornet.certificates.width.posterior_result import PosteriorWidth
 from anchornet.certificates.width.promises import promised
 from anchornet.certificates.width.regions import Ball, Box
 from anchornet.certificates.width.sets import OnSet
@@ -30,7 +33,7 @@ LABELS = {
     "coupling": "simulated coupling",
     "lower": "lower bound",
 }
-SCOPE = "This concerns the prior: the network before it sees data. It says nothing about a trained network."
+SCOPE = "These distances concern the prior: the network before it sees data. They say nothing about a trained network."
 MAX_REQUIRED = 10**30
 
 
@@ -38,10 +41,11 @@ class WidthCertificate:
     """Bounds on the 2-Wasserstein distance between a network's prior and its Gaussian process, in output units.
 
     Each figure is computed on first use. It is None where no result gives it, and `reasons` then says why.
+    `posterior` is None unless rows were given.
     """
 
-    def __init__(self, setting: Setting) -> None:
-        self._setting = setting
+    def __init__(self, setting: Setting, posterior: PosteriorWidth | None = None) -> None:
+        self._setting, self.posterior = setting, posterior
         self._found: dict[str, Value | str] = {}
         self.network = setting.net
 
@@ -84,7 +88,7 @@ class WidthCertificate:
 
     @property
     def coupling(self) -> float | None:
-        """The distance that one coupling achieves in simulation. It estimates an upper bound."""
+        """The distance that one coupling achieves in simulation. It estimates an upper bound, not the best one."""
         return self._field("coupling")
 
     @property
@@ -148,7 +152,7 @@ class WidthCertificate:
         if self._setting.custom and name in ("published", "lower"):  # their integrals have no allowance for a spike
             return "estimated"
         assumed = name == "published" and self._setting.sup and not self._setting.polynomial
-        return "proved if alpha and nu hold" if assumed else "proved"
+        return "sketched, if alpha and nu hold" if assumed else "proved"
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as plain JSON. The kernel matrix is left out of the constants."""
@@ -166,6 +170,7 @@ class WidthCertificate:
             "status": {name: self._status(name) for name in LABELS if self._figure(name)},
             "constants": _plain({name: value for name, value in self.constants.items() if name != "K"}),
             "scope": SCOPE,
+            **({"posterior": self.posterior.to_dict()} if self.posterior else {}),
         }
 
     def plot(self) -> "Figure":
@@ -212,10 +217,13 @@ class WidthCertificate:
                 share = f"{100 * ratio:.3g}%" if ratio < 10 else f"{ratio:.3g} x"
                 detail = f", standard error {found.error:.1g}" if found.error else f": {found.result}"
                 rows.append(f"{label:<23}{found.value:>10.3g}{share:>12}   {self._status(name)}{detail.rstrip(': ')}")
+        if self.bound and self.coupling and self.result == rate.RESULT and self.coupling > self.bound:
+            notes.insert(0, "The coupling lies above the best bound, which proves that a closer coupling exists.")
         if self.bound and self.bound >= self.size:
             notes.insert(0, "The best upper bound exceeds the size of the output, so it says little at this width.")
         paragraphs = [textwrap.fill(text, 100) for text in (title, *notes, SCOPE)]
-        return "\n".join([paragraphs[0], "", *rows, "", *paragraphs[1:]])
+        after = ["", repr(self.posterior)] if self.posterior else []
+        return "\n".join([paragraphs[0], "", *rows, "", *paragraphs[1:], *after])
 
 
 def _count(number: int, noun: str) -> str:
@@ -240,6 +248,8 @@ def certify_width(
     lipschitz: float | None = None,
     alpha: float | None = None,
     nu: float | None = None,
+    given: tuple[Any, Any] | None = None,
+    noise: float | None = None,
 ) -> WidthCertificate:
     """How far the network's prior is from its Gaussian process.
 
@@ -247,6 +257,9 @@ def certify_width(
     For a custom activation, `growth` = (A, p) promises |phi(z)| <= A (1 + |z|)^p, and `lipschitz` bounds its slope.
     `alpha` and `nu` assume lambda+ >= nu n^(1 - alpha) on midpoint grids, which gives the published sup-norm bound
     for an activation that is not a polynomial.
+
+    With `given` = (x, y), a few rows whose y has normal noise of sd `noise`, the result's `posterior` says how far the
+    two posteriors are apart.
     """
     if not isinstance(net, Network):
         raise InputError(f"The first argument must be an an.Network, not a {type(net).__name__}.")
@@ -265,10 +278,16 @@ def certify_width(
         check_number("alpha", alpha)
         check_number("nu", nu)
         decay = (float(alpha), float(nu))
-    if isinstance(where, Box | Ball):
-        return WidthCertificate(OnSet(net, phi, seed, where, decay))
+    points = None if isinstance(where, Box | Ball) else _points(where, net.depth)
+    setting = OnSet(net, phi, seed, where, decay) if points is None else OnPoints(net, phi, seed, points)
+    if given is None and noise is None:
+        return WidthCertificate(setting)
+    return WidthCertificate(setting, PosteriorWidth(Conditioned(setting, Rows.checked(given, noise, setting), points)))
+
+
+def _points(where: Any, depth: int) -> np.ndarray:
     points = as_points(where, "points")
     if not points.numel():
         raise InputError("points must have at least one row and one input.")
-    check_size(len(points), net.depth)
-    return WidthCertificate(OnPoints(net, phi, seed, points.detach().cpu().double().numpy().copy()))
+    check_size(len(points), depth)
+    return points.detach().cpu().double().numpy().copy()

@@ -35,17 +35,29 @@ class Weighted:
         features = hermite.tensor(tables, powers, powers).T @ _coefficients(neuron, powers)
         _, roots, rows = np.linalg.svd(features, full_matrices=False)
         self.roots = roots[: neuron.rank]
-        self.variances = hermite.product_variances(rows[: neuron.rank], d + 1, r)
+        self.rows = rows[: neuron.rank]  # u, as orthonormal polynomials
+        self.variances = hermite.product_variances(self.rows, d + 1, r)
         self.maximum, self.largest_variance = christoffel_maximum(measure, d, r), largest_variance
 
-    def slope(self, t: Any) -> float:
-        """A bound on width * W2^2, for any t from 0 to 1."""
+    def weights(self, t: Any) -> np.ndarray:
+        """Valid weights g, for any t from 0 to 1."""
         raised = (self.roots + 1e-13 * self.roots[0]) ** 2  # covers rounding
-        weights = (1 - t) / self.largest_variance + t / (self.maximum * raised)
+        return (1 - t) / self.largest_variance + t / (self.maximum * raised)
+
+    def slope(self, t: Any) -> float:
+        """A bound on width * W2^2."""
+        weights = self.weights(t)
         return float(2 * (self.variances / (weights[:, None] + weights)).sum())
 
     def best(self) -> float:
         return min(minimize_scalar(self.slope, bounds=(0, 1), method="bounded").fun, self.slope(1.0))
+
+
+def spanning(neuron: Harmonics) -> np.ndarray:
+    """Orthonormal polynomials in standardised (w, b), a row each, that span the neuron's outputs at all inputs."""
+    rows = _coefficients(neuron, hermite.exponents(neuron.inputs, neuron.phi.degree))
+    rows = rows[rows.any(1)]
+    return np.linalg.qr((rows / np.abs(rows).max(1, keepdims=True)).T)[0].T
 
 
 def _coefficients(neuron: Harmonics, powers: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +18,10 @@ class Value(NamedTuple):
     value: float
     error: float = 0.0
     result: str = ""
+
+
+class Bound(Protocol):
+    def at(self, width: float) -> Value: ...
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Curve:
         return Value(root + self.floor, float(error), self.result)
 
 
-def chain(layers: Sequence[Sequence[Curve]], gains: Sequence[float], widths: Sequence[float]) -> Value:
+def chain(layers: Sequence[Sequence[Bound]], gains: Sequence[float], widths: Sequence[float]) -> Value:
     """Each layer adds its least bound to the error that it inherits, which it multiplies by its gain."""
     total, error, names = 0.0, 0.0, {}
     for curves, gain, width in zip(layers, gains, widths, strict=True):

@@ -11,13 +11,14 @@ from scipy.special import logsumexp
 from anchornet.certificates.width.curves import Unavailable
 from anchornet.certificates.width.regions import grid
 from anchornet.errors import InputError
-from anchornet.networks import Activation
+from anchornet.networks import Activation, Network
 from anchornet.runtime import single_thread
 
 KINKED = ("relu", "leaky_relu")
 SMOOTH = ("gelu", "tanh", "erf", "sigmoid", "softplus", "silu")
 MAX_NODES = 400_000
 REACH = 9.0
+FAR_REACHES = (11.0, 13.0)  # twelfth moments come from further out. The two differ, so that agreement tests the tails
 
 
 class Rule(NamedTuple):
@@ -25,6 +26,11 @@ class Rule(NamedTuple):
 
     nodes: np.ndarray
     weights: np.ndarray
+
+
+def preactivation_factor(net: Network, x: np.ndarray) -> np.ndarray:
+    """F, where the first pre-activations at the rows of x are F g, and g is the standardised weights and bias."""
+    return np.column_stack([x * math.sqrt(net.weight_var / x.shape[1]), np.full(len(x), math.sqrt(net.bias_var))])
 
 
 def activate(phi: Activation, z: np.ndarray) -> np.ndarray:
@@ -63,7 +69,9 @@ def line(step: float) -> Rule:
     return Rule(z, weights / weights.sum())
 
 
-def rule_pair(name: str | None, factor: np.ndarray, step: float) -> tuple[Rule, Rule]:
+def rule_pair(
+    name: str | None, factor: np.ndarray, step: float, reaches: tuple[float, float] = (REACH, REACH)
+) -> tuple[Rule, Rule]:
     """A coarse and a fine rule for products of two or four of the phi(factor[i] . g).
 
     `step` is the spacing of the coarse rule for smooth activations, in units of the pre-activation.
@@ -74,17 +82,23 @@ def rule_pair(name: str | None, factor: np.ndarray, step: float) -> tuple[Rule, 
     if name not in SMOOTH or dimension > 3:
         raise Unavailable("No quadrature is accurate for this activation in so many dimensions.")
     step /= max(float(np.linalg.norm(factor, axis=1).max()), 0.8)
-    if (2 * REACH / (0.8 * step)) ** dimension > 2 * MAX_NODES:
+    if (2 * reaches[1] / (0.8 * step)) ** dimension > 2 * MAX_NODES:
         raise Unavailable(f"The inputs are so large that quadrature would take over {MAX_NODES:,} nodes.")
-    return _lattice(dimension, step), _lattice(dimension, 0.8 * step)
+    return _lattice(dimension, step, reaches[0]), _lattice(dimension, 0.8 * step, reaches[1])
 
 
-def _lattice(dimension: int, step: float) -> Rule:
+def twelfth_pair(name: str | None, factor: np.ndarray) -> tuple[Rule, Rule]:
+    """The same for products of any even number up to twelve. In three dimensions a finer lattice would be too large."""
+    coarse, fine = rule_pair(name, factor, {1: 0.1, 2: 0.2}.get(factor.shape[1], 0.5), FAR_REACHES)
+    return (_radial(coarse), _radial(fine)) if name in KINKED else (coarse, fine)
+
+
+def _lattice(dimension: int, step: float, reach: float) -> Rule:
     """The trapezoid rule, which converges geometrically on analytic functions."""
-    count = int(REACH / step)
+    count = int(reach / step)
     nodes = grid([step * np.arange(-count, count + 1)] * dimension)
     squares = np.square(nodes).sum(1)
-    inside = squares <= REACH**2
+    inside = squares <= reach**2
     return Rule(nodes[inside], np.exp(-squares[inside] / 2) * (step / math.sqrt(2 * math.pi)) ** dimension)
 
 
@@ -95,6 +109,13 @@ def _polar(factor: np.ndarray, order: int) -> Rule:
     edges = np.concatenate([kinks % math.pi, kinks % math.pi + math.pi, np.linspace(0, 2 * math.pi, 65)])
     angles, weights = panels(np.unique(edges), order)
     return Rule(2 * np.column_stack([np.cos(angles), np.sin(angles)])[:, :dimension], weights / (4 * math.pi))
+
+
+def _radial(circle: Rule) -> Rule:
+    """`_polar` with four radii, which is exact up to r^14. Half of r^2 is exponential, so the rule is Laguerre's."""
+    halves, weights = np.polynomial.laguerre.laggauss(4)
+    nodes = np.sqrt(2 * halves)[:, None, None] * circle.nodes / 2
+    return Rule(np.vstack(list(nodes)), np.outer(weights, 2 * circle.weights).ravel())
 
 
 def sample(dimension: int, count: int, rng: np.random.Generator) -> Rule:

@@ -11,7 +11,7 @@ import torch
 from scipy.linalg import qr
 
 from anchornet.certificates.width.curves import Unavailable
-from anchornet.certificates.width.gaussian import KINKED, activate, line
+from anchornet.certificates.width.gaussian import KINKED, activate, line, preactivation_factor
 from anchornet.errors import InputError
 from anchornet.kernels import limit
 from anchornet.networks import Network, Polynomial
@@ -164,8 +164,7 @@ def check_scale(variance: float) -> None:
 
 def first_factor(net: Network, points: np.ndarray) -> np.ndarray:
     """A factor of the first pre-activation's covariance, with as few columns as its rank."""
-    scaled = points * math.sqrt(net.weight_var / points.shape[1])
-    factor = np.column_stack([scaled, np.full(len(points), math.sqrt(net.bias_var))])
+    factor = preactivation_factor(net, points)
     _, values, right = np.linalg.svd(factor, full_matrices=False)
     return factor @ right[: max(int((values > 1e-15 * values[0]).sum()), 1)].T
 

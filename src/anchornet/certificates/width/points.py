@@ -8,8 +8,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from anchornet.certificates.width import promises, published, spectral
-from anchornet.certificates.width.curves import Curve, Unavailable, Value
+from anchornet.certificates.width import promises, published, rate, spectral
+from anchornet.certificates.width.curves import Bound, Curve, Unavailable, Value
 from anchornet.certificates.width.harmonics import Harmonics
 from anchornet.certificates.width.layers import Hidden, hidden_layers
 from anchornet.certificates.width.published import Constants
@@ -45,7 +45,7 @@ class OnPoints(Setting):
         return list(hidden_layers(self.net, self.points))
 
     @cached_property
-    def proved(self) -> list[list[Curve]]:
+    def proved(self) -> Sequence[Sequence[Bound]]:
         found = [
             [spectral.two_point(layer), *([sharp] if sharp else [])]
             for layer, sharp in zip(self.layers, self._sharp, strict=True)
@@ -60,10 +60,10 @@ class OnPoints(Setting):
         # The next layer is computed from this layer's rounded kernel, less its smallest eigenvalues.
         for curves, layer in zip(found[:-1], self.layers, strict=False):
             curves[:] = [replace(curve, floor=curve.floor + 4 * layer.spectrum.floor) for curve in curves]
-        return found
+        return [[*found[0], self._fourth_order]] if self._fourth_order else found
 
     @cached_property
-    def sampled(self) -> list[list[Curve]]:
+    def sampled(self) -> Sequence[Sequence[Bound]]:
         rng = self.rng(0)
         return [
             curves if sharp and len(sharp.slopes) > layer.spectrum.resolved else [*curves, spectral.sampled(layer, rng)]
@@ -81,6 +81,13 @@ class OnPoints(Setting):
         if self.net.depth == 1 and (sharp := self._sharp[0]) and sharp.offsets[-1] == 0:
             constants["C_a"] = math.sqrt(sharp.slopes[-1])
         return constants
+
+    @cached_property
+    def _fourth_order(self) -> rate.FourthOrder | None:
+        with suppress(Unavailable):
+            self.need_one_layer("The fourth-order bound")
+            return rate.on_points(self.layers[0])
+        return None
 
     @cached_property
     def _sharp(self) -> list[Curve | None]:

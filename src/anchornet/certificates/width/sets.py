@@ -8,13 +8,14 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from anchornet.certificates.width import published, sobolev
+from anchornet.certificates.width import published, rate, sobolev
 from anchornet.certificates.width.christoffel import Weighted, christoffel_maximum
-from anchornet.certificates.width.curves import Curve, Unavailable, Value
+from anchornet.certificates.width.curves import Bound, Curve, Unavailable, Value
 from anchornet.certificates.width.eigenvalue import least_eigenvalue
 from anchornet.certificates.width.gaussian import SMOOTH
 from anchornet.certificates.width.harmonics import Harmonics
 from anchornet.certificates.width.layers import Hidden, check_scale, first_factor, hidden_layers
+from anchornet.certificates.width.moments import Moments, polynomial_rule
 from anchornet.certificates.width.points import MAX_POINTS
 from anchornet.certificates.width.published import Constants
 from anchornet.certificates.width.regions import Ball, Box
@@ -27,6 +28,7 @@ MAX_INPUTS = 10_000
 MAX_SIMULATED_DEPTH = 100
 MAX_CHECKED_POINTS = 1_000
 MEASURES = ("uniform", "arcsine")
+MIXES = np.linspace(0, 1, 21)  # t, of which the fourth-order bound takes the best
 
 
 class OnSet(Setting):
@@ -63,19 +65,30 @@ class OnSet(Setting):
         return [0.0]
 
     @cached_property
-    def proved(self) -> list[list[Curve]]:
+    def proved(self) -> Sequence[Sequence[Bound]]:
         if self.neuron:
             curves = [Curve("any-set bound", self.largest_variance * self.neuron.any_set)]
             curves += [Curve(f"box bound ({name})", weighted.best()) for name, weighted in self._weighted.items()]
-            return [curves]
-        if self.box.inputs > 1 or not self.name:
-            raise Unavailable(
-                "Without sampling, the sup norm is bounded for polynomials, and for named activations of one input."
-            )
-        return [[sobolev.on_interval(self.net, self.name, self.box)]]
+            return [[*curves, *self._fourth_order(self.neuron)]]
+        if self.name and self.box.inputs == 1:
+            return [[sobolev.on_interval(self.net, self.name, self.box)]]
+        if self.name in SMOOTH and self.box.inputs == 2:
+            return [[sobolev.on_rectangle(self.net, self.name, self.box)]]
+        raise Unavailable(
+            "Without sampling, the sup norm is bounded for polynomials, for named activations of one input, and for "
+            "smooth ones of two."
+        )
+
+    def _fourth_order(self, neuron: Harmonics) -> list[rate.FourthOrder]:
+        found = []
+        with suppress(Unavailable):
+            for weighted in self._weighted.values():
+                moments = Moments.of(polynomial_rule(weighted.rows, self.inputs + 1, neuron.phi.degree))
+                found.append(rate.at_full_rank(moments, [1 / weighted.weights(t) for t in MIXES]))
+        return found
 
     @cached_property
-    def sampled(self) -> list[list[Curve]]:
+    def sampled(self) -> Sequence[Sequence[Bound]]:
         with suppress(Unavailable):
             return self.proved
         if self.phi.lipschitz is None:

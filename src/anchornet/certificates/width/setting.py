@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from anchornet.certificates.width import coupling, lower, promises
-from anchornet.certificates.width.curves import Curve, Unavailable, Value, chain
+from anchornet.certificates.width.curves import Bound, Unavailable, Value, chain
 from anchornet.certificates.width.layers import Hidden
 from anchornet.certificates.width.published import Constants
 from anchornet.errors import InputError
@@ -39,12 +39,12 @@ class Setting(ABC):
 
     @property
     @abstractmethod
-    def proved(self) -> list[list[Curve]]:
+    def proved(self) -> Sequence[Sequence[Bound]]:
         """The bounds on each layer that need no sampling."""
 
     @property
     @abstractmethod
-    def sampled(self) -> list[list[Curve]]:
+    def sampled(self) -> Sequence[Sequence[Bound]]:
         """Those, and the ones that do."""
 
     @abstractmethod
@@ -82,7 +82,7 @@ class Setting(ABC):
         variances = [*[self.net.weight_var] * (self.net.depth - 1), self.net.output_weight_var]
         return [math.sqrt(variance) * (self.phi.lipschitz or 0.0) for variance in variances]
 
-    def _chain(self, gains: list[float], curves: list[list[Curve]], widths: Sequence[int]) -> Value:
+    def _chain(self, gains: list[float], curves: Sequence[Sequence[Bound]], widths: Sequence[int]) -> Value:
         value, error, result = chain(curves, gains, widths)
         return Value(value * self.unit, error * self.unit, result)
 

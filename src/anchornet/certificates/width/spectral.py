@@ -8,12 +8,13 @@ import numpy as np
 from anchornet.certificates.width import hermite
 from anchornet.certificates.width.curves import Curve, Unavailable
 from anchornet.certificates.width.gaussian import Rule, rule_pair, sample
-from anchornet.certificates.width.layers import Hidden, Spectrum
+from anchornet.certificates.width.layers import ROUNDING, Hidden, Spectrum
 from anchornet.networks import Polynomial
 
 AGREEMENT = 1e-3  # between two quadrature rules
 REPLICATES = 16
 MAX_WORK = 2e10  # multiplications in one quadrature
+ACTIVATION_WORK = 30  # multiplications that take as long as one activation
 
 Features = Callable[[np.ndarray], np.ndarray]
 
@@ -28,21 +29,23 @@ def two_point(layer: Hidden) -> Curve:
 def unsampled(layer: Hidden) -> Curve:
     """Exact for a polynomial, and by quadrature in few dimensions."""
     if isinstance(layer.net.activation, Polynomial):
-        return _exact(layer, layer.net.activation)
+        values, rows, slopes = exact(layer, layer.net.activation)
+        return Curve("spectral bound", slopes, 2 * Spectrum(values, rows, 0.0).tails())
     rules = rule_pair(layer.name, layer.factor, 0.55)
     points, dimension = layer.factor.shape
-    if len(rules[1].weights) * points * (dimension + layer.spectrum.usable + 30) > MAX_WORK:
+    if len(rules[1].weights) * points * (dimension + layer.spectrum.usable + ACTIVATION_WORK) > MAX_WORK:
         raise Unavailable("There are too many points for quadrature.")
     return integrated("spectral bound", layer.spectrum, layer.outputs, rules)
 
 
-def _exact(layer: Hidden, phi: Polynomial) -> Curve:
+def exact(layer: Hidden, phi: Polynomial) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The kernel's eigenvalues, the neuron's coordinates u as orthonormal polynomials, and the slopes."""
     variables = layer.factor.shape[1]
     hermite.check_basis(variables, phi.degree)
     _, roots, rows = np.linalg.svd(hermite.ridge(phi.coefficients, layer.factor), full_matrices=False)
     values = layer.variance * roots**2
     variances = hermite.product_variances(rows, variables, phi.degree) * np.outer(values, values)
-    return Curve("spectral bound", _accumulate(variances, values), 2 * Spectrum(values, rows, 0.0).tails())
+    return values, rows, _accumulate(variances, values)
 
 
 def integrated(result: str, spectrum: Spectrum, features: Features, rules: tuple[Rule, Rule]) -> Curve:
@@ -69,6 +72,11 @@ def blocks(rule: Rule, features: Features) -> Iterator[tuple[np.ndarray, np.ndar
 
 def covariance(rule: Rule, features: Features) -> np.ndarray:
     return np.asarray(sum(values.T @ (weights * values) for values, weights in blocks(rule, features)))
+
+
+def spectrum_under(rules: tuple[Rule, Rule], features: Features) -> Spectrum:
+    coarse, fine = (covariance(rule, features) for rule in rules)
+    return Spectrum.of(fine, float(np.linalg.norm(fine - coarse) + 4 * ROUNDING * fine.trace()))
 
 
 def slopes_under(rule: Rule, spectrum: Spectrum, features: Features) -> np.ndarray:

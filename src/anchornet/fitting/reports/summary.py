@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from anchornet.data.batches import Batch
 from anchornet.families import Family
 from anchornet.fitting import choice
 from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.guarantees.sketch import Sketch
 from anchornet.fitting.preparation import Prepared
 from anchornet.fitting.reports import checks, serial, tables
 from anchornet.methods import COMPONENTS, inference
@@ -47,6 +48,7 @@ class Report:
     floor: float | None = None  # of the quantiles: see `choice.floor`
     shares: list[float] = field(default_factory=list)  # see `variance_shares`
     serial: str | None = None  # a column of dates along which the errors run on, in a fit without time=
+    sketch: Sketch | None = None  # files of format 1 have none
 
 
 def describe(fitted: Fitted, prepared: Prepared) -> Report:
@@ -66,6 +68,8 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
     checked = checks.Checks(fitted, prepared, rows, predictive)
     events = None if rows.censored is None else source.total(_censoring_counts, 2**16, Runtime())[0].tolist()
     along = serial.find(fitted, prepared.frame)
+    parts = [source.sample] if prepared.validation is None else [source.sample, prepared.validation]
+    seen = Batch.concatenate([replace(own, unknown=None) for own in parts])
     return Report(
         rows=prepared.rows,
         norms={name: (share @ value.square()).sqrt().tolist() for name, value in {**found, "whole": whole}.items()},
@@ -85,6 +89,7 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         notes=[*prepared.notes.notes, *findings.notes, *filter(None, [far_tail])],
         floor=choice.floor(fitted.recipe, source.sample),
         shares=variance_shares(fitted, rows, sum(found.values(), torch.zeros(()))),
+        sketch=Sketch.of(seen),
     )
 
 
@@ -160,7 +165,7 @@ def _describe_drift(fitted: Fitted) -> list[str]:
     return [tables.drift(fitted).to_string(float_format="{:.3g}".format), textwrap.fill(text, 110), ""]
 
 
-def render(fitted: Fitted, report: Report) -> str:
+def render(fitted: Fitted, report: Report, claims: list[str]) -> str:
     problem, names = fitted.problem, tables.link_names(fitted)
     factors = fitted.design.factors
     groups = " in " + " and ".join(f"{len(own):,} groups of {own.name!r}" for own in factors) if factors else ""
@@ -171,6 +176,8 @@ def render(fitted: Fitted, report: Report) -> str:
     if report.events:
         left, events, right = report.events
         lines.append(f"{events:,} events, {right:,} right-censored, {left:,} left-censored")
+    if claims:
+        lines += ["", *(textwrap.fill(claim, 110) for claim in claims)]
     references = tables.references(fitted).select_dtypes("number")
     spreads = references.iloc[1 : 1 + len(factors), ::2]
     table = pd.DataFrame(references.iloc[0].to_numpy().reshape(-1, 2), names, ["reference", "sd"])

@@ -22,9 +22,8 @@ SHIFTS = np.linspace(-6, 6, 25)  # of a spread on its link, between which it is 
 JUST_BEFORE = 1e-12  # of the training span: less than any gap between two times
 NEAR_ROWS = 50  # that "no change" is worth, as in the ensemble's own covering
 HORIZONS = (1 / 64, 1 / 32, 1 / 16)  # of the training span: the later half has 8 to 32 separate forecasts that long
-FAR_FORECASTS = 5  # that "no change" is worth against narrowing there. Widening is the safer mistake
 NEAR = (0.5, 2.0)  # a guard on that factor
-FAR = (0.8, 3.0)  # a few calm years are no reason to expect much less drift than the likelihood found
+FAR = (1.0, 3.0)  # it never narrows: the fit has seen the rows after each of these forecasts, which flatters them
 
 
 def calibrated(timeline: Timeline, problem: Problem, rows: Batch, static: Static) -> Timeline:
@@ -89,7 +88,7 @@ class _Forecasts:
         totals = Errors.joined([self.totals(horizon) for horizon in HORIZONS])
         far = max(_solved(lambda far: rows.quantile(far) / _REACH - near), _solved(lambda far: totals.rms(far) - near))
         forecasts = float(np.ptp(self.time) / np.median(HORIZONS))
-        return replace(self.timeline, near=near, far=max(far, _shrunk(far, forecasts, FAR_FORECASTS, FAR)))
+        return replace(self.timeline, near=near, far=min(far * _unsure(forecasts), FAR[1]))
 
     def ahead(self, origin: ndarray) -> Errors:
         return self._parts(origin)[0]
@@ -133,6 +132,11 @@ def _solved(excess: Callable[[float], float]) -> float:
 
 
 _REACH = float(special.ndtri((1 + LEVEL) / 2))
+
+
+def _unsure(forecasts: float) -> float:
+    """How much wider an interval must be when its sd is estimated from so few errors: Student's t over the normal."""
+    return float(special.stdtrit(max(forecasts, 1.0), (1 + LEVEL) / 2)) / _REACH
 
 
 def _shrunk(factor: float, evidence: float, prior: float, bounds: tuple[float, float]) -> float:

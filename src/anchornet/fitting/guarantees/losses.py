@@ -1,4 +1,4 @@
-"""Losses in [0, 1]. Whatever they take from data comes from the prior rows."""
+"""Losses in [0, 1]. Whatever they take from data comes from other rows than those of the bound."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,9 +13,9 @@ from torch import Tensor
 from anchornet import failures
 from anchornet.data import labels
 from anchornet.data.batches import Batch
+from anchornet.data.encoding.outcome import Outcome
 from anchornet.errors import InputError, check_number, unknown
 from anchornet.families import Family
-from anchornet.fitting.preparation import Prepared
 from anchornet.methods import Problem
 from anchornet.predictive import Predictive
 
@@ -67,6 +67,9 @@ class Loss(ABC):
 
     def show(self, risk: float) -> str:
         return f"{risk:.2%}" if self.binary else f"{risk:.4f}"
+
+    def promise(self, bound: float) -> str:
+        return f"{self.describe()}{',' if ',' in self.describe() else ''} is at most {self.show(bound)}"
 
     def settings(self) -> dict[str, Any]:
         return {}
@@ -165,6 +168,12 @@ class Absolute(Loss):
     def show(self, risk: float) -> str:
         return f"{risk:.4f} ({self.in_units(risk):.4g} in units of {self.response!r})"
 
+    def promise(self, bound: float) -> str:
+        return (
+            f"the predicted mean misses {self.response!r} by at most {self.in_units(bound):.4g} on average, counting "
+            f"no miss as more than {self.size:.4g}"
+        )
+
     def settings(self) -> dict[str, Any]:
         return {"clip": self.size}
 
@@ -172,7 +181,7 @@ class Absolute(Loss):
 class Tolerance(Absolute):
     name = "tolerance"
     binary = True
-    in_units, show = Loss.in_units, Loss.show
+    in_units, show, promise = Loss.in_units, Loss.show, Loss.promise
 
     def raw(self, forecast: Tensor, y: Tensor) -> Tensor:
         return (self.errors(forecast, y) > self.size) + 0 * forecast
@@ -264,9 +273,9 @@ class Choice:
         code = 1 if self.positive is None else keys.index(labels.key(self.positive))
         return Threshold(classes[code], code, float(self.threshold or 0.5))
 
-    def learn(self, prepared: Prepared) -> Loss:
-        """The loss, with its range set from the prepared rows."""
-        classes, name = prepared.design.outcome.classes, self.name
+    def learn(self, outcome: Outcome, problem: Problem, rows: Batch) -> Loss:
+        """The loss, with its range set from these rows."""
+        classes, name = outcome.classes, self.name
         if name == "auto":
             numeric = classes is None or self.clip is not None
             name = "tolerance" if self.tolerance is not None else "absolute" if numeric else "zero_one"
@@ -275,19 +284,18 @@ class Choice:
         if self.clip is not None and name not in ("absolute", "nll"):
             raise InputError(f"clip= is for the losses 'absolute' and 'nll', not {name!r}.")
         if name == "nll":
-            return self._log_loss(prepared.problem, prepared.source.subset(SAMPLE))
+            return self._log_loss(problem, rows)
         if name in ("absolute", "tolerance"):
-            return self._error(prepared)
+            return self._error(outcome, problem.family, rows.y)
         if classes is None:
             raise InputError(f"loss={name!r} is for classes. For numbers use 'absolute', 'tolerance' or 'nll'.")
         return Brier() if name == "brier" else self.rule(classes) or ZeroOne()
 
-    def _error(self, prepared: Prepared) -> Loss:
-        outcome, y = prepared.design.outcome, prepared.source.sample.y
+    def _error(self, outcome: Outcome, family: Family, y: Tensor | None) -> Loss:
         assert y is not None
         scores = outcome.classes
         if scores is not None:
-            numbers = prepared.problem.family.kind == "ordinal" and not any(isinstance(s, str | bool) for s in scores)
+            numbers = family.kind == "ordinal" and not any(isinstance(s, str | bool) for s in scores)
             if not numbers or scores != sorted(scores):
                 raise InputError("Labels have no size, so no error either. Use loss='zero_one', 'brier' or 'nll'.")
         if self.tolerance is not None:

@@ -1,0 +1,20 @@
+"""anchornet conformalize: give a model intervals or label sets of proved coverage, from rows that it never saw."""
+
+import argparse
+
+from anchornet.cli import common
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_model_and_table(parser)
+    parser.add_argument("--out", metavar="MODEL", required=True, help="save the new model")
+    parser.add_argument("--by", metavar="COLUMN", help="keep the promise within each level of this column")
+
+
+def run(args: argparse.Namespace) -> None:
+    common.check_outputs([args.out], [args.model, args.table])
+    import anchornet as an
+
+    fit = an.conformalize(an.load(args.model), common.table(args, args.table), by=args.by)
+    fit.save(args.out)
+    print(fit.summary())

@@ -1,0 +1,50 @@
+"""Setting rows aside before anything is learnt from the table."""
+
+import numpy as np
+import pandas as pd
+
+from anchornet.data.records import Records
+from anchornet.errors import InputError, Notes, check_number
+from anchornet.fitting import formulas
+from anchornet.fitting.recipe import Recipe
+from anchornet.fitting.training_table import TrainingTable
+from anchornet.runtime import Stream, derive_seed
+
+UNCOVERED = {
+    "time": "rows in time order are not independent draws. an.backtest estimates such a fit's coverage",
+    "weights": "weighted rows are not independent draws",
+    "event": "whether a censored row was predicted well is unknown",
+    "censored": "whether a censored row was predicted well is unknown",
+}
+
+
+def check(recipe: Recipe, share: float) -> None:
+    check_number("reserve, a share of the rows,", share, 0, 1)
+    for role, reason in UNCOVERED.items():
+        if getattr(recipe, role):
+            raise InputError(f"reserve= proves nothing for a fit with {role}=, since {reason}.")
+
+
+def chosen(recipe: Recipe, table: TrainingTable, share: float) -> np.ndarray:
+    """A mask of the table's rows. Their places decide it and not their values, except that copies follow the first."""
+    frame, usable = table.frame, np.flatnonzero(table.keep)
+    order = np.random.default_rng(derive_seed(recipe.seed, Stream.RESERVED_ROWS)).permutation(len(frame))
+    reserved = order < round(share * len(frame))
+    if len(usable):
+        terms = table.roles._replace(covariates=formulas.covariates(recipe, table.roles, frame, Notes()))
+        responses: pd.Series = table.responses.iloc[usable]
+        records = Records.of(frame.iloc[usable], responses, terms.describing, np.ones(len(usable)))
+        reserved[usable] = reserved[usable][records.first][records.record]
+    if reserved[usable].all() or not reserved[usable].any():
+        raise InputError(f"reserve={share:g} of {len(usable):,} rows with a response leaves none on one side.")
+    return reserved
+
+
+def describe(reserved: np.ndarray, seed: int, *, drawn: bool) -> str:
+    start = f"{reserved.sum():,} of the {len(reserved):,} rows were reserved"
+    if drawn:
+        return f"{start}, by the fresh seed {seed}. Pass it as seed= to repeat this fit."
+    return (
+        f"{start}, by the given seed {seed}. The guarantees hold if that was drawn at random, or if the table's rows "
+        "are in random order. For a sorted table, leave seed= out."
+    )

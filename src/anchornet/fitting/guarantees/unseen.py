@@ -1,0 +1,134 @@
+"""Rows that a fit never saw, and which new rows they stand for."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from anchornet.data import labels
+from anchornet.data.batches import Batch
+from anchornet.data.columns import words
+from anchornet.data.encoding import factors
+from anchornet.errors import InputError
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.guarantees.sketch import UNLIKELY, Sketch
+from anchornet.fitting.preparation import records_of
+from anchornet.fitting.reports.summary import Report
+
+COARSE = 0.5  # where more new rows than this equal a training row by chance, a leak would not show
+
+
+class Scope(NamedTuple):
+    words: str  # completes "On ..."
+    doubts: list[str]  # why nothing is proved, if so
+    new_factor: int | None = None  # whose groups are the independent draws, where the rows are not
+
+
+@dataclass(frozen=True, eq=False)
+class Unseen:
+    rows: Batch  # one for each record. `row` is its position in the table
+    strange: np.ndarray  # those with a label that training lacked. They count as missed, and their y means nothing
+    scope: Scope
+    notes: list[str]
+    warnings: list[str]
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each row's independent draw, numbered from 0."""
+        if self.scope.new_factor is None or self.rows.group is None:
+            return np.arange(len(self.rows))
+        return np.unique(self.rows.group[:, self.scope.new_factor], return_inverse=True)[1]
+
+    @classmethod
+    def of(cls, fitted: Fitted, report: Report, frame: pd.DataFrame, *, reserved: np.ndarray | None = None) -> "Unseen":
+        """`reserved` marks the rows of the training table that were set aside at random. Others must show it."""
+        if fitted.recipe.event or fitted.recipe.censored:
+            raise InputError("Whether a censored row was predicted well is unknown, so this takes no censored fit.")
+        known, strange = _with_known_labels(fitted, frame)
+        rows, notes, warnings = fitted.observed(known), [], []
+        if reserved is not None:
+            rows = rows[reserved[rows.row]]
+        if not len(rows):
+            raise InputError(f"None of the unseen rows has a value of {fitted.design.outcome.name!r}.")
+        records = records_of(fitted.design.terms, known.iloc[rows.row.numpy()])
+        rows = rows[np.sort(records.first)]
+        if records.copies:
+            notes.append(f"{records.describe_copies()}, and counted once.")
+        if reserved is None and report.sketch:
+            rows = _without_training_rows(report.sketch, rows, notes, warnings)
+        if (strange := strange[rows.row]).any():
+            warnings.append(f"{strange.sum():,} unseen row(s) have a label that training lacked, and count as missed.")
+        scope = _scope(fitted, report, rows, at_random=reserved is not None)
+        return cls(rows, strange, scope, notes, warnings)
+
+
+def _with_known_labels(fitted: Fitted, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    outcome = fitted.design.outcome
+    if outcome.classes is None:
+        return frame, np.zeros(len(frame), dtype=bool)
+    values = outcome.terms[0].evaluate(frame)
+    codes = labels.codes(words(values), outcome.classes)
+    if not (strange := codes == labels.UNSEEN).any() or not (codes >= 0).any():  # with none known, it is a mistake
+        return frame, strange
+    known = values.astype(object).where(~strange, values.iloc[int((codes >= 0).argmax())])
+    return frame.assign(**{outcome.terms[0].columns[0]: known}), strange
+
+
+def _without_training_rows(sketch: Sketch, rows: Batch, notes: list[str], warnings: list[str]) -> Batch:
+    """Where training rows never tie, a few matches are copies. Where they do, as many matches are new draws."""
+    matches, excessive = sketch.overlap(rows)
+    if excessive or (matches.all() and not sketch.chance):
+        raise InputError(
+            f"The fit was trained on {matches.sum():,} or more of these {len(rows):,} rows or on copies of them, the "
+            f"first being row {int(rows.row[matches.argmax()]) + 1}. Give rows that it never saw, or fit with "
+            "reserve=, which sets some aside."
+        )
+    if sketch.chance > COARSE:
+        notes.append("Rows like these often recur by chance, so it is taken on trust that the fit never saw them.")
+    if sketch.chance or not matches.any():
+        return rows
+    warnings.append(f"{matches.sum():,} row(s) equal a training row, and were left out.")
+    return rows[~matches]
+
+
+def _scope(fitted: Fitted, report: Report, rows: Batch, *, at_random: bool) -> Scope:
+    recipe, doubts = fitted.recipe, []
+    if recipe.time:
+        doubts.append("rows in time order are not independent draws")
+    if recipe.weights:
+        doubts.append("weighted rows are not independent draws")
+    if report.sketch is None:
+        doubts.append("this model file is too old to know its training rows")
+    if report.serial and not at_random:
+        doubts.append(f"the errors run on along {report.serial!r}")
+    dates = f" from the table's own range of {report.serial!r}" if report.serial and at_random else ""
+    if rows.group is None:
+        return Scope(f"new rows like these{dates}", doubts)
+    found = _among_groups(fitted, rows.group.numpy(), len(rows) / (len(rows) + report.rows), at_random=at_random)
+    return Scope(found.words + dates, doubts + found.doubts, found.new_factor)
+
+
+def _among_groups(fitted: Fitted, group: np.ndarray, share: float, *, at_random: bool) -> Scope:
+    """The rows are independent draws, or else one factor's groups were held out whole, and those are."""
+    names, new = [repr(own.name) for own in fitted.design.factors], group >= fitted.problem.groups
+    same = Scope(f"new rows of the same groups of {' and '.join(names)}, in the same proportions", [])
+    if at_random:
+        return same
+    whole = min(np.flatnonzero(new.all(0)).tolist(), key=lambda at: len(np.unique(group[:, at])), default=None)
+    doubts = []
+    for at, name in enumerate(names):
+        within = whole is not None and factors.lies_within(group[:, at], group[:, whole])
+        largest = np.bincount(group[new[:, at], at]).max(initial=0)
+        # Had the rows been split at random, would training have missed a group with so many?
+        if not within and len(fitted.design.factors[at]) * share**largest < UNLIKELY:
+            doubts.append(f"the rows that share a new group of {name} are not independent")
+    if whole is None:
+        return same._replace(doubts=doubts)
+    return Scope(f"a random row of a new group of {names[whole]} like these", doubts, whole)
+
+
+def equal_units(units: np.ndarray, weight: torch.Tensor) -> np.ndarray:
+    """Weights under which a unit counts as 1 on average, however many rows it has."""
+    return (weight / weight.mean()).numpy() / np.bincount(units)[units]

@@ -1,0 +1,132 @@
+"""Split conformal prediction on a fit's own cdf. docs/guarantees.md has the theorem.
+
+A row's score says how well its y suits its prediction. An interval or a set holds every y that would score as well as
+enough of the calibration rows did.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchornet.errors import check_number, warn
+from anchornet.predictive.distribution import Predictive
+from anchornet.predictive.mixture import Mixture
+
+FAR = 1e-6  # a tail probability. Beyond it a cdf soon rounds to 0 or 1, so the score goes on in y itself
+SLACK = 1e-4  # of a threshold. Networks run in float32, and rounding must not put a tied score on the wrong side
+WHOLE = 1e-9  # so that 10 * (1 - 0.9) counts as 1
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """The scores of some calibration rows, from the lowest, and the running total of their weights."""
+
+    scores: Tensor
+    totals: Tensor
+
+    def __post_init__(self) -> None:
+        in_order = all((own[1:] >= own[:-1]).all() for own in (self.scores, self.totals))
+        if self.scores.shape != self.totals.shape or not len(self.scores) or not in_order:
+            raise ValueError("its conformal scores are out of order")
+
+    @classmethod
+    def of(cls, scores: np.ndarray, weight: np.ndarray) -> "Ranking":
+        order = scores.argsort(kind="stable")
+        return cls(torch.from_numpy(scores[order]), torch.from_numpy(weight[order].cumsum()))
+
+    @property
+    def size(self) -> float:
+        return float(self.totals[-1])
+
+    def threshold(self, level: float) -> float:
+        """The highest score below which a new row falls with a chance of at most 1 - level."""
+        below = (self.size + 1) * (1 - level) - 1 + WHOLE  # the new row itself takes a weight of 1
+        at = int(np.searchsorted(self.totals.numpy(), below, side="right"))
+        return -math.inf if below < 0 else float(self.scores[min(at, len(self.scores) - 1)])
+
+
+def rows_needed(level: float) -> int:
+    return math.ceil(level / (1 - level) - WHOLE)
+
+
+class Conformal(Predictive):
+    """Only `interval`, `label_sets` and the ends in `to_frame` differ from the fit's own."""
+
+    for_intervals: list[Ranking]  # one for each stratum
+    for_sets: list[Ranking]
+    strata: np.ndarray  # of the rows; negative for one that had no calibration rows
+
+    @classmethod
+    def of(cls, plain: Predictive, intervals: list[Ranking], sets: list[Ranking], strata: np.ndarray) -> Self:
+        found = cls.__new__(cls)
+        vars(found).update(vars(plain), for_intervals=intervals, for_sets=sets, strata=strata)
+        return found
+
+    def __getitem__(self, key: Any) -> "Conformal":
+        return self.of(super().__getitem__(key), self.for_intervals, self.for_sets, self.strata[key].flatten())
+
+    def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """(lower, upper), which hold y in at least `level` of the rows that are drawn as the calibration rows were."""
+        self._need_order("intervals")
+        least = self._thresholds(self.for_intervals, level, "intervals are unbounded")
+        tail = (least * (1 - SLACK)).clip(FAR, 0.5)
+        ends = self._quantiles(np.column_stack([tail, np.where(least > FAR, 1 - tail + FAR * SLACK, 1 - FAR)]))
+        if self.classes is not None:
+            ends[least < FAR] = self._labels(np.array([0, len(self.classes) - 1]))
+            return ends[:, 0], ends[:, 1]
+        beyond = np.where(least <= FAR, (SLACK - least.clip(max=0) * (1 + SLACK)) * _span(ends), 0.0)
+        lower, upper = np.clip([ends[:, 0] - beyond, ends[:, 1] + beyond], *self._support())
+        return (np.ceil(lower), np.floor(upper)) if self.family.kind == "count" else (lower, upper)
+
+    def label_sets(self, level: float = 0.9) -> pd.DataFrame:
+        """Whether each class is in each row's set. They hold the true class in at least `level` of such rows."""
+        table = self.probabilities()
+        least = self._thresholds(self.for_sets, level, "sets rule out no class, not even one that training lacked")
+        return table.ge(least * (1 - SLACK), axis=0)
+
+    def to_frame(self, level: float = 0.9) -> pd.DataFrame:
+        """With conformal ends. For classes, in_CLASS says whether that is in the row's set."""
+        frame = super().to_frame(level)
+        if self.classes is not None:
+            return frame.assign(**{f"in_{name}": own.to_numpy() for name, own in self.label_sets(level).items()})
+        lower, upper = self.interval(level)
+        return frame.assign(lower=lower, upper=upper)
+
+    def _thresholds(self, rankings: list[Ranking], level: float, result: str) -> np.ndarray:
+        check_number("level", level, 0, 1)
+        found = np.array([*(own.threshold(level) for own in rankings), -math.inf])[self.strata.clip(-1)]
+        if lacking := int(np.isneginf(found).sum()):
+            warn(
+                f"For {lacking:,} row(s), the {100 * level:g}% {result}. That level takes at least "
+                f"{rows_needed(level):,} calibration rows of their kind, with labels that the fit knows."
+            )
+        return found
+
+    def _support(self) -> tuple[float, Any]:
+        """What the family rules out, whatever the training rows were."""
+        least = 0.0 if self.family.kind in ("count", "mixed") else self.family.bounds[0]
+        return least, self.family.bounds[1] if self.trials is None else self.trials.numpy()
+
+
+def depths(predictive: Predictive, y: np.ndarray) -> np.ndarray:
+    """The score for intervals: the lesser of P(Y <= y) and P(Y >= y). Beyond the FAR quantiles it is minus the distance
+    from them, as a share of their span. For classes y is a code, and beyond them there is only the whole range.
+    """
+    at_most, below = (predictive._cdf(y, cdf) for cdf in (Mixture.cdf, Mixture.cdf_below))  # noqa: SLF001
+    found = np.minimum(at_most, 1 - below)
+    if predictive.classes is not None:
+        return np.where(found > FAR, found, 0.0)
+    far = ~(found > FAR) | (y < (-math.inf if predictive.floor is None else predictive.floor))
+    ends = predictive[far].quantiles([FAR, 1 - FAR])
+    outside = np.maximum(ends[:, 0] - y[far], y[far] - ends[:, 1]) / _span(ends)
+    found[far] = np.where(outside <= 0, FAR, -outside)
+    return np.where(np.isnan(found), -math.inf, found)
+
+
+def _span(ends: np.ndarray) -> np.ndarray:
+    return np.where(ends[:, 1] > ends[:, 0], ends[:, 1] - ends[:, 0], 1.0)
