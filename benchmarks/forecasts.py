@@ -157,7 +157,7 @@ def fitted(series, train):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SERIES))
-    parser.add_argument("--origins", type=int, default=8)
+    parser.add_argument("--origins", type=int, default=16)
     parser.add_argument("--skip", type=int, default=0, help="this many of the latest origins, to tune on earlier ones")
     parser.add_argument("--ablate", action="store_true", help="take out each correction in turn, without the peers")
     args = parser.parse_args()

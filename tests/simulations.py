@@ -133,3 +133,45 @@ def drifting(times, seed, *, walk=0.1, passing=0.6, fade=0.8, noise=0.5, groups=
     table = pd.DataFrame({"t": np.tile(np.arange(times), series), "g": np.arange(series).repeat(times)})
     table = table.assign(x=random.normal(size=len(table)), drift=drift.ravel())
     return table.assign(y=table.x + table.drift + noise * random.normal(size=len(table)))
+
+
+# By name: the family that is fitted, and y from a signal, a level's noise and a generator.
+WRONG_FAMILIES = {
+    "heavy tails": ("normal", lambda f, sd, random: f + sd * random.standard_t(1.5, len(f))),
+    "skew": ("normal", lambda f, sd, random: np.exp(f / 2 + sd * random.normal(size=len(f)))),
+    "counts": ("poisson", lambda f, sd, random: random.poisson(np.exp(1 + f / 2 + sd * random.normal(size=len(f))))),
+    "labels": ("categorical", lambda f, sd, random: np.digitize(f + sd * random.standard_cauchy(len(f)), [0, 1])),
+}
+
+
+def conformal_coverage(kind, seed):
+    """Of 90% intervals or sets: the fit's own, the conformal ones, and those by level within each level.
+
+    With 99 rows, or 49 in a level, the conformal coverage is 0.9 exactly.
+    """
+    random, (family, response) = np.random.default_rng(seed), WRONG_FAMILIES[kind]
+    x, noisy = random.normal(size=(700, 2)), random.random(700) < 0.5
+    table = pd.DataFrame(x, columns=["a", "b"]).assign(level=np.where(noisy, "noisy", "quiet"))
+    table["y"] = response(x[:, 0] + x[:, 1] ** 2 / 2, np.where(noisy, 1.0, 0.3), random)
+    fit, rows, new = an.fit("y ~ a + b", table[:150], family=family, method="linear"), table[150:350], table[350:]
+
+    def held(own):
+        if kind == "labels":
+            return pd.Series(own.predict(new).label_sets().to_numpy()[range(len(new)), new.y], new.index)
+        return new.y.between(*own.predict(new).interval())
+
+    within = held(an.conformalize(fit, rows.groupby("level").head(49), by="level")).groupby(new.level).mean()
+    return {"plain": held(fit).mean(), "conformal": held(an.conformalize(fit, rows[:99])).mean(), **within}
+
+
+def unseen_bound_fails(seed, *, ordered):
+    """Whether a classifier's true error rate is above the bound from its reserved rows. An `ordered` table is sorted
+    by label and column. The seed of the split stands for a fresh one.
+    """
+    random, grid = np.random.default_rng(seed), pd.DataFrame({"x": np.linspace(-1, 1, 2_001)})
+    table = pd.DataFrame({"x": random.uniform(-1, 1, 400)})
+    table["y"] = np.where(random.random(400) < (1 + np.sin(2 * table.x)) / 2, "yes", "no")
+    table = table.sort_values(["y", "x"]) if ordered else table
+    fit = an.fit("y ~ x", table, reserve=0.5, method="linear", seed=int(random.integers(2**32)))
+    says = np.where(fit.predict(grid).probabilities()["yes"] > 0.5, 1, -1)
+    return np.mean((1 - says * np.sin(2 * grid.x)) / 2) > fit.guarantees["risk"]["bound"]

@@ -132,5 +132,5 @@ def test_interpolation_route_has_its_formula_and_its_rate():
     assert c.published == pytest.approx(2 * (2 * delta**2) ** (theta / 2) * (2 * holder) ** (1 - theta) + 2 * delta)
     assert -1 / 9 < np.log(c.published / certify(10**12).published) / np.log(1e3) < -0.04
     assert c.bound < c.published
-    assert c.to_dict()["status"]["published"] == "proved if alpha and nu hold"
+    assert c.to_dict()["status"]["published"] == "sketched, if alpha and nu hold"
     assert "fails on the grid" in certify(100, alpha=1).reasons["published"]

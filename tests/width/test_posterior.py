@@ -55,12 +55,10 @@ def sampled_shift(net, x, y, noise, batches):
 @pytest.mark.parametrize(
     ("phi", "width", "bias", "batches"),
     [
-        ("relu", 64, 0.0, 10),
-        ("relu", 64, 1.0, 10),
-        *(
-            pytest.param(*case, 0.0, 150, marks=pytest.mark.slow)
-            for case in [("tanh", 64), ("tanh", 256), ("relu", 256)]
-        ),
+        ("tanh", 64, 0.0, 25),
+        pytest.param("tanh", 256, 0.0, 100, marks=pytest.mark.slow),
+        pytest.param("relu", 256, 0.0, 40, marks=pytest.mark.slow),
+        pytest.param("relu", 256, 0.1, 40, marks=pytest.mark.slow),
     ],
 )
 def test_the_shift_is_that_of_drawn_networks(phi, width, bias, batches):

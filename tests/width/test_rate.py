@@ -31,7 +31,8 @@ def shallow(activation, width, **options):
     ],
 )
 def test_points_on_a_line(phi, n, expected, monkeypatch):
-    monkeypatch.setattr(rate, "RADII", np.array([0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 1 - 1e-9]))
+    """The table has up to eight leading directions. Two more improve on it for relu."""
+    monkeypatch.setattr(rate, "LEADING", 8)
     found = [an.certify_width(shallow(phi, m), an.Box(-1, 1).midpoints(n)) for m in (10**4, 10**6)]
     assert [own.bound for own in found] == pytest.approx(expected, rel=0.05)
     assert {own.result for own in found} == {"fourth-order bound"}

@@ -19,6 +19,7 @@ from anchornet.errors import FitWarning
 from anchornet.kernels import nngp
 
 WIDTH_ROWS = 32
+GIVEN_ROWS = (32, 16, 8, 4)  # the most for which the expansion holds are taken
 NOISES = np.geomspace(0.1, 1.0, 11)  # in sds of the response
 
 
@@ -68,23 +69,24 @@ def posterior(subject: Subject) -> Finding:
     if subject.fitted.problem.family.kind == "label" and len(subject.fit.classes or ()) > 2:
         return skipped("It needs a response that can be read as a number.")
     net = replace(subject.network, width=subject.network.widths[-1], depth=1)
-    order = np.random.default_rng(subject.seed).permutation(len(subject.rows))
-    given, new = subject.rows[order[:WIDTH_ROWS]], subject.rows[order[WIDTH_ROWS : 2 * WIDTH_ROWS]]
-    y = np.asarray(given.y)
-    if not len(new) or not y.std():
+    rows = subject.rows[np.random.default_rng(subject.seed).permutation(len(subject.rows))[: 2 * WIDTH_ROWS]]
+    x, y = rows.x.double().numpy(), np.asarray(rows.y)
+    if len(y) <= WIDTH_ROWS or not y.std():
         return skipped("It needs more rows, whose responses differ.")
-    x, y = given.x.double().numpy(), (y - y.mean()) / y.std()
-    found = certify_width(
-        net, new.x, seed=subject.seed, given=(x, y), noise=_likeliest_noise(nngp(net, x), y)
-    ).posterior
-    assert found is not None
-    if found.shift is None:
-        return skipped(found.reasons["shift"])
-    text = (
-        f"{found.describe_shift()} That is in sds of the response, at {len(new)} rows, for a Bayesian network with one "
-        f"hidden layer of width {net.width:,} that has seen {len(y)} others. More rows or layers would move it further."
-    )
-    return Finding("reported", text, {"posterior": found.to_dict()})
+    y = (y - y.mean()) / y.std()
+    noise = _likeliest_noise(nngp(net, x), y)
+    for count in GIVEN_ROWS:
+        given = x[:count], y[:count]
+        found = certify_width(net, x[WIDTH_ROWS:], seed=subject.seed, given=given, noise=noise).posterior
+        assert found is not None
+        if found.shift is not None:
+            text = (
+                f"{found.describe_shift().removesuffix('.')}, in sds of the response, for a Bayesian network with one "
+                f"hidden layer of width {net.width:,} that has seen {count} of the rows. More rows or layers would "
+                "usually move it further."
+            )
+            return Finding("reported", text, {"posterior": found.to_dict()})
+    return skipped("The network is too narrow for an expansion in 1 / width.")
 
 
 def _likeliest_noise(kernel: np.ndarray, y: np.ndarray) -> float:

@@ -23,7 +23,7 @@ from anchornet.networks.network import as_points
 
 MAX_ROWS = 1_000
 SHIFT_WORK, FEWEST_NEURONS, MOST_NEURONS = 2e8, 1_024, 32_768  # multiplications and neurons, in one replicate
-LARGEST_TILT = 1.0  # the variance of the hidden layer's log evidence, beyond which one term of an expansion says little
+LARGEST_TILT = 0.25  # the variance of a hidden layer's log evidence. The expansion's relative error is about as large
 LEAST_NOISE = 1e-4  # of the output's size. The kernel's own error would show in a posterior with less
 
 

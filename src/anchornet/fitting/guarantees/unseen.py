@@ -11,7 +11,7 @@ from anchornet.data import labels
 from anchornet.data.batches import Batch
 from anchornet.data.columns import words
 from anchornet.data.encoding import factors
-from anchornet.errors import InputError
+from anchornet.errors import InputError, Notes
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.guarantees.sketch import UNLIKELY, Sketch
 from anchornet.fitting.preparation import records_of
@@ -47,7 +47,7 @@ class Unseen:
         if fitted.recipe.event or fitted.recipe.censored:
             raise InputError("Whether a censored row was predicted well is unknown, so this takes no censored fit.")
         known, strange = _with_known_labels(fitted, frame)
-        rows, notes, warnings = fitted.observed(known), [], []
+        rows, said = fitted.observed(known), Notes()
         if reserved is not None:
             rows = rows[reserved[rows.row]]
         if not len(rows):
@@ -55,13 +55,13 @@ class Unseen:
         records = records_of(fitted.design.terms, known.iloc[rows.row.numpy()])
         rows = rows[np.sort(records.first)]
         if records.copies:
-            notes.append(f"{records.describe_copies()}, and counted once.")
+            said.note(f"{records.describe_copies()}, and counted once.")
         if reserved is None and report.sketch:
-            rows = _without_training_rows(report.sketch, rows, notes, warnings)
+            rows = _without_training_rows(report.sketch, rows, said)
         if (strange := strange[rows.row]).any():
-            warnings.append(f"{strange.sum():,} unseen row(s) have a label that training lacked, and count as missed.")
+            said.warn(f"{strange.sum():,} unseen row(s) have a label that training lacked, and count as missed.")
         scope = _scope(fitted, report, rows, at_random=reserved is not None)
-        return cls(rows, strange, scope, notes, warnings)
+        return cls(rows, strange, scope, said.notes, said.warnings)
 
 
 def _with_known_labels(fitted: Fitted, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
@@ -76,7 +76,7 @@ def _with_known_labels(fitted: Fitted, frame: pd.DataFrame) -> tuple[pd.DataFram
     return frame.assign(**{outcome.terms[0].columns[0]: known}), strange
 
 
-def _without_training_rows(sketch: Sketch, rows: Batch, notes: list[str], warnings: list[str]) -> Batch:
+def _without_training_rows(sketch: Sketch, rows: Batch, said: Notes) -> Batch:
     """Where training rows never tie, a few matches are copies. Where they do, as many matches are new draws."""
     matches, excessive = sketch.overlap(rows)
     if excessive or (matches.all() and not sketch.chance):
@@ -86,10 +86,10 @@ def _without_training_rows(sketch: Sketch, rows: Batch, notes: list[str], warnin
             "reserve=, which sets some aside."
         )
     if sketch.chance > COARSE:
-        notes.append("Rows like these often recur by chance, so it is taken on trust that the fit never saw them.")
+        said.note("Rows like these often recur by chance, so it is taken on trust that the fit never saw them.")
     if sketch.chance or not matches.any():
         return rows
-    warnings.append(f"{matches.sum():,} row(s) equal a training row, and were left out.")
+    said.warn(f"{matches.sum():,} row(s) equal a training row, and were left out.")
     return rows[~matches]
 
 
