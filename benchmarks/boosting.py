@@ -24,6 +24,7 @@ class Rows:
         fitted = int(0.85 * len(train))
         self.x, self.stop_x, self.test_x = x[:fitted], x[fitted : len(train)], x[len(train) :]
         self.y, self.stop_y = train.y[:fitted], train.y[fitted:]
+        self.test_y = test.y
 
 
 def _lightgbm(kind, rows, **options):
@@ -51,6 +52,16 @@ def _catboost(kind, rows, scale=np.asarray, **options):
 def lightgbm_quantiles(rows):
     models = (_lightgbm(lightgbm.LGBMRegressor, rows, objective="quantile", alpha=level) for level in LEVELS)
     return np.sort(np.column_stack([model.predict(rows.test_x) for model in models]))
+
+
+def conformal_quantiles(rows, count):
+    """90% intervals by MAPIE's conformalised quantile regression, calibrated on the first `count` test rows."""
+    from mapie.regression import ConformalizedQuantileRegressor
+
+    models = [_lightgbm(lightgbm.LGBMRegressor, rows, objective="quantile", alpha=level) for level in (0.05, 0.95, 0.5)]
+    model = ConformalizedQuantileRegressor(models, confidence_level=0.9, prefit=True)
+    model.conformalize(rows.test_x[:count], rows.test_y[:count])
+    return model.predict_interval(rows.test_x[count:], symmetric_correction=True)[1][..., 0].T
 
 
 def catboost_quantiles(rows):

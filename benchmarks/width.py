@@ -1,10 +1,16 @@
-"""Width certificates: the published claim, how the bounds compare, and their speed. Takes under a minute."""
+"""Width certificates: the published claim, how the bounds compare, and their speed."""
 
+import itertools
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
 import anchornet as an
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from width_truths import sampled_shift, true_distance
 
 SQUARE, CUBE = an.Polynomial([0, 0, 1]), an.Polynomial([0, 0, 0, 1])
 NAMES = {SQUARE: "z^2", CUBE: "z^3"}
@@ -47,11 +53,10 @@ def refinement():
 
 
 def rate():
-    widths, rows = [16, 64, 256, 1024, 4096, 16384], []
+    widths, rows = [100, 1_000, 10_000, 100_000, 1_000_000], []
     for width in widths:
         c = an.certify_width(network(SQUARE, width), cube(1).midpoints(16), seed=width)
         rows.append([width, c.published, c.bound, c.coupling, c.lower])
-    rows.append(["log-log slope", *(slope(widths, column) for column in list(zip(*rows, strict=True))[1:])])
     table("z^2 on 16 points, per point:", ["width", "published", "bound", "coupling", "lower"], rows)
 
 
@@ -71,23 +76,48 @@ def comparison():
     table("Width 10,000, bias_var 1:", ["activation", "depth", "where", "output size", *FIGURES], rows)
 
 
+def one_input():
+    widths, rows = [10**4, 10**5, 10**6, 10**9], []
+    for phi in (SQUARE, "relu", "gelu", "tanh"):
+        nets = [network(phi, width) for width in widths]
+        ratios = (an.certify_width(net, [[1.0]]).bound / true_distance(net.phi.function, net.width) for net in nets)
+        rows.append([NAMES.get(phi, phi), *map(float, ratios)])
+    table("The bound over the true distance, at one input:", ["activation", *(f"{m:,}" for m in widths)], rows)
+
+
+def posterior():
+    """20 rows of sin(2x) with noise of sd 0.3, in three draws, and a new input beyond them."""
+    rows, x = [], np.linspace(-1, 1, 20)
+    for phi, width in itertools.product(("tanh", "relu"), (64, 256)):
+        net, ratios = network(phi, width), []
+        for seed in range(3):
+            y = np.sin(2 * x) + 0.3 * np.random.default_rng(seed).normal(size=20)
+            shift = an.certify_width(net, [1.8], given=(x, y), noise=0.3).posterior.shift
+            sampled = sampled_shift(net, np.r_[x, 1.8], y, 0.3, 100)
+            ratios.append(None if shift is None else float(shift["shift"][0] / sampled))
+        rows.append([phi, width, *ratios])
+    table("The shift over that of 200,000 drawn networks:", ["activation", "width", "first", "second", "third"], rows)
+
+
 def speed():
     rows = []
-    for label, net, where, target in [
-        ("degree 3, box in 8 inputs", network(CUBE), cube(8), 5),
-        ("degree 3, box in 1,000 inputs", network(CUBE), cube(1000), 1),
-        ("gelu, 2,000 points in 8 inputs", network("gelu", 256), scatter(2000, 8), 20),
+    for label, net, where in [
+        ("degree 3, box in 8 inputs", network(CUBE), cube(8)),
+        ("degree 3, box in 1,000 inputs", network(CUBE), cube(1000)),
+        ("gelu, 2,000 points in 8 inputs", network("gelu", 256), scatter(2000, 8)),
     ]:
         start = time.perf_counter()
         c = an.certify_width(net, where)
         bound, proved = c.bound, time.perf_counter() - start
         c.to_dict()
-        rows.append([label, bound, proved, time.perf_counter() - start, target])
-    table("Seconds:", ["case", "bound", "for the bound", "for every figure", "target for the bound"], rows)
+        rows.append([label, bound, proved, time.perf_counter() - start])
+    table("Seconds:", ["case", "bound", "for the bound", "for every figure"], rows)
 
 
 if __name__ == "__main__":
     refinement()
     rate()
     comparison()
+    one_input()
+    posterior()
     speed()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from width_truths import evidence_and_mean, kernels, sampled_shift, shallow
 
 import anchornet as an
 from anchornet.certificates.width.posterior import _quartic
@@ -14,42 +15,9 @@ from anchornet.cli import main
 SQUARE = an.Polynomial([0, 0, 1])
 
 
-def shallow(activation, width, **options):
-    return an.Network(**{"width": width, "depth": 1, "activation": activation, "bias_var": 1.0, **options})
-
-
 def rows(count, noise):
     x = np.linspace(-1, 1, count)
     return x, np.sin(2 * x) + noise * np.random.default_rng(0).normal(size=count)
-
-
-def kernels(net, x, draws, seed):
-    """Of the output given each of some hidden layers."""
-    w, b = torch.randn(2, draws, 1, net.width, generator=torch.manual_seed(seed), dtype=torch.float64)
-    outputs = net.phi.function(w * torch.tensor(x)[:, None] + b)
-    return (outputs @ outputs.mT / net.width).numpy() + net.output_bias_var
-
-
-def evidence_and_mean(kernel, y, noise):
-    """The last point is the new one."""
-    covariance = kernel[..., :-1, :-1] + noise**2 * np.eye(len(y))
-    alpha = np.linalg.solve(covariance, y)
-    return -(alpha @ y + np.linalg.slogdet(covariance)[1]) / 2, (kernel[..., -1, :-1] * alpha).sum(-1)
-
-
-def sampled_shift(net, x, y, noise, batches):
-    """By importance sampling of hidden layers. The kernel's entries, whose means are known, are control variates."""
-    limit = an.nngp(net, x)
-    (usual, centre), found = evidence_and_mean(limit, y, noise), []
-    vectors = np.linalg.eigh(limit)[1][:, -5:]
-    for seed in range(batches):
-        drawn = kernels(net, x, 2_000, seed)
-        logs, means = evidence_and_mean(drawn, y, noise)
-        controls = (vectors.T @ (drawn - limit) @ vectors)[:, *np.triu_indices(5)]
-        found.append(np.column_stack([np.exp(logs - usual) * (means - centre), np.exp(logs - usual), controls]))
-    table = np.vstack(found)
-    moved, weight = np.linalg.lstsq(np.column_stack([np.ones(len(table)), table[:, 2:]]), table[:, :2])[0][0]
-    return moved / weight
 
 
 @pytest.mark.parametrize(

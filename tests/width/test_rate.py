@@ -4,10 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import integrate, special, stats
+from width_truths import shallow, true_distance
 
 import anchornet as an
 from anchornet.certificates.width import rate
@@ -15,10 +14,6 @@ from anchornet.certificates.width.gaussian import Rule
 from anchornet.certificates.width.moments import Moments, polynomial_rule
 
 SQUARE, CUBE = an.Polynomial([0, 0, 1]), an.Polynomial([0, 0, 0, 1])
-
-
-def shallow(activation, width, **options):
-    return an.Network(**{"width": width, "depth": 1, "activation": activation, "bias_var": 1.0, **options})
 
 
 @pytest.mark.parametrize(
@@ -57,26 +52,6 @@ def test_polynomials_on_cubes(phi, d, expected, needed, monkeypatch):
     monkeypatch.setattr("anchornet.certificates.width.sets.MIXES", [0.0])
     assert figures() == pytest.approx([*expected, needed], rel=0.01)
     assert (best < 0.9 * figures()).all()
-
-
-def true_distance(phi, width):
-    """At one input, by Edgeworth's series for the quantiles, from cumulants by adaptive quadrature."""
-
-    def moment(power):
-        def integrand(z):
-            return float(phi(torch.tensor(np.sqrt(2) * z))) ** power * stats.norm.pdf(z)
-
-        return integrate.quad(integrand, -14, 14, points=[0], epsabs=0, epsrel=1e-12)[0]
-
-    variance, fourth, sixth = moment(2), moment(4) / moment(2) ** 2, moment(6) / moment(2) ** 3
-    k4, k6 = 3 * (fourth - 1) / width, 15 * (sixth - 3 * fourth + 2) / width**2
-    z, weights = special.roots_hermitenorm(30)
-    gap = (
-        k4 * (z**3 - 3 * z) / 24
-        + k6 * (z**5 - 10 * z**3 + 15 * z) / 720
-        - k4**2 * (3 * z**5 - 24 * z**3 + 29 * z) / 384
-    )
-    return np.sqrt(variance * np.average(gap**2, weights=weights))
 
 
 @pytest.mark.parametrize("phi", [SQUARE, "relu", "leaky_relu", "tanh", "erf", "gelu", "sigmoid", "softplus", "silu"])

@@ -9,16 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from anchornet.comparison.folds import (
-    Scorer,
-    Scores,
-    clusters_in_time,
-    cross_validate,
-    deal,
-    groups_of,
-    in_time_order,
-    row_scores,
-)
+from anchornet.comparison.folds import Scorer, Scores, cross_validate, deal, groups_of, in_time_order, row_scores
 from anchornet.data.batches import Batch
 from anchornet.data.encoding.factors import Factor
 from anchornet.data.io import streaming
@@ -167,7 +158,7 @@ class Subject:
     def clusters(self) -> np.ndarray | None:
         """The sets of scored rows that are held out together, and so count as one piece of evidence."""
         if self.forwards:
-            return clusters_in_time(self.folds(FOLDS))
+            return self.folds(FOLDS)[self.scored]
         return None if self.factor is None else groups_of(self.factor, self.frame)
 
     def cross_validate(self, recipes: Mapping[str, Recipe], count: int, scorer: Scorer) -> dict[str, Scores]:

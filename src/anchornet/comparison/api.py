@@ -6,15 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anchornet.comparison.folds import (
-    clusters_in_time,
-    cross_validate,
-    deal,
-    groups_of,
-    held_out_factor,
-    in_time_order,
-    scores_with_crps,
-)
+from anchornet.comparison.folds import cross_validate, deal, groups_of, held_out_factor, in_time_order, scores_with_crps
 from anchornet.comparison.result import Comparison
 from anchornet.data.encoding.clock import Clock
 from anchornet.data.formula import column
@@ -70,7 +62,7 @@ def compare(
     clock = None if factor else clock_of(fitted.values())
     if clock is not None:
         fold = in_time_order(clock.read(records.frame), folds)
-        groups = clusters_in_time(fold)
+        groups = fold[fold >= 0]
         title = f"Forecasts of {outcome.name!r} for {folds} later blocks of {clock.term.name!r}, {len(groups):,} rows"
     elif factor is not None and groups is not None:
         fold = deal(count, folds, seed, np.bincount(groups))[groups]

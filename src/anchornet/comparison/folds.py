@@ -135,11 +135,6 @@ def _origins(fold: np.ndarray) -> np.ndarray:
     return np.where(fold < 0, fold, (order * GOLDEN % 1 * (fold + 1)).astype(int))
 
 
-def clusters_in_time(fold: np.ndarray) -> np.ndarray:
-    """For each scored record, its block and its refit. Errors run together in both."""
-    return np.column_stack([fold, _origins(fold)])[fold >= 0]
-
-
 def refit_and_score(
     recipe: Recipe,
     records: Records,

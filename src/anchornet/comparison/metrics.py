@@ -20,14 +20,7 @@ class Estimate(NamedTuple):
         return Estimate(self.value - other.value, self.influence - other.influence)
 
     def error(self, clusters: np.ndarray | None = None) -> float:
-        """The standard error, where rows are independent, or else the clusters 0, 1, ... are.
-
-        With two columns of clusters, rows that share either may err together (Cameron, Gelbach and Miller 2011).
-        """
-        if clusters is not None and clusters.ndim == 2:
-            first, second = (self.error(own) ** 2 for own in clusters.T)
-            both = self.error(np.unique(clusters, axis=0, return_inverse=True)[1].ravel()) ** 2
-            return float(np.sqrt(np.nanmax([first, second, first + second - both])))
+        """The standard error, where rows are independent, or else the clusters 0, 1, ... are."""
         sums = self.influence if clusters is None else np.bincount(clusters, self.influence)
         return float(np.sqrt(np.square(sums).sum() * len(sums) / (len(sums) - 1))) if len(sums) > 1 else np.nan
 

@@ -1,0 +1,64 @@
+"""Conformal coverage under a wrong family, the unseen-row bound's failures, and widths beside MAPIE's."""
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+
+import boosting
+import numpy as np
+import pandas as pd
+import real_tables
+from common import print_row, with_error
+from scipy import stats
+
+import anchornet as an
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from simulations import WRONG_FAMILIES, conformal_coverage, unseen_bound_fails
+
+TABLES, BOUNDS = 500, 500
+
+
+def coverage():
+    print_row("truth", "fitted as", "its own", "conformal", "by level: noisy", "quiet", header=True)
+    for kind, (family, _) in WRONG_FAMILIES.items():
+        found = pd.DataFrame(conformal_coverage(kind, seed) for seed in range(TABLES))
+        print_row(kind, family, *(with_error(found[name]) for name in found))
+
+
+def bound():
+    for ordered in (False, True):
+        share = np.mean([unseen_bound_fails(seed, ordered=ordered) for seed in range(BOUNDS)])
+        print(
+            f"The bound at delta = 0.05 failed on {share:.1%} of {BOUNDS} {'sorted' if ordered else 'shuffled'} tables."
+        )
+
+
+def widths():
+    """Both train on the same rows, and calibrate on the first half of the test rows."""
+    print_row("table", "90% covers", "MAPIE's", "mean width", "over MAPIE's", header=True)
+    ratios = []
+    for name, table in real_tables.TABLES.items():
+        if table.labels:
+            continue
+        train, test = real_tables.split(table, 0)
+        count = len(test) // 2
+        fit = an.conformalize(an.fit("y ~ .", train, progress=False), test[:count])
+        found = fit.predict(test[count:]).interval(0.9), boosting.conformal_quantiles(boosting.Rows(train, test), count)
+        ours, theirs = (np.mean(upper - lower) for lower, upper in found)
+        ratios.append(ours / theirs)
+        print_row(
+            name, *(f"{test.y[count:].between(*own).mean():.3f}" for own in found), f"{ours:.4g}", f"{ratios[-1]:.3f}"
+        )
+    print(f"\nMean ratio {np.mean(ratios):.3f}; geometric mean {stats.gmean(ratios):.3f}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (coverage, bound, widths)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    warnings.simplefilter("ignore")
+    for part in parser.parse_args().parts:
+        parts[part]()
+        print()
