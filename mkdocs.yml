@@ -18,6 +18,7 @@ nav:
   - Trust:
       - checks.md
       - audit.md
+      - guarantees.md
       - risk.md
       - width.md
       - kernels.md

@@ -1,6 +1,7 @@
 """Conformal coverage under a wrong family, the unseen-row bound's failures, and widths beside MAPIE's."""
 
 import argparse
+import logging
 import sys
 import warnings
 from pathlib import Path
@@ -59,6 +60,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     warnings.simplefilter("ignore")
+    logging.disable(logging.INFO)  # MAPIE reports every crossing of its quantiles
     for part in parser.parse_args().parts:
         parts[part]()
         print()

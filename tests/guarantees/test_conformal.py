@@ -139,6 +139,18 @@ def test_training_rows_are_refused_however_they_come(fit, call, tmp_path):
         call(an.fit("y ~ a + b", TRAIN, validation=ROWS, method=QUICK["erm"]), ROWS)
 
 
+@allow("copies of another row")
+def test_copies_on_both_sides_of_a_split_are_left_out_and_not_refused():
+    table = pd.concat([DATA, DATA[:100]]).sample(frac=1, random_state=0)
+    train, rows = table[:400], table[400:]
+    fit, leaked = an.fit("y ~ a + b", train, method="linear"), rows.index.isin(train.index)
+    with pytest.warns(an.FitWarning, match=f"{leaked.sum()} row.*equal a training row, and were left out"):
+        safe = an.conformalize(fit, rows)
+    assert safe.guarantees["coverage"]["rows"] == rows[~leaked].index.nunique()
+    with pytest.raises(an.InputError, match="The fit was trained on"):
+        an.conformalize(fit, table)
+
+
 @allow("equal a training row")
 @pytest.mark.parametrize("digits", [0, 1, 2])
 def test_rows_that_recur_by_chance_are_not_taken_for_training_rows(digits):
@@ -158,7 +170,7 @@ def test_with_groups_it_says_whom_the_promise_is_for():
     same, others = an.conformalize(fit, old[800:]), an.conformalize(fit, new)
     assert "same groups of 'g'" in same.summary() and "a new group of 'g'" in others.summary()
     assert same.guarantees["coverage"]["status"] == others.guarantees["coverage"]["status"] == "proved"
-    assert 0.9 <= pd.Series(held(others.predict(new), new.y, 0.9)).groupby(new.g.array).mean().mean() < 0.915
+    assert 0.9 <= pd.Series(held(others.predict(new), new.y, 0.9)).groupby(new.g.to_numpy()).mean().mean() < 0.915
     assert (
         an.certify_risk(fit, new, unseen=True, clip=9).bound
         > 1.3 * an.certify_risk(fit, old[800:], unseen=True, clip=9).bound

@@ -50,6 +50,11 @@ class Rows(NamedTuple):
         setting.kappa(np.square(x).sum(1), setting.inputs)
         return cls(x.copy(), y[:, 0].copy(), float(noise))
 
+    def merged(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each distinct x: its first row, its mean y and that mean's variance. The likelihood keeps its shape."""
+        _, first, place, counts = np.unique(self.x, axis=0, return_index=True, return_inverse=True, return_counts=True)
+        return first, np.bincount(place.ravel(), self.y) / counts, self.noise**2 / counts
+
 
 class Shift(NamedTuple):
     """At each point. The network's posterior mean is about mean + coefficient / width."""
@@ -168,8 +173,9 @@ class Tilt:
     @classmethod
     def of(cls, moments: Moments, features: np.ndarray, rows: Rows, bias_var: float) -> "Tilt":
         """The output bias is integrated out, as noise that all the rows share."""
-        root = np.linalg.cholesky(rows.noise**2 * np.eye(len(rows.y)) + bias_var)
-        features, y = (solve_triangular(root, own, lower=True) for own in (features, rows.y))
+        first, means, variances = rows.merged()
+        root = np.linalg.cholesky(np.diag(variances) + bias_var)
+        features, y = (solve_triangular(root, own, lower=True) for own in (features[first], means))
         left, singular, right = np.linalg.svd(features, full_matrices=False)
         along, gains = left.T @ y, singular**2
 

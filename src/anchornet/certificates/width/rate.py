@@ -1,4 +1,4 @@
-"""The bound that falls as 1 / width, for one hidden layer: Theorem 1 of docs/width.md."""
+"""Theorem 1 of docs/width.md, for one hidden layer. In the LEADING directions its error falls as 1 / width."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -77,9 +77,10 @@ def _with_known_labels(fitted: Fitted, frame: pd.DataFrame) -> tuple[pd.DataFram
 
 
 def _without_training_rows(sketch: Sketch, rows: Batch, said: Notes) -> Batch:
-    """Where training rows never tie, a few matches are copies. Where they do, as many matches are new draws."""
-    matches, excessive = sketch.overlap(rows)
-    if excessive or (matches.all() and not sketch.chance):
+    """As many matches as training rows have ties are new draws. As many as they have copies are left out."""
+    matches, by_chance, by_copies = sketch.overlap(rows)
+    new_draws = by_chance and sketch.chance > 0
+    if not new_draws and (matches.all() or not (by_chance or by_copies)):
         raise InputError(
             f"The fit was trained on {matches.sum():,} or more of these {len(rows):,} rows or on copies of them, the "
             f"first being row {int(rows.row[matches.argmax()]) + 1}. Give rows that it never saw, or fit with "
@@ -87,7 +88,7 @@ def _without_training_rows(sketch: Sketch, rows: Batch, said: Notes) -> Batch:
         )
     if sketch.chance > COARSE:
         said.note("Rows like these often recur by chance, so it is taken on trust that the fit never saw them.")
-    if sketch.chance or not matches.any():
+    if new_draws or not matches.any():
         return rows
     said.warn(f"{matches.sum():,} row(s) equal a training row, and were left out.")
     return rows[~matches]

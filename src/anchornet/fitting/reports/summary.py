@@ -89,7 +89,7 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         notes=[*prepared.notes.notes, *findings.notes, *filter(None, [far_tail])],
         floor=choice.floor(fitted.recipe, source.sample),
         shares=variance_shares(fitted, rows, sum(found.values(), torch.zeros(()))),
-        sketch=Sketch.of(seen),
+        sketch=Sketch.of(seen, copies=1 - source.rows / prepared.rows),
     )
 
 
