@@ -4,9 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from scipy import signal
+from scipy import signal, stats
 
 import anchornet as an
+from anchornet.families import FAMILIES
 
 
 def anchored(rows, groups, seed, *, b=1.0, w=1.0, s=1.0, noise_columns=0, first_group=0):
@@ -175,3 +176,51 @@ def unseen_bound_fails(seed, *, ordered):
     fit = an.fit("y ~ x", table, reserve=0.5, method="linear", seed=int(random.integers(2**32)))
     says = np.where(fit.predict(grid).probabilities()["yes"] > 0.5, 1, -1)
     return np.mean((1 - says * np.sin(2 * grid.x)) / 2) > fit.guarantees["risk"]["bound"]
+
+
+def response_for(name, centre):
+    """A response that this family takes, and that rises with `centre`. Trials are 9."""
+    random, family, share = np.random.default_rng(0), FAMILIES[name], 1 / (1 + np.exp(-centre))
+    if family.needs_trials:
+        return random.binomial(9, share)
+    if family.bounds[1] == 1:
+        found = random.beta(8 * share, 8 * (1 - share)).clip(1e-6, 1 - 1e-6)
+        return (1.4 * found - 0.2).clip(0, 1) if family.kind == "mixed" else found
+    if family.kind in ("label", "ordinal"):
+        return random.binomial(1 if name == "bernoulli" else 3, share)
+    counts = random.poisson(np.exp(centre + random.normal(0.5, 0.4, len(centre))))
+    return {"count": counts, "mixed": random.gamma(2 * counts)}.get(family.kind, random.gamma(6, np.exp(centre)))
+
+
+def _lifetime(x, arm):
+    return stats.weibull_min(1.5, scale=5 * np.exp(0.3 * x + 0.4 * arm))
+
+
+def lifetimes(rows, seed):
+    """Weibull times, censored by 12 at the latest. `low` and `high` are the visits, 2 apart, on each side of one."""
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame({"x": random.normal(size=rows), "arm": random.integers(2, size=rows)})
+    law, end = _lifetime(table.x, table.arm), random.uniform(3, 12, rows)
+    true = law.rvs(random_state=random)
+    low = np.minimum(true, end) // 2 * 2
+    table = table.assign(true=true, time=np.minimum(true, end), event=true <= end, entry=random.uniform(0, 4, rows))
+    return table.assign(low=low, high=np.where(low + 2 <= end, low + 2, np.inf), truth_at_4=law.sf(4))
+
+
+def survival_effects_cover(seed, method):
+    """Whether the 90% intervals of the arm's effects on survival, the restricted mean and a quantile hold the truth."""
+    table, grid = lifetimes(600, seed), np.linspace(0, 8, 401)[:, None]
+    figures = {
+        an.Survival(5): lambda law: law.sf(5),
+        an.RestrictedMean(8): lambda law: np.trapezoid(law.sf(grid), grid, axis=0),
+        an.Quantile(0.25): lambda law: law.ppf(0.25),
+    }
+    fit, rows = (
+        an.fit("time ~ x + arm", table, event="event", family="weibull", method=method, progress=False),
+        table[:200],
+    )
+    found = []
+    for target, figure in figures.items():
+        (line,) = fit.effects(rows, columns="arm", of=target).itertuples()
+        found.append(line.lower <= np.mean(figure(_lifetime(rows.x, 1)) - figure(_lifetime(rows.x, 0))) <= line.upper)
+    return found

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from anchornet.data.io.files import read_table
     from anchornet.estimators import Classifier, Regressor
     from anchornet.families import Family, Parameter
-    from anchornet.fitting import Fit, conformalize, fit, load
+    from anchornet.fitting import Evaluation, Fit, Quantile, RestrictedMean, Survival, conformalize, fit, load
     from anchornet.kernels import empirical_ntk, nngp, ntk
     from anchornet.methods import ERM, HMC, NNGP, NTK, SVI, Linear, Spline
     from anchornet.networks import Network, Polynomial
@@ -32,7 +32,7 @@ _HOMES = {
     "data.io.files": ("read_table",),
     "estimators": ("Classifier", "Regressor"),
     "families": ("Family", "Parameter"),
-    "fitting": ("Fit", "conformalize", "fit", "load"),
+    "fitting": ("Evaluation", "Fit", "Quantile", "RestrictedMean", "Survival", "conformalize", "fit", "load"),
     "kernels": ("empirical_ntk", "nngp", "ntk"),
     "methods": ("ERM", "HMC", "NNGP", "NTK", "SVI", "Linear", "Spline"),
     "networks": ("Network", "Polynomial"),
@@ -51,6 +51,7 @@ __all__ = [
     "Box",
     "Classifier",
     "Comparison",
+    "Evaluation",
     "Family",
     "Fit",
     "FitWarning",
@@ -60,9 +61,12 @@ __all__ = [
     "Parameter",
     "Polynomial",
     "Predictive",
+    "Quantile",
     "Regressor",
+    "RestrictedMean",
     "RiskCertificate",
     "Spline",
+    "Survival",
     "WidthCertificate",
     "audit",
     "backtest",

@@ -1,7 +1,7 @@
 """scikit-learn estimators over `fit`."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, Self
 
@@ -36,6 +36,7 @@ class _Estimator(BaseEstimator):
         time: str | None = None,
         offset: str | None = None,
         varying: Sequence[str] = (),
+        monotone: Mapping[str, int] | None = None,
         constant: Sequence[str] = (),
         components: str | Sequence[str] = "auto",
         weight_type: str = "frequency",
@@ -45,7 +46,7 @@ class _Estimator(BaseEstimator):
         self.family, self.method, self.network = family, method, network
         self.group, self.time, self.offset, self.varying = group, time, offset, varying
         self.constant, self.components, self.weight_type = constant, components, weight_type
-        self.random_state, self.device = random_state, device
+        self.monotone, self.random_state, self.device = monotone, random_state, device
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also the options of the method and of the network, as in `method__prior`."""

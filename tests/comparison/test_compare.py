@@ -9,9 +9,10 @@ from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
 import anchornet as an
-from anchornet.comparison import metrics
 from anchornet.comparison.api import records_for
-from anchornet.comparison.folds import deal, scores_with_crps
+from anchornet.comparison.folds import deal
+from anchornet.fitting.reports import metrics
+from anchornet.fitting.reports.scores import scores_with_crps
 
 
 @pytest.fixture(scope="module")

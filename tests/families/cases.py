@@ -103,6 +103,28 @@ class Blend:
         return (self.parts.var() + self.parts.mean() ** 2) @ self.weights - self.mean() ** 2
 
 
+class Ends:
+    """A beta between 0 and 1, and a mass at each."""
+
+    def __init__(self, between, zero, one):
+        self.between, self.zero, self.one, self.inside = between, zero, one, 1 - zero - one
+
+    def logpdf(self, y):
+        return np.log(np.select([y == 0, y == 1], [self.zero, self.one], self.inside * self.between.pdf(y)))
+
+    def cdf(self, y):
+        return self.zero * (y >= 0) + self.inside * self.between.cdf(y) + self.one * (y >= 1)
+
+    def sf(self, y):
+        return self.zero * (y < 0) + self.inside * self.between.sf(y) + self.one * (y < 1)
+
+    def mean(self):
+        return self.inside * self.between.mean() + self.one
+
+    def var(self):
+        return self.inside * self.between.moment(2) + self.one - self.mean() ** 2
+
+
 class Warped:
     """A rising function of a normal score, inverted by bisection and integrated on a grid."""
 
@@ -186,6 +208,9 @@ def _cases():
         tweedie(0.5, 8.0, 1.75),
         ("beta", [logit(0.3), log(8)], stats.beta(2.4, 5.6)),
         ("binomial", [logit(0.3)], stats.binom(TRIALS, 0.3)),
+        ("beta_binomial", [logit(0.3), log(8)], Table(stats.betabinom(TRIALS, 2.4, 5.6).pmf(range(TRIALS + 1)))),
+        ("beta_binomial", [logit(0.4), log(1)], Table(stats.betabinom(TRIALS, 0.4, 0.6).pmf(range(TRIALS + 1)))),
+        ("zero_one_inflated_beta", [logit(0.3), *log([8, 0.2, 0.05])], Ends(stats.beta(2.4, 5.6), 0.16, 0.04)),
         ("poisson", [log(4)], poisson),
         ("poisson", [log(5000)], stats.poisson(5000)),
         ("negative_binomial", log([6, 0.4]), overdispersed),

@@ -44,7 +44,9 @@ def test_density_cdf_and_moments_match_the_oracle(case):
 @every
 def test_quantile_is_the_smallest_value_that_reaches_the_level(case):
     y, q = case.family.quantile(LEVELS, case.eta).numpy(), LEVELS.numpy()
-    if case.family.kind in ("continuous", "mixed"):
+    if 1.0 in case.family.heaps:
+        np.testing.assert_allclose(case.oracle.cdf(y), np.where(q > 0.96, 1, np.maximum(q, 0.16)), rtol=1e-6)
+    elif case.family.kind in ("continuous", "mixed"):
         np.testing.assert_allclose(case.oracle.cdf(y), np.maximum(q, getattr(case.oracle, "zero", 0)), rtol=1e-6)
         assert case.oracle.sf(y)[-1] == pytest.approx(1e-8, rel=1e-4)
     else:
@@ -153,7 +155,7 @@ def test_a_censored_row_far_from_the_fit_still_pulls_on_it(case):
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
-@over([case for case in CASES if case.family.kind in ("continuous", "mixed") and case.family.name != "beta"])
+@over([case for case in CASES if case.family.kind in ("continuous", "mixed") and case.family.bounds[1] > 1])
 def test_start_follows_the_units(case, factor, shift):
     shift *= case.family.bounds[0] < 0
     y, ones = case.sample(300).numpy(), np.ones(300)

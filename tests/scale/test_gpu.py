@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from simulations import anchored, drifting, layered, trial
+from simulations import anchored, drifting, layered, response_for, trial
 
 import anchornet as an
 from anchornet.data.io import streaming
@@ -35,19 +35,6 @@ def agree(formula, table, *, tolerance=0.03, **options):
     return fits[1]
 
 
-def response_for(name):
-    random, centre = np.random.default_rng(0), TABLE.additive.to_numpy() / 2
-    kind, share = FAMILIES[name].kind, 1 / (1 + np.exp(-centre))
-    if "binomial" in name and FAMILIES[name].needs_trials:
-        return random.binomial(9, share)
-    if "beta" in name:
-        return random.beta(8 * share, 8 * (1 - share))
-    if kind in ("label", "ordinal"):
-        return random.binomial(1 if name == "bernoulli" else 3, share)
-    counts = random.poisson(np.exp(centre + random.normal(0.5, 0.4, len(centre))))
-    return {"count": counts, "mixed": random.gamma(2 * counts)}.get(kind, random.gamma(6, np.exp(centre)))
-
-
 @pytest.mark.parametrize("group", [None, "g"])
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method(method, group, tmp_path):
@@ -60,7 +47,13 @@ def test_each_method(method, group, tmp_path):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family(family, method):
     trials = "n" if FAMILIES[family].needs_trials else None
-    agree(FORMULA, TABLE.assign(y=response_for(family), n=9), family=family, trials=trials, method=method)
+    agree(
+        FORMULA,
+        TABLE.assign(y=response_for(family, TABLE.additive.to_numpy() / 2), n=9),
+        family=family,
+        trials=trials,
+        method=method,
+    )
 
 
 @pytest.mark.parametrize("method", ["erm", "svi", "linear", "nngp"])

@@ -8,10 +8,12 @@ import pandas as pd
 
 from anchornet.auditing.finding import Finding, skipped
 from anchornet.auditing.subject import FOLDS, SEEDS, Subject
-from anchornet.comparison import Comparison, metrics
-from anchornet.comparison.folds import Scores, cross_validate, likelihoods
+from anchornet.comparison import Comparison
+from anchornet.comparison.folds import cross_validate
 from anchornet.data.batches import Batch
 from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.reports import metrics
+from anchornet.fitting.reports.scores import Scores, likelihoods
 from anchornet.methods import COMPONENTS, NNGP, NTK
 from anchornet.predictive import Predictive
 

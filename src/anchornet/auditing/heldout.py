@@ -9,8 +9,9 @@ from scipy import special
 
 from anchornet.auditing.finding import Finding, Picture, skipped
 from anchornet.auditing.subject import FOLDS, LINEAR, Subject, shown_centre
-from anchornet.comparison import Comparison, metrics
-from anchornet.comparison.folds import Scores
+from anchornet.comparison import Comparison
+from anchornet.fitting.reports import metrics
+from anchornet.fitting.reports.scores import Scores
 from anchornet.plots import predictions
 
 LEVELS = (0.5, 0.8, 0.95)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from anchornet.comparison.folds import Scorer, Scores, cross_validate, deal, groups_of, in_time_order, row_scores
+from anchornet.comparison.folds import Scorer, cross_validate, deal, groups_of, in_time_order
 from anchornet.data.batches import Batch
 from anchornet.data.encoding.factors import Factor
 from anchornet.data.io import streaming
@@ -21,6 +21,7 @@ from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import Prepared, prepare, records_of
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.reports import serial
+from anchornet.fitting.reports.scores import Scores, row_scores
 from anchornet.methods import Linear
 from anchornet.methods.contract import PlainNetwork
 from anchornet.networks import Network

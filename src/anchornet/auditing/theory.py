@@ -13,9 +13,9 @@ from anchornet.auditing.regime import described
 from anchornet.auditing.subject import Subject
 from anchornet.certificates.risk import certify_risk
 from anchornet.certificates.width import certify_width
-from anchornet.comparison import metrics
 from anchornet.data.batches import MemorySource
 from anchornet.errors import FitWarning
+from anchornet.fitting.reports import metrics
 from anchornet.kernels import nngp
 
 WIDTH_ROWS = 32

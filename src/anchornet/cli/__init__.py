@@ -9,13 +9,29 @@ import warnings
 from collections.abc import Sequence
 
 from anchornet import __version__
-from anchornet.cli import audit, backtest, certify, conformalize, effects, fit, predict, width
+from anchornet.cli import (
+    audit,
+    backtest,
+    certify,
+    common,
+    conformalize,
+    effects,
+    evaluate,
+    explain,
+    fit,
+    predict,
+    survival,
+    width,
+)
 from anchornet.errors import FitWarning, InputError
 
 COMMANDS = {
     "fit": fit,
     "predict": predict,
     "effects": effects,
+    "explain": explain,
+    "evaluate": evaluate,
+    "survival": survival,
     "backtest": backtest,
     "conformalize": conformalize,
     "certify": certify,
@@ -25,7 +41,7 @@ COMMANDS = {
 _KEYWORD = re.compile(
     r"(?<![^ ])(family|method|group|groups|by_group|weights|weight_type|seed|offset|trials|varying|event|censored"
     r"|time|validation|reserve|horizon|origins|constant|components|classes|checkpoint|device|given|label|parameter|by"
-    r"|loss|clip|tolerance|threshold|positive|noise)"
+    r"|loss|clip|tolerance|threshold|positive|noise|upper|entry|monotone|against|of)"
     r"=(?=(')|[ ,.]|$)"
 )
 
@@ -79,5 +95,8 @@ def _as_flag(match: re.Match[str]) -> str:
 
 def _say(kind: str, message: object) -> None:
     """One line, with the library's keywords spelt as flags."""
-    text = _KEYWORD.sub(_as_flag, " ".join(str(message).splitlines()))
+    text = " ".join(str(message).splitlines())
+    for name, spelling in common.TARGETS.items():
+        text = re.sub(rf"(of=)?an\.{spelling}\((\w+)\)", rf"--of {name}=\2", text)
+    text = _KEYWORD.sub(_as_flag, text)
     print(f"anchornet: {kind}: {text}", file=sys.stderr)

@@ -3,7 +3,6 @@
 import argparse
 
 from anchornet.cli import common
-from anchornet.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,18 +13,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--origins", type=int, metavar="N", help="how many forecasts (default 8)")
     add("--time", metavar="COLUMN", help="the order of the rows, where no model has --time")
     add("--out", metavar="FILE", help="also write every forecast: .csv, .tsv, .parquet or .xlsx")
-    add("--plot", metavar="PNG", help="also write a fan chart")
+    add("--plot", type=common.picture, metavar="FILE", help="also write a fan chart")
     add("--json", action="store_true", help="print JSON")
     common.add_running(parser, cluster=True)
 
 
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.out, args.plot], [*args.models, args.table])
-    if args.plot and not args.plot.lower().endswith((".png", ".svg", ".pdf")):
-        raise InputError(f"--plot writes .png, .svg or .pdf, not {args.plot}.")
     import anchornet as an
     from anchornet.data.io import writing
-    from anchornet.runtime import replacing
 
     fits = {path: an.load(path) for path in args.models}
     options = common.given(args, "horizon", "origins", "time", "seed", "device", "progress")
@@ -35,5 +31,4 @@ def run(args: argparse.Namespace) -> None:
     if args.out:
         writing.write_table([result.rows], args.out)
     if args.plot:
-        with replacing(args.plot) as temporary:
-            result.plot().savefig(temporary, dpi=150)
+        common.save_figure(result.plot(), args.plot)

@@ -3,8 +3,9 @@
 import argparse
 import csv
 import json
+import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,12 @@ from typing import TYPE_CHECKING, Any
 from anchornet.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
     from anchornet.data.io.files import TableFile
+
+TARGETS = {"quantile": "Quantile", "survival": "Survival", "restricted-mean": "RestrictedMean"}
 
 
 def add_model_and_table(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +52,46 @@ def add_running(parser: argparse.ArgumentParser, *, cluster: bool, seed: str = "
     if cluster:
         group.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to work on")
     return group
+
+
+def add_target(parser: argparse.ArgumentParser) -> None:
+    meaning = "mean (default), sd, quantile=LEVEL, survival=TIME or restricted-mean=TIME"
+    parser.add_argument("--of", metavar="WHAT", help=meaning)
+    parser.add_argument("--label", metavar="CLASS", help="of this class's probability")
+
+
+def target(text: str | None) -> Any:
+    import anchornet as an
+
+    name, sign, value = (text or "").partition("=")
+    return getattr(an, TARGETS[name])(literal(value)) if sign and name in TARGETS else text
+
+
+def picture(path: str) -> str:
+    if not path.lower().endswith((".png", ".svg", ".pdf")):
+        raise argparse.ArgumentTypeError(f"it writes .png, .svg or .pdf, not {path}")
+    return path
+
+
+def save_figure(figure: "Figure", path: str) -> None:
+    from anchornet.runtime import replacing
+
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=150)
+
+
+def write(frames: Iterable["pd.DataFrame"], path: str | None) -> None:
+    """To a file, or as CSV to standard output."""
+    from anchornet.data.io import writing
+
+    if path is None:
+        writing.write_text(frames, sys.stdout)
+    else:
+        writing.write_table(frames, path)
+
+
+def numbers(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
 
 
 def names(text: str) -> list[str]:

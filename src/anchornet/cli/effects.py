@@ -11,7 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--columns", type=common.names, action="extend", metavar="A[,B...]", help="only these (default: all)")
     add("--parameter", metavar="NAME", help="effects on one parameter, such as scale")
-    add("--label", metavar="CLASS", help="effects on this class's probability")
+    common.add_target(parser)
     add("--base", type=common.assignment, action="append", metavar="COLUMN=LEVEL", help="the level to compare with")
     add("--step", type=common.assignment, action="append", metavar="COLUMN=SIZE", help="per step, not per unit")
     add("--by", metavar="COLUMN", help="split the rows by this column")
@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
     fit = load(args.model)
     table = fit.effects(
         common.table(args, args.table),
+        of=common.target(args.of),
         base=dict(args.base or ()),
         step={name: common.literal(size) for name, size in args.step or ()},
         groups=args.groups if args.groups in ("seen", "new") else common.names(args.groups),

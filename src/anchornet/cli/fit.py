@@ -15,6 +15,8 @@ _COLUMNS = {
     "trials": "the number of trials of a binomial response",
     "event": "true where the time was observed, false where it was censored",
     "censored": "none, left or right",
+    "upper": "the event lies between the response and this; empty where it has not happened",
+    "entry": "a row is in the table only because its response exceeded this",
 }
 _LISTS = {
     "varying": "columns whose slope varies by row",
@@ -49,6 +51,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     for name, meaning in _COLUMNS.items():
         model.add_argument(f"--{name}", metavar="COLUMN", help=meaning)
+    model.add_argument(
+        "--monotone",
+        type=common.assignment,
+        action="append",
+        metavar="COLUMN=SIGN",
+        help="the predicted mean never falls (1) or never rises (-1) along it; may be repeated",
+    )
     model.add_argument("--validation", metavar="TABLE", help="your own rows for stopping and calibration")
     model.add_argument(
         "--reserve",
@@ -74,6 +83,7 @@ def run(args: argparse.Namespace) -> None:
 
     options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "reserve", "checkpoint")
     options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
+    options["monotone"] = {name: common.literal(sign) for name, sign in args.monotone or ()}
     running = common.given(args, "seed", "device", "progress")
     data = common.table(args, args.table)
     if args.validation is not None:

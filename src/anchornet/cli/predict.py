@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_model_and_table(parser)
     parser.add_argument("--out", metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: CSV on standard output)")
     parser.add_argument("--level", type=float, default=0.9, metavar="P", help="of the intervals (default 0.9)")
+    parser.add_argument("--quantiles", type=common.numbers, metavar="P[,P...]", help="add a column q_P for each")
+    parser.add_argument("--survival", type=common.numbers, metavar="T[,T...]", help="add a column survival_T for each")
     parser.add_argument("--given", metavar="TABLE", help="rows with a response that update the references")
     parser.add_argument(
         "--on-invalid",
@@ -32,7 +33,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     check_number("--level", args.level, 0, 1)
     common.check_outputs([args.out], [args.model, args.table, args.given])
-    from anchornet.data.io import writing
     from anchornet.data.io.streaming import streamed_pieces
     from anchornet.fitting import load
 
@@ -40,7 +40,14 @@ def run(args: argparse.Namespace) -> None:
 
     def predict(rows: Any) -> "pd.DataFrame":
         predictive = fit.predict(rows, given=given, on_invalid=args.on_invalid)
-        return predictive.to_frame(args.level).assign(extrapolating=predictive.extrapolating)
+        columns = {"extrapolating": predictive.extrapolating}
+        for prefix, grid, find in (
+            ("q", args.quantiles, predictive.quantiles),
+            ("survival", args.survival, predictive.survival),
+        ):
+            if grid:
+                columns |= {f"{prefix}_{value:.12g}": own for value, own in zip(grid, find(grid).T, strict=True)}
+        return predictive.to_frame(args.level).assign(**columns)
 
     def results() -> Iterator["pd.DataFrame"]:
         if pieces := streamed_pieces(args.table):
@@ -49,10 +56,7 @@ def run(args: argparse.Namespace) -> None:
             yield predict(common.table(args, args.table))
 
     given = None if args.given is None else common.table(args, args.given)
-    if args.out is None:
-        writing.write_text(results(), sys.stdout)
-    else:
-        writing.write_table(results(), args.out)
+    common.write(results(), args.out)
 
 
 def _streamed(

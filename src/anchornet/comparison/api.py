@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anchornet.comparison.folds import cross_validate, deal, groups_of, held_out_factor, in_time_order, scores_with_crps
+from anchornet.comparison.folds import cross_validate, deal, groups_of, held_out_factor, in_time_order
 from anchornet.comparison.result import Comparison
 from anchornet.data.encoding.clock import Clock
 from anchornet.data.formula import column
@@ -18,6 +18,7 @@ from anchornet.fitting import Fit, fitted_of
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.formulas import role_term
 from anchornet.fitting.preparation import records_of
+from anchornet.fitting.reports.scores import scores_with_crps
 from anchornet.runtime import Runtime, check_device
 
 MAX_FOLDS = 1_000
@@ -105,7 +106,9 @@ def check_comparable(fitted: Mapping[str, Fitted]) -> None:
         return {
             "Their responses differ": repr(outcome.name),
             "Their weights differ": repr(outcome.weights),
-            "Their censoring differs": repr(outcome.event or outcome.censored),
+            "Their censoring differs": repr(
+                list(filter(None, [outcome.event or outcome.censored, outcome.upper, outcome.entry]))
+            ),
             "Their likelihoods are in different units": "numbers" if warped and not outcome.classes else measure,
         }
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from anchornet.comparison import metrics
-from anchornet.comparison.folds import Scores
 from anchornet.comparison.result import Comparison
 from anchornet.data.encoding.clock import Clock
 from anchornet.data.encoding.design import Design
 from anchornet.data.records import Records
 from anchornet.errors import InputError, unknown
+from anchornet.fitting.reports import metrics
+from anchornet.fitting.reports.scores import Scores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

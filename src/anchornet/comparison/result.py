@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from anchornet.comparison.folds import Scores
-from anchornet.comparison.metrics import measure
 from anchornet.errors import InputError
+from anchornet.fitting.reports.metrics import measure
+from anchornet.fitting.reports.scores import Scores
 
 HEADINGS = {
     "nll": "NLL",

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from anchornet.comparison.api import check_comparable, clock_of, records_for
-from anchornet.comparison.folds import Scores, refit_and_score, scores_with_crps
+from anchornet.comparison.folds import refit_and_score
 from anchornet.comparison.forecasts import FAN, Backtest, Window
 from anchornet.data.batches import Batch
 from anchornet.data.encoding.clock import Clock
@@ -20,6 +20,7 @@ from anchornet.fitting import Fit, fitted_of
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.formulas import role_term
 from anchornet.fitting.recipe import Recipe
+from anchornet.fitting.reports.scores import Scores, scores_with_crps
 from anchornet.predictive import Predictive
 from anchornet.runtime import Runtime, check_device, derive_seed
 

@@ -29,7 +29,10 @@ class Batch:
     t: Tensor | None = None  # (rows, varying slopes), scaled
     offset: Tensor | None = None
     trials: Tensor | None = None
-    censored: Tensor | None = None  # -1 left, 0 observed, 1 right
+    censored: Tensor | None = None  # -1 left, 0 observed, 1 right, 2 between y and `upper`
+    upper: Tensor | None = None  # y itself in a row that is not censored so
+    entry: Tensor | None = None  # the row is there only because y exceeded this; -inf if nothing was needed
+    held: Tensor | None = None  # (rows, monotone columns), as the table has them
     levels: Tensor | None = None  # (rows, pooled columns): the level among those without an indicator, or else -1
     focus: Tensor | None = None  # like `levels`: true for a column whose levels an effect compares
     regressors: Tensor | None = None  # stand in for x in the linear term of a sampling error

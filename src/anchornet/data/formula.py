@@ -1,9 +1,10 @@
 """Formulas, parsed and interpreted here so that none can run code."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from anchornet.errors import InputError, unknown
 
 MAX_LENGTH = 200_000
 MAX_NESTING = 30
+MAX_ORDER = 4  # terms in one interaction
 
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "I": np.positive,
@@ -26,9 +28,9 @@ _TOKEN = re.compile(
     rf"\s*(?:(?P<quoted>`(?:[^`]|``)*`)|(?P<name>{_NAME})|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
     r"|(?P<symbol>\*\*|\S))"
 )
-_INTERACTIONS = "The network finds interactions itself, so join columns with +. For arithmetic, write I(a * b)."
+_ARITHMETIC = "Join terms with +, or with : or * for an interaction. For arithmetic, write I(a / b)."
 _HINTS = {
-    **dict.fromkeys(("*", ":", "/", "^", "**"), _INTERACTIONS),
+    **dict.fromkeys(("*", ":", "/", "^", "**"), _ARITHMETIC),
     "|": "Give groups as group=, and random slopes as varying=.",
     "`": "A backtick is not closed.",
 }
@@ -85,6 +87,7 @@ class Formula:
     added: tuple[Term, ...]
     removed: tuple[Term, ...]
     dot: bool
+    products: tuple[tuple[Term, ...], ...] = ()  # their parts are among `added`
 
 
 def quote(name: str) -> str:
@@ -93,6 +96,11 @@ def quote(name: str) -> str:
 
 def column(name: str) -> Term:
     return Term(quote(name), (("column", name),))
+
+
+def joined(parts: Sequence[Term]) -> Term:
+    """An interaction, which has a name and columns but no one value."""
+    return Term(":".join(part.source for part in parts), tuple(step for part in parts for step in part.program))
 
 
 @lru_cache(maxsize=8192)
@@ -112,6 +120,7 @@ def parse(text: str) -> Formula:
     response = parser.term()
     parser.expect("~")
     terms: dict[str, list[Term]] = {"+": [], "-": []}
+    products: dict[str, dict[frozenset[str], tuple[Term, ...]]] = {"+": {}, "-": {}}
     sign, dot = parser.take("+", "-") or "+", False
     while sign:
         if sign == "+" and parser.take("."):
@@ -120,10 +129,15 @@ def parse(text: str) -> Formula:
             if (sign, parser.take("0", "1")) != ("+", "1"):
                 raise InputError("The intercept cannot be removed: it is the reference that every row is anchored to.")
         else:
-            terms[sign].append(parser.term())
+            parts = parser.interaction()
+            terms[sign] += parts if sign == "+" or len(parts) == 1 else ()
+            orders = range(2, len(parts) + 1) if sign == "+" else [len(parts)]
+            subsets = (own for order in orders for own in combinations(parts, order))
+            products[sign] |= {frozenset(part.name for part in own): own for own in subsets}
         sign = parser.take("+", "-")
     parser.expect("")
-    return Formula(response, tuple(terms["+"]), tuple(terms["-"]), dot)
+    kept = tuple(parts for key, parts in products["+"].items() if key not in products["-"])
+    return Formula(response, tuple(terms["+"]), tuple(terms["-"]), dot, kept)
 
 
 class _Parser:
@@ -157,6 +171,17 @@ class _Parser:
             return InputError("The formula ends too soon: a column or a closing bracket is missing.")
         hint = _HINTS.get(self.peek(), "Put a name with spaces or signs in backticks: `my column`.")
         return InputError(f"Unexpected {self.peek()[:40]!r} at character {self.tokens[self.position].end()}. {hint}")
+
+    def interaction(self) -> list[Term]:
+        """One term, or several between colons or stars."""
+        parts = [self.term()]
+        while self.take(":", "*"):
+            parts.append(self.term())
+            if len(parts) > MAX_ORDER:
+                raise InputError(f"An interaction can have up to {MAX_ORDER} terms.")
+        if len({part.name for part in parts}) < len(parts):
+            raise InputError(f"{joined(parts).source[:40]} repeats a term. For a square, write I(a ^ 2).")
+        return parts
 
     def term(self) -> Term:
         start, self.program = self.position, []

@@ -11,6 +11,7 @@ from anchornet.errors import InputError
 
 MISSING = "(missing)"
 ABSENT, UNSEEN = -1, -2
+INTERVAL = 2  # as a code of censoring
 NO_SIDE = 9
 _TRUTH = {"True": "1", "False": "0"}
 _EVENT = {"1": 0, "yes": 0, "0": 1, "no": 1}

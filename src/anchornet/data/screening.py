@@ -10,6 +10,7 @@ from anchornet.data.columns import days, kind_of, numbers
 from anchornet.data.encoding.clock import CalendarInput
 from anchornet.data.encoding.inputs import Input
 from anchornet.data.encoding.levels import LevelInput
+from anchornet.data.encoding.products import ProductInput
 
 MOST_COPIES = 10  # a value that recurs more often than this is a level, even if its rows are all alike
 _ID_NAME = re.compile(r"(.*[_ .])?(id|index|idx)|row.?(names?|num(ber)?)?|unnamed: \d+|__index_level_\d+__", re.I)
@@ -65,9 +66,8 @@ def duplicates(x: np.ndarray, names: Sequence[str]) -> list[str]:
 
 def collinear(x: np.ndarray, inputs: Sequence[Input], spans: Sequence[range]) -> list[str]:
     """Name the columns that take part in an exact linear relation, beyond that among one factor's indicators."""
-    owners = [
-        (item.term.name, index) for item, span in zip(inputs, spans, strict=True) for index in span[_spare(item) :]
-    ]
+    plain = ((item, span) for item, span in zip(inputs, spans, strict=True) if not isinstance(item, ProductInput))
+    owners = [(item.term.name, index) for item, span in plain for index in span[_spare(item) :]]
     if not 1 < len(owners) < min(len(x), 1_000):
         return []
     kept = x[:, [index for _, index in owners]].astype(float)

@@ -4,9 +4,11 @@ from typing import Any
 
 from anchornet.errors import InputError, unknown
 from anchornet.families.base import Family, Parameter
+from anchornet.families.beta_binomial import BetaBinomial
 from anchornet.families.classes import Bernoulli, Categorical, Ordinal
 from anchornet.families.counts import NegativeBinomial, Poisson
 from anchornet.families.flexible import Flexible
+from anchornet.families.inflated_beta import ZeroOneInflatedBeta
 from anchornet.families.normal_mixture import NormalMixture
 from anchornet.families.positive import Gamma, LogNormal, Weibull
 from anchornet.families.proportions import Beta, Binomial
@@ -30,7 +32,9 @@ _BUILT_IN: tuple[type[Family], ...] = (
     Weibull,
     Tweedie,
     Beta,
+    ZeroOneInflatedBeta,
     Binomial,
+    BetaBinomial,
     Poisson,
     NegativeBinomial,
     ZeroInflatedPoisson,

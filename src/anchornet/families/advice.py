@@ -39,7 +39,7 @@ def for_outliers(family: Family) -> str | None:
     better: str | None
     if family.kind == "count":
         better = "negative_binomial"
-    elif family.kind == "continuous" and family.bounds[0] == 0:
+    elif family.bounds[0] == 0 and (family.kind == "continuous" or family.bounds[1] == 1):
         better = "lognormal" if family.bounds[1] > 1 else None
     else:
         better = "student_t"
@@ -55,7 +55,7 @@ def for_support(family: Family, y: np.ndarray, *, censored: bool) -> str:
             "try family='beta'."
         )
     if shares and family.bounds == (0, 1):
-        return "If they are shares of a count, try family='binomial' with trials=. Otherwise move 0 and 1 just inside."
+        return "Try family='zero_one_inflated_beta', or if they are shares of a count, 'binomial' with trials=."
     if censored and y.min() == 0 and family.bounds[0] == 0:
         return "An event at time 0 has no density: give it a small time, or mark it as left-censored at one."
     if y.min() < 0:

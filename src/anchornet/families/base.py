@@ -128,6 +128,11 @@ class Family:
         return self.bounds
 
     @property
+    def rising(self) -> list[float]:
+        """A direction of eta along which the mean runs through its whole range. `monotone=` moves rows along it."""
+        return [1.0] + [0.0] * (len(self.parameters) - 1)
+
+    @property
     def never_negative(self) -> bool:
         return self.reach[0] >= 0 or not self.valid(np.array([-1.0]))[0]
 

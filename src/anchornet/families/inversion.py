@@ -40,6 +40,9 @@ def invert(
     result, rows = np.zeros(len(q)), np.arange(len(q))
     if kind == "mixed":
         rows = rows[evaluate(result, rows)[0] < q]
+    if kind == "mixed" and math.isfinite(top := bounds[1]) and len(rows):  # the top may have a mass too
+        result[rows] = top
+        rows = rows[evaluate(np.nextafter(result[rows], 0), rows)[0] >= q[rows]]
     with np.errstate(all="ignore"):
         t = np.floor(guess[rows]).clip(0) if whole else to_line(guess[rows], bounds)
         t, q = np.where(np.isfinite(t), t, 0.0), q[rows]

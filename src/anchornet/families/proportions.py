@@ -14,7 +14,8 @@ from anchornet.families.counts import Count
 from anchornet.families.numerics import LOG_SHAPE_LIMIT, log_odds, moments, on_host, trigamma
 
 
-def _shapes(eta: Tensor) -> tuple[Tensor, Tensor]:
+def shapes(eta: Tensor) -> tuple[Tensor, Tensor]:
+    """The a and b of a beta distribution."""
     odds, log_total = eta.unbind(-1)
     total = log_total.clamp(max=LOG_SHAPE_LIMIT).exp()
     return total * odds.sigmoid(), total * (-odds).sigmoid()
@@ -35,44 +36,58 @@ class Beta(Family):
         return np.array([odds, math.log(shape)]), np.array([min(1.0, deviation / (mean * (1 - mean))), 1.0])
 
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
-        a, b = _shapes(eta)
+        a, b = shapes(eta)
         return (a - 1) * y.log() + (b - 1) * (-y).log1p() + (a + b).lgamma() - a.lgamma() - b.lgamma()
 
     def information(self, eta: Tensor) -> Tensor:
-        a, b = _shapes(eta)
+        a, b = shapes(eta)
         slope, of_a, of_b = a * b / (a + b), trigamma(a), trigamma(b)
         cross = slope * (a * of_a - b * of_b)
         last = a.square() * of_a + b.square() * of_b - (a + b).square() * trigamma(a + b)
         return torch.stack([slope.square() * (of_a + of_b), cross, cross, last], -1).unflatten(-1, (2, 2))
 
     def variance(self, eta: Tensor) -> Tensor:
-        a, b = _shapes(eta)
+        a, b = shapes(eta)
         return a * b / ((a + b).square() * (a + b + 1))
 
     def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
-        return on_host(special.betainc, *_shapes(eta), y.clamp(0, 1))
+        return on_host(special.betainc, *shapes(eta), y.clamp(0, 1))
 
     def survival(self, y: Tensor, eta: Tensor) -> Tensor:
-        return on_host(special.betaincc, *_shapes(eta), y.clamp(0, 1))
+        return on_host(special.betaincc, *shapes(eta), y.clamp(0, 1))
 
     def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
-        return on_host(generator.beta, *_shapes(eta)).clamp(1e-300, 1 - 2e-16)
+        return on_host(generator.beta, *shapes(eta)).clamp(1e-300, 1 - 2e-16)
 
 
-class Binomial(Count):
-    name = "binomial"
+class Trials(Count):
+    """Successes out of a number of trials. The first parameter is the log odds of one."""
+
     support = "whole numbers from 0 to the number of trials"
     needs_trials = True
-    parameters = (Parameter("probability", "logit", role="share"),)
 
     @property
     def _trials(self) -> Tensor:
         if self.trials is None:
-            raise InputError("The family 'binomial' needs trials=, the column with each row's number of trials.")
+            raise InputError(f"The family {self.name!r} needs trials=, the column with each row's number of trials.")
         return self.trials
 
     def valid(self, y: np.ndarray) -> np.ndarray:
         return super().valid(y) & (y <= (np.inf if self.trials is None else self.trials.cpu().numpy()))
+
+    def centre(self, eta: Tensor) -> Tensor:
+        return self._trials * eta[..., 0].sigmoid()
+
+    def mean(self, eta: Tensor) -> Tensor:
+        return self.centre(eta)
+
+    def _log_ways(self, y: Tensor) -> Tensor:
+        return (self._trials + 1).lgamma() - (y + 1).lgamma() - (self._trials - y + 1).lgamma()
+
+
+class Binomial(Trials):
+    name = "binomial"
+    parameters = (Parameter("probability", "logit", role="share"),)
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         trials = self._trials.cpu().numpy()
@@ -81,17 +96,10 @@ class Binomial(Count):
 
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
         odds, failures = eta.squeeze(-1), self._trials - y
-        ways = (self._trials + 1).lgamma() - (y + 1).lgamma() - (failures + 1).lgamma()
-        return ways + y * logsigmoid(odds) + failures * logsigmoid(-odds)
+        return self._log_ways(y) + y * logsigmoid(odds) + failures * logsigmoid(-odds)
 
     def information(self, eta: Tensor) -> Tensor:
         return self.variance(eta)[..., None, None]
-
-    def centre(self, eta: Tensor) -> Tensor:
-        return self._trials * eta[..., 0].sigmoid()
-
-    def mean(self, eta: Tensor) -> Tensor:
-        return self.centre(eta)
 
     def variance(self, eta: Tensor) -> Tensor:
         return self.centre(eta) * (-eta[..., 0]).sigmoid()

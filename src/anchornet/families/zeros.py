@@ -80,6 +80,11 @@ class ZeroInflated(Altered):
 class Hurdle(Altered):
     """`zero_probability` is the chance of a zero, and the count is truncated to 1, 2, ..."""
 
+    @property
+    def rising(self) -> list[float]:
+        """The count alone cannot take the mean below the chance of passing the hurdle."""
+        return [*super().rising[:-1], -1.0]
+
     def _log_factor(self, eta: Tensor) -> Tensor:
         return logsigmoid(-eta[..., -1]) - (-self.count.log_zero(eta[..., :-1]).expm1()).log()
 

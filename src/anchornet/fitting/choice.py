@@ -23,7 +23,7 @@ def is_open(recipe: Recipe, *, numeric: bool) -> bool:
     """
     # Under a drift, the spread of one series over the years says little of its shape. That of many series' sizes does.
     unsuited = bool(recipe.group) != bool(recipe.time)
-    roles = (unsuited, recipe.varying, recipe.offset, recipe.constant, recipe.trials, recipe.event, recipe.censored)
+    roles = (unsuited, recipe.varying, recipe.offset, recipe.constant, recipe.trials, recipe.censors)
     return recipe.family is None and numeric and recipe.method.rehearses and not any(roles)
 
 

@@ -16,15 +16,17 @@ from anchornet.data.batches import Batch, MemorySource
 from anchornet.data.encoding.design import Design
 from anchornet.data.support import Support
 from anchornet.errors import InputError, unknown
-from anchornet.fitting import response, unknowns
+from anchornet.fitting import monotone, response, unknowns
 from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.unknowns import Averaged
 from anchornet.methods import Posterior, Problem, inference, splits
+from anchornet.methods.contract import Fields
 from anchornet.methods.drift import Adding, Drifting, Static, Timeline, fit_in_time
 from anchornet.predictive import Marginals, Predictive, quadrature
 from anchornet.runtime import GOLDEN, Runtime, single_thread
 
+LADDER_ROWS = 200  # whose curves decide a monotone column's rungs
 WARP_ROWS, WARP_NODES = 2_000, 8  # rows, evenly spaced in y, and points of each, which place a mean within about 1%
 
 
@@ -44,6 +46,7 @@ class Fitted:
     support: Support
     caution: float  # see `unknowns.caution`
     timeline: Timeline | None = None
+    constraint: monotone.Constraint | None = None
     update: inference.Update | None = None  # the posterior after `given` rows
 
     @classmethod
@@ -60,8 +63,18 @@ class Fitted:
                 ]
                 posterior = replace(posterior, findings=replace(posterior.findings, notes=notes))
             fitted = replace(cls.of(prepared, posterior), timeline=timeline)
-            # A timeline's observations are on the warped scale as it stands.
-            return fitted.rewarped(prepared.source.sample) if fitted.problem.family.warped and not timeline else fitted
+            sample = prepared.source.sample
+            # A timeline's observations are on the warped scale as it stands. The other two hide y's distribution.
+            if fitted.problem.family.warped and not timeline and sample.upper is None and sample.entry is None:
+                fitted = fitted.rewarped(sample)
+            return fitted.constrained(prepared)
+
+    def constrained(self, prepared: Prepared) -> "Fitted":
+        if not self.recipe.monotone:
+            return self
+        rows = prepared.source.subset(LADDER_ROWS)
+        found = monotone.learn(self.recipe.monotone, self.design, prepared.frame, rows, self._free, self._means)
+        return replace(self, constraint=found)
 
     def rewarped(self, sample: Batch) -> "Fitted":
         """With the warp under which the predictions of these rows together have their distribution of y."""
@@ -94,8 +107,16 @@ class Fitted:
         return self.posterior.problem
 
     @property
-    def averaged(self) -> Averaged:
+    def averaged(self) -> Fields:
         """The posterior as predictions use it."""
+        return self._held(self._free)
+
+    @property
+    def unconstrained(self) -> "Fitted":
+        return replace(self, constraint=None)
+
+    @property
+    def _free(self) -> Averaged:
         still = self.update or self.posterior
         return Averaged(Drifting(still, self.timeline) if self.timeline else still, self.design, self.caution)
 
@@ -103,12 +124,18 @@ class Fitted:
         return Static.at(Averaged(self.update or self.posterior, self.design), rows)
 
     @property
-    def debiased(self) -> Averaged:
+    def debiased(self) -> Fields:
         """The posterior as effects use it."""
-        posterior = self.posterior.debiased()
-        return Averaged(
-            Drifting(posterior, self.timeline, forecasts=False) if self.timeline else posterior, self.design
-        )
+        still = self.posterior.debiased()
+        posterior: Fields = Drifting(still, self.timeline, forecasts=False) if self.timeline else still
+        return self._held(Averaged(posterior, self.design))
+
+    def _held(self, posterior: Fields) -> Fields:
+        return monotone.Constrained(posterior, self.constraint, self._means) if self.constraint else posterior
+
+    @property
+    def _means(self) -> monotone.Means:
+        return monotone.Means(self.problem, self.design.outcome.classes)
 
     @cached_property
     def names(self) -> list[str]:
@@ -142,7 +169,7 @@ class Fitted:
         placing = rows if not self.timeline else rows[_in_new_groups(self.problem, rows)]
         try:
             if len(placing):
-                fitted = replace(self, update=inference.Update.of(self.posterior, self.averaged, placing))
+                fitted = replace(self, update=inference.Update.of(self.posterior, self._free, placing))
             if self.timeline and len(rows):
                 fitted = replace(fitted, timeline=Adding(self.timeline, self.problem, rows, fitted.static(rows)).run())
         except torch.linalg.LinAlgError as error:
@@ -157,8 +184,8 @@ class Fitted:
             covariance = None if marginals.covariance is None else torch.cat([p.covariance for p in parts], 1)  # type: ignore[misc]
             marginals = Marginals(marginals.weights, torch.cat([part.mean for part in parts], 1), covariance)
         family, classes = self.problem.family, self.design.outcome.classes
-        outside = np.zeros(len(batch), dtype=bool)
-        return Predictive(family, marginals, outside, trials=batch.trials, classes=classes, index=index)
+        outside, steady = np.zeros(len(batch), dtype=bool), self.constraint is not None
+        return Predictive(family, marginals, outside, trials=batch.trials, classes=classes, index=index, steady=steady)
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
         parts = [self.averaged.components(chunk) for chunk in batch.chunks(256)]
@@ -175,6 +202,7 @@ class Fitted:
             "support": storage.pack(self.support, "support", tensors),
             "caution": self.caution,
             "timeline": storage.pack(self.timeline, "timeline", tensors),
+            "constraint": storage.pack(self.constraint, "constraint", tensors),
         }
         return record, tensors
 
@@ -197,6 +225,7 @@ class Fitted:
             support=unpack(record["support"], Support),
             caution=unpack(record["caution"], float),
             timeline=unpack(record.get("timeline"), Timeline | None),
+            constraint=unpack(record.get("constraint"), monotone.Constraint | None),
         )
 
 

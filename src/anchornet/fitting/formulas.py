@@ -11,7 +11,7 @@ from anchornet.data.encoding.clock import Clock
 from anchornet.data.encoding.design import Terms
 from anchornet.data.encoding.factors import Grouping
 from anchornet.data.encoding.outcome import Outcome
-from anchornet.data.formula import Term, column, parse, parse_term
+from anchornet.data.formula import Term, column, joined, parse, parse_term
 from anchornet.errors import InputError, Notes
 from anchornet.fitting.recipe import OUTCOME_ROLES, Recipe
 
@@ -50,7 +50,7 @@ def roles(recipe: Recipe, columns: pd.Index) -> Terms:
     formula = parse(recipe.formula)
     sources = {role: role_term(name, columns).source for role in OUTCOME_ROLES if (name := getattr(recipe, role))}
     floor, ceiling = None, None
-    if (recipe.event or recipe.censored) and recipe.family and recipe.family.kind == "continuous":
+    if recipe.censors and recipe.family and recipe.family.kind == "continuous":
         floor, ceiling = (end if math.isfinite(end) else None for end in recipe.family.bounds)
     return Terms(
         outcome=Outcome(formula.response.source, floor=floor, ceiling=ceiling, **sources),  # type: ignore[arg-type]
@@ -99,5 +99,25 @@ def covariates(recipe: Recipe, roles: Terms, frame: pd.DataFrame, notes: Notes) 
     return [term for name, term in terms.items() if name not in excluded]
 
 
+def products(recipe: Recipe, covariates: Sequence[Term], notes: Notes) -> list[Sequence[Term]]:
+    """The interactions that need inputs of their own."""
+    found, names = parse(recipe.formula).products, {term.name for term in covariates}
+    if found and recipe.method.interacts:
+        listed = ", ".join(joined(parts).source for parts in found)
+        notes.note(
+            f"Method {recipe.method.name!r} finds interactions itself, so it takes only the columns of {listed}."
+        )
+        return []
+    for parts in found:
+        if lacking := [part.name for part in parts if part.name not in names]:
+            raise InputError(f"{joined(parts).source} needs {lacking[0]!r} as a term, but it is removed or has a role.")
+    return list(found)
+
+
 def spelt_out(terms: Terms) -> str:
-    return f"{terms.outcome.response} ~ {' + '.join(term.source for term in terms.covariates) or 1}"
+    """Since a:b:c brings a:b with it, one that is not wanted is removed."""
+    added = [*terms.covariates, *map(joined, terms.products)]
+    text = f"{terms.outcome.response} ~ {' + '.join(term.source for term in added) or 1}"
+    wanted = [{part.name for part in parts} for parts in terms.products]
+    unwanted = (parts for parts in parse(text).products if {part.name for part in parts} not in wanted)
+    return " - ".join([text, *(joined(parts).source for parts in unwanted)])

@@ -81,10 +81,10 @@ def screen(recipe: Recipe, design: Design, problem: Problem, sample: Batch, reco
     notes.notes.extend(screening.collinear(x, design.inputs, design.spans))
     labelled = outcome.classes is not None
     notes.warnings.extend(screening.leaks(design.covariates, frame, rows.y.numpy(), outcome.name, labels=labelled))
-    if rows.censored is not None:
-        name = parse_term(outcome.event or outcome.censored or "").name
+    if rows.censored is not None and (source := outcome.event or outcome.censored):
+        name = parse_term(source).name
         notes.warnings.extend(
-            screening.leaks(design.covariates, frame, (rows.censored != 0).numpy(), name, labels=True)
+            screening.leaks(design.covariates, frame, (rows.censored.abs() == 1).numpy(), name, labels=True)
         )
 
 

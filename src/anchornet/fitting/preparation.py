@@ -22,7 +22,7 @@ from anchornet.data.records import Records
 from anchornet.errors import InputError, Notes, unknown
 from anchornet.families import Family
 from anchornet.families.flexible import Flexible
-from anchornet.fitting import choice, formulas, guards, response, seasons, validation
+from anchornet.fitting import choice, formulas, guards, monotone, response, seasons, validation
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.training_table import TrainingTable
 from anchornet.methods import COMPONENTS, Problem
@@ -43,6 +43,7 @@ class Prepared:
     worth: float  # how many independent rows of equal weight would tell as much
     left_normal: bool  # whether "auto" made it normal without trying the flexible family
     frame: pd.DataFrame  # a row for each record; of a streamed table, for those of its sample
+    weight: np.ndarray  # of those
     notes: Notes
     validation: Batch | None = None  # the user's own rows for stopping and calibration
 
@@ -56,6 +57,8 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
     roles = table.roles._replace(outcome=replace(table.roles.outcome, classes=classes))
     response.check_support(roles.outcome, family, table.frame)
     terms = roles._replace(covariates=formulas.covariates(recipe, roles, table.frame, notes))
+    terms = terms._replace(products=formulas.products(recipe, terms.covariates, notes))
+    monotone.check_columns(recipe.monotone or {}, terms, family, table.frame)
     readings = _readings(terms, table.frame[table.keep], notes)
     frame = conform(table.frame, readings)
     records = records_of(terms, frame[table.keep])
@@ -79,6 +82,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
             clock=clock,
             pooled=pooled,
         )
+        design = replace(design, held=[name for name in recipe.monotone or () if name in design.columns])
         return design, design.observed(rows)
 
     design, sample = numbered_in(frame, learn, records.frame)
@@ -91,7 +95,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
         notes.note(
             f"The calendar of {recipe.time!r} was left out, since no weekday, season or hour showed in the rows."
         )
-        design = replace(design, inputs=design.covariates)
+        design = replace(design, inputs=design.inputs[:-1])
         sample = design.observed(records.frame).weighted(sample.weight)
         source = MemorySource(sample)
         settings, problem = _settled(recipe, design, family, source)
@@ -122,6 +126,7 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
         worth=float(worth),
         left_normal=left_normal and evidence is None,
         frame=records.frame,
+        weight=weight,
         notes=notes,
         validation=None if later is None else validation.encoded(later, design, problem.family, notes),
     )
@@ -196,11 +201,16 @@ def _encode_piece(design: Design, family: Family, frame: pd.DataFrame) -> Batch:
 def _check_variation(design: Design, rows: Batch) -> None:
     outcome = design.outcome
     assert rows.y is not None
-    if rows.y.min() == rows.y.max() and not outcome.trials:
+    if rows.y.min() == rows.y.max() and not outcome.trials and rows.upper is None:
         why = " (it has one class)" if outcome.classes else ""
         raise InputError(f"The response {outcome.name!r} is constant{why}, so there is nothing to fit.")
-    if rows.censored is not None and (rows.censored != 0).all():
+    if rows.censored is not None and (rows.censored.abs() == 1).all() and not _both_sides(rows):
         raise InputError(f"Every value of {outcome.name!r} is censored, so there is nothing to fit.")
+
+
+def _both_sides(rows: Batch) -> bool:
+    """Whether each row was examined once, and some had had their event by then while others had not."""
+    return rows.upper is not None and rows.censored is not None and len(rows.censored.unique()) > 1
 
 
 def _settled(recipe: Recipe, design: Design, family: Family, source: Source) -> tuple[dict[str, Any], Problem]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
+from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -13,7 +14,7 @@ from anchornet.families import Family
 from anchornet.methods import COMPONENTS, Method
 from anchornet.networks import Network
 
-OUTCOME_ROLES = ("weights", "offset", "trials", "event", "censored")
+OUTCOME_ROLES = ("weights", "offset", "trials", "event", "censored", "upper", "entry")
 WEIGHT_TYPES = ("frequency", "sampling")
 
 
@@ -39,6 +40,9 @@ class Recipe:
     weight_type: str = "frequency"
     picked: bool = False  # whether the rows, and not the user, chose between "normal" and "flexible"
     time: str | None = None
+    upper: str | None = None
+    entry: str | None = None
+    monotone: Mapping[str, int] | None = None
 
     def __post_init__(self) -> None:
         parse(self.formula)
@@ -69,12 +73,18 @@ class Recipe:
             raise InputError(f"time= is for the methods {served}, not {self.method.name!r}.")
         if self.event and self.censored:
             raise InputError("Give event= or censored=, not both.")
+        object.__setattr__(self, "monotone", _directions(self.monotone))
         if not isinstance(self.network, Network | None):
             raise InputError(f"network= takes an an.Network, not a {type(self.network).__name__}.")
 
     @property
     def group_names(self) -> Sequence[str]:
         return factor_names(self.group)
+
+    @property
+    def censors(self) -> bool:
+        """Whether some rows may show their y only in part."""
+        return bool(self.event or self.censored or self.upper or self.entry)
 
     def to_json(self) -> dict[str, Any]:
         assert self.family is not None
@@ -101,6 +111,18 @@ def factor_names(value: Any) -> tuple[str, ...]:
     if not isinstance(value, list | tuple | pd.Index) or not all(isinstance(item, str) for item in value):
         raise InputError(f"group= takes the name of a column or a list of names, not this {type(value).__name__}.")
     return tuple(dict.fromkeys(value))
+
+
+def _directions(value: Any) -> dict[str, int] | None:
+    """Of `monotone=`. A 0 means no constraint, as it does in the boosting libraries."""
+    if value is None:
+        return None
+    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
+        raise InputError(f"monotone= takes columns with their directions, such as {{'price': -1}}, not {value!r:.60}.")
+    for name, direction in value.items():
+        if not isinstance(direction, Real) or isinstance(direction, bool) or direction not in (-1, 0, 1):
+            raise InputError(f"In monotone=, {name!r} needs 1 (never falls) or -1 (never rises), not {direction!r}.")
+    return {name: int(direction) for name, direction in value.items() if direction} or None
 
 
 def _method(name: str, custom: Mapping[str, Any]) -> type[Method]:

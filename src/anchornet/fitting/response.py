@@ -14,6 +14,7 @@ from anchornet.errors import InputError, Notes
 from anchornet.families import Family, advice
 from anchornet.families.base import Responses
 from anchornet.fitting.recipe import Recipe
+from anchornet.runtime import GOLDEN
 
 MAX_CLASSES = 100
 
@@ -58,7 +59,7 @@ def settle(recipe: Recipe, values: pd.Series, name: str, notes: Notes) -> tuple[
 def advise(recipe: Recipe, values: pd.Series, name: str, notes: Notes) -> None:
     """For a response that "auto" has left normal."""
     y = values.to_numpy()
-    lifetimes = (recipe.event or recipe.censored) and np.nanmin(y) >= 0
+    lifetimes = recipe.censors and np.nanmin(y) >= 0
     if better := "weibull" if lifetimes else advice.for_few_values(y):
         notes.warn(f"{name!r} was fitted as normal, but family={better!r} probably suits it better.")
 
@@ -76,24 +77,33 @@ def _check_order(values: pd.Series, classes: list, name: str, notes: Notes) -> N
 
 
 def responses(rows: Batch, classes: list | None) -> Responses:
+    """For a family's settings, which need only be rough: rows with an upper end are spread evenly up to it."""
     assert rows.y is not None
-    censored = None if rows.censored is None else rows.censored.numpy()
-    return Responses(rows.y.numpy(), rows.weight.numpy(), censored, len(classes or ()))
+    y, censored = rows.y.numpy(), None if rows.censored is None else rows.censored.numpy()
+    if rows.upper is not None and censored is not None:
+        within = (censored == labels.INTERVAL) | (censored == -1) * (y.min() > 0)
+        low = np.where(censored == -1, 0.0, y)
+        y = np.where(within, low + (rows.upper.numpy() - low) * (np.arange(1, len(y) + 1) * GOLDEN % 1), y)
+        censored = np.where(within, 0, censored)
+    return Responses(y, rows.weight.numpy(), censored, len(classes or ()))
 
 
 def start(family: Family, rows: Batch) -> tuple[list[float], list[float]]:
     """The origin and the unit of each parameter."""
     assert rows.y is not None
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset.numpy()
-    origin, unit = family.given(rows.trials).start(rows.y.numpy(), rows.weight.numpy(), offset)
+    y = rows.y if rows.upper is None or family.kind == "count" else (rows.y + rows.upper) / 2
+    origin, unit = family.given(rows.trials).start(y.numpy(), rows.weight.numpy(), offset)
     return origin.tolist(), unit.tolist()
 
 
 def check_roles(recipe: Recipe, family: Family) -> None:
     if family.needs_trials != bool(recipe.trials):
         raise InputError(f"The family {family.name!r} {'needs' if family.needs_trials else 'takes no'} trials=.")
-    if family.kind == "label" and (recipe.event or recipe.censored):
+    if family.kind == "label" and recipe.censors:
         raise InputError("Labels have no order, so they cannot be censored.")
+    if family.kind == "ordinal" and (recipe.upper or recipe.entry):
+        raise InputError("upper= and entry= are for numbers, and 'ordinal' has classes.")
     if family.leading > 1 and (recipe.offset or recipe.varying):
         raise InputError(
             "An offset or a varying slope acts on one predictor, and 'categorical' has one for each class."
@@ -103,7 +113,7 @@ def check_roles(recipe: Recipe, family: Family) -> None:
 def check_support(outcome: Outcome, family: Family, frame: pd.DataFrame) -> None:
     trials = numbers(parse_term(outcome.trials).evaluate(frame)) if outcome.trials else np.inf
     if outcome.classes is not None:
-        if family.kind == "ordinal" and (outcome.event or outcome.censored):
+        if family.kind == "ordinal" and outcome.censors:
             _check_room_above(outcome, frame, len(outcome.classes) - 1)
         return
     y = outcome.y(frame)
@@ -114,7 +124,7 @@ def check_support(outcome: Outcome, family: Family, frame: pd.DataFrame) -> None
         row = int(bad.argmax())
         remedy = "No family takes that: mend or empty it."
         if finite[row]:
-            remedy = advice.for_support(family, y[used & finite], censored=bool(outcome.event or outcome.censored))
+            remedy = advice.for_support(family, y[used & finite], censored=outcome.censors)
         raise InputError(
             f"Column {outcome.name!r} has {y[row]:g} in row {row + 1}, but {family.name!r} "
             f"takes {family.support}. {remedy}"

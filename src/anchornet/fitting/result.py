@@ -11,12 +11,16 @@ import pandas as pd
 import torch
 
 from anchornet import storage
+from anchornet.data import formula
+from anchornet.data.columns import days, kind_of, numbers
 from anchornet.data.encoding import factors
 from anchornet.data.encoding.inputs import Remark
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
 from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.guarantees.record import Guarantees
-from anchornet.fitting.reports import effects, summary, tables
+from anchornet.fitting.reports import effects, lifetimes, summary, tables, tallies
+from anchornet.fitting.reports.evaluation import Evaluation, evaluate
+from anchornet.fitting.reports.explanations import Explainer
 from anchornet.fitting.reports.study import Study
 from anchornet.fitting.reports.summary import Report
 from anchornet.methods import inference
@@ -27,6 +31,7 @@ from anchornet.runtime import Stream, derive_seed
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
 ON_INVALID = ("warn", "raise")
 
 
@@ -157,6 +162,7 @@ class Fit:
         columns: Sequence[str] | None = None,
         parameter: str | None = None,
         label: Any = None,
+        of: Any = None,
         base: Mapping[str, Any] | None = None,
         step: Mapping[str, float] | None = None,
         by: str | None = None,
@@ -174,23 +180,87 @@ class Fit:
         """
         frame = self._frame(data)
         study = Study(
-            self._fitted, frame, parameter=parameter, label=label, groups=groups, level=level, draws=draws, seed=seed
+            self._fitted,
+            frame,
+            parameter=parameter,
+            label=label,
+            of=of,
+            groups=groups,
+            level=level,
+            draws=draws,
+            seed=seed,
         )
         table = effects.table(study, columns, base or {}, step or {}, by)
-        effects.warn_of_far_tail(study, self._report.largest)
+        effects.warn_of_far_tail(study, self._report)
         return table
 
     @own_settings()
     def plot_effect(
-        self, data: Any, column: str, *, parameter: str | None = None, label: Any = None, level: float = 0.9
+        self,
+        data: Any,
+        column: str,
+        *,
+        parameter: str | None = None,
+        label: Any = None,
+        of: Any = None,
+        level: float = 0.9,
     ) -> "Figure":
         """The average of what `predict` gives with `column` set to each of its values in turn, with a band."""
         from anchornet.plots.effects import effect_curves
 
-        study = Study(self._fitted, self._frame(data), parameter=parameter, label=label, level=level, draws=200)
+        study = Study(self._fitted, self._frame(data), parameter=parameter, label=label, of=of, level=level, draws=200)
         curves = effects.curves(study, column)
-        effects.warn_of_far_tail(study, self._report.largest)
+        effects.warn_of_far_tail(study, self._report)
         return effect_curves(curves, study.title)
+
+    @own_settings()
+    def explain(self, rows: Any, *, against: Any = None, of: Any = None, label: Any = None) -> pd.DataFrame:
+        """Why each row got its prediction."""
+        frame = self._frame(rows)
+        _remark(self._fitted.design.encode(frame).remarks, "warn")
+        return Explainer.of(self._fitted, self._report, against, of, label).table(frame)
+
+    @own_settings()
+    def plot_explanation(self, rows: Any, *, against: Any = None, of: Any = None, label: Any = None) -> "Figure":
+        """`explain` as a figure."""
+        from anchornet.plots.explanations import contributions
+
+        frame, explainer = self._frame(rows), Explainer.of(self._fitted, self._report, against, of, label)
+        if not len(frame):
+            raise InputError("There is no row to explain.")
+        _remark(self._fitted.design.encode(frame).remarks, "warn")
+        first = {name: frame[name].iloc[0] for name in self._fitted.design.predicting}
+        shown = {name: f"{value:.4g}" if isinstance(value, float) else str(value) for name, value in first.items()}
+        return contributions(explainer.table(frame), shown, explainer.title)
+
+    @own_settings()
+    def evaluate(self, data: Any, *, by: str | None = None, label: Any = None, time: float | None = None) -> Evaluation:
+        """Scores on your own rows."""
+        frame = self._frame(data)
+        return evaluate(self._fitted, self._report, frame, self.predict(frame), by=by, label=label, time=time)
+
+    @own_settings()
+    def plot_survival(self, data: Any, *, by: str | None = None, level: float = 0.9) -> "Figure":
+        """The rows' average survival curve with its band, and Kaplan and Meier's."""
+        from anchornet.plots.curves import survival
+
+        check_number("level", level, 0, 1)
+        return survival(*lifetimes.curves(self._fitted, self._frame(data), by, level, self._report.largest))
+
+    @own_settings()
+    def plot_quantiles(self, new: Any, column: str, levels: Sequence[float] = CENTILES) -> "Figure":
+        """A centile chart: these rows' quantiles, along one of their columns."""
+        from anchornet.plots.curves import centiles
+
+        frame, outcome = self._frame(new), self._fitted.design.outcome
+        x = formula.column(column).evaluate(frame)
+        if outcome.classes is not None or kind_of(x) == "category" or not len(frame):
+            raise InputError(
+                "A centile chart needs a response of numbers, and rows along a column of numbers or dates."
+            )
+        along = numbers(x) if kind_of(x) == "number" else pd.to_datetime(days(x), unit="D").to_numpy()
+        y = outcome.y(frame) if tallies.has_responses(self._fitted, frame) else None
+        return centiles(along, self.predict(frame).quantiles(levels), np.ravel(levels), y, column, outcome.name)
 
     @own_settings()
     def plot_references(

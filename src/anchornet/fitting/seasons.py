@@ -20,7 +20,7 @@ def is_idle(recipe: Recipe, design: Design, problem: Problem, source: Source) ->
     """Only if two ways of looking find nothing. The linear one is quick, and settles it for most real series. The
     rehearsal also sees a calendar that acts through the spread, or together with another column.
     """
-    if len(design.covariates) == len(design.inputs) or not recipe.method.rehearses:
+    if not design.has_calendar or not recipe.method.rehearses:
         return False
     first = design.spans[-1].start
     if _shows_linearly(source.sample, first, labelled=problem.family.kind == "label"):

@@ -149,6 +149,7 @@ class Method(ABC):
     title: ClassVar[str] = "fit"  # what the audit calls it, after "the"
     theory: ClassVar[str | None] = None  # which theory of networks describes it; a key of the audit's THEORY
     linear: ClassVar[bool] = False  # whether z is linear in x, so that the audit has nothing simpler to compare it with
+    interacts: ClassVar[bool] = True  # whether it finds interactions itself, so that a:b needs no inputs
     random: ClassVar[bool] = False  # whether the seed changes the fit
     stops_early: ClassVar[bool] = False  # whether it is stopped and calibrated on held-out rows, and so has no prior
     streams: ClassVar[bool] = False  # whether it can fit a table that is not in memory

@@ -11,6 +11,7 @@ from torch import Tensor
 from anchornet import failures
 from anchornet.data.batches import Batch
 from anchornet.families import Family
+from anchornet.families.windows import windowed
 from anchornet.networks import Network
 
 COMPONENTS = ("additive", "multiplicative", "modulated")
@@ -101,8 +102,15 @@ class Problem:
 
     def log_likelihood(self, z: Tensor, batch: Batch) -> Tensor:
         """Of each row, without its weight: (..., rows)."""
+        return self.log_likelihood_at(self.eta(z, batch), batch)
+
+    def log_likelihood_at(self, eta: Tensor, batch: Batch) -> Tensor:
         assert batch.y is not None
-        return self.family.given(batch.trials).log_likelihood(batch.y, self.eta(z, batch), batch.censored)
+        family = self.family.given(batch.trials)
+        plain = family.log_likelihood(batch.y, eta, batch.censored)
+        return windowed(
+            plain, lambda y, upper: family.log_tail(y, eta, upper), batch.y, batch.censored, batch.upper, batch.entry
+        )
 
     def score(self, z: Tensor, batch: Batch) -> Tensor:
         """The gradient of each row's log likelihood in z, without its weight: (..., rows, q), float64."""

@@ -1,11 +1,12 @@
 """Check what a user passes to a Predictive, and give one value a row."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
-from anchornet.data import labels
+from anchornet.data import intervals, labels
 from anchornet.errors import InputError
 
 
@@ -26,6 +27,11 @@ def numbers(name: str, values: Any, rows: int) -> np.ndarray:
 
 
 def levels(values: Any, rows: int) -> np.ndarray:
+    if np.ndim(values) == 1 and len(values) != rows:
+        raise InputError(
+            f"q must be one value, or one for each of the {rows:,} rows, not {len(values):,}. For several levels in "
+            "every row, use quantiles(levels)."
+        )
     q = numbers("q", values, rows)
     if (bad := ~((q > 0) & (q < 1))).any():
         raise InputError(f"q must be above 0 and below 1, not {q[bad][0]:g}.")
@@ -40,7 +46,36 @@ def class_codes(values: Any, classes: list, rows: int) -> np.ndarray:
     return np.where(codes < 0, np.nan, codes)
 
 
-def censoring(event: Any, censored: Any, y: np.ndarray) -> np.ndarray | None:
+class Seen(NamedTuple):
+    """What is known of each row's y, as in a `Batch`."""
+
+    y: np.ndarray  # numbers, or the codes of classes
+    censored: np.ndarray | None = None
+    upper: np.ndarray | None = None
+    entry: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, y: Tensor, *others: Tensor | None) -> "Seen":
+        return cls(y.cpu().double().numpy(), *(None if own is None else own.cpu().numpy() for own in others))
+
+
+def seen(y: np.ndarray, event: Any, censored: Any, upper: Any, entry: Any) -> Seen:
+    sides, ends, starts = _censoring(event, censored, y), None, None
+    if upper is not None:
+        y, sides, ends = intervals.read(y, numbers("upper", upper, len(y)), sides, name="upper")
+    if entry is not None:
+        starts = intervals.entries(numbers("entry", entry, len(y)), y, sides, name="entry")
+    return Seen(y, sides, ends, starts)
+
+
+def grid(name: str, values: Any) -> np.ndarray:
+    found = numbers(name, np.ravel(values), np.size(values))
+    if np.isnan(found).any():
+        raise InputError(f"{name} must not have a missing value.")
+    return found
+
+
+def _censoring(event: Any, censored: Any, y: np.ndarray) -> np.ndarray | None:
     """-1, 0 or 1 for left-censored, observed and right-censored rows. Rows without a y need not say."""
     if event is None and censored is None:
         return None

@@ -11,6 +11,7 @@ from torch import Tensor
 from anchornet.errors import InputError, check_number, check_whole
 from anchornet.families import Family
 from anchornet.predictive import arguments
+from anchornet.predictive.arguments import Seen
 from anchornet.predictive.marginals import Marginals
 from anchornet.predictive.mixture import Mixture
 from anchornet.predictive.quadrature import CELLS, chunks
@@ -36,10 +37,14 @@ class Predictive:
         classes: list | None = None,
         index: pd.Index | None = None,
         floor: float | None = None,
+        steady: bool = False,
     ) -> None:
-        """Quantiles stop at a `floor` that y never passes though the family may. That costs no coverage."""
+        """Quantiles stop at a `floor` that y never passes though the family may. That costs no coverage.
+
+        A `steady` mean takes a rule that does not change with the location, so that it has no steps however small.
+        """
         self.family, self.marginals, self.extrapolating = family, marginals, extrapolating
-        self.trials, self.classes, self.floor = trials, classes, floor
+        self.trials, self.classes, self.floor, self.steady = trials, classes, floor, steady
         self.index = pd.RangeIndex(len(self)) if index is None else index
         if classes is None and family.kind in ("label", "ordinal"):
             self.classes = list(range(family.probabilities(marginals.mean[:1, :0]).shape[-1]))
@@ -58,6 +63,7 @@ class Predictive:
             classes=self.classes,
             index=self.index[rows],
             floor=self.floor,
+            steady=self.steady,
         )
 
     def __repr__(self) -> str:
@@ -66,7 +72,7 @@ class Predictive:
 
     def mean(self) -> np.ndarray:
         if self.classes is None:
-            return self._map(Mixture.mean)
+            return self._map(Mixture.mean, steady=self.steady)
         return self._table() @ self._scores("mean")
 
     def std(self) -> np.ndarray:
@@ -98,17 +104,33 @@ class Predictive:
             return self._cdf(np.where(np.isnan(values), np.nan, codes))
         return self._cdf(self._response(y))
 
-    def log_prob(self, y: Any, event: Any = None, *, censored: Any = None) -> np.ndarray:
-        """The log density or mass; for a censored row, the log probability of its tail. NaN where y is missing."""
-        values = self._response(y)
-        sides = arguments.censoring(event, censored, values)
-        impossible = self.family.rules_out(values) & ~np.isnan(values) & (True if sides is None else sides == 0)
-        return np.where(impossible, -np.inf, self._map(Mixture.log_likelihood, values, sides))
+    def survival(self, times: Any, *, entry: Any = None) -> np.ndarray:
+        """(rows, times): P(Y > time). With `entry`, it is that chance for a row that has outlived its entry."""
+        self._need_order("survival")
+        grid = np.asarray(times, dtype=object).ravel() if self.classes else arguments.grid("times", times)
+        if self.classes is not None:
+            found = np.array([1 - self.cdf(time) for time in grid]).reshape(len(grid), len(self)).T
+        else:
+            found = self._map(Mixture.survival, np.broadcast_to(grid, (len(self), len(grid))), shape=grid.shape)
+        if entry is None:
+            return found
+        starts = np.nan_to_num(self._response(entry), nan=-np.inf)
+        return (found / self._map(Mixture.survival, starts[:, None], shape=(1,))).clip(max=1)
 
-    def log_likelihood(self, y: Tensor, censored: Tensor | None = None) -> Tensor:
-        """log_prob for numbers or class codes, with censoring as -1, 0 and 1. It is finite for any `valid` y."""
-        sides = None if censored is None else censored.cpu().numpy()
-        return torch.from_numpy(self._map(Mixture.log_likelihood, y.cpu().double().numpy(), sides))
+    def log_prob(
+        self, y: Any, event: Any = None, *, censored: Any = None, upper: Any = None, entry: Any = None
+    ) -> np.ndarray:
+        """The log density or mass; for a censored row, the log probability of its range. NaN where y is missing."""
+        seen = arguments.seen(self._response(y), event, censored, upper, entry)
+        exact = True if seen.censored is None else seen.censored == 0
+        impossible = self.family.rules_out(seen.y) & ~np.isnan(seen.y) & exact
+        return np.where(impossible, -np.inf, self._map(Mixture.log_likelihood, *seen))
+
+    def log_likelihood(
+        self, y: Tensor, censored: Tensor | None = None, *, upper: Tensor | None = None, entry: Tensor | None = None
+    ) -> Tensor:
+        """log_prob for the fields of a `Batch`. It is finite for any `valid` y."""
+        return torch.from_numpy(self._map(Mixture.log_likelihood, *Seen.of(y, censored, upper, entry)))
 
     def crps(self, y: Any) -> np.ndarray:
         """The continuous ranked probability score; lower is better. Ordered text labels count as 0, 1, ..."""
@@ -117,22 +139,35 @@ class Predictive:
             values = self._response(y)
             finite = np.isfinite(values)
             return np.where(finite, self._map(Mixture.crps, np.where(finite, values, 0.0)), np.abs(values))
-        scores = self._scores("CRPS") if self._numeric() else np.arange(len(self.classes))
+        scores = self.class_scores
         values = arguments.numbers("y", y, len(self)) if self._numeric() else self._response(y)
         cdf, gaps = self._table().cumsum(1)[:, :-1], np.diff(scores)
         above = np.clip((scores[1:] - values[:, None]) / gaps, 0, 1)
         return (cdf**2 + above * (1 - 2 * cdf)) @ gaps + np.abs(values - values.clip(scores[0], scores[-1]))
 
-    def pit(self, y: Any, event: Any = None, *, censored: Any = None, seed: int = 0) -> np.ndarray:
-        """cdf(y), drawn at random within a jump or a censored tail, so that it is uniform if the fit is calibrated."""
-        values = self._response(y)
-        sides = arguments.censoring(event, censored, values)
-        low = high = self._cdf(values)
-        if self.family.kind != "continuous" or self.family.heaps:
-            low = self._cdf(values, Mixture.cdf_below)
-        if sides is not None:
-            low, high = np.select([sides > 0, sides < 0], [high, 0.0], low), np.where(sides > 0, 1.0, high)
+    def pit(
+        self, y: Any, event: Any = None, *, censored: Any = None, upper: Any = None, entry: Any = None, seed: int = 0
+    ) -> np.ndarray:
+        """cdf(y), drawn at random within a jump or a censored range, so that it is uniform if the fit is calibrated."""
+        return self.ranks(arguments.seen(self._response(y), event, censored, upper, entry), seed)
+
+    def ranks(self, seen: Seen, seed: int) -> np.ndarray:
+        low, high = self.rank_range(seen)
         return low + _generator(seed, 1).random(len(self)) * (high - low)
+
+    def rank_range(self, seen: Seen) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most that each row's PIT can be."""
+        y, sides, upper, entry = seen
+        low = high = self._cdf(y)
+        if self.family.kind != "continuous" or self.family.heaps:
+            low = self._cdf(y, Mixture.cdf_below)
+        if sides is not None:
+            low = np.select([sides > 0, sides < 0], [high, 0.0], low)
+            high = np.where(sides == 1, 1.0, high if upper is None else self._cdf(upper))
+        if entry is None:
+            return low, high
+        before = self._cdf(entry).clip(max=1 - 1e-15)
+        return (low - before).clip(0) / (1 - before), (high - before).clip(0) / (1 - before)
 
     def sample(self, draws: int, seed: int = 0) -> np.ndarray:
         """(draws, rows), independent across rows."""
@@ -173,7 +208,8 @@ class Predictive:
         """mean, sd, lower and upper; for classes, the likeliest label and p_CLASS. Numeric scores get both."""
         tails, names = self._tails(level), pd.Index(np.array(["mean", "sd", "lower", "upper"], dtype=object))
         if self.classes is None:
-            return pd.DataFrame(self._map(self._summary, tails, shape=(4,)), index=self.index, columns=names)
+            frame = pd.DataFrame(self._map(self._summary, tails, shape=(4,)), index=self.index, columns=names)
+            return frame.assign(mean=self.mean()) if self.steady else frame
         table, columns = self._table(), {}
         if self._numeric():
             columns = dict(zip(names, (self.mean(), self.std(), *self.interval(level)), strict=True))
@@ -181,13 +217,20 @@ class Predictive:
         columns |= {f"p_{label}": column for label, column in zip(self.classes, table.T, strict=True)}
         return pd.DataFrame(columns, index=self.index)
 
+    @property
+    def class_scores(self) -> np.ndarray:
+        """The classes where they are increasing numbers, and else 0, 1, ..."""
+        return self._scores("scores") if self._numeric() else np.arange(len(self.classes or ()), dtype=float)
+
     def _family(self, rows: np.ndarray) -> Family:
         return self.family.given(None if self.trials is None else self.trials[rows])
 
-    def _map(self, summary: Callable[..., np.ndarray], *values: Any, shape: tuple[int, ...] = ()) -> np.ndarray:
+    def _map(
+        self, summary: Callable[..., np.ndarray], *values: Any, shape: tuple[int, ...] = (), steady: bool = False
+    ) -> np.ndarray:
         result = np.empty((len(self), *shape))
         with single_thread(), torch.no_grad(), np.errstate(over="ignore", invalid="ignore"):
-            for rows, weights, eta in chunks(self.family, self.marginals, self.trials):
+            for rows, weights, eta in chunks(self.family, self.marginals, self.trials, steady=steady):
                 mixture = Mixture(self._family(rows), weights, eta)
                 result[rows] = summary(mixture, *(None if value is None else value[rows] for value in values))
         return result

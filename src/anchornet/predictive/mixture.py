@@ -12,6 +12,7 @@ from torch import Tensor
 from anchornet.families import Family
 from anchornet.families.inversion import Bounds, invert
 from anchornet.families.real import Normal
+from anchornet.families.windows import windowed
 from anchornet.predictive.quadrature import CELLS
 
 _KNOTS = np.array([1e-7, 1e-4, 0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995, 1 - 1e-4, 1 - 1e-7])
@@ -50,8 +51,24 @@ class Mixture:
     def density(self, y: np.ndarray) -> np.ndarray:
         return self.average(self.family.log_prob(torch.from_numpy(y), self.eta).exp())
 
-    def log_likelihood(self, y: np.ndarray, censored: np.ndarray | None) -> np.ndarray:
-        """-inf outside the support, and NaN where y is."""
+    def survival(self, times: np.ndarray) -> np.ndarray:
+        """(rows, n), for times of that shape."""
+        finite = np.isfinite(times)
+        each = (self.family.survival(torch.from_numpy(own), self.eta) for own in np.where(finite, times, 0.0).T)
+        found = np.array([self.average(own) for own in each]).reshape(times.shape[::-1]).T
+        return np.where(finite, found.clip(0, 1), times < 0)
+
+    def log_likelihood(self, y: np.ndarray, censored: np.ndarray | None, *window: np.ndarray | None) -> np.ndarray:
+        """Of the fields of a `Seen`: -inf outside the support, and NaN where y is."""
+
+        def tail(values: Tensor, upper: bool) -> Tensor:
+            return torch.from_numpy(self._log_likelihood(values.numpy(), np.full(len(y), 1 if upper else -1)))
+
+        sides, upper, entry = (None if own is None else torch.from_numpy(own) for own in (censored, *window))
+        plain = torch.from_numpy(self._log_likelihood(y, censored))
+        return windowed(plain, tail, torch.from_numpy(y), sides, upper, entry).numpy()
+
+    def _log_likelihood(self, y: np.ndarray, censored: np.ndarray | None) -> np.ndarray:
         family, missing = self.family, np.isnan(y)
         inside = np.isfinite(y) & family.valid(y)
         safe = np.where(inside, y, 0.0) if family.kind in ("label", "ordinal") else y

@@ -27,7 +27,9 @@ def nodes(family: Family, marginals: Marginals) -> tuple[Tensor, Tensor]:
     return _expand(family, marginals, int(_points(family, marginals).max(initial=1)))
 
 
-def chunks(family: Family, marginals: Marginals, trials: Tensor | None) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
+def chunks(
+    family: Family, marginals: Marginals, trials: Tensor | None, *, steady: bool = False
+) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
     """(rows, weights, eta) in pieces of bounded size. Each row gets the rule that it needs, whatever the others do."""
     members, count, size = marginals.mean.shape
     width = members * size * (1 if marginals.covariance is None else size)
@@ -35,7 +37,7 @@ def chunks(family: Family, marginals: Marginals, trials: Tensor | None) -> Itera
     for first in range(0, count, block):
         rows = slice(first, first + block)
         part = marginals if count <= block else marginals.rows(rows)
-        points = _points(family.given(None if trials is None else trials[rows]), part)
+        points = _points(family.given(None if trials is None else trials[rows]), part, steady=steady)
         for level in np.unique(points).tolist():
             alike = np.flatnonzero(points == level)
             each = 1 if part.covariance is None else len(_rule(members, size, level, (True,) * size)[1])
@@ -45,16 +47,19 @@ def chunks(family: Family, marginals: Marginals, trials: Tensor | None) -> Itera
                 yield first + chosen, *_expand(family, part if len(chosen) == len(points) else part.rows(chosen), level)
 
 
-def _points(family: Family, marginals: Marginals) -> np.ndarray:
+def _points(family: Family, marginals: Marginals, *, steady: bool = False) -> np.ndarray:
     """How many nodes each row needs along its first parameter.
 
     Where that is less certain than y is noisy, as for a large count in an unseen group, a few would make a comb.
+    A mean has no such trouble, and can take a `steady` count, which only the variance decides.
     """
     weights, mean, covariance = marginals.weights, marginals.mean, marginals.covariance
     if covariance is None or not mean.numel() or family.absorb(mean[:1, :1], mean.new_zeros(())) is not None:
         return np.ones(mean.shape[1], dtype=np.int64)
     variance = covariance[..., 0, 0].expand(mean.shape[:2]).amax(0).clamp(min=0)
-    if family.kind in ("label", "ordinal"):
+    if steady and family.located:
+        precision = torch.zeros_like(variance)
+    elif steady or family.kind in ("label", "ordinal"):
         precision = torch.ones_like(variance)
     else:
         try:

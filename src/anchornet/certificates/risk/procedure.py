@@ -85,7 +85,7 @@ def certify_risk(
         )
     if recipe.weights:
         raise InputError("A risk bound needs rows that are independent draws, so it takes no fit with weights=.")
-    if recipe.event or recipe.censored:
+    if recipe.censors:
         raise InputError("The loss of a censored row is unknown, so a risk bound takes no fit with censoring.")
     runtime, frame = Runtime(check_device(device), progress=progress), fitted_of(fit).design.read(data)
     if unseen:
@@ -262,7 +262,8 @@ def _averaged(method: SVI, predictor: Randomised, prepared: Prepared, rows: int,
         "rows to lower a bound. The bound does not cover the average, and its intervals are not calibrated."
     )
     posterior = method.drawn(predictor.model, predictor.weights, prepared.source, seed, runtime, note=note)
-    return finish(Fitted.of(replace(prepared, recipe=replace(prepared.recipe, method=method)), posterior), prepared)
+    fitted = Fitted.of(replace(prepared, recipe=replace(prepared.recipe, method=method)), posterior)
+    return finish(fitted.constrained(prepared), prepared)
 
 
 def _notes(prepared: Prepared, rows: Batch, prior: str, rule: Loss | None) -> list[str]:
@@ -275,6 +276,8 @@ def _notes(prepared: Prepared, rows: Batch, prior: str, rule: Loss | None) -> li
         "The formula, family, classes, options and the fit's seed count as chosen before seeing the rows. Choices made "
         "by looking at them, such as the best of several certificates, are not covered.",
     ]
+    if prepared.recipe.monotone:
+        notes.append("The hold-out fit keeps monotone=. The randomised predictor does not.")
     if rule is not None:
         notes.append(f"The two rates split {rule.describe()}.")
     if rows.group is not None:

@@ -1,7 +1,7 @@
 """The design: everything learnt from a training table that turns any table into a batch."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from anchornet.data.batches import Batch
-from anchornet.data.columns import kind_of
+from anchornet.data.columns import kind_of, numbers
 from anchornet.data.encoding import factors as grouping
 from anchornet.data.encoding.clock import CalendarInput, Clock
 from anchornet.data.encoding.factors import Factor, Grouping
@@ -19,14 +19,21 @@ from anchornet.data.encoding.inputs import Input, Remark
 from anchornet.data.encoding.levels import LevelInput
 from anchornet.data.encoding.numbers import NumberInput, Tails, beyond
 from anchornet.data.encoding.outcome import Outcome
+from anchornet.data.encoding.products import ProductInput, size_of
 from anchornet.data.encoding.slopes import Slope
-from anchornet.data.formula import Term
+from anchornet.data.formula import Term, parse_term
 from anchornet.data.io.files import as_frame
 from anchornet.data.readings import Reading, conform
 from anchornet.errors import InputError, Notes
 
 MAX_INPUTS = 10_000
-INPUTS: dict[str, type[Input]] = {"number": NumberInput, "level": LevelInput, "calendar": CalendarInput}  # as saved
+# By their names in a model file.
+INPUTS: dict[str, type[Input]] = {
+    "number": NumberInput,
+    "level": LevelInput,
+    "calendar": CalendarInput,
+    "product": ProductInput,
+}
 T = TypeVar("T")
 
 
@@ -44,6 +51,7 @@ class Terms(NamedTuple):
     varying: Sequence[Term]
     groupings: Sequence[Grouping]
     time: Term | None = None
+    products: Sequence[Sequence[Term]] = ()  # of covariates
 
     @property
     def grouping_terms(self) -> list[Term]:
@@ -56,7 +64,8 @@ class Terms(NamedTuple):
     @property
     def describing(self) -> list[str]:
         """The columns that tell one row from another, beside the response. A weight only says how often it occurs."""
-        roles = replace(self.outcome, weights=None).terms[1:]
+        first = 0 if self.outcome.upper else 1  # an upper end stands in for a response that is missing
+        roles = replace(self.outcome, weights=None).terms[first:]
         return _columns([*roles, *self.covariates, *self.varying, *self.grouping_terms, self.time])
 
 
@@ -73,6 +82,7 @@ class Design:
     readings: dict[str, Reading]
     ranges: dict[str, list[float]]  # the least and the most of the offset and of each varying column, by their terms
     clock: Clock | None = None
+    held: list[str] = field(default_factory=list)  # the monotone columns
 
     @cached_property
     def names(self) -> list[str]:
@@ -113,17 +123,29 @@ class Design:
     def terms(self) -> Terms:
         covariates, varying = [item.term for item in self.covariates], [slope.term for slope in self.slopes]
         groupings = [factor.grouping for factor in self.factors]
-        return Terms(self.outcome, covariates, varying, groupings, self.clock.term if self.clock else None)
+        products = [[part.term for part in item.parts] for item in self.inputs if isinstance(item, ProductInput)]
+        return Terms(self.outcome, covariates, varying, groupings, self.clock.term if self.clock else None, products)
 
     @property
     def covariates(self) -> list[Input]:
-        """The inputs that the formula names."""
-        return [item for item in self.inputs if not isinstance(item, CalendarInput)]
+        """The inputs that the formula names, without their interactions."""
+        return [item for item in self.inputs if not isinstance(item, CalendarInput | ProductInput)]
+
+    @property
+    def has_calendar(self) -> bool:
+        """If so, it is the last input."""
+        return any(isinstance(item, CalendarInput) for item in self.inputs)
 
     @property
     def columns(self) -> list[str]:
         """Every column of the table that the design reads."""
         return self.terms.columns
+
+    @property
+    def predicting(self) -> list[str]:
+        """The columns that a prediction needs."""
+        terms, exposure = self.terms, [parse_term(own) for own in (self.outcome.offset, self.outcome.trials) if own]
+        return _columns([*terms.covariates, *terms.varying, *exposure, terms.time, *terms.grouping_terms])
 
     def read(self, data: Any) -> pd.DataFrame:
         """A file or a table, with its columns read as they were in training."""
@@ -158,6 +180,8 @@ class Design:
             arrays["t"] = np.column_stack([(unscaled[own.source] - own.origin) / own.scale for own in self.slopes])
         for source, (least, most) in self.ranges.items():
             outside |= beyond(unscaled[source] if source in unscaled else arrays["offset"], least, most)
+        if self.held:
+            arrays["held"] = np.column_stack([numbers(frame[name]) for name in self.held])
         if self.clock:
             arrays["time"] = self.clock.encode(frame)
         if self.factors:
@@ -171,7 +195,7 @@ class Design:
         """The rows that have a response and a positive weight. `row` keeps their positions in the frame."""
         y, weight = self.outcome.y(frame), self.outcome.weight(frame)
         keep = ~np.isnan(y) & (weight > 0) & ~self.outcome.vacuous(frame)
-        arrays = {"y": y, "weight": weight, "row": np.arange(len(y)), "censored": self.outcome.censoring(frame, keep)}
+        arrays = {"y": y, "weight": weight, "row": np.arange(len(y)), **self.outcome.window(frame, keep)}
         fields = {name: torch.from_numpy(array[keep]) for name, array in arrays.items() if array is not None}
         encode = partial(self.encode, unseen=unseen)
         encoding = encode(frame) if keep.all() else numbered_in(frame, encode, frame[keep])
@@ -193,6 +217,7 @@ class Design:
     ) -> "Design":
         """Learn from rows that all have a response. `pooled` has the levels of each term that is to be pooled."""
         inputs = _inputs(terms.covariates, frame, weight, notes, tails, pooled)
+        inputs += _products(terms.products, inputs, frame, weight)
         if clock and clock.date and (calendar := CalendarInput.learn(clock.term, frame, weight)):
             inputs.append(calendar)
         slopes = [Slope.learn(term, frame, weight, notes) for term in terms.varying]
@@ -203,21 +228,30 @@ class Design:
         return cls(terms.outcome, inputs, slopes, factors, readings=readings, ranges=ranges, clock=clock)
 
     def to_json(self) -> dict[str, Any]:
-        names = {kind: name for name, kind in INPUTS.items()}
-        return asdict(self) | {"inputs": [{"input": names[type(item)], **asdict(item)} for item in self.inputs]}
+        return asdict(self) | {"inputs": [_to_json(item) for item in self.inputs]}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Design":
-        inputs = [dict(item) for item in record["inputs"]]
         return cls(
             outcome=Outcome(**record["outcome"]),
-            inputs=[INPUTS[item.pop("input")](**item) for item in inputs],
+            inputs=[_from_json(item) for item in record["inputs"]],
             slopes=[Slope(**slope) for slope in record["slopes"]],
             factors=[Factor(**factor) for factor in record["factors"]],
             readings={name: Reading(**reading) for name, reading in record["readings"].items()},
             ranges=record["ranges"],
             clock=Clock(**record["clock"]) if record.get("clock") else None,
+            held=record.get("held", []),
         )
+
+
+def _to_json(item: Input) -> dict[str, Any]:
+    record = {"input": next(name for name, kind in INPUTS.items() if type(item) is kind), **asdict(item)}
+    return record | {"parts": [*map(_to_json, item.parts)]} if isinstance(item, ProductInput) else record
+
+
+def _from_json(record: dict[str, Any]) -> Input:
+    own: dict[str, Any] = {key: [*map(_from_json, value)] if key == "parts" else value for key, value in record.items()}
+    return INPUTS[own.pop("input")](**own)
 
 
 def kind_of_term(term: Term, frame: pd.DataFrame) -> str:
@@ -246,6 +280,17 @@ def _inputs(
     if size > len(frame):
         notes.note(f"There are more inputs ({size:,}) than rows ({len(frame):,}), so the prior matters much.")
     return inputs
+
+
+def _products(
+    products: Sequence[Sequence[Term]], inputs: list[Input], frame: pd.DataFrame, weight: np.ndarray
+) -> list[Input]:
+    """Without those of which a part was constant, and left out."""
+    known = {item.term.name: item for item in inputs if isinstance(item, NumberInput | LevelInput)}
+    each = [[known[term.name] for term in own] for own in products if all(term.name in known for term in own)]
+    if sum(len(item.names) for item in inputs) + sum(map(size_of, each)) > MAX_INPUTS:
+        raise InputError(f"With their interactions, the columns make more than {MAX_INPUTS:,} inputs, the limit.")
+    return [ProductInput.bare(parts).centred(frame, weight) for parts in each]
 
 
 def numbered_in(whole: pd.DataFrame, function: Callable[[pd.DataFrame], T], part: pd.DataFrame) -> T:

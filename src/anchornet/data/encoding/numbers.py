@@ -58,13 +58,13 @@ class NumberInput(Input):
         return (days if self.date else numbers)(self.term.evaluate(frame))
 
     def columns(self, raw: np.ndarray) -> np.ndarray:
-        missing = self._missing(raw)
+        missing = self.lacks(raw)
         first = np.where(missing, 0.0, (self._squashed(raw) - self.centre) / self.scale)
         return np.column_stack([first, self._extras(raw) - self.means])
 
     def encode(self, frame: pd.DataFrame) -> Encoded:
         raw = self.read(frame)
-        untrained = self._missing(raw) & ~np.isnan(raw) if self.marked else self._missing(raw)
+        untrained = self.lacks(raw) & ~np.isnan(raw) if self.marked else self.lacks(raw)
         outside = untrained | beyond(raw, self.least, self.most)
         averaged = untrained if self.typical and not self.marked else np.zeros(len(raw), dtype=bool)
         text = f"{self.term.name!r} is missing or absurd in {untrained.sum():,} row(s)"
@@ -79,7 +79,7 @@ class NumberInput(Input):
         steps = [1 / self.scale, *[1.0] * (2 * len(self.cycles)), MARK]
         return dict(zip(self.names, np.diag(steps[: len(self.names)]), strict=True))
 
-    def _missing(self, raw: np.ndarray) -> np.ndarray:
+    def lacks(self, raw: np.ndarray) -> np.ndarray:
         return ~((raw > self.credible[0]) & (raw < self.credible[1]))
 
     def _squashed(self, raw: np.ndarray) -> np.ndarray:
@@ -91,7 +91,7 @@ class NumberInput(Input):
         return inside + width * np.tanh((raw - inside) / width) if width else inside
 
     def _extras(self, raw: np.ndarray) -> np.ndarray:
-        missing = self._missing(raw)
+        missing = self.lacks(raw)
         turns = 2 * np.pi * np.where(missing, 0.0, raw)
         waves = (wave(turns / CYCLES[cycle]) for cycle in self.cycles for wave in (np.sin, np.cos))
         columns = [np.where(missing, 0.0, wave) for wave in waves]
@@ -136,7 +136,7 @@ class NumberInput(Input):
         return item
 
     def describe(self, raw: np.ndarray, weight: np.ndarray, far: np.ndarray, notes: Notes) -> None:
-        name, absurd = self.term.name, self._missing(raw) & ~np.isnan(raw)
+        name, absurd = self.term.name, self.lacks(raw) & ~np.isnan(raw)
         if np.isnan(raw).any():
             notes.note(f"{name!r} has {np.isnan(raw).sum():,} missing value(s), imputed by the mean and marked.")
         if absurd.any():

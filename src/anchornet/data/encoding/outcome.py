@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anchornet.data import labels
+from anchornet.data import intervals, labels
 from anchornet.data.columns import Text, is_text, kind_of, numbers, words
 from anchornet.data.formula import Term, parse_term
 from anchornet.errors import InputError
@@ -27,6 +27,8 @@ class Outcome:
     # Censored beyond one of these ends of the family's support, a row has likelihood 1, and so has no weight.
     floor: float | None = None
     ceiling: float | None = None
+    upper: str | None = None
+    entry: str | None = None
 
     @property
     def name(self) -> str:
@@ -35,11 +37,17 @@ class Outcome:
     @property
     def terms(self) -> list[Term]:
         sources = (self.response, self.weights, self.offset, self.trials, self.event, self.censored)
-        return [parse_term(source) for source in sources if source]
+        return [parse_term(source) for source in (*sources, self.upper, self.entry) if source]
+
+    @property
+    def censors(self) -> bool:
+        """Whether some rows may show their y only in part."""
+        return bool(self.event or self.censored or self.upper or self.entry)
 
     def values(self, frame: pd.DataFrame, *, as_label: bool = False) -> pd.Series:
         """The response as the user wrote it, typed, with missing values made missing."""
-        return self.typed(parse_term(self.response).evaluate(frame), as_label=as_label)
+        values = self.typed(parse_term(self.response).evaluate(frame), as_label=as_label)
+        return pd.Series(self.y(frame), values.index, name=values.name) if self.upper else values
 
     def typed(self, values: pd.Series, *, as_label: bool) -> pd.Series:
         """Numbers come as float64, and labels as any other type."""
@@ -51,6 +59,8 @@ class Outcome:
     def y(self, frame: pd.DataFrame) -> np.ndarray:
         """Numbers, or the positions of labels among the classes; NaN where missing."""
         values = parse_term(self.response).evaluate(frame)
+        if self.upper:
+            return self._intervals(frame, np.zeros(len(frame), dtype=bool)).y
         if self.classes is None:
             return numbers(values)
         codes = labels.codes(words(values), self.classes)
@@ -91,7 +101,31 @@ class Outcome:
         return found
 
     def censoring(self, frame: pd.DataFrame, rows: np.ndarray) -> np.ndarray | None:
-        """-1, 0 or 1 for left-censored, observed and right-censored. Only `rows` have to say which."""
+        """As `Batch.censored`. Only `rows` have to say which."""
+        if self.upper:
+            return self._intervals(frame, rows).censored
+        sides = self._sides(frame, rows)
+        return np.zeros(len(frame), dtype=np.int8) if sides is None and self.entry else sides
+
+    def window(self, frame: pd.DataFrame, rows: np.ndarray) -> dict[str, np.ndarray | None]:
+        """The `censored`, `upper` and `entry` of a Batch."""
+        found = {"censored": self.censoring(frame, rows)}
+        if self.upper:
+            found["upper"] = self._intervals(frame, rows).upper
+        if self.entry:
+            column, y = parse_term(self.entry).evaluate(frame), np.where(rows, self.y(frame), np.nan)
+            name = f"Column {column.name!r}"
+            found["entry"] = intervals.entries(numbers(column), y, found["censored"], name=name, floor=self.floor)
+        return found
+
+    def _intervals(self, frame: pd.DataFrame, rows: np.ndarray) -> intervals.Intervals:
+        y, upper = (parse_term(str(source)).evaluate(frame) for source in (self.response, self.upper))
+        # A row with an upper end has had its event, and need not say so.
+        sides = self._sides(frame, rows & np.isnan(numbers(upper)))
+        name = f"Column {upper.name!r}"
+        return intervals.read(numbers(y), numbers(upper), sides, name=name, floor=self.floor, ceiling=self.ceiling)
+
+    def _sides(self, frame: pd.DataFrame, rows: np.ndarray) -> np.ndarray | None:
         source = self.event or self.censored
         if source is None:
             return None

@@ -230,10 +230,12 @@ def _values(y: Tensor, scores: list[float] | None) -> Tensor:
 
 
 def likeliest_constant(problem: Problem, rows: Batch) -> Tensor:
+    share = rows.weight / rows.weight.sum()
+
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         z = torch.tensor(point).expand(len(rows), -1)
-        value = -failures.finite(problem.log_likelihood(z, rows).mean(), "likelihoods", -1e30)
-        return float(value), -problem.score(z, rows).mean(0).numpy()
+        value = -failures.finite(share @ problem.log_likelihood(z, rows), "likelihoods", -1e30)
+        return float(value), -(share @ problem.score(z, rows)).numpy()
 
     limits = [(-8.0, 8.0)] * problem.p + [(0.0, 0.0)] * (problem.q - problem.p)
     return torch.tensor(optimize.minimize(objective, np.zeros(problem.q), jac=True, bounds=limits).x)

@@ -13,8 +13,8 @@ from anchornet.runtime import Stream, derive_seed
 UNCOVERED = {
     "time": "rows in time order are not independent draws. an.backtest estimates such a fit's coverage",
     "weights": "weighted rows are not independent draws",
-    "event": "whether a censored row was predicted well is unknown",
-    "censored": "whether a censored row was predicted well is unknown",
+    **dict.fromkeys(("event", "censored", "upper"), "whether a censored row was predicted well is unknown"),
+    "entry": "rows that had to outlive an entry are not like new ones",
 }
 
 

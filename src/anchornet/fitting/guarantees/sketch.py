@@ -34,7 +34,7 @@ class Sketch:
         hashes, counts = (torch.from_numpy(own[:HASHES]) for own in np.unique(_hashes(rows), return_counts=True))
         count = min(len(rows), RESPONSES)
         some = rows[rows.y.argsort(stable=True)[((torch.arange(count) + 0.5).double() * len(rows) / count).long()]]
-        blind = replace(some, x=some.x[:, :0], group=None, t=None, levels=None, time=None, unknown=None)
+        blind = replace(some, x=some.x[:, :0], group=None, t=None, levels=None, time=None, held=None, unknown=None)
         return cls(hashes, counts, replace(blind, row=torch.arange(count)), copies)
 
     @property

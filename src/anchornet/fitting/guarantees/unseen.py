@@ -44,7 +44,7 @@ class Unseen:
     @classmethod
     def of(cls, fitted: Fitted, report: Report, frame: pd.DataFrame, *, reserved: np.ndarray | None = None) -> "Unseen":
         """`reserved` marks the rows of the training table that were set aside at random. Others must show it."""
-        if fitted.recipe.event or fitted.recipe.censored:
+        if fitted.recipe.censors:
             raise InputError("Whether a censored row was predicted well is unknown, so this takes no censored fit.")
         known, strange = _with_known_labels(fitted, frame)
         rows, said = fitted.observed(known), Notes()

@@ -28,13 +28,14 @@ LOPSIDED = 0.2  # by which the share of rows below their median may miss a half
 IMPOSSIBLE = 0.05  # the probability below zero at which a 90% interval reaches there
 SKEW = 0.25  # of the errors' central 90%: by how much one side is longer. A gamma with a shape of 4 has this
 SKEW_ERROR = 0.6  # its standard error for normal errors, times the root of the rows
+COSTLY = 0.02  # nats a row. A constraint that the truth obeys costs the training rows less, by undoing overfit
 FAR_TAIL = 0.25  # of a mean, owed to values beyond any that were seen
 TAIL_ROWS, TAIL_DRAWS = 200, 100
 
 
 def run(checks: "Checks") -> list[str]:
     """One cause has several symptoms, so a symptom is reported only where no cause is found, and then only one."""
-    causes = [checks.unbounded(), checks.few_rows(), checks.wild_rows(), checks.bounds()]
+    causes = [checks.unbounded(), checks.few_rows(), checks.wild_rows(), checks.bounds(), checks.constraint()]
     symptoms = filter(None, (check() for check in (checks.size, checks.mean, checks.coverage, checks.skew)))
     return list(filter(None, causes)) or list(islice(symptoms, 1))
 
@@ -70,7 +71,8 @@ class Checks:
     @property
     def measured(self) -> bool:
         """Whether y is a number that was seen in every row, so that its moments are known."""
-        return self.predictive.classes is None and (self.rows.censored is None or not self.rows.censored.any())
+        whole = self.rows.censored is None or (not self.rows.censored.any() and self.rows.entry is None)
+        return self.predictive.classes is None and whole
 
     def error(self, values: np.ndarray) -> float:
         """The standard error of their weighted mean."""
@@ -131,8 +133,7 @@ class Checks:
         return f"{len(wild)} row(s) decide the fit: {self.name} is {listed}. Mend a mistake there, or else {remedy}."
 
     def size(self) -> str | None:
-        assert self.rows.y is not None
-        ran_away = not self.predictive.log_likelihood(self.rows.y, self.rows.censored).isfinite().all()
+        ran_away = not inference.log_likelihood(self.predictive, self.rows).isfinite().all()
         if self.measured and not ran_away:
             with np.errstate(invalid="ignore"):
                 typical_sd = np.median(self.predictive[:: math.ceil(len(self.rows) / TAIL_ROWS)].std())
@@ -156,6 +157,20 @@ class Checks:
         return (
             f"{self.name} is never negative, but under {self.family} {below:.0%} of its 90% intervals reach below "
             f"zero. Try family={better!r} or 'flexible'."
+        )
+
+    def constraint(self) -> str | None:
+        if self.fitted.constraint is None:
+            return None
+        free = self.fitted.unconstrained.predictive(self.rows)
+        costs = (
+            inference.log_likelihood(free, self.rows) - inference.log_likelihood(self.predictive, self.rows)
+        ).numpy()
+        if self.share @ costs <= max(COSTLY, ERRORS * self.error(costs)):
+            return None
+        return (
+            f"The rows go against monotone=, which costs {self.share @ costs:.2g} nats of likelihood a row. Check its "
+            "directions, and see fit.plot_effect of a fit without it."
         )
 
     def skew(self) -> str | None:

@@ -22,6 +22,7 @@ class Contrast(NamedTuple):
     after: Any
     width: np.ndarray | None = None  # for a derivative: after - before in each row
     part: str | None = None  # of a date
+    of_levels: bool = False
 
 
 def contrasts(study: Study, name: str, base: Any, step: float | None) -> Iterator[Contrast]:
@@ -55,7 +56,7 @@ def _against_base(name: str, levels: list, base: Any) -> Iterator[Contrast]:
     if first < 0:
         raise unknown(f"level of {name!r} called", base, levels)
     for level in (levels[:first] + levels[first + 1 :])[:MAX_LEVELS]:
-        yield Contrast(f"{level} against {levels[first]}", levels[first], level)
+        yield Contrast(f"{level} against {levels[first]}", levels[first], level, of_levels=True)
 
 
 def _derivative(x: np.ndarray, found: np.ndarray) -> Contrast:

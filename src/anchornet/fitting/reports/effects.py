@@ -1,5 +1,6 @@
 """Average effects and effect curves: the same joint draws, with a column set to other values in every row."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,14 +10,20 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch
+from anchornet.data.encoding.levels import level_codes
 from anchornet.errors import warn
-from anchornet.fitting.reports import checks, tables
+from anchornet.fitting.reports import checks, tables, tallies
 from anchornet.fitting.reports.contrasts import CYCLE_NAMES, Contrast, contrasts, phases
 from anchornet.fitting.reports.study import MAX_LEVELS, TREND, Study
+from anchornet.fitting.reports.summary import Report
+from anchornet.fitting.reports.targets import Mean
+from anchornet.methods import inference
 
 RATIOS = ["ratio", "ratio_lower", "ratio_upper"]
+TALLIES = ["rows", "exposure", "events"]
 COLUMNS = ["column", "contrast", "by", "class", "effect", "lower", "upper", *RATIOS, "importance"]
-COLUMNS += ["predicted", "predicted_ratio", "groups"]
+COLUMNS += ["predicted", "predicted_ratio", "groups", *TALLIES, *(f"base_{name}" for name in TALLIES)]
+UNFOLLOWED = 0.02  # the chance of outliving the follow-up, above which a mean rests on the family's tail
 GRID = np.linspace(0.02, 0.98, 15)  # the quantiles of a column at which its curve is drawn
 
 
@@ -29,20 +36,25 @@ def table(
     sets, shares = study.shares(by)
     usual = _averages(study, study.rows, shares, study.parameter)
     lines: list[dict[str, Any]] = []
+    counts = tallies.counted(study.fitted, study.whole, tallies.weights_in(study.fitted, study.whole), study.chosen)
+    members = study.sets(by, study.whole)[0] == np.arange(len(sets))[:, None]
     for name in columns:
-        for contrast in contrasts(study, name, base.get(name), step.get(name)):
-            difference, ratio = _change(study, name, contrast, shares, usual)
-            lines += _lines(study, {"column": name, "contrast": contrast.name}, sets, difference, ratio)
+        found_contrasts = contrasts(study, name, base.get(name), step.get(name))
+        for contrast, difference, ratio in _changes(study, name, found_contrasts, shares, usual):
+            behind = _behind(study.whole[name], contrast, counts, members)
+            lines += _lines(study, {"column": name, "contrast": contrast.name}, sets, difference, ratio, behind)
         if (slope := f"slope_{name}") in study.fitted.names and study.parameter is None:
             average = _averages(study, study.rows, shares, study.fitted.position(slope))
             about = {"column": name, "contrast": "average slope (link scale)"}
-            lines += _lines(study, about, sets, average, torch.full_like(average, torch.nan))
+            behind = {key: members @ own.astype(float) for key, own in counts.items()}
+            lines += _lines(study, about, sets, average, torch.full_like(average, torch.nan), behind)
     found = pd.DataFrame(lines, columns=COLUMNS)
     found["importance"] = found["column"].map(_importance(study, columns)).astype(float)
     factors = zip(study.fitted.design.factors, study.new, strict=True)
     found["groups"] = ", ".join(f"{'new' if new else 'these'} groups of {factor.name}" for factor, new in factors)
     wanted = {"by": by is not None, "class": bool(study.chosen), "groups": bool(study.new)}
     wanted |= dict.fromkeys([*RATIOS, "predicted_ratio"], _is_positive(study))
+    wanted |= {prefix + name: name in counts for name in TALLIES for prefix in ("", "base_")}
     return found[[name for name in COLUMNS if wanted.get(name, True)]]
 
 
@@ -52,17 +64,32 @@ def _averages(study: Study, rows: Batch, shares: Tensor, parameter: int | None) 
     return torch.cat([study.predicted(rows, shares, parameter)[None].expand(-1, *draws.shape[1:]), draws])
 
 
-def _change(study: Study, name: str, contrast: Contrast, shares: Tensor, usual: Tensor) -> tuple[Tensor, Tensor]:
-    if contrast.width is not None:
-        shares = shares / torch.tensor(contrast.width)
-    before, after = (
-        _averages(study, study.rows_with(name, values, contrast.part), shares, study.parameter)
-        for values in (contrast.before, contrast.after)
-    )
-    return after - before, after / before if contrast.width is None else ((after - before) / usual).exp()
+def _changes(
+    study: Study, name: str, listed: Iterator[Contrast], shares: Tensor, usual: Tensor
+) -> Iterator[tuple[Contrast, Tensor, Tensor]]:
+    """Each contrast with its difference and its ratio. Those that share a base evaluate it once."""
+    base, before = None, usual
+    for contrast in listed:
+        own = shares if contrast.width is None else shares / torch.tensor(contrast.width)
+        if contrast.before is not base:
+            base = contrast.before
+            before = _averages(study, study.rows_with(name, base, contrast.part), own, study.parameter)
+        after = _averages(study, study.rows_with(name, contrast.after, contrast.part), own, study.parameter)
+        yield contrast, after - before, after / before if contrast.width is None else ((after - before) / usual).exp()
 
 
-def _lines(study: Study, about: dict[str, str], sets: list[str], difference: Tensor, ratio: Tensor) -> Iterator[dict]:
+def _behind(values: pd.Series, contrast: Contrast, counts: dict[str, np.ndarray], members: np.ndarray) -> dict:
+    """Each tally for the level and for its base, or else for all the rows: (sets, classes)."""
+    if not contrast.of_levels:
+        return {name: members @ own.astype(float) for name, own in counts.items()}
+    codes = level_codes(values, [contrast.before, contrast.after])
+    sides = {"": members & (codes == 1), "base_": members & (codes == 0)}
+    return {prefix + name: rows @ own.astype(float) for prefix, rows in sides.items() for name, own in counts.items()}
+
+
+def _lines(
+    study: Study, about: dict[str, str], sets: list[str], difference: Tensor, ratio: Tensor, behind: dict
+) -> Iterator[dict]:
     for at, index in np.ndindex(*difference.shape[1:]):
         differences, ratios = difference[:, at, index].numpy(), ratio[:, at, index].numpy()
         effect, (lower, upper) = differences[1:].mean(), np.quantile(differences[1:], study.tails)
@@ -81,34 +108,52 @@ def _lines(study: Study, about: dict[str, str], sets: list[str], difference: Ten
             **dict(zip(RATIOS, np.quantile(ratios[1:], [0.5, *study.tails]), strict=True)),
             "predicted": differences[0],
             "predicted_ratio": ratios[0],
+            **{name: own[at, index] for name, own in behind.items()},
         }
 
 
 def _is_positive(study: Study) -> bool:
     fitted = study.fitted
     if study.parameter is None:
-        return bool(study.chosen) or fitted.problem.family.never_negative
+        return bool(study.chosen) or study.target.is_positive(fitted.problem.family)
     return tables.link_names(fitted)[study.parameter] != fitted.names[study.parameter]
 
 
 def _importance(study: Study, columns: Sequence[str]) -> dict[str, float]:
     """The rise in mean NLL when a column is shuffled. Empty if the table has no response."""
     fitted, frame = study.fitted, study.frame
-    if not {name for term in fitted.design.outcome.terms for name in term.columns} <= set(frame.columns):
+    if not tallies.has_responses(fitted, frame):
         return {}
 
     def loss(frame: pd.DataFrame) -> float:
         rows = fitted.observed(frame)
-        assert rows.y is not None
-        return -float(fitted.predictive(rows).log_likelihood(rows.y, rows.censored) @ rows.weight / rows.weight.sum())
+        return -float(inference.log_likelihood(fitted.predictive(rows), rows) @ rows.weight / rows.weight.sum())
 
     order, usual = np.random.default_rng(study.seed).permutation(len(frame)), loss(frame)
     return {name: loss(study.frame_with(name, frame[name].array[order])) - usual for name in columns}
 
 
-def warn_of_far_tail(study: Study, largest: float | None) -> None:
-    if study.parameter is None and (message := checks.far_tail(study.fitted, study.rows, largest)):
+def warn_of_far_tail(study: Study, report: Report) -> None:
+    """Where the family's tail decides the figure, and not the rows."""
+    if study.parameter is not None:
+        return
+    message = None if report.follow_up is None else _beyond_follow_up(study, report.follow_up)
+    if message is None and study.target == Mean():
+        message = checks.far_tail(study.fitted, study.rows, report.largest)
+    if message:
         warn(message)
+
+
+def _beyond_follow_up(study: Study, end: float) -> str | None:
+    predictive = study.fitted.predictive(study.rows[:: math.ceil(len(study.rows) / checks.TAIL_ROWS)])
+    beyond = predictive.survival(end).mean()
+    if beyond <= UNFOLLOWED or study.target.reach(predictive) <= end:
+        return None
+    return (
+        f"No row was followed beyond {end:g}, which {beyond:.0%} of them would outlive. So the assumed tail of "
+        f"{predictive.family.name!r} decides the {study.title}, and not the data. Ask for of=an.RestrictedMean(time) "
+        "or of=an.Survival(time), with a time up to that."
+    )
 
 
 def curves(study: Study, name: str) -> dict[str, pd.DataFrame]:

@@ -12,19 +12,21 @@ from torch import Tensor
 
 from anchornet.data import labels
 from anchornet.data.batches import Batch
-from anchornet.data.columns import days, kind_of, numbers
+from anchornet.data.columns import days, numbers
 from anchornet.data.encoding import factors as grouping
 from anchornet.data.encoding.levels import LevelInput
 from anchornet.data.encoding.numbers import NumberInput
+from anchornet.data.encoding.products import ProductInput
 from anchornet.data.formula import column
 from anchornet.errors import InputError, check_number, check_whole, unknown
 from anchornet.fitting.fitted import Fitted
-from anchornet.fitting.reports import tables
+from anchornet.fitting.reports import tables, tallies, targets
 from anchornet.methods import inference
 from anchornet.methods.contract import Fields
 from anchornet.runtime import generator
 
 ROWS = 2_000
+CONSTRAINED_ROWS = 500  # under monotone=, where each costs as much as dozens
 MAX_LEVELS = 30  # of one column, the commonest first; and of `by`
 GROUPS = ("seen", "new")
 NEW_GROUPS = 2_048  # opposite pairs of references, over all rows, that stand for the population of groups
@@ -39,6 +41,7 @@ class Study:
         *,
         parameter: str | None = None,
         label: Any = None,
+        of: Any = None,
         level: float = 0.9,
         draws: int,
         seed: int = 0,
@@ -51,16 +54,18 @@ class Study:
         self.new = _new_factors(fitted, groups)
         if not len(frame):
             raise InputError("Effects are averages over rows, and the table has none.")
-        outcome = fitted.design.outcome
+        outcome, rows = fitted.design.outcome, min(rows, CONSTRAINED_ROWS) if fitted.constraint else rows
         self.frame = frame.sample(rows, random_state=np.random.default_rng(seed)) if len(frame) > rows else frame
-        weighted = outcome.weights and set(outcome.terms[1].columns) <= set(frame.columns)
-        self.weight = outcome.weight(self.frame) if weighted else np.ones(len(self.frame))
+        self.whole, self.weight = frame, tallies.weights_in(fitted, self.frame)
+        self.target = targets.resolve(of, outcome.classes)
+        if of is not None and parameter is not None:
+            raise InputError("Give of= or parameter=, not both.")
         self.fitted, self.draws, self.seed = fitted, draws, seed
         self.debiased = fitted.debiased
         self.tails = [(1 - level) / 2, (1 + level) / 2]
         self.parameter = None if parameter is None else fitted.position(parameter)
-        self.classes, self.chosen = outcome.classes or [], _chosen_classes(fitted, parameter, label)
-        self.title = parameter or f"mean of {outcome.name}"
+        self.classes, self.chosen = outcome.classes or [], chosen_classes(fitted, parameter, label)
+        self.title = parameter or self.target.title(outcome.name)
         if self.chosen:
             self.title = f"probability of {self.classes[self.chosen[-1]]}"
         self.levels = _levels(fitted)
@@ -96,18 +101,17 @@ class Study:
         columns = slice(first, first + (1 if part == TREND else 2))
         x = self.rows.x.clone()
         x[:, columns] = moved.x[:, columns]
+        for item, span in zip(design.inputs, design.spans, strict=True):
+            if part == TREND and isinstance(item, ProductInput):
+                x[:, span] = moved.x[:, span]
         return replace(self.rows, x=x)
+
+    def sets(self, by: str | None, frame: pd.DataFrame) -> tuple[np.ndarray, list]:
+        return (np.zeros(len(frame)), [None]) if by is None else tallies.sets_by(by, frame, MAX_LEVELS, self.frame)
 
     def shares(self, by: str | None = None) -> tuple[list[str], Tensor]:
         """The sets of rows that `by` makes, and each row's share of each: (sets, rows)."""
-        codes, names = np.zeros(len(self.frame)), pd.Index([None])
-        if by is not None:
-            values = column(by).evaluate(self.frame)
-            if kind_of(values) == "number" and values.nunique() > 10:
-                values = pd.qcut(pd.Series(numbers(values)), 4, duplicates="drop")
-            codes, names = pd.factorize(values, sort=True, use_na_sentinel=False)
-            if len(names) > MAX_LEVELS:
-                raise InputError(f"by={by!r} has {len(names):,} levels; the limit is {MAX_LEVELS}.")
+        codes, names = self.sets(by, self.frame)
         shares = torch.tensor(np.where(codes == np.arange(len(names))[:, None], self.weight, 0.0))
         return [f"{by} = {name}" for name in names], shares / shares.sum(1, keepdim=True)
 
@@ -128,7 +132,7 @@ class Study:
         elif self.classes:
             values = self.fitted.predictive(rows).probabilities().to_numpy() @ np.array(self.classes, float)[:, None]
         else:
-            values = self.fitted.predictive(rows).mean()[:, None]
+            values = self.target.predicted(self.fitted.predictive(rows))[:, None]
         return shares @ torch.tensor(values)
 
     def _encoded(self, frame: pd.DataFrame) -> Batch:
@@ -162,7 +166,7 @@ class Study:
             return family.probabilities(eta)[..., self.chosen]
         if self.classes:
             return family.probabilities(eta) @ eta.new_tensor(self.classes)[:, None]
-        return family.rough_mean(eta)[..., None]
+        return self.target.at(family, eta)[..., None]
 
 
 def _new_factors(fitted: Fitted, groups: Any) -> list[bool]:
@@ -179,7 +183,7 @@ def _new_factors(fitted: Fitted, groups: Any) -> list[bool]:
     return grouping.with_children(factors, chosen)
 
 
-def _chosen_classes(fitted: Fitted, parameter: str | None, label: Any) -> list[int]:
+def chosen_classes(fitted: Fitted, parameter: str | None, label: Any) -> list[int]:
     """The classes whose probabilities are the quantity. Of two, the second says it all."""
     classes = fitted.design.outcome.classes or []
     if label is not None:

@@ -15,10 +15,12 @@ from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.guarantees.sketch import Sketch
 from anchornet.fitting.preparation import Prepared
 from anchornet.fitting.reports import checks, serial, tables
+from anchornet.fitting.reports.population import Population
 from anchornet.methods import COMPONENTS, inference
 from anchornet.runtime import Runtime
 
 ROWS = 2_000
+POPULATION = 32  # rows that stand for the training table in explanations
 DORMANT = 0.05
 LISTED_HEAPS = 6
 THEORY = (
@@ -41,7 +43,7 @@ class Report:
     scores: list[float]  # the means of `row_scores`
     mean: float | None  # of the predicted response, where it means something
     largest: float | None  # of the responses
-    events: list[int] | None  # how many rows are left-censored, observed and right-censored
+    events: list[int] | None  # how many rows are left-censored, observed, right-censored and interval-censored
     follow_up: float | None  # the longest, if some rows are right-censored
     warnings: list[str]
     notes: list[str]
@@ -49,6 +51,7 @@ class Report:
     shares: list[float] = field(default_factory=list)  # see `variance_shares`
     serial: str | None = None  # a column of dates along which the errors run on, in a fit without time=
     sketch: Sketch | None = None  # files of format 1 have none
+    population: Population | None = None  # nor this
 
 
 def describe(fitted: Fitted, prepared: Prepared) -> Report:
@@ -63,7 +66,8 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         scored += " (an.backtest scores forecasts)" if fitted.timeline else ""
         scores = [float(share @ values) for values in inference.row_scores(predictive, rows)]
     assert source.sample.y is not None
-    largest, numeric = float(source.sample.y.max()), predictive.classes is None
+    largest = float((source.sample.y if source.sample.upper is None else source.sample.upper).max())
+    numeric = predictive.classes is None
     far_tail = checks.far_tail(fitted, rows, largest)
     checked = checks.Checks(fitted, prepared, rows, predictive)
     events = None if rows.censored is None else source.total(_censoring_counts, 2**16, Runtime())[0].tolist()
@@ -90,6 +94,7 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         floor=choice.floor(fitted.recipe, source.sample),
         shares=variance_shares(fitted, rows, sum(found.values(), torch.zeros(()))),
         sketch=Sketch.of(seen, copies=1 - source.rows / prepared.rows),
+        population=Population.of(fitted, prepared.frame, prepared.weight, POPULATION),
     )
 
 
@@ -112,7 +117,7 @@ def variance_shares(fitted: Fitted, rows: Batch, z: torch.Tensor) -> list[float]
 
 def _censoring_counts(batch: Batch) -> list[torch.Tensor]:
     assert batch.censored is not None
-    return [torch.bincount(batch.censored.long() + 1, minlength=3)]
+    return [torch.bincount(batch.censored.long() + 1, minlength=4)]
 
 
 def component_norms(fitted: Fitted, report: Report) -> pd.DataFrame:
@@ -174,8 +179,9 @@ def render(fitted: Fitted, report: Report, claims: list[str]) -> str:
         f"family {problem.family.name}, method {fitted.recipe.method.name}, {report.rows:,} rows{groups}",
     ]
     if report.events:
-        left, events, right = report.events
-        lines.append(f"{events:,} events, {right:,} right-censored, {left:,} left-censored")
+        left, events, right, *between = report.events
+        more = f", {between[0]:,} interval-censored" if any(between) else ""
+        lines.append(f"{events:,} events, {right:,} right-censored, {left:,} left-censored{more}")
     if claims:
         lines += ["", *(textwrap.fill(claim, 110) for claim in claims)]
     references = tables.references(fitted).select_dtypes("number")

@@ -1,13 +1,22 @@
 """From any posterior's fields to distributions of y: marginals, joint draws, updates from given rows, and scores."""
 
 from anchornet.methods.inference.marginals import ROWS, joint, marginals_of, reference_draws, total_covariance
-from anchornet.methods.inference.scores import log_predictive, pit, responses, row_scores, scattered
+from anchornet.methods.inference.scores import (
+    log_likelihood,
+    log_predictive,
+    pit,
+    responses,
+    row_scores,
+    scattered,
+    seen,
+)
 from anchornet.methods.inference.update import Update
 
 __all__ = [
     "ROWS",
     "Update",
     "joint",
+    "log_likelihood",
     "log_predictive",
     "marginals_of",
     "pit",
@@ -15,5 +24,6 @@ __all__ = [
     "responses",
     "row_scores",
     "scattered",
+    "seen",
     "total_covariance",
 ]

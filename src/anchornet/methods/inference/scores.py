@@ -10,6 +10,7 @@ from torch import Tensor
 from anchornet.data.batches import Batch
 from anchornet.methods.problem import Problem
 from anchornet.predictive import Predictive
+from anchornet.predictive.arguments import Seen
 from anchornet.runtime import generator
 
 NODES = 6  # enough for the small variances of held-out rows, and cheap enough to take at every check
@@ -21,10 +22,15 @@ def row_scores(predictive: Predictive, rows: Batch) -> list[Tensor]:
     Coverage is by randomised PIT, so that it can be 0.9 also for counts and censored rows.
     """
     assert rows.y is not None
-    nll = -predictive.log_likelihood(rows.y, rows.censored)
+    nll = -log_likelihood(predictive, rows)
     if predictive.family.kind == "label":
         return [nll, (torch.tensor(predictive.probabilities().to_numpy().argmax(1)) != rows.y).double()]
     return [nll, torch.tensor(np.abs(pit(predictive, rows) - 0.5) <= 0.45).double()]
+
+
+def log_likelihood(predictive: Predictive, rows: Batch) -> Tensor:
+    assert rows.y is not None
+    return predictive.log_likelihood(rows.y, rows.censored, upper=rows.upper, entry=rows.entry)
 
 
 def responses(predictive: Predictive, rows: Batch) -> np.ndarray:
@@ -35,8 +41,12 @@ def responses(predictive: Predictive, rows: Batch) -> np.ndarray:
 
 
 def pit(predictive: Predictive, rows: Batch, seed: int = 0) -> np.ndarray:
-    censored = None if rows.censored is None else rows.censored.numpy()
-    return predictive.pit(responses(predictive, rows), censored=censored, seed=seed)
+    return predictive.ranks(seen(rows), seed)
+
+
+def seen(rows: Batch) -> Seen:
+    assert rows.y is not None
+    return Seen.of(rows.y, rows.censored, rows.upper, rows.entry)
 
 
 def log_predictive(problem: Problem, mean: Tensor, variance: Tensor | None, batch: Batch) -> Tensor:
@@ -54,7 +64,7 @@ def log_predictive(problem: Problem, mean: Tensor, variance: Tensor | None, batc
     widths = torch.cat([by_nodes[..., None], widths[..., 1:]], -1)
     eta = scattered(eta, widths)
     absorbed = family.absorb(eta, first) if absorbs else None
-    values = family.log_likelihood(batch.y, eta if absorbed is None else absorbed, batch.censored)
+    values = problem.log_likelihood_at(eta if absorbed is None else absorbed, batch)
     return values.logsumexp(0) - math.log(NODES)
 
 

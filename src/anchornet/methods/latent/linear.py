@@ -55,6 +55,7 @@ class Linear(Method):
     name = "linear"
     title = "linear fit"
     linear = True
+    interacts = False
     streams = True
     drifts = True
     tails = "straight"

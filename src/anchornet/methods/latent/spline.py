@@ -56,6 +56,7 @@ class Spline(Method):
 
     name = "spline"
     title = "spline fit"
+    interacts = False
     streams = True
     drifts = True
     tails = "guarded"

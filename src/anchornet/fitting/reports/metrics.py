@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from anchornet.comparison.folds import Scores
+from anchornet.fitting.reports.scores import Scores
 
 NEWTON_STEPS = 50
 

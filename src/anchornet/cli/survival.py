@@ -1,0 +1,21 @@
+"""anchornet survival: draw the fit's survival curves beside Kaplan and Meier's."""
+
+import argparse
+
+from anchornet.cli import common
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_model_and_table(parser)
+    add = parser.add_argument
+    add("--plot", type=common.picture, required=True, metavar="FILE", help=".png, .svg or .pdf")
+    add("--by", metavar="COLUMN", help="a curve for each of its levels")
+    add("--level", type=float, metavar="P", help="of the bands (default 0.9)")
+
+
+def run(args: argparse.Namespace) -> None:
+    common.check_outputs([args.plot], [args.model, args.table])
+    from anchornet.fitting import load
+
+    figure = load(args.model).plot_survival(common.table(args, args.table), **common.given(args, "by", "level"))
+    common.save_figure(figure, args.plot)

@@ -1,0 +1,96 @@
+"""The mean that each row is to have, and a posterior that is moved to it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from anchornet.data.batches import Batch
+from anchornet.fitting.monotone.ladder import Ladder
+from anchornet.fitting.monotone.means import Means
+from anchornet.methods import Problem, inference
+from anchornet.methods.contract import Field, Fields
+
+# Of the scale, from the first rung to the last. It keeps a flat stretch rising, and not at the mercy of rounding.
+SLOPE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """Where it is not `joint`, the ladders' effects add, each taken with the others on their middle rungs."""
+
+    ladders: list[Ladder]
+    joint: bool
+    direction: Tensor  # (q,): along which the mean rises
+
+    def clamped(self, rows: Batch) -> Batch:
+        for ladder in self.ladders:
+            rows = ladder.clamped(rows)
+        return rows
+
+    def targets(self, posterior: Fields, means: Means, rows: Batch, *, ordered: bool = True) -> Tensor:
+        if self.joint:
+            return _read(posterior, means, rows, self.ladders, ordered)
+        for ladder in self.ladders:
+            rows = ladder.set_on(rows, torch.tensor(len(ladder) // 2))
+        middle = means.of(posterior.field(rows), rows)
+        return middle + sum(_read(posterior, means, rows, [ladder], ordered) - middle for ladder in self.ladders)
+
+
+def on_rungs(posterior: Fields, means: Means, rows: Batch, ladders: Sequence[Ladder]) -> Tensor:
+    """(rows, *rungs): each row's mean at every combination of the ladders' rungs."""
+    shape, found = [len(ladder) for ladder in ladders], []
+    for index in torch.arange(len(rows) * math.prod(shape)).split(inference.ROWS):
+        row, *rungs = torch.unravel_index(index, (max(len(rows), 1), *shape))
+        placed = rows[row]
+        for ladder, rung in zip(ladders, rungs, strict=True):
+            placed = ladder.set_on(placed, rung)
+        found.append(means.of(posterior.field(placed), placed))
+    return torch.cat(found).view(len(rows), *shape)
+
+
+def _read(posterior: Fields, means: Means, rows: Batch, ladders: Sequence[Ladder], ordered: bool) -> Tensor:
+    found = on_rungs(posterior, means, rows, ladders)
+    for axis, ladder in enumerate(ladders if ordered else (), 1):
+        tilt = ladder.direction * SLOPE * torch.linspace(-0.5, 0.5, len(ladder), dtype=torch.float64)
+        found = (ladder.ordered(found.movedim(axis, -1)) + tilt).movedim(-1, axis)
+    for ladder in ladders:
+        found = torch.einsum("nk...,nk->n...", found, ladder.between(ladder.values(rows)))
+    return found
+
+
+@dataclass(frozen=True)
+class Constrained:
+    """Every member and every draw of a row moves alike, so the fit's doubt is as it was."""
+
+    posterior: Fields
+    constraint: Constraint
+    means: Means
+
+    @property
+    def problem(self) -> Problem:
+        return self.posterior.problem
+
+    def loosened(self, groups: Tensor) -> "Constrained":
+        return replace(self, posterior=self.posterior.loosened(groups))
+
+    def field(self, batch: Batch) -> Field:
+        rows = self.constraint.clamped(batch)
+        field = self.posterior.field(rows)
+        return field._replace(mean=field.mean + self._move(field, rows))
+
+    def paths(self, batch: Batch, count: int, seed: int) -> Field:
+        rows = self.constraint.clamped(batch)
+        paths = self.posterior.paths(rows, count, seed)
+        return paths._replace(mean=paths.mean + self._move(self.posterior.field(rows), rows))
+
+    def components(self, batch: Batch) -> dict[str, Tensor]:
+        rows = self.constraint.clamped(batch)
+        found = self.posterior.components(rows)
+        return found | {"additive": found["additive"] + self._move(self.posterior.field(rows), rows)}
+
+    def _move(self, field: Field, rows: Batch) -> Tensor:
+        targets = self.constraint.targets(self.posterior, self.means, rows)
+        return self.means.move_to(targets, field, rows, self.constraint.direction)

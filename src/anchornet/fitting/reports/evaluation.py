@@ -1,0 +1,202 @@
+"""A fit's scores on the user's own rows, and what happened against what it expected."""
+
+import html
+import textwrap
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from anchornet.data.batches import Batch
+from anchornet.errors import InputError, check_number, warn
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.guarantees.losses import likeliest_constant
+from anchornet.fitting.reports import lifetimes, metrics, tallies
+from anchornet.fitting.reports.experience import Experience
+from anchornet.fitting.reports.metrics import Estimate
+from anchornet.fitting.reports.scores import scores_with_crps
+from anchornet.fitting.reports.study import chosen_classes
+from anchornet.fitting.reports.summary import Report
+from anchornet.predictive import Marginals, Predictive
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LEVEL = 0.9
+MAX_SETS = 1_000
+BLOCKS = 10  # of rows in time order, which count as independent
+LEVELS = np.linspace(0.05, 0.95, 19)  # of the plot of coverage
+MEANINGS = {
+    "rmse": "root mean squared error",
+    "mae": "mean absolute error of the median",
+    "error": "error rate",
+    "crps": "CRPS",
+    "nll": "negative log likelihood",
+    "brier": "Brier score",
+    "auc": "AUC",
+    "concordance": "concordance",
+    "calibration_slope": "calibration slope",
+    "coverage": "90% intervals cover",
+    "width": "their mean width",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evaluation:
+    """What `Fit.evaluate` returns. Every figure is an estimate.
+
+    Attributes:
+        table: a row for each score. `fit` and `constant` are its values for the fit and for a model without columns,
+            `diff` is the first less the second, and `fit_se` and `diff_se` are standard errors.
+        deciles: actual against expected in ten equal shares of the exposure, from the lowest prediction up.
+        by: the same for each level of `by=`; without that, for all the rows.
+
+    Example:
+        >>> result = fit.evaluate(new, by="kind")
+        >>> result.by.shape[0], len(result.deciles)
+        (3, 10)
+    """
+
+    table: pd.DataFrame
+    deciles: pd.DataFrame
+    by: pd.DataFrame
+    _title: str
+    _quantity: str
+    _coverage: pd.Series | None  # by stated level
+
+    def plot(self) -> "Figure":
+        """Lift by decile, actual against expected, and where there are such, each level's ratio and the coverage."""
+        from anchornet.plots.evaluation import evaluation
+
+        return evaluation(self.deciles, self.by if self.by.index.name else None, self._coverage, self._quantity)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The three tables as lists of plain records, with None for a figure that is missing."""
+        named = {"table": self.table, "deciles": self.deciles, "by": self.by.rename(index=str).rename_axis("level")}
+        plain = {name: own.reset_index().replace([np.inf, -np.inf], np.nan) for name, own in named.items()}
+        return {name: own.astype(object).where(own.notna(), None).to_dict("records") for name, own in plain.items()}
+
+    def __repr__(self) -> str:
+        shown = [f"{title}\n{own.to_string(float_format='{:.4g}'.format, na_rep='')}" for title, own in self._parts]
+        return "\n\n".join([textwrap.fill(self._title, 110), *shown])
+
+    def _repr_html_(self) -> str:
+        shown = (
+            f"<p>{html.escape(title)}</p>{own.to_html(float_format='{:.4g}'.format, na_rep='')}"
+            for title, own in self._parts
+        )
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self._title)}</p>{"".join(shown)}</div>'
+
+    @property
+    def _parts(self) -> list[tuple[str, pd.DataFrame]]:
+        return [
+            ("Scores, beside those of a constant:", self.table.rename(index=MEANINGS).rename_axis(None)),
+            (f"Actual and expected {self._quantity}:", self.by),
+            ("The same by decile of the prediction:", self.deciles),
+        ]
+
+
+def evaluate(
+    fitted: Fitted,
+    report: Report,
+    frame: pd.DataFrame,
+    predictive: Predictive,
+    *,
+    by: str | None,
+    label: Any,
+    time: Any,
+) -> Evaluation:
+    """`predictive` is what `predict` gives for every row of the frame."""
+    rows, outcome = fitted.observed(frame), fitted.design.outcome
+    if len(rows) < 2:
+        raise InputError(f"evaluate needs at least 2 rows with a value of {outcome.name!r}, and there are {len(rows)}.")
+    predictive, time = predictive[rows.row.numpy()], _time(rows, time, numeric=outcome.classes is None)
+    title = f"{outcome.name!r} on {len(rows):,} rows. All figures are estimates."
+    if time is not None:
+        title += f" The Brier score, the concordance and the deciles are of survival to {time:g}."
+    if report.sketch is None:
+        title += " The constant was fitted to these rows, since the model file is too old to know its own."
+    elif not (overlap := report.sketch.overlap(rows)).by_chance:
+        warn(f"The fit was trained on {overlap.matches.sum():,} or more of these rows, which flatters it.")
+    constant = _constant(fitted, report.sketch.responses if report.sketch else rows, rows)
+    (own, pit), (plain, _) = (_measured(fitted, rows, each, time) for each in (predictive, constant))
+    clusters, weight = _clusters(fitted, rows), rows.weight.numpy()
+    lines = {}
+    for name in (name for name in MEANINGS if name in own):
+        gap = own[name].minus(plain[name])
+        lines[name] = own[name].value, own[name].error(clusters), plain[name].value, gap.value, gap.error(clusters)
+    table = pd.DataFrame.from_dict(lines, orient="index", columns=["fit", "fit_se", "constant", "diff", "diff_se"])
+    chosen = chosen_classes(fitted, None, label)
+    seen = Experience.of(fitted, rows, predictive, chosen[-1] if chosen else None, time, clusters)
+    codes, names = (
+        tallies.sets_by(by, frame.iloc[rows.row.numpy()], MAX_SETS)
+        if by is not None
+        else (np.zeros(len(rows), int), ["all"])
+    )
+    coverage = (
+        None
+        if pit is None
+        else pd.Series([weight @ metrics.covered(pit, own) / weight.sum() for own in LEVELS], LEVELS)
+    )
+    levels = seen.table(codes, pd.Index(names, dtype=object, name=by))
+    return Evaluation(table.rename_axis("score"), seen.deciles(), levels, title, seen.quantity, coverage)
+
+
+def _time(rows: Batch, time: Any, *, numeric: bool) -> float | None:
+    """Half of the rows are followed to the default."""
+    if rows.censored is None or not numeric:
+        if time is not None:
+            raise InputError("time= is the time of the Brier score, which is for a fit with censoring.")
+        return None
+    followed = lifetimes.Spans.of(rows).last_seen
+    if time is None:
+        return float(np.median(followed))
+    check_number("time", time, -np.inf)
+    if time >= followed.max():
+        raise InputError(
+            f"time={time:g} needs rows that were followed beyond it, and the longest ends at {followed.max():g}."
+        )
+    return float(time)
+
+
+def _constant(fitted: Fitted, training: Batch, rows: Batch) -> Predictive:
+    """The same family without columns, but with the offset."""
+    problem = fitted.problem
+    z = likeliest_constant(problem, training).expand(1, len(rows), -1)
+    marginals = Marginals(z.new_ones(1), problem.eta(z, replace(rows, t=None)))
+    classes = fitted.design.outcome.classes
+    return Predictive(problem.family, marginals, np.zeros(len(rows), bool), trials=rows.trials, classes=classes)
+
+
+def _measured(
+    fitted: Fitted, rows: Batch, predictive: Predictive, time: float | None
+) -> tuple[dict[str, Estimate], np.ndarray | None]:
+    """With each row's PIT."""
+    scores, weight = scores_with_crps(fitted, rows, predictive, 0), rows.weight.numpy()
+    found, y = metrics.measure(scores, weight), scores["y"]
+    if time is not None:
+        spans = lifetimes.Spans.of(rows)
+        found["concordance"] = lifetimes.concordance(spans, predictive.cdf(time))
+        found["brier"] = lifetimes.brier(spans, predictive, time)
+    elif predictive.classes is not None and rows.censored is None:
+        errors = np.square(scores["probabilities"] - np.eye(len(predictive.classes))[y.astype(int)]).sum(1)
+        found["brier"] = metrics.mean(errors / 2 if len(predictive.classes) == 2 else errors, weight)
+    elif rows.censored is None:
+        (lower, upper), squared = predictive.interval(LEVEL), metrics.mean((y - predictive.mean()) ** 2, weight)
+        found["rmse"] = Estimate(squared.value**0.5, squared.influence / (2 * squared.value**0.5 or 1.0))
+        found["mae"] = metrics.mean(np.abs(y - predictive.quantile(0.5)), weight)
+        found["coverage"] = metrics.mean((lower <= y) & (y <= upper), weight)
+        found["width"] = metrics.mean(upper - lower, weight)
+    if rows.censored is not None:  # a censored row's class is not its truth
+        found = {name: own for name, own in found.items() if name not in ("error", "auc", "calibration_slope")}
+    return found, scores.get("pit")
+
+
+def _clusters(fitted: Fitted, rows: Batch) -> np.ndarray | None:
+    """What is independent, where the rows are not: blocks of time, or groups that training never saw."""
+    if rows.time is not None:
+        ranks = np.unique(rows.time, return_inverse=True)[1]
+        return np.unique(ranks * BLOCKS // (ranks.max() + 1), return_inverse=True)[1] if ranks.any() else None
+    new = [] if rows.group is None else [own for own in rows.group.T.numpy() if own.min() >= fitted.problem.groups]
+    return min((np.unique(own, return_inverse=True)[1] for own in new), key=np.max, default=None)

@@ -1,0 +1,117 @@
+"""Why a row got its prediction: each column's Shapley contribution, against some other rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anchornet.data.encoding.design import Design
+from anchornet.errors import InputError
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.reports import targets
+from anchornet.fitting.reports.population import standing_for
+from anchornet.fitting.reports.shapley import Coalitions
+from anchornet.fitting.reports.study import chosen_classes
+from anchornet.fitting.reports.summary import Report
+from anchornet.fitting.reports.tallies import weights_in
+from anchornet.fitting.reports.targets import Target
+
+BASELINE = "baseline"
+AGAINST = 256  # the most of the user's rows that are used as they are
+MIXED_CELLS = 2**20  # in one table of mixed rows
+MAX_PLAYERS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Explainer:
+    fitted: Fitted
+    floor: float | None
+    target: Target
+    chosen: int | None  # the class whose probability is explained
+    background: pd.DataFrame
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, fitted: Fitted, report: Report, against: Any, of: Any, label: Any) -> "Explainer":
+        classes = fitted.design.outcome.classes
+        target, chosen = targets.resolve(of, classes), chosen_classes(fitted, None, label)
+        if len(chosen) > 1:
+            raise InputError(f"Say with label= which class's probability to explain: one of {classes!r:.200}.")
+        if against is not None:
+            frame = fitted.design.read(against)
+            if not (weight := weights_in(fitted, frame)).any():
+                raise InputError("against= needs at least one row.")
+            background, shares = standing_for(fitted, frame, weight, AGAINST)
+        elif report.population is None:
+            raise InputError("This model file is too old to hold its training population. Give some rows as against=.")
+        else:
+            background, shares = report.population.frame(fitted), np.array(report.population.weight)
+        return cls(fitted, report.floor, target, chosen[0] if chosen else None, background, shares)
+
+    @property
+    def title(self) -> str:
+        outcome = self.fitted.design.outcome
+        if self.chosen is None or outcome.classes is None:
+            return self.target.title(outcome.name)
+        return f"probability of {outcome.classes[self.chosen]}"
+
+    def table(self, rows: pd.DataFrame) -> pd.DataFrame:
+        players = players_of(self.fitted.design)
+        if len(players) > MAX_PLAYERS:
+            raise InputError(f"explain takes up to {MAX_PLAYERS} columns, and this fit has {len(players):,}.")
+        own, usual = self.values(rows), self.values(self.background)
+        found = np.empty((len(rows), len(players)))
+        if players:
+            coalitions = Coalitions.of(len(players), self.shares)
+            step = max(1, MIXED_CELLS // max(coalitions.own.size, 1))
+            for some in (slice(first, first + step) for first in range(0, len(rows), step)):
+                part = rows.iloc[some]
+                mixed = self.values(self._mixed(part, players, coalitions)).reshape(len(part), -1)
+                found[some] = coalitions.contributions(mixed, usual, own[some])
+        names = [f"`{name}`" if name == BASELINE else name for name in players]
+        return pd.DataFrame(
+            np.column_stack([np.full(len(rows), self.shares @ usual), found]), rows.index, [BASELINE, *names]
+        )
+
+    def values(self, frame: pd.DataFrame) -> np.ndarray:
+        predictive = self.fitted.predictive(self.fitted.design.encode(frame).batch)
+        predictive.floor = self.floor
+        if self.chosen is None:
+            return self.target.predicted(predictive)
+        return predictive.probabilities().to_numpy()[:, self.chosen]
+
+    def _mixed(self, rows: pd.DataFrame, players: dict[str, list[str]], coalitions: Coalitions) -> pd.DataFrame:
+        columns = {}
+        for at, names in enumerate(players.values()):
+            source = np.where(coalitions.own[:, at], np.arange(len(rows))[:, None], len(rows) + coalitions.background)
+            for name in names:
+                columns[name] = _stacked(rows[name], self.background[name]).take(source.ravel()).array
+        return pd.DataFrame(columns)
+
+
+def players_of(design: Design) -> dict[str, list[str]]:
+    """Each column is a player, except that nested factors move together, since a school has but one district."""
+    factors, teams = {own.name: own for own in design.factors}, [[name] for name in design.predicting]
+    for factor in design.factors:
+        linked = {
+            name
+            for own in (factor.name, *factor.parents)
+            for term in factors[own].grouping.terms
+            for name in term.columns
+        }
+        together = sorted((name for team in teams if linked & set(team) for name in team), key=design.predicting.index)
+        teams = [team for team in teams if not linked & set(team)] + [together]
+    return {"/".join(team): team for team in teams}
+
+
+def _stacked(first: pd.Series, second: pd.Series) -> pd.Series:
+    """Each may hold its numbers, dates or labels in a type of its own."""
+    if first.dtype != second.dtype and first.dtype.kind not in "Mif":
+        first, second = (
+            pd.Series(own / pd.Timedelta(days=1)) if own.dtype.kind == "m" else own.astype(object)
+            for own in (first, second)
+        )
+    return pd.concat(
+        [first, second.astype(first.dtype) if second.isna().all() and first.dtype.kind in "Mf" else second]
+    )
