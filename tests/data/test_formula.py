@@ -49,7 +49,7 @@ def test_arithmetic_is_pythons(text, expected):
 @pytest.mark.parametrize(
     ("text", "hint"),
     [
-        ("y ~ x * z", "finds interactions itself"),
+        ("y ~ x / z", "For arithmetic"),
         ("y ~ x + (1 | kind)", "group="),
         ("y ~ x - 1", "intercept"),
         ("y ~ x + offset(z)", "offset="),

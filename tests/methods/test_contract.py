@@ -35,7 +35,7 @@ def table(family, rows=160):
     elif kind.kind == "count":
         y = random.poisson(np.exp(0.5 + 0.8 * noisy))
     elif kind.kind == "mixed":
-        y = np.exp(noisy) * (noisy > -0.7)
+        y = (np.exp(noisy) * (noisy > -0.7)) if kind.bounds[1] > 1 else (0.5 + noisy / 4).clip(0, 1)
     elif kind.bounds[0] == 0:
         y = 1 / (1 + np.exp(-noisy)) if kind.bounds[1] == 1 else np.exp(noisy)
     others = {"t": random.integers(2, size=rows), "w": random.integers(1, 3, rows), "o": 0.1 * random.normal(size=rows)}
@@ -102,6 +102,7 @@ def test_an_unseen_group_is_less_certain_until_its_rows_are_given(whole):
     assert after.mean() > before.mean()
 
 
+@allow("No row was followed")
 def test_effects_have_the_right_sign(whole):
     model, data = whole
     effects = model.effects(data, draws=20).set_index(["column", "contrast"])

@@ -19,24 +19,43 @@ SLOPE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Constraint:
-    """Where it is not `joint`, the ladders' effects add, each taken with the others on their middle rungs."""
+    """Without `anchors`, a row is set on every combination of rungs. With them the ladders' effects add: each is
+    averaged over the anchors, which place the row on the other ladders.
+    """
 
     ladders: list[Ladder]
-    joint: bool
     direction: Tensor  # (q,): along which the mean rises
+    anchors: Tensor | None = None  # (anchors, ladders): rungs
+    offset: float = 0.0  # what so few anchors leave out, on average
+    ordered: bool = True  # false only to see what the order itself costs
 
     def clamped(self, rows: Batch) -> Batch:
         for ladder in self.ladders:
             rows = ladder.clamped(rows)
         return rows
 
-    def targets(self, posterior: Fields, means: Means, rows: Batch, *, ordered: bool = True) -> Tensor:
-        if self.joint:
-            return _read(posterior, means, rows, self.ladders, ordered)
+    def targets(self, posterior: Fields, means: Means, rows: Batch) -> Tensor:
+        if self.anchors is None:
+            return self._read(on_rungs(posterior, means, rows, self.ladders), rows, self.ladders)
+        anchored, total = [self._anchored(rows, own) for own in self.anchors], torch.tensor(self.offset).double()
         for ladder in self.ladders:
-            rows = ladder.set_on(rows, torch.tensor(len(ladder) // 2))
-        middle = means.of(posterior.field(rows), rows)
-        return middle + sum(_read(posterior, means, rows, [ladder], ordered) - middle for ladder in self.ladders)
+            curve = torch.stack([on_rungs(posterior, means, own, [ladder]) for own in anchored]).mean(0)
+            level = curve @ ladder.shares
+            total = total + self._read(curve, rows, [ladder]) - level + level / len(self.ladders)
+        return total
+
+    def _anchored(self, rows: Batch, rungs: Tensor) -> Batch:
+        for ladder, rung in zip(self.ladders, rungs, strict=True):
+            rows = ladder.set_on(rows, rung)
+        return rows
+
+    def _read(self, found: Tensor, rows: Batch, ladders: Sequence[Ladder]) -> Tensor:
+        for axis, ladder in enumerate(ladders if self.ordered else (), 1):
+            tilt = ladder.direction * SLOPE * torch.linspace(-0.5, 0.5, len(ladder), dtype=torch.float64)
+            found = (ladder.ordered(found.movedim(axis, -1)) + tilt).movedim(-1, axis)
+        for ladder in ladders:
+            found = torch.einsum("nk...,nk->n...", found, ladder.between(ladder.values(rows)))
+        return found
 
 
 def on_rungs(posterior: Fields, means: Means, rows: Batch, ladders: Sequence[Ladder]) -> Tensor:
@@ -49,16 +68,6 @@ def on_rungs(posterior: Fields, means: Means, rows: Batch, ladders: Sequence[Lad
             placed = ladder.set_on(placed, rung)
         found.append(means.of(posterior.field(placed), placed))
     return torch.cat(found).view(len(rows), *shape)
-
-
-def _read(posterior: Fields, means: Means, rows: Batch, ladders: Sequence[Ladder], ordered: bool) -> Tensor:
-    found = on_rungs(posterior, means, rows, ladders)
-    for axis, ladder in enumerate(ladders if ordered else (), 1):
-        tilt = ladder.direction * SLOPE * torch.linspace(-0.5, 0.5, len(ladder), dtype=torch.float64)
-        found = (ladder.ordered(found.movedim(axis, -1)) + tilt).movedim(-1, axis)
-    for ladder in ladders:
-        found = torch.einsum("nk...,nk->n...", found, ladder.between(ladder.values(rows)))
-    return found
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ class Ladder:
     def __len__(self) -> int:
         return len(self.rungs)
 
+    def near(self, levels: Tensor) -> Tensor:
+        """The rungs nearest these quantiles of the training rows."""
+        return torch.searchsorted(self.shares.cumsum(0)[:-1], levels)
+
     def only(self, kept: list[int]) -> "Ladder":
         """Each rung that goes leaves its share to its neighbours."""
         fewer = replace(self, rungs=self.rungs[kept], x=self.x[kept])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,12 @@ from anchornet.fitting.monotone.constraint import Constraint, on_rungs
 from anchornet.fitting.monotone.ladder import Ladder
 from anchornet.fitting.monotone.means import Means
 from anchornet.methods.contract import Fields
+from anchornet.runtime import generator
 
 QUANTILES, EVEN = 49, 17  # candidates: where the rows are, and across a long tail
 MOST_RUNGS = 33
 MOST_COMBINATIONS = 256  # each costs one evaluation of the fit, for every row that is predicted
+MOST_ANCHORS = 6
 ROUGH = 1e-3  # of the variance of the means: what interpolation may lose, or 1 / rows, their own error, if that is less
 FEW = 1e-3  # rows that count as near a rung that has none
 
@@ -60,12 +63,27 @@ def learn(
     exact = means.of(field, rows)
     allowed = float(exact.var()) * min(ROUGH, 1 / len(frame))
     curves = [on_rungs(posterior, means, rows, [ladder]) for ladder in candidates]
-    apart = [_thinned([ladder], [curve], allowed) for ladder, curve in zip(candidates, curves, strict=True)]
-    choices = [Constraint([own[0] for own in apart], False, direction)] if len(candidates) > 1 else []
+
+    def missed(constraint: Constraint) -> Tensor:
+        return exact - replace(constraint, ordered=False).targets(posterior, means, rows)
+
+    choices = []
+    if len(candidates) > 1:
+        apart = [_thinned([ladder], [curve], allowed)[0] for ladder, curve in zip(candidates, curves, strict=True)]
+        added = Constraint(apart, direction, _anchors(apart))
+        gaps = missed(added)
+        choices.append((replace(added, offset=float(gaps.mean())), float(gaps.var())))
     if 2 ** len(candidates) <= MOST_COMBINATIONS:
-        choices.append(Constraint(_thinned(candidates, curves, allowed), True, direction))
-    errors = [(own.targets(posterior, means, rows, ordered=False) - exact).square().mean() for own in choices]
-    return choices[int(np.argmin([max(float(error), allowed) for error in errors]))]
+        joint = Constraint(_thinned(candidates, curves, allowed), direction)
+        choices.append((joint, float(missed(joint).square().mean()) if choices else 0.0))
+    return min(choices, key=lambda choice: choice[1])[0]
+
+
+def _anchors(ladders: list[Ladder]) -> Tensor:
+    """A Latin square of the columns' quantiles, as large as can be afforded."""
+    count = min(max(MOST_COMBINATIONS // sum(map(len, ladders)), 1), MOST_ANCHORS)
+    orders = (torch.randperm(count, generator=generator(at)) for at in range(len(ladders)))
+    return torch.stack([own.near((order + 0.5).double() / count) for own, order in zip(ladders, orders, strict=True)], 1)
 
 
 def _candidates(name: str, direction: int, design: Design, frame: pd.DataFrame) -> Ladder | None:
@@ -88,7 +106,7 @@ def _candidates(name: str, direction: int, design: Design, frame: pd.DataFrame) 
 
 
 def _thinned(ladders: list[Ladder], curves: list[Tensor], allowed: float) -> list[Ladder]:
-    """From the two ends of each, add the rung at which interpolation is worst, while any is needed and affordable."""
+    """From each one's ends, add the rung at which interpolation is worst, while any is needed and affordable."""
     kept = [[0, len(ladder) - 1] for ladder in ladders]
 
     def errors(at: int) -> Tensor:

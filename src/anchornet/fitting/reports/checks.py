@@ -162,7 +162,7 @@ class Checks:
     def constraint(self) -> str | None:
         if self.fitted.constraint is None:
             return None
-        free = self.fitted.unconstrained.predictive(self.rows)
+        free = replace(self.fitted, constraint=replace(self.fitted.constraint, ordered=False)).predictive(self.rows)
         costs = (
             inference.log_likelihood(free, self.rows) - inference.log_likelihood(self.predictive, self.rows)
         ).numpy()
