@@ -1,22 +1,28 @@
-"""All that the package asks of numba beyond plain loops: its cache, and one instruction written in LLVM's own terms."""
+"""All that the package asks of numba beyond plain loops: its cache, and a few steps in LLVM's own terms."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import cache, partial
+from typing import Any, cast
 
 from llvmlite import ir
-from numba import njit, types
+from numba import cfunc, extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 ROWS, LANES = 8, 16  # of a tile: sums that fill half the vector registers of AVX-512, and all those of AVX2
+# Numba's annotations know neither its private options, nor that an intrinsic is called without its first argument.
+_jit: Any = partial(cast(Any, njit), no_cfunc_wrapper=True, error_model="numpy")
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 
-def compiler(*liberties: str) -> Callable[[Any], Any]:
-    """A decorator that compiles with these `fastmath` flags, and keeps the result on disk where it can."""
+def compiler(*liberties: str, allocates: bool = True) -> Callable[[Any], Any]:
+    """A decorator that compiles with these `fastmath` flags, and keeps the result on disk where it can.
+
+    A function that never `allocates` needs no counts of references, which would take half of the time to compile.
+    """
 
     def compile(function: Any) -> Any:
-        compiled = njit(nogil=True, fastmath=set(liberties), error_model="numpy")(function)
+        compiled = _jit(nogil=True, fastmath=set(liberties), _nrt=allocates)(function)
         with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
             compiled.enable_caching()
         return compiled
@@ -24,7 +30,78 @@ def compiler(*liberties: str) -> Callable[[Any], Any]:
     return compile
 
 
+def inner(*liberties: str) -> Callable[[Any], Any]:
+    """The same for a function that allocates nothing, and that only compiled functions call."""
+    return _jit(fastmath=set(liberties), _nrt=False, no_cpython_wrapper=True)
+
+
+def address_of(score: Callable) -> int:
+    """Of a function of three pointers to doubles and a count, compiled for `call_score`."""
+    return _callback(score).address
+
+
+@cache
+def _callback(score: Callable) -> Any:
+    signature = types.void(*[types.CPointer(types.float64)] * 3, types.intp)
+    compile = partial(cfunc, signature, error_model="numpy")
+    try:
+        return compile(cache=True)(score)
+    except RuntimeError:  # as above
+        return compile()(score)
+
+
+@intrinsic
+def call_score(_: Any, address: Any, eta: Any, y: Any, score: Any, p: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        address, *pointers, p = arguments
+        double = ir.DoubleType().as_pointer()
+        function = builder.inttoptr(address, ir.FunctionType(ir.VoidType(), [double] * 3 + [p.type]).as_pointer())
+        builder.call(function, [*(builder.inttoptr(own, double) for own in pointers), p])
+
+    return types.void(*[types.intp] * 5), generate
+
+
 inlined = njit(inline="always")
+
+
+def _view(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+    """Of a contiguous array, from a start and in a shape; without those, all of it in a line."""
+    whole = context.make_array(signature.args[0])(context, builder, arguments[0])
+    part = context.make_array(signature.return_type)(context, builder)
+    data, sizes, strides = whole.data, [whole.nitems], [whole.itemsize]
+    if len(arguments) > 1:
+        data, sizes = builder.gep(data, [arguments[1]]), arguments[2:]
+        strides.insert(0, builder.mul(whole.itemsize, sizes[1]))
+    context.populate_array(part, data=data, shape=list(sizes), strides=strides, itemsize=whole.itemsize, meminfo=None)
+    return part._getvalue()  # noqa: SLF001
+
+
+@intrinsic
+def block(_: Any, array: Any, start: Any, rows: Any, columns: Any) -> Any:
+    """Part of a contiguous array as a matrix. It checks nothing, so it compiles far sooner than `reshape`."""
+    return types.Array(array.dtype, 2, "C")(array, *[types.intp] * 3), _view
+
+
+@intrinsic
+def flattened(_: Any, array: Any) -> Any:
+    return types.Array(array.dtype, 1, "C")(array), _view
+
+
+def _marking(*attributes: str) -> Any:
+    """A call that gives the calling function these attributes of LLVM's, of which llvmlite lists only some."""
+
+    def mark(_: Any) -> Any:
+        return types.void(), lambda context, builder, *rest: set.update(builder.function.attributes, attributes)
+
+    return intrinsic(mark)
+
+
+# On Intel's processors LLVM would otherwise keep to 256 bits.
+widest_vectors = _marking('"prefer-vector-width"="512"')
+# A loop that is copied into each of its callers is optimised again in each, for most of the time to compile.
+kept_apart = _marking("noinline", '"prefer-vector-width"="512"')
+# The same for a function whose own loops are not worth unrolling.
+kept_small = _marking("noinline", "optsize")
 
 
 @intrinsic

@@ -3,9 +3,12 @@
 import difflib
 import math
 import numbers
+import sys
+import traceback
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 
 class InputError(ValueError):
@@ -17,7 +20,10 @@ class FitWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, FitWarning, stacklevel=3)
+    """At the line of the user's own code that led here."""
+    frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))  # noqa: SLF001
+    inside = takewhile(lambda name: name.partition(".")[0] in ("anchornet", "contextlib"), frames)
+    warnings.warn(message, FitWarning, stacklevel=1 + len(list(inside)))
 
 
 @dataclass(frozen=True)

@@ -41,12 +41,13 @@ class _Estimator(BaseEstimator):
         components: str | Sequence[str] = "auto",
         weight_type: str = "frequency",
         random_state: Any = 0,
+        threads: int | None = None,
         device: str = "cpu",
     ) -> None:
         self.family, self.method, self.network = family, method, network
         self.group, self.time, self.offset, self.varying = group, time, offset, varying
         self.constant, self.components, self.weight_type = constant, components, weight_type
-        self.monotone, self.random_state, self.device = monotone, random_state, device
+        self.monotone, self.random_state, self.threads, self.device = monotone, random_state, threads, device
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also the options of the method and of the network, as in `method__prior`."""

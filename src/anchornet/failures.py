@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from torch import Tensor
 
+T = TypeVar("T")
 _tally: ContextVar[Counter[str] | None] = ContextVar("tally", default=None)
 
 
@@ -25,6 +27,13 @@ def record(what: str, count: int) -> None:
     tally = _tally.get()
     if count and tally is not None:
         tally[what] += count
+
+
+def received(result: T, tally: Counter[str]) -> T:
+    """A result from another thread or process, whose failures now count here."""
+    for what, count in tally.items():
+        record(what, count)
+    return result
 
 
 def finite(values: Tensor, what: str, replacement: float = 0.0) -> Tensor:

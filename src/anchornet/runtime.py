@@ -1,9 +1,8 @@
-"""Where and how work runs: devices, threads, progress bars, Dask tasks and atomic writes."""
+"""Where and how work runs: devices, progress bars, Dask tasks and atomic writes."""
 
 import math
 import os
 import shutil
-import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from tqdm.auto import tqdm
 
 from anchornet import failures
 from anchornet.errors import InputError
+from anchornet.threads import side_by_side, using
 
 T = TypeVar("T")
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples, modulo 1, spread more evenly than those of any other number
@@ -49,35 +49,6 @@ class Stream(IntEnum):
     RESERVED_ROWS = 19
     AUDITED_ROWS = 20
     PRIOR_DRAWS = 21
-
-
-_lock = threading.Lock()
-_users: list[int] = []
-_threads_before = 1
-
-
-@contextmanager
-def single_thread() -> Iterator[int]:
-    """Run torch on one thread, and give the caller's count.
-
-    Its threads wait for each other in every small operation, so a busy core would slow a fit tenfold. The count is
-    restored afterwards, also when fits overlap.
-    """
-    global _threads_before
-    me = threading.get_ident()
-    with _lock:
-        current = torch.get_num_threads()
-        if not _users:
-            _threads_before = current
-        _users.append(me)
-        torch.set_num_threads(1)
-    try:
-        yield _threads_before
-    finally:
-        with _lock:
-            _users.remove(me)
-            if me not in _users:
-                torch.set_num_threads(_threads_before)
 
 
 def generator(*keys: int, device: torch.device | str = "cpu") -> torch.Generator:
@@ -116,18 +87,20 @@ class Runtime:
         return tqdm(total=total, desc=label, leave=False, delay=1.0, disable=None if self.progress else True)
 
     def map(self, task: Callable[[Any, "Runtime"], T], items: Sequence[Any], label: str) -> list[T]:
-        """task(item, runtime) for each item, on the cluster if there is one. Tasks start no tasks of their own."""
+        """task(item, runtime) for each item, on the cluster if there is one, and else on the cores.
+
+        Tasks start no tasks on a cluster. A GPU takes one at a time, since a graph is captured from a quiet device.
+        """
         inner = Runtime(self.device, checkpoint=self.checkpoint)
-        if self.client is None:
-            results: Any = (task(item, inner) for item in items)
-        else:
+        with self.bar(len(items), label) as bar:
+            if self.client is None:
+                with using(None if self.device == "cpu" else 1):
+                    return side_by_side(lambda item: task(item, inner), items, bar.update)
             (shared,) = self._scatter([task])  # it holds the table, which would otherwise travel with every item
             futures = [self.client.submit(_call, shared, item, inner, key=_key(label)) for item in items]
-            results = (_received(*future.result()) for future in futures)
-        done = []
-        with self.bar(len(items), label) as bar:
-            for result in results:
-                done.append(result)
+            done = []
+            for future in futures:
+                done.append(failures.received(*future.result()))
                 bar.update()
         return done
 
@@ -144,14 +117,8 @@ class Runtime:
 
 
 def _call(task: Callable[[Any, Runtime], T], item: Any, runtime: Runtime) -> tuple[T, Counter[str]]:
-    with failures.counting() as tally:
+    with using(1), failures.counting() as tally:  # Dask gives each task a thread
         return task(item, runtime), tally
-
-
-def _received(result: T, tally: Counter[str]) -> T:
-    for what, count in tally.items():
-        failures.record(what, count)
-    return result
 
 
 def _key(label: str) -> str:

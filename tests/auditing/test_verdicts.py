@@ -13,7 +13,8 @@ from anchornet.auditing.finding import Finding
 from anchornet.auditing.protocol import steps
 from anchornet.auditing.subject import Subject
 from anchornet.auditing.verdict import decide
-from anchornet.runtime import Runtime, single_thread
+from anchornet.runtime import Runtime
+from anchornet.threads import single_thread
 
 SMALL = an.ERM(members=3, steps=100)
 

@@ -32,7 +32,7 @@ WARPED_SCORES = torch.linspace(-3, 3, 400, dtype=torch.float64)
 
 def ranked_inputs(subject: Subject) -> list[tuple[Input, float]]:
     """By the rise in NLL when an input is shuffled. Shuffling encoded rows spares encoding the table for each."""
-    fitted, rows = subject.fitted, MemorySource(subject.rows).subset(SHUFFLED_ROWS, subject.seed)
+    fitted, rows = subject.fitted.quick, MemorySource(subject.rows).subset(SHUFFLED_ROWS, subject.seed)
     order, losses = np.random.default_rng(subject.seed).permutation(len(rows)), []
     shuffled = (_with_input_of(fitted.design, at, rows, rows[order]) for at in range(len(fitted.design.inputs)))
     for own in chain([rows], shuffled):
@@ -61,7 +61,7 @@ def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
     names = list(dict.fromkeys(name for term in terms for name in term.columns))[:MAIN_COLUMNS]
     if not names:
         return skipped("The formula has no columns.")
-    study = Study(fitted, subject.records.table, draws=DRAWS, seed=subject.seed, rows=ROWS)
+    study = Study(fitted.quick, subject.records.table, draws=DRAWS, seed=subject.seed, rows=ROWS)
     pictures = {
         f"effect of {name}": Picture(
             f"Effect of {name}",

@@ -12,13 +12,15 @@ from anchornet.auditing.verdict import decide, within_dates
 from anchornet.comparison.folds import held_out_factor
 from anchornet.errors import InputError, check_whole
 from anchornet.fitting import Fit, fitted_of, guarantees_of, report_of
-from anchornet.runtime import Runtime, check_device, single_thread
+from anchornet.runtime import Runtime, check_device
+from anchornet.threads import single_thread, takes_threads
 
 __all__ = ["Audit", "audit"]
 
 MAX_ROWS = 5_000
 
 
+@takes_threads
 def audit(
     fit: Fit,
     data: Any,
@@ -27,6 +29,7 @@ def audit(
     subsets: bool = False,
     max_rows: int = MAX_ROWS,
     seed: int | None = None,
+    threads: int | None = None,
     device: str = "cpu",
     client: Any = None,
     progress: bool = True,

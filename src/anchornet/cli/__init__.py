@@ -41,7 +41,7 @@ COMMANDS = {
 _KEYWORD = re.compile(
     r"(?<![^ ])(family|method|group|groups|by_group|weights|weight_type|seed|offset|trials|varying|event|censored"
     r"|time|validation|reserve|horizon|origins|constant|components|classes|checkpoint|device|given|label|parameter|by"
-    r"|loss|clip|tolerance|threshold|positive|noise|upper|entry|monotone|against|of)"
+    r"|loss|clip|tolerance|threshold|positive|noise|upper|entry|monotone|against|of|threads)"
     r"=(?=(')|[ ,.]|$)"
 )
 

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
 
     fit = an.load(args.model)
     data = common.table(args, args.table)
-    options = common.given(args, "by_group", "subsets", "max_rows", "seed", "device", "progress")
+    options = common.given(args, "by_group", "subsets", "max_rows", "seed", "threads", "device", "progress")
     with common.cluster(args.scheduler) as client:
         audit = an.audit(fit, data, client=client, **options)
     if args.out:

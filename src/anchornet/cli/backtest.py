@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     from anchornet.data.io import writing
 
     fits = {path: an.load(path) for path in args.models}
-    options = common.given(args, "horizon", "origins", "time", "seed", "device", "progress")
+    options = common.given(args, "horizon", "origins", "time", "seed", "threads", "device", "progress")
     with common.cluster(args.scheduler) as client:
         result = an.backtest(fits, common.table(args, args.table), client=client, **options)
     print(result.table.reset_index().to_json(orient="records", indent=2) if args.json else result, flush=True)

@@ -25,6 +25,6 @@ def run(args: argparse.Namespace) -> None:
     import anchornet as an
 
     options = common.given(args, "loss", "delta", "prior", "clip", "tolerance", "threshold", "positive", "target")
-    options |= common.given(args, "unseen", "seed", "device", "progress")
+    options |= common.given(args, "unseen", "seed", "threads", "device", "progress")
     fit = an.load(args.model)
     common.show(an.certify_risk(fit, common.table(args, args.table), **options), args)

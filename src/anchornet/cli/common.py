@@ -47,6 +47,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 def add_running(parser: argparse.ArgumentParser, *, cluster: bool, seed: str = "0") -> "argparse._ArgumentGroup":
     group = parser.add_argument_group("running")
     group.add_argument("--seed", type=int, metavar="N", help=f"the same seed gives the same numbers (default {seed})")
+    group.add_argument("--threads", type=int, metavar="N", help="how many cores to use (default: all that it may)")
     group.add_argument("--device", metavar="NAME", help="cpu (default) or cuda")
     group.add_argument("--quiet", dest="progress", action="store_false", help="show no progress bar")
     if cluster:

@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
     options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "reserve", "checkpoint")
     options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
     options["monotone"] = {name: common.literal(sign) for name, sign in args.monotone or ()}
-    running = common.given(args, "seed", "device", "progress")
+    running = common.given(args, "seed", "threads", "device", "progress")
     data = common.table(args, args.table)
     if args.validation is not None:
         options["validation"] = common.table(args, args.validation)

@@ -20,11 +20,13 @@ from anchornet.fitting.formulas import role_term
 from anchornet.fitting.preparation import records_of
 from anchornet.fitting.reports.scores import scores_with_crps
 from anchornet.runtime import Runtime, check_device
+from anchornet.threads import takes_threads
 
 MAX_FOLDS = 1_000
 MEASURES = {"continuous": "a density", "mixed": "a mass at zero and a density"}
 
 
+@takes_threads
 def compare(
     fits: Mapping[str, Fit],
     data: Any,
@@ -32,6 +34,7 @@ def compare(
     folds: int = 5,
     by_group: bool | str = False,
     seed: int = 0,
+    threads: int | None = None,
     device: str = "cpu",
     client: Any = None,
     progress: bool = True,

@@ -16,7 +16,8 @@ from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.reports.scores import Scores
 from anchornet.predictive import Predictive
-from anchornet.runtime import GOLDEN, Runtime, derive_seed, single_thread
+from anchornet.runtime import GOLDEN, Runtime, derive_seed
+from anchornet.threads import single_thread
 
 Scorer = Callable[[Fitted, Batch, Predictive, int], Scores]
 

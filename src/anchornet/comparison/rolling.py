@@ -23,12 +23,14 @@ from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.reports.scores import Scores, scores_with_crps
 from anchornet.predictive import Predictive
 from anchornet.runtime import Runtime, check_device, derive_seed
+from anchornet.threads import takes_threads
 
 MAX_ORIGINS = 1_000
 TESTED = 0.5  # of the span, at most, where the horizon is left to the table
 ROUNDING = 1e-6  # of the horizon, by which a row may seem to lie past an origin that it is at
 
 
+@takes_threads
 def backtest(
     fit: Fit | Mapping[str, Fit],
     data: Any,
@@ -37,6 +39,7 @@ def backtest(
     origins: int = 8,
     time: str | None = None,
     seed: int = 0,
+    threads: int | None = None,
     device: str = "cpu",
     client: Any = None,
     progress: bool = True,

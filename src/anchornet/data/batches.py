@@ -1,5 +1,6 @@
 """Encoded rows, and the re-iterable sources that methods read them from."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from anchornet.runtime import Runtime, generator
+from anchornet.threads import in_turn
 
 MISSING_NOW = -1  # marks a value that is missing from a column that had no gaps in training
 MOST_PARTITIONS = 16
@@ -59,12 +61,6 @@ class Batch:
     def chunks(self, size: int) -> Iterator["Batch"]:
         """At least one chunk, so that no rows still give results of the right shape."""
         return (self[start : start + size] for start in range(0, max(len(self), 1), size))
-
-    def split(self, size: int) -> list["Batch"]:
-        """Batches of exactly this size, and then the rest, which may be empty. It is far quicker than slicing each."""
-        sizes = [size] * (len(self) // size) + [len(self) % size]
-        fields = {name: tensor.split(sizes) for name, tensor in self.fields().items()}
-        return [Batch(**dict(zip(fields, own, strict=True))) for own in zip(*fields.values(), strict=True)]
 
     def weighted(self, weight: Tensor) -> "Batch":
         return replace(self, weight=weight)
@@ -126,20 +122,27 @@ class Source(ABC):
             return self.sample
         return self.sample[torch.randperm(len(self.sample), generator=generator(seed))[:rows].sort().values]
 
-    def minibatches(self, size: int, seed: int) -> Iterator[Batch]:
-        """Shuffled batches of exactly `size` rows, without end."""
+    def minibatches(self, size: int, seed: int) -> Callable[[int], Batch]:
+        """A function that gives the next so many shuffled batches of exactly `size` rows, as one, without end."""
+        stream = (batch for epoch in itertools.count() for batch in self.shuffled(seed + epoch))
         pending = self.sample[:0]
-        for epoch in range(2**62):
-            for batch in self.shuffled(seed + epoch):
-                *whole, pending = Batch.concatenate([pending, batch]).split(size)
-                yield from whole
+
+        def take(count: int) -> Batch:
+            nonlocal pending
+            parts, wanted = [], count * size
+            while wanted > len(pending):
+                parts.append(pending)
+                wanted, pending = wanted - len(pending), next(stream)
+            last, pending = pending[:wanted], pending[wanted:]
+            return Batch.concatenate([*parts, last]) if parts else last
+
+        return take
 
 
 def _total(statistics: Callable[[Batch], list[Tensor]], size: int, batches: Any, runtime: Runtime) -> list[Tensor]:
     sums: list[Tensor] = []
     for batch in batches:
-        for chunk in batch.chunks(size):
-            terms = statistics(chunk.to(runtime.device))
+        for terms in in_turn(lambda chunk: statistics(chunk.to(runtime.device)), batch.chunks(size)):
             sums = [total + term for total, term in zip(sums, terms, strict=True)] if sums else terms
     return sums
 

@@ -9,6 +9,7 @@ from anchornet.runtime import generator
 
 LANDMARKS = 1_000
 DIMENSIONS = 64
+ROWS = 128  # at a time, whose distances stay in the cache
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,7 @@ class Support:
     radius: Tensor
 
     def outside(self, x: Tensor) -> Tensor:
-        nearest = [
-            torch.cdist(chunk.double() @ self.whitening, self.landmarks).amin(1) if len(chunk) else chunk.sum(1)
-            for chunk in x.split(4096)
-        ]
-        return torch.cat(nearest) > self.radius
+        return _nearest(x, self.whitening, self.landmarks) > self.radius
 
     @classmethod
     def learn(cls, x: Tensor, numeric: list[int]) -> "Support":
@@ -39,7 +36,18 @@ class Support:
             whitening[numeric] = axes / (variances.clamp_min(0) + 0.01).sqrt()
         points = torch.unique(rows @ whitening, dim=0)
         points = points[torch.randperm(len(points), generator=generator(1))]
-        distances = torch.cdist(points, points[:LANDMARKS]).fill_diagonal_(torch.inf).amin(1)
+        landmarks, identity = points[:LANDMARKS], torch.eye(points.shape[1], dtype=points.dtype)
+        apart = torch.cdist(landmarks, landmarks).fill_diagonal_(torch.inf).amin(1)
+        distances = torch.cat([apart, _nearest(points[LANDMARKS:], identity, landmarks)])
         if len(points) == 1:  # it has no neighbour
             distances.zero_()
-        return cls(whitening, points[:LANDMARKS].clone(), (1.2 * distances.quantile(0.99)).clamp_min(0.5))
+        return cls(whitening, landmarks.clone(), (1.2 * distances.quantile(0.99)).clamp_min(0.5))
+
+
+def _nearest(x: Tensor, whitening: Tensor, landmarks: Tensor) -> Tensor:
+    """Each row's distance from its nearest landmark."""
+    squares, found = landmarks.square().sum(1), []
+    for chunk in x.split(ROWS):
+        points = chunk.double() @ whitening
+        found.append(torch.addmm(squares, points, landmarks.T, alpha=-2).amin(1) + points.square().sum(1))
+    return torch.cat(found).clamp_min(0).sqrt()

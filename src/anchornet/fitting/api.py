@@ -23,8 +23,10 @@ from anchornet.fitting.training_table import TrainingTable
 from anchornet.methods import Method
 from anchornet.networks import Network
 from anchornet.runtime import Runtime, check_device
+from anchornet.threads import takes_threads
 
 
+@takes_threads
 def fit(
     formula: str,
     data: Any,
@@ -50,6 +52,7 @@ def fit(
     components: str | Sequence[str] = "auto",
     classes: Sequence[Any] | None = None,
     seed: int | None = None,
+    threads: int | None = None,
     device: str = "cpu",
     client: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,

@@ -9,6 +9,7 @@ from anchornet.data.batches import Batch, MemorySource, Source
 from anchornet.families.flexible import Flexible
 from anchornet.fitting.recipe import Recipe
 from anchornet.methods import Problem, inference
+from anchornet.threads import side_by_side
 
 FEWEST_ROWS, ROWS = 100, 4_000  # fewer could not show a warp, and more would seldom change the choice
 CLEAR = 2.0  # paired standard errors
@@ -67,7 +68,7 @@ class Evidence:
         some = MemorySource(source.subset(ROWS))
         if some.rows < FEWEST_ROWS or _is_straight(flexible, some.sample) or _has_strays(source.sample):
             return None
-        found = [recipe.method.rehearse(problem, some, recipe.seed) for problem in (normal, flexible)]
+        found = side_by_side(lambda problem: recipe.method.rehearse(problem, some, recipe.seed), (normal, flexible))
         rows = Batch.concatenate([own for _, own in found[0]])
         assert rows.y is not None
         weight = rows.weight.numpy()

@@ -1,7 +1,7 @@
 """The parts of a fitted model, as the layers above `Fit` use them."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -24,8 +24,10 @@ from anchornet.methods import Posterior, Problem, inference, splits
 from anchornet.methods.contract import Fields
 from anchornet.methods.drift import Adding, Drifting, Static, Timeline, fit_in_time
 from anchornet.predictive import Marginals, Predictive, quadrature
-from anchornet.runtime import GOLDEN, Runtime, single_thread
+from anchornet.runtime import GOLDEN, Runtime
+from anchornet.threads import side_by_side, single_thread, torch_threads
 
+COMPONENT_ROWS = 1_000  # at a time
 LADDER_ROWS = 200  # whose curves decide a monotone column's rungs
 WARP_ROWS, WARP_NODES = 2_000, 8  # rows, evenly spaced in y, and points of each, which place a mean within about 1%
 
@@ -52,7 +54,7 @@ class Fitted:
     @classmethod
     def train(cls, prepared: Prepared, runtime: Runtime) -> "Fitted":
         method = prepared.recipe.method
-        threads = nullcontext() if method.threaded else single_thread()
+        threads = torch_threads() if method.threaded else single_thread()
         with threads, torch.inference_mode(False), torch.no_grad(), failures.counting() as tally:
             posterior, timeline = _fit(prepared, runtime)
             if tally:
@@ -73,7 +75,7 @@ class Fitted:
         if not self.recipe.monotone:
             return self
         rows = prepared.source.subset(LADDER_ROWS)
-        found = monotone.learn(self.recipe.monotone, self.design, prepared.frame, rows, self._free, self._means)
+        found = monotone.learn(self.recipe.monotone, self.design, prepared.frame, rows, self.quick._free, self._means)
         return replace(self, constraint=found)
 
     def rewarped(self, sample: Batch) -> "Fitted":
@@ -81,7 +83,7 @@ class Fitted:
         assert sample.y is not None
         ranks = (torch.arange(count := min(len(sample), WARP_ROWS)) + 0.5).double() * len(sample) / count
         rows, family = sample[sample.y.argsort(stable=True)[ranks.long()]], self.problem.family
-        shares, eta = quadrature.nodes(family, self.predictive(rows).marginals)
+        shares, eta = quadrature.nodes(family, self.quick.predictive(rows).marginals)
         places = torch.arange(WARP_NODES * count).double().view(count, -1).T * GOLDEN % 1
         chosen = torch.searchsorted(shares.cumsum(0)[:-1].contiguous(), places.contiguous())
         weight = (rows.weight / rows.weight.sum()).repeat(WARP_NODES) / WARP_NODES
@@ -109,7 +111,12 @@ class Fitted:
     @property
     def averaged(self) -> Fields:
         """The posterior as predictions use it."""
-        return self._held(self._free)
+        return self._held(self._free, self.quick._free) if self.constraint else self._free
+
+    @cached_property
+    def quick(self) -> "Fitted":
+        """See `Posterior.quick`."""
+        return replace(self, posterior=self.posterior.quick())
 
     @property
     def unconstrained(self) -> "Fitted":
@@ -126,12 +133,16 @@ class Fitted:
     @property
     def debiased(self) -> Fields:
         """The posterior as effects use it."""
-        still = self.posterior.debiased()
-        posterior: Fields = Drifting(still, self.timeline, forecasts=False) if self.timeline else still
-        return self._held(Averaged(posterior, self.design))
+        return self._held(self._unshrunk, self.quick._unshrunk) if self.constraint else self._unshrunk
 
-    def _held(self, posterior: Fields) -> Fields:
-        return monotone.Constrained(posterior, self.constraint, self._means) if self.constraint else posterior
+    @property
+    def _unshrunk(self) -> Averaged:
+        still = self.posterior.debiased()
+        return Averaged(Drifting(still, self.timeline, forecasts=False) if self.timeline else still, self.design)
+
+    def _held(self, posterior: Fields, quick: Fields) -> Fields:
+        assert self.constraint is not None
+        return monotone.Constrained(posterior, quick, self.constraint, self._means)
 
     @property
     def _means(self) -> monotone.Means:
@@ -177,8 +188,8 @@ class Fitted:
         return fitted
 
     def predictive(self, batch: Batch, index: pd.Index | None = None) -> Predictive:
-        field = self.averaged.field
-        parts = [inference.marginals_of(self.problem, field(chunk), chunk) for chunk in batch.chunks(inference.ROWS)]
+        field, chunks = self.averaged.field, batch.chunks(inference.ROWS)
+        parts = side_by_side(lambda chunk: inference.marginals_of(self.problem, field(chunk), chunk), chunks)
         marginals = parts[0]
         if len(parts) > 1:
             covariance = None if marginals.covariance is None else torch.cat([p.covariance for p in parts], 1)  # type: ignore[misc]
@@ -188,7 +199,7 @@ class Fitted:
         return Predictive(family, marginals, outside, trials=batch.trials, classes=classes, index=index, steady=steady)
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
-        parts = [self.averaged.components(chunk) for chunk in batch.chunks(256)]
+        parts = side_by_side(self.averaged.components, batch.chunks(COMPONENT_ROWS))
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def to_record(self) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -1,7 +1,6 @@
 """Kernels that need no gradient, written tile by tile into the result, so that little else is held."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from anchornet.kernels.plain import KINDS, Recursion, block, propagate
 from anchornet.kernels.series import Series
-from anchornet.runtime import single_thread
+from anchornet.threads import side_by_side, single_thread
 
 SIDE = 416  # whole vectors, but no power of two, whose columns would compete for the same cache sets
 CUDA_SIDE = 2048
@@ -35,8 +34,8 @@ def compute(state: Recursion, x1: Tensor, x2: Tensor | None, kinds: Sequence[str
     # NumPy asks for huge pages, which makes the first write to a large result several times cheaper than in torch.
     arrays = {kind: np.empty(shape, np.float32 if x1.dtype == torch.float32 else np.float64) for kind in kinds}
     write = partial(_write, arrays, tuned.Tiler(state), x2 is None)
-    with single_thread() as threads, ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda tile: write(*tile), _tiles(*shape, x2 is None, SIDE)))
+    with single_thread():
+        side_by_side(lambda tile: write(*tile), _tiles(*shape, x2 is None, SIDE))
     return [torch.from_numpy(array) for array in arrays.values()]
 
 

@@ -133,6 +133,10 @@ class Posterior(ABC):
         """The posterior to take effects from, where regularisation that helps predictions would bias them."""
         return self
 
+    def quick(self) -> Self:
+        """The same to about six digits, for work that takes very many evaluations."""
+        return self
+
     def loosened(self, groups: Tensor) -> Self:
         """A posterior in which these groups' references have a `loading`, so that given rows can update them."""
         return self

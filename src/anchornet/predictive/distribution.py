@@ -14,8 +14,8 @@ from anchornet.predictive import arguments
 from anchornet.predictive.arguments import Seen
 from anchornet.predictive.marginals import Marginals
 from anchornet.predictive.mixture import Mixture
-from anchornet.predictive.quadrature import CELLS, chunks
-from anchornet.runtime import single_thread
+from anchornet.predictive.quadrature import CELLS, blocks, chunks
+from anchornet.threads import side_by_side, single_thread
 
 MAX_SAMPLES = 10**9
 
@@ -229,10 +229,14 @@ class Predictive:
         self, summary: Callable[..., np.ndarray], *values: Any, shape: tuple[int, ...] = (), steady: bool = False
     ) -> np.ndarray:
         result = np.empty((len(self), *shape))
-        with single_thread(), torch.no_grad(), np.errstate(over="ignore", invalid="ignore"):
-            for rows, weights, eta in chunks(self.family, self.marginals, self.trials, steady=steady):
+
+        def fill(block: slice) -> None:
+            for rows, weights, eta in chunks(self.family, self.marginals, self.trials, block, steady=steady):
                 mixture = Mixture(self._family(rows), weights, eta)
                 result[rows] = summary(mixture, *(None if value is None else value[rows] for value in values))
+
+        with single_thread(), torch.no_grad(), np.errstate(over="ignore", invalid="ignore"):
+            side_by_side(fill, blocks(self.marginals))
         return result
 
     def _table(self) -> np.ndarray:

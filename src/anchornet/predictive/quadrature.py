@@ -27,24 +27,30 @@ def nodes(family: Family, marginals: Marginals) -> tuple[Tensor, Tensor]:
     return _expand(family, marginals, int(_points(family, marginals).max(initial=1)))
 
 
-def chunks(
-    family: Family, marginals: Marginals, trials: Tensor | None, *, steady: bool = False
-) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
-    """(rows, weights, eta) in pieces of bounded size. Each row gets the rule that it needs, whatever the others do."""
+def blocks(marginals: Marginals) -> list[slice]:
+    """Of rows, each few enough for `chunks`."""
     members, count, size = marginals.mean.shape
     width = members * size * (1 if marginals.covariance is None else size)
     block = max(1, CELLS // max(width, 32))
-    for first in range(0, count, block):
-        rows = slice(first, first + block)
-        part = marginals if count <= block else marginals.rows(rows)
-        points = _points(family.given(None if trials is None else trials[rows]), part, steady=steady)
-        for level in np.unique(points).tolist():
-            alike = np.flatnonzero(points == level)
-            each = 1 if part.covariance is None else len(_rule(members, size, level, (True,) * size)[1])
-            step = max(1, CELLS // (members * each * size))
-            for start in range(0, len(alike), step):
-                chosen = alike[start : start + step]
-                yield first + chosen, *_expand(family, part if len(chosen) == len(points) else part.rows(chosen), level)
+    return [slice(first, first + block) for first in range(0, count, block)]
+
+
+def chunks(
+    family: Family, marginals: Marginals, trials: Tensor | None, block: slice, *, steady: bool = False
+) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
+    """(rows, weights, eta) in pieces of bounded size. Each row gets the rule that it needs, whatever the others do."""
+    (members, _, size), part = marginals.mean.shape, marginals.rows(block)
+    points = _points(family.given(None if trials is None else trials[block]), part, steady=steady)
+    for level in np.unique(points).tolist():
+        alike = np.flatnonzero(points == level)
+        each = 1 if part.covariance is None else len(_rule(members, size, level, (True,) * size)[1])
+        step = max(1, CELLS // (members * each * size))
+        for start in range(0, len(alike), step):
+            chosen = alike[start : start + step]
+            yield (
+                block.start + chosen,
+                *_expand(family, part if len(chosen) == len(points) else part.rows(chosen), level),
+            )
 
 
 def _points(family: Family, marginals: Marginals, *, steady: bool = False) -> np.ndarray:

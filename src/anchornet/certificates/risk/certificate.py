@@ -15,7 +15,8 @@ from anchornet.fitting import Fit, fitted_of
 from anchornet.fitting.guarantees.losses import Loss, Threshold
 from anchornet.fitting.guarantees.risk import row_losses
 from anchornet.predictive import Marginals, Predictive
-from anchornet.runtime import Stream, generator, single_thread
+from anchornet.runtime import Stream, generator
+from anchornet.threads import single_thread
 
 
 class Rate(NamedTuple):

@@ -27,13 +27,15 @@ from anchornet.fitting.recipe import Recipe
 from anchornet.methods import SVI
 from anchornet.methods.bayes.prior import Prior, linear_prior
 from anchornet.methods.bayes.svi import MeanField
-from anchornet.runtime import Runtime, Stream, check_device, derive_seed, generator, single_thread
+from anchornet.runtime import Runtime, Stream, check_device, derive_seed, generator
+from anchornet.threads import single_thread, takes_threads
 
 PRIORS = ("learnt", "network")
 FEWEST_ROWS = 30
 PASSES, EVALUATIONS = 200, 400_000  # the most passes over the bound rows, and about the most draws in all
 
 
+@takes_threads
 def certify_risk(
     fit: Fit,
     data: Any,
@@ -48,6 +50,7 @@ def certify_risk(
     positive: Any = None,
     target: float | None = None,
     seed: int | None = None,
+    threads: int | None = None,
     device: str = "cpu",
     progress: bool = True,
 ) -> RiskCertificate:

@@ -12,7 +12,7 @@ from anchornet.certificates.width.curves import Unavailable
 from anchornet.certificates.width.regions import grid
 from anchornet.errors import InputError
 from anchornet.networks import Activation, Network
-from anchornet.runtime import single_thread
+from anchornet.threads import single_thread
 
 KINKED = ("relu", "leaky_relu")
 SMOOTH = ("gelu", "tanh", "erf", "sigmoid", "softplus", "silu")

@@ -16,7 +16,7 @@ from anchornet.errors import InputError
 from anchornet.kernels import limit
 from anchornet.networks import Network, Polynomial
 from anchornet.networks.activations import LEAKY_SLOPE
-from anchornet.runtime import single_thread
+from anchornet.threads import single_thread
 
 ROUNDING = 1e-14  # of a closed-form kernel's entry, relative to sqrt(K_ii K_jj)
 SERIES_ERROR = 2e-11  # the same for a kernel that is summed as a series

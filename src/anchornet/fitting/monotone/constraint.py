@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from anchornet.fitting.monotone.ladder import Ladder
 from anchornet.fitting.monotone.means import Means
 from anchornet.methods import Problem, inference
 from anchornet.methods.contract import Field, Fields
+from anchornet.threads import side_by_side
 
 # Of the scale, from the first rung to the last. It keeps a flat stretch rising, and not at the mercy of rounding.
 SLOPE = 1e-4
@@ -60,13 +62,16 @@ class Constraint:
 
 def on_rungs(posterior: Fields, means: Means, rows: Batch, ladders: Sequence[Ladder]) -> Tensor:
     """(rows, *rungs): each row's mean at every combination of the ladders' rungs."""
-    shape, found = [len(ladder) for ladder in ladders], []
-    for index in torch.arange(len(rows) * math.prod(shape)).split(inference.ROWS):
-        row, *rungs = torch.unravel_index(index, (max(len(rows), 1), *shape))
+    shape = [len(ladder) for ladder in ladders]
+
+    def at(index: Tensor) -> Tensor:
+        row, *rungs = map(torch.from_numpy, np.unravel_index(index, (max(len(rows), 1), *shape)))
         placed = rows[row]
         for ladder, rung in zip(ladders, rungs, strict=True):
             placed = ladder.set_on(placed, rung)
-        found.append(means.of(posterior.field(placed), placed))
+        return means.of(posterior.field(placed), placed)
+
+    found = side_by_side(at, torch.arange(len(rows) * math.prod(shape)).split(inference.ROWS))
     return torch.cat(found).view(len(rows), *shape)
 
 
@@ -75,6 +80,7 @@ class Constrained:
     """Every member and every draw of a row moves alike, so the fit's doubt is as it was."""
 
     posterior: Fields
+    quick: Fields  # the same, for the many evaluations on the rungs
     constraint: Constraint
     means: Means
 
@@ -83,7 +89,7 @@ class Constrained:
         return self.posterior.problem
 
     def loosened(self, groups: Tensor) -> "Constrained":
-        return replace(self, posterior=self.posterior.loosened(groups))
+        return replace(self, posterior=self.posterior.loosened(groups), quick=self.quick.loosened(groups))
 
     def field(self, batch: Batch) -> Field:
         rows = self.constraint.clamped(batch)
@@ -101,5 +107,5 @@ class Constrained:
         return found | {"additive": found["additive"] + self._move(self.posterior.field(rows), rows)}
 
     def _move(self, field: Field, rows: Batch) -> Tensor:
-        targets = self.constraint.targets(self.posterior, self.means, rows)
+        targets = self.constraint.targets(self.quick, self.means, rows)
         return self.means.move_to(targets, field, rows, self.constraint.direction)

@@ -83,7 +83,9 @@ def _anchors(ladders: list[Ladder]) -> Tensor:
     """A Latin square of the columns' quantiles, as large as can be afforded."""
     count = min(max(MOST_COMBINATIONS // sum(map(len, ladders)), 1), MOST_ANCHORS)
     orders = (torch.randperm(count, generator=generator(at)) for at in range(len(ladders)))
-    return torch.stack([own.near((order + 0.5).double() / count) for own, order in zip(ladders, orders, strict=True)], 1)
+    return torch.stack(
+        [own.near((order + 0.5).double() / count) for own, order in zip(ladders, orders, strict=True)], 1
+    )
 
 
 def _candidates(name: str, direction: int, design: Design, frame: pd.DataFrame) -> Ladder | None:

@@ -1,6 +1,6 @@
 """Why a row got its prediction: each column's Shapley contribution, against some other rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,11 +63,11 @@ class Explainer:
         own, usual = self.values(rows), self.values(self.background)
         found = np.empty((len(rows), len(players)))
         if players:
-            coalitions = Coalitions.of(len(players), self.shares)
+            coalitions, quick = Coalitions.of(len(players), self.shares), replace(self, fitted=self.fitted.quick)
             step = max(1, MIXED_CELLS // max(coalitions.own.size, 1))
             for some in (slice(first, first + step) for first in range(0, len(rows), step)):
                 part = rows.iloc[some]
-                mixed = self.values(self._mixed(part, players, coalitions)).reshape(len(part), -1)
+                mixed = quick.values(self._mixed(part, players, coalitions)).reshape(len(part), -1)
                 found[some] = coalitions.contributions(mixed, usual, own[some])
         names = [f"`{name}`" if name == BASELINE else name for name in players]
         return pd.DataFrame(

@@ -55,7 +55,7 @@ class Report:
 
 
 def describe(fitted: Fitted, prepared: Prepared) -> Report:
-    source, findings = prepared.source, fitted.posterior.findings
+    fitted, source, findings = fitted.quick, prepared.source, fitted.posterior.findings
     rows = source.subset(ROWS)
     share, found, predictive = rows.weight / rows.weight.sum(), fitted.components(rows), fitted.predictive(rows)
     whole = sum(found.values()) - fitted.posterior.references().population

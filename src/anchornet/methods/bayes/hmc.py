@@ -1,6 +1,5 @@
 """Full Bayes by Hamiltonian Monte Carlo, with diagnostics of the fitted functions."""
 
-import itertools
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
@@ -18,7 +17,8 @@ from anchornet.methods.neural.descent import Course, Stepper
 from anchornet.methods.neural.loop import descend
 from anchornet.methods.problem import Problem
 from anchornet.networks import Network
-from anchornet.runtime import Runtime, Stream, generator, single_thread
+from anchornet.runtime import Runtime, Stream, generator
+from anchornet.threads import single_thread
 
 MAX_ROWS = 100_000
 CLIMB = 150  # steps of Adam before the warm-up
@@ -71,7 +71,7 @@ class HMC(Bayesian):
         start = torch.stack([prior.start(seed, index) for index in indices]).to(runtime.device)
         rate = start.new_tensor(CLIMB_RATE / max(1.0, float(prior.scales.max()) / 3))
         climb = Stepper(start, lambda u, *_: -log_density(u).sum(), Course(steps=CLIMB, rates=rate))
-        descend(climb, itertools.repeat(rows), replace(runtime, progress=False))
+        descend(climb, lambda _: rows, replace(runtime, progress=False))
         return sample(
             log_density,
             climb.weights.detach(),

@@ -1,8 +1,7 @@
 """Stochastic variational inference: independent Gaussians for the weights and the references."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -137,9 +136,8 @@ class SVI(Bayesian):
             capturable=capturable,
         )
         stepper = Stepper(torch.cat(start, 1).to(runtime.device), loss, course)
-        batches: Iterable[Batch] = source.minibatches(size, derive_seed(seed, Stream.BATCHES))
-        if size == len(source.sample) == source.rows:
-            batches = itertools.repeat(source.sample)
+        whole = size == len(source.sample) == source.rows
+        batches = (lambda _: source.sample) if whole else source.minibatches(size, derive_seed(seed, Stream.BATCHES))
         gap, checkpoint = max(1, steps // CHECKPOINTS), Checkpoint(runtime, source, prior.function, self, seed)
         prior.to(runtime.device)
         descend(stepper, batches, runtime, pauses=range(gap, steps + 1, gap), checkpoint=checkpoint)

@@ -1,96 +1,171 @@
-"""The objective's gradient in compiled loops."""
+"""The objective's descent in compiled loops."""
 
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from anchornet.data.batches import Batch, MappedSource, Source
+from anchornet.compiled import address_of
+from anchornet.data.batches import Batch, MappedSource, MemorySource, Source
+from anchornet.families import Family
 from anchornet.families.classes import Bernoulli, Categorical
+from anchornet.families.counts import NegativeBinomial, Poisson
 from anchornet.families.flexible import Flexible
 from anchornet.families.normal_mixture import NormalMixture
-from anchornet.families.real import Normal
+from anchornet.families.positive import Gamma, LogNormal, Weibull
+from anchornet.families.proportions import Binomial
+from anchornet.families.real import Normal, StudentT
+from anchornet.families.tweedie import Tweedie
 from anchornet.methods.erm.members import Member
 from anchornet.methods.erm.objective import Objective
 from anchornet.methods.erm.plan import Plan
 from anchornet.methods.neural.descent import Course
-from anchornet.methods.neural.fused import likelihoods
-from anchornet.methods.neural.fused.function import FusedAdam, FusedFunction
-from anchornet.methods.neural.fused.loops import Kept
+from anchornet.methods.neural.fused import scores, steps
+from anchornet.methods.neural.fused.function import FusedAdam, FusedMember, features
+from anchornet.threads import side_by_side
 
-CLOSED_FORMS = (Normal, NormalMixture, Flexible, Bernoulli, Categorical)
+SCORES: dict[type[Family], Callable] = {
+    **dict.fromkeys((Normal, Flexible, LogNormal), scores.normal),
+    **dict.fromkeys((Bernoulli, Categorical), scores.labels),
+    NormalMixture: scores.mixture,
+    StudentT: scores.student_t,
+    Binomial: scores.binomial,
+    Poisson: scores.poisson,
+    NegativeBinomial: scores.negative_binomial,
+    Gamma: scores.gamma,
+    Weibull: scores.weibull,
+    Tweedie: scores.tweedie,
+}
 KEPT_CELLS = 2**25  # of features. Those of a larger table are worked out again in each pass
+RUN_ROWS = 2**16  # in one call of the loops, which Ctrl-C must wait for
+RUN_CELLS = 2**21  # of their features, where those are copied
 
 
 class FusedStepper(FusedAdam):
-    """The function is always fused. So is the likelihood where the loops know it, which halves the cost of a step."""
+    """The function is always fused. Where the loops know the likelihood too, each member takes many steps in one call,
+    and the members share the cores.
+    """
 
     def __init__(self, plan: Plan, members: list[Member], objective: Objective, course: Course) -> None:
-        problem, family = objective.problem, objective.problem.family
-        self.objective = objective
-        self.fused = FusedFunction(plan.function, [plan.habits(member) for member in members], plan.batch_size)
-        plain = not problem.groups and not problem.slope_means and plan.source.sample.censored is None
-        plain = plain and (plan.source.sample.drift is None or family.leading == 1)
-        self.closed_form = plain and type(family) in CLOSED_FORMS
-        self.likelihood = likelihoods.Likelihood(
-            labels=family.kind == "label",
-            origin=np.array(problem.origin),
-            unit=np.array(problem.unit),
-            varies=problem.varies.double().numpy() if plan.function.has_a else np.zeros(problem.q),
-            floor=(family.resolution / 2) ** 2 if isinstance(family, NormalMixture) else 0.0,
-            tempering=objective.tempering.numpy().ravel(),
-        )
-        self.found = torch.zeros_like(objective.current.weights)  # the last gradient
-        self.kept = Kept(*(own[0] for own in self.fused.kept))  # the closed forms finish one member before the next
         super().__init__(objective.current.weights, objective.loss, course, objective.active)
+        self.objective, self.size = objective, plan.batch_size
+        self.members = [FusedMember(plan.function, plan.habits(member), plan.batch_size) for member in members]
+        self.score = _score_of(objective.problem.family, plan.source.sample)
+        self.table: Batch | None = None
+        self.found = np.zeros(tuple(self.weights.shape), np.float32)  # the last gradient
+        self.likelihoods = [self._likelihood(self.score, m) for m in range(len(members))] if self.score else []
 
     def feed(self, source: Source) -> Source:
-        fits = source.rows * self.fused.trunk.inputs <= KEPT_CELLS
-        return source.mapped(self._for_loops) if fits else MappedSource(source, self._for_loops)
+        """The loops fetch the rows of a table that is kept, so then a batch need only name them."""
+        if source.rows * self.objective.function.fixed > KEPT_CELLS:
+            return MappedSource(source, self._for_loops)
+        if not self.score or not isinstance(source, MemorySource):
+            return source.mapped(self._for_loops)
+        self.table, places = self._for_loops(source.sample), torch.arange(source.rows)
+        return MemorySource(Batch(places, places, places))
+
+    def run(self, first: int, count: int, take: Callable[[int], Batch]) -> Iterator[int]:
+        for member, b_mean in zip(self.members, self.objective.current.b_mean.numpy(), strict=True):
+            member.head.b_mean[:] = b_mean[0]
+        if not self.score:
+            yield from super().run(first, count, take)
+            return
+        most = max(1, (RUN_ROWS if self.table else RUN_CELLS // self.objective.function.fixed) // self.size)
+        for start in range(first, first + count, most):
+            taken = min(most, first + count - start)
+            self._take_steps(self.schedule[start : start + taken].numpy(), take(taken))
+            yield taken
+
+    def gradient(self, batch: Batch) -> Tensor:
+        """With autograd for the likelihood alone."""
+        objective, loaded = self.objective, batch.x.numpy()
+        if batch.group is not None:
+            for member, deviation in zip(self.members, objective.deviation(batch.group, self.random), strict=True):
+                member.head.deviation[:] = deviation.numpy()
+        z = torch.zeros(len(self.members), len(batch), objective.problem.q, dtype=torch.float32)
+        for m in self.active:
+            z[m] = self.members[m].z(self.moments[m].weights, loaded)
+        with torch.enable_grad():
+            (of_z,) = torch.autograd.grad(objective.at(z.requires_grad_(), batch, batch.weight.T / len(batch)), z)
+        for m in self.active:
+            self.members[m].backward(self.moments[m].weights, of_z.numpy()[m], self.found[m])
+        return torch.from_numpy(self.found)
+
+    def _take_steps(self, schedule: np.ndarray, batch: Batch) -> None:
+        table, order = (batch, np.arange(len(batch))) if self.table is None else (self.table, batch.row.numpy())
+        rows = steps.Rows(*map(np.ascontiguousarray, (table.x, table.weight, table.y, table.offset, table.t)))
+        orders, current = order.reshape(len(schedule), -1), self.objective.current
+        references: dict[int, steps.References] = {}
+        if table.group is not None:
+            noise = current.mean.new_empty(*orders.shape, table.group.shape[1], current.mean.shape[-1])
+            shared = np.ascontiguousarray(table.group), noise.normal_(generator=self.random).numpy()
+            references = {
+                m: steps.References(current.mean[m].numpy(), current.root[m].numpy(), *shared) for m in self.active
+            }
+
+        def advance(m: int) -> int:
+            own = self.members[m]
+            state = self.likelihoods[m], own.trunk, own.kept, own.head, own.w, self.moments[m], self.found[m]
+            return steps.take_steps(schedule, orders, rows, references.get(m), m, *state)
+
+        dearest_first = sorted(self.active, key=lambda m: not self.members[m].trunk.waving)
+        self.failed += sum(side_by_side(advance, dearest_first))
+
+    def _likelihood(self, score: Callable, m: int) -> steps.Likelihood:
+        objective, problem = self.objective, self.objective.problem
+        return steps.Likelihood(
+            score=address_of(score),
+            origin=np.array(problem.origin),
+            unit=np.array(problem.unit),
+            scale=objective.scale or 0,
+            tempering=float(objective.tempering[m]),
+            eta=np.zeros(problem.p),
+            work=np.zeros(4 * problem.p + scores.ROOM),
+            tempered=np.zeros(self.size),
+        )
 
     def _for_loops(self, batch: Batch) -> Batch:
         """With x, y and the weights as the loops take them, so that no step has to work them out."""
+        problem, loaded = self.objective.problem, features(self.objective.function, batch.x)
         shares = (self.objective.shares(batch).T * len(batch)).contiguous()
-        if not self.closed_form:
-            return replace(batch, x=self.fused.features(batch.x), weight=shares)
-        assert batch.y is not None
-        family = self.objective.problem.family
-        ends = family.to_latent(batch.y) if isinstance(family, Flexible) else (batch.y, batch.y)
-        offset = torch.zeros_like(batch.y) if batch.offset is None else batch.offset
-        if batch.drift is not None:
-            offset = offset + self.objective.problem.unit[0] * batch.drift[:, 0]
-        return Batch(self.fused.features(batch.x), batch.row, shares.float(), torch.stack([*ends, offset], 1))
+        if not self.score:
+            return replace(batch, x=loaded, weight=shares)
+        shifted = problem.eta(torch.zeros(len(batch), problem.q), batch) - problem.scaling(batch.x.device)[0]
+        count = batch.drift.shape[1] if batch.drift is not None else int(batch.offset is not None)
+        t = torch.zeros(len(batch), 0, dtype=torch.float64) if batch.t is None else batch.t
+        y = _responses(problem.family, batch)
+        return Batch(loaded, batch.row, shares.float(), y, batch.group, t, shifted[:, :count].contiguous())
 
-    def gradient(self, batch: Batch) -> Tensor:
-        self.fused.load(batch.x)
-        if self.closed_form:
-            self._by_closed_form(batch)
-        else:
-            self._by_autograd(batch)
-        return self.found
 
-    def _by_autograd(self, batch: Batch) -> None:
-        """Of the likelihood alone."""
-        objective, weights = self.objective, self.moments.weights
-        if batch.group is not None:
-            self.fused.refer(objective.deviation(batch.group, self.random), objective.current.b_mean)
-        with torch.enable_grad():
-            z = self.fused.z(weights, self.active).requires_grad_()
-            (of_z,) = torch.autograd.grad(objective.at(z, batch, batch.weight.T / len(batch)), z)
-        self.fused.backward(weights, self.active, of_z, self.found)
+def _score_of(family: Family, rows: Batch) -> Callable | None:
+    """None where the loops do not know the family, or this way of censoring it."""
+    score = SCORES.get(type(family))
+    if rows.censored is None:
+        return score
+    only_right = rows.upper is None and not (rows.censored < 0).any()
+    known = type(family) in (Normal, LogNormal) or (type(family) is Weibull and only_right)
+    return score if known and rows.entry is None else None
 
-    def _by_closed_form(self, batch: Batch) -> None:
-        assert batch.y is not None
-        fused = self.fused
-        likelihoods.fill_gradient(
-            self.moments.weights,
-            fused.views,
-            fused.trunk,
-            self.kept,
-            self.likelihood,
-            batch.y.numpy(),
-            batch.weight.numpy(),
-            self.active,
-            self.found.numpy(),
+
+def _responses(family: Family, batch: Batch) -> Tensor:
+    """(rows, 3), as the family's score takes them."""
+    assert batch.y is not None
+    low, high = batch.y, batch.y if batch.upper is None else batch.upper
+    if isinstance(family, Flexible):
+        low, high = family.to_latent(batch.y)
+    elif isinstance(family, LogNormal | Gamma | Weibull):
+        low, high = low.log(), high.log()
+    if batch.censored is not None:
+        low, high = (
+            low.masked_fill(batch.censored == -1, -scores.OPEN),
+            high.masked_fill(batch.censored == 1, scores.OPEN),
         )
+    setting = 0.0
+    if isinstance(family, NormalMixture):
+        setting = (family.resolution / 2) ** 2
+    elif isinstance(family, Tweedie):
+        setting = math.log(family.unit)
+    return torch.stack([low, high, torch.full_like(low, setting) if batch.trials is None else batch.trials], 1)

@@ -178,7 +178,7 @@ class ERM(Method):
         pool = Pooling(function, plan.cells, lambda batch: batch.weight, counted, FINAL)
         pooled = calibrated = final.networks(trained)
         for _ in range(POOLINGS if source.rows < QUICK_FROM else QUICK_POOLINGS):
-            pooled = pool(pooled, source.chunks(2 * function.chunk_rows(self.members)))
+            pooled = pool(pooled, source.chunks(pooled.chunk_rows(function)))
         return replace(pooled, gates=trained.gates, offsets=trained.offsets + pooled.offsets - calibrated.offsets)
 
 

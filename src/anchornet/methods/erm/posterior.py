@@ -32,6 +32,7 @@ class Ensemble(NetworkPosterior):
     within_error: SamplingError | None = None  # with pooled levels, the loosening and the correction are of this one
     newcomers: Newcomers | None = None
     given: Tensor | None = None  # groups whose own rows are about to place them, so that `newcomers` must not
+    single: bool = False  # whether the networks run in float32
 
     @property
     def shares(self) -> Tensor:
@@ -39,7 +40,10 @@ class Ensemble(NetworkPosterior):
 
     @cached_property
     def members(self) -> Networks:
-        return self.calibration.networks(self.networks.apply(Tensor.double))
+        return self.calibration.networks(self.networks.apply(Tensor.float if self.single else Tensor.double))
+
+    def quick(self) -> Self:
+        return replace(self, single=True) if self.networks.is_fused(self.function) else self
 
     def inputs(self, batch: Batch) -> Batch:
         return with_era(self.level_effects.filled(batch, self.problem.inputs) if self.level_effects else batch)
@@ -55,6 +59,7 @@ class Ensemble(NetworkPosterior):
 
     def of_members(self, batch: Batch, chosen: Tensor | None = None) -> Field:
         mean, loading = self.members.at(self.function, self.inputs(batch))
+        mean, loading = mean.double(), None if loading is None else loading.double()
         field = self.calibration.field(mean, loading)
         if self.newcomers:
             field = self.newcomers.field(field, batch, self._new(batch))
@@ -68,7 +73,7 @@ class Ensemble(NetworkPosterior):
         if self.newcomers and (new := self._new(batch)).any():
             loading = self.members.at(self.function, self.inputs(batch))[1]
             assert loading is not None
-            found["reference"] += torch.tensordot(self.shares, self.newcomers.shift(loading, batch, new), 1)
+            found["reference"] += torch.tensordot(self.shares, self.newcomers.shift(loading.double(), batch, new), 1)
         return found
 
     def loosened(self, groups: Tensor) -> Self:

@@ -17,7 +17,8 @@ from anchornet.methods.erm.rates import Rates
 from anchornet.methods.inference import log_predictive
 from anchornet.methods.neural.loop import Checkpoint, descend
 from anchornet.methods.neural.networks import Networks
-from anchornet.runtime import Runtime, Stream, derive_seed, single_thread
+from anchornet.runtime import Runtime, Stream, derive_seed
+from anchornet.threads import single_thread
 
 # A member stops after this much of the budget without a better score: the least where its best came at once, as it
 # does in noise, and the most once its best is that late.
@@ -50,6 +51,7 @@ class Run:
         self.stepper = stepper_for(plan, members, self.objective, device)
         self.current = replace(self.current, weights=self.stepper.average)
         self.scored = self.objective.holdout.scored_rows(plan.source)
+        self.features = self.function.fixed_features(self.scored.x.float())
         self.rates = Rates.of(self.problem, plan.source)
         self.best = self.current.apply(torch.clone)
         self.best_score = torch.full((len(members),), -math.inf, dtype=torch.float64, device=device)
@@ -79,7 +81,8 @@ class Run:
         return state | {"best_score": self.best_score, "best_step": self.best_step, "active": self.objective.active}
 
     def _score(self) -> Tensor:
-        mean, loading = self.current.moments(self.current.outputs(self.function, self.scored.x), self.scored.group)
+        outputs = self.current.outputs(self.function, self.scored.x, self.features)
+        mean, loading = self.current.moments(outputs, self.scored.group)
         variance = None if loading is None else loading.square().sum(-1)
         mean = mean + self.rates.shifts(mean, variance, self.scored)
         values = log_predictive(self.problem, mean + self.widenings, variance, self.scored)
@@ -90,7 +93,7 @@ class Run:
         function, source, active = self.function, self.plan.source, self.objective.active
         current, rows = self.current.apply(lambda own: own[active]), source.subset(CENTRING_ROWS).to(self.device)
         holdout = replace(self.objective.holdout, folds=self.objective.holdout.folds[active])
-        if (b := function.outputs(function.weights(current.weights), rows.x).b) is not None:
+        if (b := replace(current, b_mean=0 * current.b_mean).outputs(function, rows.x).b) is not None:
             current.b_mean.copy_((rows.weight / rows.weight.sum()).float()[None] @ b)
         pool = Pooling(
             function=function,
@@ -99,7 +102,7 @@ class Run:
             counted=holdout.counted(self.problem.factors),
             manner=IN_TRAINING,
         )
-        pooled = pool(current, source.chunks(2 * function.chunk_rows(len(current)), self.device))
+        pooled = pool(current, source.chunks(current.chunk_rows(function), self.device))
         for name in ("b_mean", "spread", "mean", "root"):
             getattr(self.current, name)[active] = getattr(pooled, name)
         offsets = torch.zeros_like(self.current.offsets).index_put_((active,), pooled.offsets)

@@ -19,7 +19,8 @@ from anchornet.methods.latent.stages import Prior, Stages, check_room, room, sha
 from anchornet.methods.latent.tuning import ROWS, Free, Search, Targets, response, working
 from anchornet.methods.problem import Problem
 from anchornet.networks import Network
-from anchornet.runtime import Runtime, single_thread
+from anchornet.runtime import Runtime
+from anchornet.threads import single_thread
 
 DEFAULT = Network(depth=2, activation="relu", weight_var=2.0, bias_var=1.0)
 EXACT_ROWS, MAX_EXACT_ROWS = 8_192, 20_000  # with a normal likelihood and no groups

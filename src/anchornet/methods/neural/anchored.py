@@ -197,12 +197,12 @@ class Anchored:
             h = h + torch.nn.functional.pad(direct, (0, self.layers.outputs - self.problem.q))
         return h
 
-    def outputs(self, weights: Weights, x: Tensor) -> Outputs:
-        """x is (rows, inputs), or (members, rows, inputs) where members see different rows."""
+    def outputs(self, weights: Weights, x: Tensor, trunk: Tensor | None = None) -> Outputs:
+        """x is (rows, inputs), or (members, rows, inputs) where members see different rows. `trunk` may be known."""
         origin, problem = weights.views["origin"], self.problem
         placed, x = self.placed(origin), x.to(origin.dtype)
         base = self.intercept.forward(weights, x[..., placed.linear].expand(len(origin), -1, -1))
-        trunk = self.trunk(weights, x)
+        trunk = self.trunk(weights, x) if trunk is None else trunk
         a, b = trunk.split(problem.q, -1) if self.has_b else (trunk, None)
         if problem.slope_means or problem.constant or not self.has_a:
             a = a @ placed.mixing

@@ -1,7 +1,7 @@
 """Stochastic descent on a batch of independent members. On a GPU each step is captured as one graph."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -60,6 +60,12 @@ class Stepper:
     def feed(self, source: Source) -> Source:
         """The rows in the form that `step` takes."""
         return source
+
+    def run(self, first: int, count: int, take: Callable[[int], Batch]) -> Iterator[int]:
+        """So many steps from the `first` on. take(n) gives the next n batches as one. Yields counts of steps."""
+        for index in range(first, first + count):
+            self.step(index, take(1))
+            yield 1
 
     def step(self, index: int, batch: Batch) -> None:
         self.now.copy_(self.schedule[index])

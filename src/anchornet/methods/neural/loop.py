@@ -1,8 +1,7 @@
 """The one training loop, with its checkpoints."""
 
 import hashlib
-import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Protocol
 
@@ -58,7 +57,7 @@ class Checkpoint:
 
 def descend(
     stepper: Stepper,
-    batches: Iterable[Batch],
+    take: Callable[[int], Batch],
     runtime: Runtime,
     *,
     pauses: Collection[int] = (),
@@ -75,14 +74,18 @@ def descend(
         done = int(saved["step"])
     elif watcher:
         watcher.check(0)
+    for _ in range(done):
+        take(1)
     with runtime.bar(steps, "training") as bar:
-        for step, batch in enumerate(itertools.islice(batches, done, steps), done + 1):
-            stepper.step(step - 1, batch)
-            bar.update(step - bar.n)
-            if step not in pauses:
+        bar.update(done)
+        for end in sorted({steps, *(step for step in pauses if done < step < steps)} - {done}):
+            for taken in stepper.run(done, end - done, take):
+                bar.update(taken)
+            done = end
+            if end not in pauses:
                 continue
-            if watcher and not watcher.check(step):
+            if watcher and not watcher.check(end):
                 break
             if checkpoint:
-                checkpoint.write({**stepper.state(), **watched, "step": torch.tensor(step)})
+                checkpoint.write({**stepper.state(), **watched, "step": torch.tensor(end)})
     failures.record("gradients in training", int(stepper.failed))

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch
-from anchornet.methods.neural.anchored import Anchored, Outputs
+from anchornet.methods.neural.anchored import CACHED_NUMBERS, Anchored, Outputs
+from anchornet.methods.neural.parts import Modulation
+from anchornet.threads import side_by_side
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +52,34 @@ class Networks:
     def concatenate(cls, teams: Sequence["Networks"]) -> "Networks":
         return cls(**{name: torch.cat([vars(team)[name] for team in teams]) for name in vars(teams[0])})
 
-    def outputs(self, function: Anchored, x: Tensor) -> Outputs:
-        outputs = function.outputs(function.weights(self.weights), x)
+    def outputs(self, function: Anchored, x: Tensor, features: Tensor | None = None) -> Outputs:
+        """A caller that comes back to the same x may keep its `Anchored.fixed_features`."""
+        outputs = function.outputs(function.weights(self.weights), x, self._fused_trunk(function, x, features))
         base = outputs.base + self.offsets[:, :1]
         if function.linear:
             base = base + x[..., function.linear].to(base) @ self.offsets[:, 1:]
         return replace(outputs, base=base).centred(self.b_mean).gated(self.gates[:, None])
+
+    def is_fused(self, function: Anchored) -> bool:
+        """Whether the compiled loops evaluate these. They are for the default network, in float32 on the CPU."""
+        return function.stretch is not None and self.weights.dtype == torch.float32 and self.weights.is_cpu
+
+    def _fused_trunk(self, function: Anchored, x: Tensor, features: Tensor | None) -> Tensor | None:
+        if not self.is_fused(function):
+            return None
+        from anchornet.methods.neural.fused.function import trunk_outputs  # numba is slow to import
+
+        return trunk_outputs(
+            function, self.weights, function.fixed_features(x.float()) if features is None else features
+        )
+
+    def chunk_rows(self, function: Anchored) -> int:
+        """How many rows to evaluate at a time. The loops hold no layer's activations for more than a few."""
+        if not self.is_fused(function):
+            return function.chunk_rows(len(self))
+        q = function.problem.q
+        widest = max(function.fixed // len(self), q * (Modulation.WIDTH if function.has_w else 2), q * q // 4)
+        return max(16, CACHED_NUMBERS * 2 // (len(self) * widest))
 
     def reference(self, group: Tensor) -> tuple[Tensor, Tensor]:
         """The mean of each row's r - r0, and its loading. An unseen group has its factor's prior."""
@@ -87,8 +111,9 @@ class Networks:
 
     def at(self, function: Anchored, rows: Batch) -> tuple[Tensor, Tensor | None]:
         """`moments` at any number of rows."""
-        chunks = rows.chunks(function.chunk_rows(len(self)))
-        means, loadings = zip(*(self.moments(self.outputs(function, own.x), own.group) for own in chunks), strict=True)
+        chunks = rows.chunks(self.chunk_rows(function))
+        found = side_by_side(lambda own: self.moments(self.outputs(function, own.x), own.group), chunks)
+        means, loadings = zip(*found, strict=True)
         return torch.cat(means, 1), None if rows.group is None else torch.cat(loadings, 1)
 
 

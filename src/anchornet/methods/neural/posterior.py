@@ -39,7 +39,7 @@ class Centring:
             b = torch.zeros_like(outputs.a) if outputs.b is None else outputs.b
             return [weighted @ x, weighted @ b.double(), batch.weight @ outputs.z().double()]
 
-        totals = source.total(statistics, function.chunk_rows(len(networks)), runtime)
+        totals = source.total(statistics, placed.chunk_rows(function), runtime)
         gram, cross, z = (total.cpu() for total in totals)
         return cls(z / gram[0, 0], torch.linalg.pinv(gram, rtol=1e-10, hermitian=True) @ cross)
 
@@ -136,7 +136,7 @@ class NetworkPosterior(Posterior):
             "multiplicative": (b - constant - linear) * deviation,
             "modulated": modulated + linear * deviation,
         }
-        return {name: torch.tensordot(self.shares, value, 1) for name, value in found.items()}
+        return {name: torch.tensordot(self.shares, value.double(), 1) for name, value in found.items()}
 
     def references(self) -> References:
         """Each tensor here has the population first, and then the groups."""
