@@ -1,5 +1,5 @@
 import sys
 
-from anchornet.cli import main
+from anchornet.cli import program
 
-sys.exit(main())
+sys.exit(program())

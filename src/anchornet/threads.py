@@ -23,6 +23,8 @@ MAX_THREADS = 1_024
 
 _lock = threading.Lock()
 _users: list[int] = []
+_quiet: list[bool] = []  # one for each user of `quiet_blas`, whose limit holds for the whole process
+_limits: list[Any] = []
 _torch_threads = 1  # as the caller had them
 
 
@@ -74,6 +76,30 @@ def single_thread() -> Iterator[None]:
             _users.remove(me)
             if me not in _users:
                 torch.set_num_threads(_torch_threads)
+
+
+@contextmanager
+def quiet_blas() -> Iterator[None]:
+    """For SciPy's optimisers, between whose small steps its own threads would spin on the other cores."""
+    with _lock:
+        if not _quiet:
+            _limits.append(_blas().limit(limits=1, user_api="blas"))
+        _quiet.append(True)
+    try:
+        yield
+    finally:
+        with _lock:
+            _quiet.pop()
+            if not _quiet:
+                _limits.pop().restore_original_limits()
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 @contextmanager

@@ -104,3 +104,15 @@ def test_the_fused_recursion_traces_as_one_graph(monkeypatch, activation):
     state = prepare(net, points(12, 3), None, dual_of(net, True))
     rows, columns = slice(0, 5), slice(5, 12)
     torch.testing.assert_close(tiles.fused_tiler(state)(rows, columns), block(state, rows, columns))
+
+
+@pytest.mark.parametrize("size", [1e-12, 1.0, 30.0])
+@pytest.mark.parametrize("activation", ["relu", "gelu", "erf"])
+def test_float32_keeps_its_digits_also_between_rows_that_are_almost_alike(activation, size):
+    random = np.random.default_rng(0)
+    x = (size * random.normal(size=(150, 8)).repeat(2, 0) * (1 + 1e-3 * random.normal(size=(300, 8)))).astype(
+        np.float32
+    )
+    for kernel in (an.nngp, an.ntk):
+        found, expected = (kernel(an.Network(depth=3, activation=activation), own) for own in (x, x.astype(float)))
+        assert found.dtype == np.float32 and np.abs(found - expected).max() < 5e-6 * np.abs(expected).max()

@@ -7,19 +7,21 @@ import pandas as pd
 import pytest
 import torch
 from erm_cases import planned
-from simulations import layered
+from simulations import layered, lifetimes, response_for
 
 import anchornet as an
 from anchornet.data.batches import Batch
-from anchornet.families import resolve
+from anchornet.families import FAMILIES, resolve
 from anchornet.methods import COMPONENTS, Problem
-from anchornet.methods.erm.fused import FusedStepper
+from anchornet.methods.erm.fused import SCORES, FusedStepper
+from anchornet.methods.erm.pooling import FINAL, Pooling
 from anchornet.methods.erm.training import Run
 from anchornet.methods.neural import descent
 from anchornet.methods.neural.anchored import Anchored, Architecture
 from anchornet.methods.neural.bends import Bends
 from anchornet.methods.neural.descent import Course, Stepper
-from anchornet.methods.neural.fused.function import FusedAdam, FusedFunction
+from anchornet.methods.neural.fused.function import FusedAdam, FusedMember, features
+from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.parts import Habits
 
 
@@ -60,15 +62,19 @@ def test_z_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, grou
     weights, x = weights.requires_grad_(), torch.randn(rows, inputs, generator=random)
     deviation, b_mean = (grouped * torch.randn(3, size, problem.q, generator=random) for size in (rows, 1))
     outputs = function.outputs(function.weights(weights.double()), x.double()).centred(b_mean)
-    fused = FusedFunction(function, [on, on._replace(frequency=0.0, ramps=0.0), on], rows)
-    fused.load(fused.features(x))
-    fused.refer(deviation, b_mean)
-    state = weights.detach().numpy(), np.ones(3, dtype=bool)
-    expected, found = outputs.z(deviation.double()), fused.z(*state)
-    assert (found - expected).abs().max() < 2e-5 * expected.abs().max()
-    direction = torch.randn(found.shape, generator=random)
+    members = [FusedMember(function, own, rows) for own in (on, on._replace(frequency=0.0, ramps=0.0), on)]
+    expected, direction = outputs.z(deviation.double()), torch.randn(3, rows, problem.q, generator=random)
     ours, theirs = torch.zeros(weights.shape), torch.autograd.grad((expected * direction).sum(), weights)[0]
-    fused.backward(*state, direction, ours)
+    for m, (member, flat) in enumerate(zip(members, weights.detach().numpy(), strict=True)):
+        member.head.deviation[:], member.head.b_mean[:] = deviation[m].numpy(), b_mean[m, 0].numpy()
+        assert (member.z(flat, features(function, x).numpy()) - expected[m]).abs().max() < 2e-5 * expected.abs().max()
+        member.backward(flat, direction[m].numpy(), ours[m].numpy())
+    with torch.no_grad():
+        evaluated = replace(Networks.plain(weights.detach(), function), b_mean=b_mean).outputs(function, x)
+        assert evaluated.fused and (evaluated.z(deviation) - expected).abs().max() < 2e-5 * expected.abs().max()
+        torch.testing.assert_close(
+            evaluated.jacobian(deviation), outputs.jacobian(deviation.double()).float(), rtol=0, atol=1e-3
+        )
     moved = (outputs.z(deviation + 1e-6 * direction.double()) - expected) / 1e-6
     np.testing.assert_allclose(
         moved.detach(), (outputs.jacobian(deviation.double()) * direction[:, :, None]).sum(-1).detach(), atol=1e-3
@@ -98,23 +104,58 @@ def test_the_closed_form_gradient_of_many_classes():
     check_closed_form(*planned("y ~ a + b", data.assign(y=list("pqrst") * 9)))
 
 
-@pytest.mark.parametrize("options", [{"family": "student_t"}, {"group": ["g0", "g1"], "varying": ["x2"]}])
-def test_the_gradient_through_any_other_likelihood_matches_autograd(options):
-    check_closed_form(*planned("y ~ x1", layered(45, [3, 5], 0, nested=False), **options), closed_form=False)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "categorical"])
+def test_the_gradient_of_every_family_with_groups_and_slopes(family):
+    data = layered(45, [3, 5], 0, nested=False)
+    data = data.assign(y=response_for(family, data.y.to_numpy() / 3), n=9)
+    roles = {"group": ["g0", "g1"], "varying": ["x2"], "trials": "n" if FAMILIES[family].needs_trials else None}
+    check_closed_form(*planned("y ~ x1", data, family=family, **roles), closed_form=FAMILIES[family] in SCORES)
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "roles", "closed_form"),
+    [
+        ("weibull", "time ~ x", {"event": "event"}, True),
+        ("lognormal", "low ~ x", {"upper": "high"}, True),
+        ("normal", "time ~ x", {"event": "event"}, True),
+        ("weibull", "low ~ x", {"upper": "high"}, False),
+    ],
+)
+def test_the_gradient_of_censored_rows(family, formula, roles, closed_form):
+    check_closed_form(*planned(formula, lifetimes(45, 0), family=family, **roles), closed_form=closed_form)
 
 
 def check_closed_form(plan, members, closed_form=True):
+    """The loops' gradient is read from the momentum after one step."""
     random = np.random.default_rng(1)
     run, rows = Run(plan, members[:4], "cpu"), plan.source.sample
     stepper, moving = run.stepper, run.stepper.course.rates > 0
     with torch.no_grad():
         run.check(0)
         stepper.weights += torch.tensor(random.normal(0, 0.1, stepper.weights.shape)) * moving
-    assert isinstance(stepper, FusedStepper) and stepper.closed_form == closed_form
-    expected = Stepper(stepper.weights.detach(), run.objective.loss, stepper.course).gradient(rows)
-    torch.testing.assert_close(
-        stepper.gradient(stepper.feed(plan.source).sample) * moving, expected * moving, rtol=1e-3, atol=1e-5
-    )
+    assert isinstance(stepper, FusedStepper) and bool(stepper.score) == closed_form
+    plain = Stepper(stepper.weights.detach(), run.objective.loss, stepper.course)
+    plain.step(0, rows)
+    fed = stepper.feed(plan.source).sample
+    assert list(stepper.run(0, 1, lambda _: fed)) == [1]
+    torch.testing.assert_close(stepper.first * moving, plain.first * moving, rtol=1e-3, atol=1e-6)
+
+
+def test_the_references_sums_match_torch():
+    plan, members = planned("y ~ x1 + x2", layered(300, [4, 9], 0, nested=False), group=["g0", "g1"])
+    weights = plan.start(members[:3])
+    weights += 0.1 * torch.randn(weights.shape, generator=torch.Generator().manual_seed(0))
+    networks = Networks.plain(weights, plan.function)
+    networks.mean.normal_(generator=torch.Generator().manual_seed(1))
+    networks.root.copy_(0.2 * torch.eye(2))
+
+    def sums(own):
+        return Pooling(plan.function, plan.cells, lambda batch: batch.weight, None, FINAL).sums(
+            own, plan.source.chunks(128)
+        )
+
+    for fused, plain in zip(sums(networks), sums(networks.apply(torch.Tensor.double)), strict=True):
+        torch.testing.assert_close(fused, plain, rtol=0, atol=1e-5 * float(plain.abs().max()))
 
 
 def bowl(weights, *_):

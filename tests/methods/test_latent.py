@@ -279,3 +279,17 @@ def test_refusals():
         Linear(prior="flatt")
     with pytest.raises(InputError, match="knots"):
         Spline(knots=2)
+
+
+@pytest.mark.parametrize("options", [{}, {"group": "g", "components": ["additive"]}])
+def test_a_wide_table_is_solved_in_the_span_of_its_rows(options, monkeypatch):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(40, 60))).add_prefix("x").assign(g=np.arange(40) % 4)
+    rows["y"] = 3 * rows.x0 + rows.g + random.normal(size=40)
+    wide = an.fit("y ~ .", rows[:30], method="linear", **options)
+    monkeypatch.setattr(linear, "spanned", lambda source: torch.eye(source.sample.x.shape[1], dtype=torch.float64))
+    dense = an.fit("y ~ .", rows[:30], method="linear", **options)
+    assert len(wide._fitted.posterior.weights) < 0.6 * len(dense._fitted.posterior.weights)
+    np.testing.assert_allclose(wide.predict(rows).to_frame(), dense.predict(rows).to_frame(), rtol=0.02, atol=0.02)
+    np.testing.assert_allclose(wide.coefficients, dense.coefficients, rtol=0.02, atol=0.01)
+    np.testing.assert_allclose(wide.sample(rows[30:], 4_000).std(0), dense.predict(rows[30:]).std(), rtol=0.06)

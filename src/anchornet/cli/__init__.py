@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
 import argparse
+import gc
 import io
 import os
 import re
@@ -38,6 +39,7 @@ COMMANDS = {
     "audit": audit,
     "width": width,
 }
+GARBAGE = 200_000  # new objects between two collections
 _KEYWORD = re.compile(
     r"(?<![^ ])(family|method|group|groups|by_group|weights|weight_type|seed|offset|trials|varying|event|censored"
     r"|time|validation|reserve|horizon|origins|constant|components|classes|checkpoint|device|given|label|parameter|by"
@@ -72,6 +74,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("error", str(error) or "Out of memory.")
         return 1
     return 0
+
+
+def program() -> int:
+    """`main` in a process of its own. Seeking garbage among the libraries' objects would take much of its time."""
+    gc.set_threshold(GARBAGE)
+    status = main()
+    gc.freeze()  # Python looks once more as it exits
+    return status
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -86,6 +86,8 @@ class Family:
     bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # the open interval that holds the density
     needs_trials: ClassVar[bool] = False
     capturable: ClassVar[bool] = True  # whether log_prob is free of host synchronisation
+    slow_cdf: ClassVar[bool] = False  # whether a few values of its density cost far less than one of its cdf
+    by_axes: ClassVar[bool] = False  # whether a slight doubt about over three parameters can be taken one at a time
     swaps_roles: ClassVar[bool] = False  # whether two fits can agree on y yet not on the parameters
     parameters: tuple[Parameter, ...]
     trials: Tensor | None = None

@@ -34,6 +34,10 @@ class BetaBinomial(Trials):
         ratio = _log_rising(a, y) + _log_rising(b, trials - y) - _log_rising(a + b, trials)
         return torch.where(y > trials, -math.inf, (self._log_ways(y) + ratio).clamp(max=0))
 
+    def ratios(self, eta: Tensor) -> list[Tensor]:
+        a, b = shapes(eta)
+        return [a.new_ones(()), a, self._trials, self._trials + b - 1]
+
     def outcomes(self, eta: Tensor) -> tuple[Tensor, Tensor]:
         """Counts that crowd towards both ends of their range, where a small shape puts its mass."""
         mean, reach = self.mean(eta), 7 * self.variance(eta).sqrt() + OUTCOMES

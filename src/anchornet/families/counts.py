@@ -16,6 +16,13 @@ class Count(Family):
     kind = "count"
     support = "whole numbers of 0 or more"
 
+    def ratios(self, eta: Tensor) -> list[Tensor] | None:
+        """[a, b, c, d], where from y = 1 on the next mass is this one times (a y + b) (c - y) / (y + 1) / (d - y).
+
+        An infinite c stands for no second factor.
+        """
+        return None
+
     def outcomes(self, eta: Tensor) -> tuple[Tensor, Tensor]:
         """Every count where the distribution is narrow, and a widening grid where it is not."""
         mean, variance = self.mean(eta), self.variance(eta)
@@ -27,6 +34,10 @@ class Count(Family):
         y = grid[1:-1]
         weights = self.log_prob(y, eta) + (grid[2:] - grid[:-2]).log()
         return y, weights.softmax(0)
+
+
+def plain_ratios(a: Tensor, b: Tensor) -> list[Tensor]:
+    return [a, b, *[b.new_tensor(math.inf)] * 2]
 
 
 def poisson_draws(rate: Tensor, generator: np.random.Generator) -> Tensor:
@@ -44,6 +55,9 @@ class Poisson(Count):
 
     def log_zero(self, eta: Tensor) -> Tensor:
         return -self.mean(eta)
+
+    def ratios(self, eta: Tensor) -> list[Tensor]:
+        return plain_ratios(eta.new_zeros(()), self.mean(eta))
 
     def information(self, eta: Tensor) -> Tensor:
         return eta.exp()[..., None]
@@ -89,6 +103,10 @@ class NegativeBinomial(Count):
     def log_zero(self, eta: Tensor) -> Tensor:
         size, odds = _size_and_odds(eta)
         return size * logsigmoid(-odds)
+
+    def ratios(self, eta: Tensor) -> list[Tensor]:
+        size, odds = _size_and_odds(eta)
+        return plain_ratios(odds.sigmoid(), size * odds.sigmoid())
 
     def information(self, eta: Tensor) -> Tensor:
         size, odds = _size_and_odds(eta)

@@ -24,6 +24,8 @@ class ZeroOneInflatedBeta(Family):
 
     name = "zero_one_inflated_beta"
     kind = "mixed"
+    slow_cdf = True
+    by_axes = True
     support = "numbers from 0 to 1"
     bounds = (0.0, 1.0)
     parameters = (

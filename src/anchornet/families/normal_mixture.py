@@ -54,6 +54,11 @@ class NormalMixture(Family):
         log_shares, z, scales = self._standardised(y, eta)
         return torch.addcmul(log_shares - scales.log(), z, z, value=-0.5).logsumexp(-1) - LOG_ROOT_TWO_PI
 
+    def normals(self, eta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each component's share, mean and sd: (..., rows, 3)."""
+        log_shares, shifts, scales = self._components(eta)
+        return log_shares.exp(), eta[..., :1] + shifts, scales
+
     def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
         log_shares, z, _ = self._standardised(y, eta)
         return (log_shares + log_normal_cdf(-z if upper else z)).logsumexp(-1)

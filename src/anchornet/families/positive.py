@@ -75,6 +75,7 @@ class Gamma(Positive):
     """The variance is mean**2 / shape."""
 
     name = "gamma"
+    slow_cdf = True
     parameters = (Parameter("mean", "log", role="mean"), Parameter("shape", "log", role="spread"))
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from torch.nn.functional import logsigmoid
 
 from anchornet.errors import InputError
 from anchornet.families.base import Family, Parameter
-from anchornet.families.counts import Count
+from anchornet.families.counts import Count, plain_ratios
 from anchornet.families.numerics import LOG_SHAPE_LIMIT, log_odds, moments, on_host, trigamma
 
 
@@ -25,6 +25,7 @@ class Beta(Family):
     """The variance is mean * (1 - mean) / (1 + shape)."""
 
     name = "beta"
+    slow_cdf = True
     support = "numbers above 0 and below 1"
     bounds = (0.0, 1.0)
     parameters = (Parameter("mean", "logit", role="mean"), Parameter("shape", "log", role="spread"))
@@ -97,6 +98,10 @@ class Binomial(Trials):
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
         odds, failures = eta.squeeze(-1), self._trials - y
         return self._log_ways(y) + y * logsigmoid(odds) + failures * logsigmoid(-odds)
+
+    def ratios(self, eta: Tensor) -> list[Tensor]:
+        odds = eta[..., 0].exp()
+        return plain_ratios(-odds, self._trials * odds)
 
     def information(self, eta: Tensor) -> Tensor:
         return self.variance(eta)[..., None, None]

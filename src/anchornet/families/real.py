@@ -75,6 +75,7 @@ class StudentT(Family):
     """df = 2 + exp(eta[2]), so that every prediction has a mean and a standard deviation."""
 
     name = "student_t"
+    slow_cdf = True
     parameters = (
         Parameter("mean", role="mean"),
         Parameter("scale", "log", role="scale"),

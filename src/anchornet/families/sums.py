@@ -7,7 +7,11 @@ from numpy import ndarray
 
 from anchornet.compiled import compiler, inner
 
-NEGLIGIBLE = 1e-17  # of a sum
+NEGLIGIBLE = 1e-15  # of a sum
+CLOSE = 1e-13  # of an incomplete gamma function
+SPENT = 1e-8  # of a mixture's mass, that may be left when a walk over its counts ends
+LONGEST_WALK = 30_000  # counts, beyond which a search is quicker
+TINY = 1e-290  # a mass that is dropped before it fades into denormal numbers
 TERMS = 128  # of Tweedie's series that are tabulated
 TABLE = 2 + 3 * TERMS  # the shape and how many terms are filled; then three numbers for each
 TABULATED_PEAK = 45.0  # up to which the series ends within those terms
@@ -86,19 +90,100 @@ def tweedie_series(log_z: float, shape: float, table: ndarray, start: int) -> tu
 @_inner
 def _strided_series(log_z: float, shape: float, peak: float) -> tuple[float, float, float]:
     """The terms change slowly, so a sum with a stride equals the full one to rounding."""
-    width, peak = math.sqrt(peak / (1 + shape)), np.floor(peak)
-    stride, top = max(width / 1.5, 1.0), peak * log_z - _log_divisor(peak, shape)
+    width, middle = math.sqrt(peak / (1 + shape)), peak // 1
+    stride, top = max(width / 1.5, 1.0), middle * log_z - _log_divisor(middle, shape)
     total, of_z, of_shape = 0.0, 0.0, 0.0
     for step in range(-13, 17):
-        if (j := peak + step * stride) >= 1:
+        j = middle + step * stride
+        if j >= 1:
             term = math.exp(j * log_z - _log_divisor(j, shape) - top)
             total, of_z, of_shape = total + term, of_z + j * term, of_shape - term * j * digamma(j * shape)
     return top + math.log(total * stride), of_z / total, of_shape / total
 
 
-@compiler()
+@compiler(allocates=False)
 def fill_tweedie_series(log_z: ndarray, shape: ndarray, table: ndarray, found: ndarray) -> None:
     """`found` is (3, values). A log z of -inf is passed over."""
     for at in range(len(log_z)):
         if log_z[at] != -math.inf:
-            found[0, at], found[1, at], found[2, at] = tweedie_series(log_z[at], shape[at], table, 0)
+            found[0, at], found[1, at], found[2, at] = tweedie_series(log_z[at], shape[at], table, np.intp(0))
+
+
+@_inner
+def _gamma_tail(a: float, x: float) -> float:
+    """The smaller tail of a gamma of shape a at x, over x^a e^-x / Gamma(a): below x if x < a + 1, and else above."""
+    if x < a + 1:
+        term = total = 1 / a
+        while term > CLOSE * total:
+            a += 1
+            term *= x / a
+            total += term
+        return total
+    step, b, c, d = 0, x + 1 - a, 1e300, 1 / (x + 1 - a)  # Legendre's continued fraction, by Lentz's method
+    found, change = d, 0.0
+    while abs(change - 1) > CLOSE:
+        step, b = step + 1, b + 2
+        d, c = 1 / (b - step * (step - a) * d), b - step * (step - a) / c
+        change = c * d
+        found *= change
+    return found
+
+
+@compiler(allocates=False)
+def fill_tweedie_tails(
+    log_x: ndarray, log_count: ndarray, shape: ndarray, upper: ndarray, table: ndarray, found: ndarray
+) -> None:
+    """The mass of one or more amounts above x scales, or below; NaN where the series would outrun the table."""
+    for at in range(len(log_x)):
+        x, count, log_z = math.exp(log_x[at]), math.exp(log_count[at]), log_count[at] + shape[at] * log_x[at]
+        peak = max(math.exp((log_z - shape[at] * math.log(shape[at])) / (1 + shape[at])), count)
+        found[at] = 0.0 if peak < TABULATED_PEAK and x < 1e300 else math.nan
+        if x == 0 or math.isnan(found[at]):
+            continue
+        last, chance = int(peak + 9 * math.sqrt(peak)) + 18, math.exp(-count)
+        _tabulate(shape[at], last, table, np.intp(0))
+        for j in range(1, last + 1):
+            chance *= count / j
+            a, density = j * shape[at], math.exp(j * log_z - table[3 * j - 1] - count - x)
+            part = density * _gamma_tail(a, x) if density > CLOSE * found[at] else 0.0
+            term = chance - part if (x < a + 1) == upper[at] else part
+            found[at] += term
+            if j > peak and term < CLOSE * found[at]:
+                break
+
+
+@compiler("contract", "reassoc", "nsz", allocates=False)
+def walk_counts(
+    masses: ndarray, ratios: ndarray, start: ndarray, zero: ndarray, levels: ndarray, y: ndarray, found: ndarray
+) -> None:
+    """Sum each row's mixture count by count, and fill `found` with its quantiles and then its CRPS.
+
+    `masses` (rows, nodes) are those at `start`, below which there is only the mass at `zero`. `ratios` (rows, 4, nodes)
+    are as in `Count.ratios`. A row whose mass is not all found is left as NaN.
+    """
+    for row in range(len(masses)):
+        mass, count, cdf = masses[row], start[row], zero[row]
+        a, b, c, d = ratios[row, 0], ratios[row, 1], ratios[row, 2], ratios[row, 3]
+        below = min(max(y[row], 0.0), count)
+        crps, plain = below * cdf**2 + (count - below) * (1 - cdf) ** 2 + max(-y[row], 0.0), math.isinf(c[0])
+        for at in range(levels.shape[1]):
+            found[row, at] = 0.0 if cdf >= levels[row, at] else count
+        while cdf < 1 - SPENT and count < start[row] + LONGEST_WALK:
+            share, total = 1 / (count + 1), 0.0
+            if plain:
+                for k in range(len(mass)):
+                    total += mass[k]
+                    mass[k] = mass[k] * (a[k] * count + b[k]) * share if mass[k] > TINY else 0.0
+            else:
+                for k in range(len(mass)):
+                    total += mass[k]
+                    mass[k] *= (a[k] * count + b[k]) * share * (c[k] - count) / (d[k] - count)
+            cdf, count = cdf + total, count + 1
+            above = min(max(count - y[row], 0.0), 1.0)
+            crps += cdf**2 + above * (1 - 2 * cdf)
+            for at in range(levels.shape[1]):
+                if cdf < levels[row, at] * (1 - 1e-13):
+                    found[row, at] = count
+        found[row, -1] = crps + max(y[row] - count, 0.0)
+        if not abs(cdf - 1) <= SPENT:
+            found[row] = math.nan

@@ -2,17 +2,22 @@
 
 import copy
 import math
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 import torch
 from scipy import special
 from torch import Tensor
+from torch.nn.functional import grid_sample, pad
 
 from anchornet.errors import check_number
 from anchornet.families.base import Family, Parameter
 from anchornet.families.counts import poisson_draws
 from anchornet.families.numerics import LOG_SHAPE_LIMIT, in_front, log_rate, on_host
+
+# The first, the last and the number of the points at which the information is tabulated. It is level beyond them.
+LOG_COUNTS, ODDS = (-7.0, 7.0, 71), (-6.0, 6.0, 31)
 
 
 def _power(eta: Tensor) -> Tensor:
@@ -29,6 +34,41 @@ def _window(peak: Tensor, stride: Tensor, terms: int) -> Tensor:
     return (peak - (terms // 2 - 2) * stride).floor().clamp(min=1)[..., None] + stride[..., None] * steps
 
 
+def _peak(log_z: Tensor, shape: Tensor) -> Tensor:
+    """The number of amounts in the largest term of the series (Dunn and Smyth, 2005)."""
+    return ((log_z - shape * shape.log()) / (1 + shape)).detach().exp()
+
+
+def _series(log_z: Tensor, shape: Tensor) -> Tensor:
+    """The log of the sum of z^j / (j! Gamma(j shape)) over j >= 1."""
+    peak = _peak(log_z, shape)
+    width = (peak / (1 + shape.detach())).sqrt()
+    stride = torch.where(width < 4, 1.0, width / 2)
+    j = _window(peak, stride, 48)
+    return (j * log_z[..., None] - (j + 1).lgamma() - (j * shape[..., None]).lgamma()).logsumexp(-1) + stride.log()
+
+
+class _Series(torch.autograd.Function):
+    """The same in compiled loops, which give its slopes too."""
+
+    @staticmethod
+    def forward(ctx: Any, log_z: Tensor, shape: Tensor) -> Tensor:
+        from anchornet.families.sums import TABLE, fill_tweedie_series
+
+        found = log_z.new_zeros(3, log_z.numel())
+        fill_tweedie_series(*_flat(log_z, shape), np.zeros(TABLE), found.numpy())
+        ctx.slopes, ctx.shape = found[1:].view(2, *log_z.shape), shape.shape
+        return found[0].view_as(log_z)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        return gradient * ctx.slopes[0], (gradient * ctx.slopes[1]).sum_to_size(ctx.shape)
+
+
+def _flat(*tensors: Tensor) -> list[np.ndarray]:
+    return [own.detach().contiguous().view(-1).numpy() for own in torch.broadcast_tensors(*tensors)]
+
+
 class Tweedie(Family):
     """The variance is dispersion * mean**power.
 
@@ -37,6 +77,7 @@ class Tweedie(Family):
 
     name = "tweedie"
     kind = "mixed"
+    slow_cdf = True
     support = "numbers of 0 or more"
     bounds = (0.0, math.inf)
     parameters = (
@@ -66,12 +107,9 @@ class Tweedie(Family):
         log_count, shape, log_scale = self._compound(eta)
         log_y = torch.where(y > 0, y, self.unit).log()
         log_x = log_y - log_scale
-        peak = self._peak(log_x, log_count, shape)
-        width = (peak / (1 + shape.detach())).sqrt()
-        stride = torch.where(width < 4, 1.0, width / 2)
-        j = _window(peak, stride, 48)
-        terms = j * (log_count + shape * log_x)[..., None] - (j + 1).lgamma() - (j * shape[..., None]).lgamma()
-        return torch.where(y > 0, terms.logsumexp(-1) + stride.log() - log_x.exp() - log_y, 0.0) - log_count.exp()
+        log_z = log_count + shape * log_x
+        series = _Series.apply(torch.where(y > 0, log_z, -math.inf), shape) if eta.is_cpu else _series(log_z, shape)
+        return torch.where(y > 0, series - log_x.exp() - log_y, 0.0) - log_count.exp()
 
     def outcomes(self, eta: Tensor) -> tuple[Tensor, Tensor]:
         """Zero, and a grid above it that is even in a root of y, in which the density is nearly bell-shaped."""
@@ -86,10 +124,15 @@ class Tweedie(Family):
         return torch.cat([torch.zeros_like(y[:1]), y]), torch.cat([(-count).exp()[None], weights])
 
     def information(self, eta: Tensor) -> Tensor:
-        # Each row holds 33 series of 48 terms for the backward pass, so take a few rows at a time.
-        about = super().information
-        result = torch.cat([about(part) for part in eta.reshape(-1, 3).split(512)]).reshape(*eta.shape, 3)
-        result[..., 0, :] = result[..., :, 0] = 0.0
+        """That about the dispersion and the power depends on two numbers, and is read from a table."""
+        log_count, odds = self._compound(eta)[0], eta[..., 2]
+        places = torch.stack([log_count / LOG_COUNTS[1], odds / ODDS[1]], -1).view(1, 1, -1, 2)
+        read = grid_sample(_informations().to(eta)[None], places, padding_mode="border", align_corners=True)
+        first, both, last = read.view(3, *odds.shape) * _sizes(log_count, odds)
+        slopes = _towards_count(eta, math.log(self.unit))[..., 0, 1]
+        across = -(first * slopes + both)
+        entries = [first, across, across, first * slopes.square() + 2 * both * slopes + last]
+        result = pad(torch.stack(entries, -1).unflatten(-1, (2, 2)), (1, 0, 1, 0))
         result[..., 0, 0] = self.mean(eta).square() / self.variance(eta)
         return result
 
@@ -120,26 +163,61 @@ class Tweedie(Family):
         shape = rest / (1 - rest)
         return log_count, shape, eta[..., 0] - log_count - shape.log()
 
-    @staticmethod
-    def _peak(log_x: Tensor, log_count: Tensor, shape: Tensor) -> Tensor:
-        """The likeliest number of amounts behind y = exp(log_x) * scale (Dunn and Smyth, 2005)."""
-        return ((log_count + shape * (log_x - shape.log())) / (1 + shape)).detach().exp()
-
     def _smaller_tail(self, y: Tensor, eta: Tensor) -> tuple[Tensor, Tensor]:
         """The probability beyond y on the side away from the mean, and whether that is the upper side."""
+        from anchornet.families.sums import TABLE, fill_tweedie_tails
+
         y, log_count, shape, log_scale = torch.broadcast_tensors(y, *self._compound(eta.detach()))
-        log_x, upper = y.clamp(min=0).log() - log_scale, y > self.mean(eta)
-        peak = self._peak(log_x, log_count, shape)
-        stride = (peak.sqrt() / 5).clamp(min=1)
-        j = _window(peak, stride, 72)
-        if peak.numel() and (top := float(torch.maximum(peak, log_count.exp()).max())) < 25:
-            j = j[..., : int(top + 7 * math.sqrt(top)) + 8]
-        weights = j * log_count[..., None] - (j + 1).lgamma() + (stride.log() - log_count.exp())[..., None]
-        terms, a, x = torch.zeros_like(j), j * shape[..., None], log_x.exp()[..., None].expand_as(j)
-        # The incomplete gamma function is slow, and Chernoff's bound shows most terms to be too small to need it.
-        bound = weights - ((x > a) == upper[..., None]) * (x - a - a * (x / a).log())
-        needed = (bound > bound.amax(-1, keepdim=True) - 23) & (y > 0)[..., None]
-        for side, function in ((upper, special.gammaincc), (~upper, special.gammainc)):
-            chosen = (needed & side[..., None]).nonzero(as_tuple=True)
-            terms[chosen] = on_host(function, a[chosen], x[chosen]) * weights[chosen].exp()
-        return terms.sum(-1) + torch.where(upper | (y < 0), 0.0, (-log_count.exp()).exp()), upper
+        parts = [own.cpu() for own in (y.clamp(min=0).log() - log_scale, log_count, shape, y > self.mean(eta))]
+        tail, upper = torch.empty(y.shape, dtype=y.dtype), parts[-1].to(y.device)
+        fill_tweedie_tails(*_flat(*parts), np.zeros(TABLE), tail.view(-1).numpy())
+        if (long := tail.isnan()).any():
+            tail[long] = _tails(*(own[long] for own in parts))
+        return tail.to(y.device) + torch.where(upper | (y < 0), 0.0, (-log_count.exp()).exp()), upper
+
+
+def _tails(log_x: Tensor, log_count: Tensor, shape: Tensor, upper: Tensor) -> Tensor:
+    """The mass of one or more amounts above x scales, or below, however many amounts there are."""
+    peak = _peak(log_count + shape * log_x, shape)
+    stride = (peak.sqrt() / 5).clamp(min=1)
+    j = _window(peak, stride, 72)
+    weights = j * log_count[..., None] - (j + 1).lgamma() + (stride.log() - log_count.exp())[..., None]
+    terms, a, x = torch.zeros_like(j), j * shape[..., None], log_x.exp()[..., None].expand_as(j)
+    # The incomplete gamma function is slow, and Chernoff's bound shows most terms to be too small to need it.
+    bound = weights - ((x > a) == upper[..., None]) * (x - a - a * (x / a).log())
+    needed = (bound > bound.amax(-1, keepdim=True) - 23) & (x > 0)
+    for side, function in ((upper, special.gammaincc), (~upper, special.gammainc)):
+        chosen = (needed & side[..., None]).nonzero(as_tuple=True)
+        terms[chosen] = on_host(function, a[chosen], x[chosen]) * weights[chosen].exp()
+    return terms.sum(-1)
+
+
+@cache
+@torch.inference_mode(False)
+def _informations() -> Tensor:
+    """(3, powers, counts): the information about the log count, about it and eta[2], and about eta[2], each
+    over its `_sizes`. The mean is held still.
+    """
+    log_count, odds = torch.meshgrid(
+        *(torch.linspace(*own, dtype=torch.float64) for own in (LOG_COUNTS, ODDS)), indexing="xy"
+    )
+    rest = 2 - _power(odds[..., None].expand(-1, -1, 3))
+    eta = torch.stack([0 * odds, -log_count - rest.log(), odds], -1)
+    back = torch.linalg.inv(_towards_count(eta, 0.0))
+    found = back.mT @ Family.information(Tweedie(), eta)[..., 1:, 1:] @ back
+    scaled = torch.stack([found[..., 0, 0], found[..., 0, 1], found[..., 1, 1]])
+    return scaled / _sizes(log_count, odds)
+
+
+def _towards_count(eta: Tensor, log_unit: float) -> Tensor:
+    """The slopes of (log count, eta[2]) in (eta[1], eta[2])."""
+    share, rest = eta[..., 2].sigmoid(), 2 - _power(eta)
+    of_power = -0.9 * share * (1 - share) * (eta[..., 0] - log_unit - 1 / rest)
+    ones = torch.ones_like(rest)
+    return torch.stack([-ones, of_power, 0 * ones, ones], -1).unflatten(-1, (2, 2))
+
+
+def _sizes(log_count: Tensor, odds: Tensor) -> Tensor:
+    """How those three entries fade towards the ends of the table."""
+    slope = odds.sigmoid() * (-odds).sigmoid()
+    return log_count.sigmoid() * torch.stack([torch.ones_like(slope), slope, slope.square()])

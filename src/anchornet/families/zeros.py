@@ -38,6 +38,9 @@ class Altered(Count):
         above = self._log_factor(eta) + self.count.log_prob(y, eta[..., :-1])
         return torch.where(y == 0, self._log_zero(eta), above).clamp(max=0)
 
+    def ratios(self, eta: Tensor) -> list[Tensor]:
+        return self.count.ratios(eta[..., :-1])
+
     def outcomes(self, eta: Tensor) -> tuple[Tensor, Tensor]:
         y, weights = self.count.outcomes(eta[..., :-1])
         weights = torch.where(y > 0, weights * self._log_factor(eta).exp(), 0.0)

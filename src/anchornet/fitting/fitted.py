@@ -188,7 +188,7 @@ class Fitted:
         return fitted
 
     def predictive(self, batch: Batch, index: pd.Index | None = None) -> Predictive:
-        field, chunks = self.averaged.field, batch.chunks(inference.ROWS)
+        field, chunks = self.averaged.field, batch.chunks(inference.rows_for(self.problem))
         parts = side_by_side(lambda chunk: inference.marginals_of(self.problem, field(chunk), chunk), chunks)
         marginals = parts[0]
         if len(parts) > 1:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 import torch
-from scipy import stats
 
 from anchornet.data.batches import Batch, MemorySource, Source
 from anchornet.data.encoding.design import Design
@@ -36,7 +36,7 @@ def _shows_linearly(rows: Batch, first: int, *, labelled: bool) -> bool:
     keys = [rows.time.numpy(), *([] if rows.group is None else rows.group.T.numpy())]
     rows = rows[np.lexsort(keys)[-MOST_VALUES // rows.x.shape[1] :]]
     x, y = rows.x.double().numpy(), np.asarray(rows.y)
-    y = (y[:, None] == np.unique(y)[1:]).astype(float) if labelled else stats.rankdata(y)[:, None]
+    y = (y[:, None] == np.unique(y)[1:]).astype(float) if labelled else scipy.stats.rankdata(y)[:, None]
     return min(_chance(x, y - y.mean(0), first), _chance(np.diff(x, axis=0), np.diff(y, axis=0), first)) < CHANCE
 
 
@@ -46,7 +46,7 @@ def _chance(x: np.ndarray, y: np.ndarray, first: int) -> float:
     added, free = x.shape[1] - first, len(x) - rank - 1
     if free < 1 or not left.all():
         return 0.0
-    return float(stats.f.sf((without / left - 1) * free / added, added, free).min(initial=1.0))
+    return float(scipy.stats.f.sf((without / left - 1) * free / added, added, free).min(initial=1.0))
 
 
 def _least_squares(x: np.ndarray, y: np.ndarray) -> tuple[int, np.ndarray]:

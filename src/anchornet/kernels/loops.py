@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from anchornet.compiled import compiler, inlined
+from anchornet.compiled import compiler, inlined, widest_vectors
 from anchornet.kernels.closed import SNAP, TAU
 from anchornet.kernels.series import REST, SCALE, TERMS, TOLERANCE
 
@@ -45,36 +45,38 @@ _compiled = compiler("contract")
 
 
 @_compiled
-def aligned(rows: int, columns: int) -> ndarray:
+def aligned(rows: int, columns: int, like: ndarray) -> ndarray:
     """An empty matrix that starts on a cache line. A vector that straddles two takes twice as long to load."""
-    flat = np.empty(rows * columns + 8)
-    start = (64 - np.int64(flat.ctypes.data) % 64) // 8
+    flat = np.empty(rows * columns + 16, like.dtype)
+    start = (64 - np.int64(flat.ctypes.data) % 64) // flat.itemsize
     return flat[start : start + rows * columns].reshape(rows, columns)
 
 
 @inlined
-def _snap(rho: float) -> float:
-    return math.copysign(1.0, rho) if abs(rho) > 1 - SNAP else rho
+def _snap(rho: float, one: float, near: float) -> float:
+    return math.copysign(one, rho) if abs(rho) > near else rho
 
 
 @inlined
-def _angles(sines: ndarray, cosines: ndarray, angles: ndarray) -> None:
+def _angles(sines: ndarray, cosines: ndarray, angles: ndarray, c: ndarray, right: float) -> None:
     """atan2 on the right half of the unit circle."""
-    c = _ASIN
+    c0, c1, c2, c3, c4, c5, c6, c7, c8 = c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8]
+    c9, c10, c11, c12, c13, c14, c15, c16, c17 = c[9], c[10], c[11], c[12], c[13], c[14], c[15], c[16], c[17]
     for j in range(len(angles)):
         z = min(abs(sines[j]), cosines[j])
         u = z * z
         u2 = u * u
         u4 = u2 * u2
-        low = (c[0] + c[1] * u) + (c[2] + c[3] * u) * u2 + ((c[4] + c[5] * u) + (c[6] + c[7] * u) * u2) * u4
-        high = (c[8] + c[9] * u) + (c[10] + c[11] * u) * u2 + ((c[12] + c[13] * u) + (c[14] + c[15] * u) * u2) * u4
-        small = z * (low + (high + (c[16] + c[17] * u) * (u4 * u4)) * (u4 * u4))
-        angles[j] = math.copysign(small if abs(sines[j]) < cosines[j] else math.pi / 2 - small, sines[j])
+        low = (c0 + c1 * u) + (c2 + c3 * u) * u2 + ((c4 + c5 * u) + (c6 + c7 * u) * u2) * u4
+        high = (c8 + c9 * u) + (c10 + c11 * u) * u2 + ((c12 + c13 * u) + (c14 + c15 * u) * u2) * u4
+        small = z * (low + (high + (c16 + c17 * u) * (u4 * u4)) * (u4 * u4))
+        angles[j] = math.copysign(small if abs(sines[j]) < cosines[j] else right - small, sines[j])
 
 
 @_compiled
 def products(nngp: ndarray, ntk: ndarray, left: ndarray, right: ndarray, bias: float) -> None:
     """Set both kernels to left.T @ right + bias, for a multiple of UNROLL inputs. BLAS would bring its own threads."""
+    widest_vectors()
     for band in range(0, len(nngp), UNROLL):
         nngp[band : band + UNROLL] = bias
         for start in range(0, len(left), UNROLL):
@@ -94,40 +96,46 @@ def products(nngp: ndarray, ntk: ndarray, left: ndarray, right: ndarray, bias: f
 def closed(
     nngp: ndarray, ntk: ndarray, left: ndarray, right: ndarray, variances: ndarray, form: int, leak: float
 ) -> None:
-    """Take both kernels through every layer. Features have shape (layers, features, rows)."""
+    """Take both kernels through every layer. Features have shape (layers, features, rows).
+
+    Every constant is given the kernels' own type, or it would turn a loop in float32 into one in float64.
+    """
+    widest_vectors()
     width = nngp.shape[1]
-    sine, cosine, angle = aligned(1, width)[0], aligned(1, width)[0], aligned(1, width)[0]
+    sine, cosine, angle = aligned(1, width, nngp)[0], aligned(1, width, nngp)[0], aligned(1, width, nngp)[0]
+    real, terms = nngp.dtype.type, _ASIN.astype(nngp.dtype)
+    zero, one, near, slight, quarter = real(0), real(1), real(1 - SNAP), real(2 * SNAP), real(math.pi / 2)
     for i in range(len(nngp)):
         k, t = nngp[i], ntk[i]
         for layer in range(len(left)):
-            a, b, weight, bias = left[layer, :, i], right[layer], variances[layer, 0], variances[layer, 1]
+            a, b, weight, bias = left[layer, :, i], right[layer], variances[layer, 0], real(variances[layer, 1])
             a0, a1 = a[0], a[1]
             if form == RELU:
                 for j in range(width):
-                    rho = _snap(k[j] * a1 * b[1, j])
-                    sine[j], cosine[j] = rho, math.sqrt((1 - rho) * (1 + rho))
+                    rho = _snap(k[j] * a1 * b[1, j], one, near)
+                    sine[j], cosine[j] = rho, math.sqrt((one - rho) * (one + rho))
             else:
-                a2, factor = a[2], 2 * a0 if form == ERF else a0
+                a2, factor = a[2], a0 + a0 if form == ERF else a0
                 for j in range(width):
                     s, most = k[j] * (factor * b[0, j]), a1 * b[1, j]
                     gap = most - s * s
-                    sine[j], cosine[j] = s, math.sqrt(a2 + a1 * b[2, j] + (gap if gap > 2 * SNAP * most else 0.0))
-            _angles(sine, cosine, angle)
+                    sine[j], cosine[j] = s, math.sqrt(a2 + a1 * b[2, j] + (gap if gap > slight * most else zero))
+            _angles(sine, cosine, angle, terms, quarter)
             if form == RELU:
-                gain, linear = weight * (1 - leak) ** 2 / TAU, weight * leak
+                gain, linear = real(weight * (1 - leak) ** 2 / TAU), real(weight * leak)
                 for j in range(width):
-                    turn = angle[j] + math.pi / 2
+                    turn = angle[j] + quarter
                     new = (cosine[j] + sine[j] * turn) * (gain * a0) * b[0, j] + (linear * k[j] + bias)
                     k[j], t[j] = new, new + (gain * turn + linear) * t[j]
             elif form == ERF:
-                gain = weight * 2 / math.pi
+                gain = real(weight * 2 / math.pi)
                 for j in range(width):
                     new = gain * angle[j] + bias
-                    k[j], t[j] = new, new + 2 * gain * a0 * b[0, j] / cosine[j] * t[j]
+                    k[j], t[j] = new, new + (gain + gain) * a0 * b[0, j] / cosine[j] * t[j]
             else:
-                a2, a3, gain = a[2], a[3], weight / TAU
+                a2, a3, gain = a[2], a[3], real(weight / TAU)
                 for j in range(width):
-                    turn, secant, scale = angle[j] + math.pi / 2, 1 / cosine[j], a0 * b[0, j]
+                    turn, secant, scale = angle[j] + quarter, one / cosine[j], a0 * b[0, j]
                     tangent, ratio = sine[j] * secant, scale * secant
                     new = gain * (k[j] * turn + cosine[j] * (a3 * b[3, j] + tangent * tangent * scale)) + bias
                     k[j], t[j] = new, new + gain * (turn + tangent * (a2 + b[2, j] + ratio * ratio)) * t[j]
@@ -149,9 +157,10 @@ def series(
     Each side has the head of its table, coefficients of shape (functions, terms, rows), and for every UNROLL terms
     the root of the share of E[f^2] that lies in those and all later ones; a last column holds the largest.
     """
+    widest_vectors()
     (head1, terms1, tails1), (head2, terms2, tails2) = left, right
     width = nngp.shape[1]
-    rho, sums, hard = aligned(1, width)[0], aligned(2, width), np.zeros(nngp.shape, np.bool_)
+    rho, sums, hard = aligned(1, width, nngp)[0], aligned(2, width, nngp), np.zeros(nngp.shape, np.bool_)
     sums[:] = 0.0
     worst, most_rest = tails2[:, -1], head2[REST].max()
     for i in range(len(nngp)):
@@ -159,7 +168,7 @@ def series(
         # Doubles that are not negative order like their bits, and a maximum of integers vectorises.
         bits, top = rho.view(np.int64), np.int64(0)
         for j in range(width):
-            rho[j] = _snap(k[j] * scale * head2[SCALE, j]) if hermite else k[j]
+            rho[j] = _snap(k[j] * scale * head2[SCALE, j], 1.0, 1 - SNAP) if hermite else k[j]
         for j in range(width):
             top = max(top, bits[j] & 0x7FFFFFFFFFFFFFFF)
         largest = np.int64(top).view(np.float64)

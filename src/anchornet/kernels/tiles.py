@@ -33,7 +33,7 @@ def compute(state: Recursion, x1: Tensor, x2: Tensor | None, kinds: Sequence[str
 
     # NumPy asks for huge pages, which makes the first write to a large result several times cheaper than in torch.
     arrays = {kind: np.empty(shape, np.float32 if x1.dtype == torch.float32 else np.float64) for kind in kinds}
-    write = partial(_write, arrays, tuned.Tiler(state), x2 is None)
+    write = partial(_write, arrays, tuned.Tiler(state, single=x1.dtype == torch.float32), x2 is None)
     with single_thread():
         side_by_side(lambda tile: write(*tile), _tiles(*shape, x2 is None, SIDE))
     return [torch.from_numpy(array) for array in arrays.values()]

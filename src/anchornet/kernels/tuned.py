@@ -13,6 +13,8 @@ from anchornet.kernels.closed import Erf, Gelu, Relu
 from anchornet.kernels.plain import Recursion, advance
 from anchornet.kernels.series import HEAD, VARIANCE, Hermite, Series
 
+SINGLE_VARIANCE = 20.0  # of a pre-activation, by which float32's rounding is multiplied
+SINGLE_DECADES = 9  # of an sd from 1, so that a product of two stays far within float32's range
 FORMS = {Relu: loops.RELU, Erf: loops.ERF, Gelu: loops.GELU}
 
 
@@ -22,9 +24,11 @@ class Tiler:
     Threads may share it. What it gives a thread is overwritten by that thread's next call.
     """
 
-    def __init__(self, state: Recursion) -> None:
+    def __init__(self, state: Recursion, *, single: bool) -> None:
+        """`single` says that the results are wanted in float32."""
         self.state, self.variances = state, np.array(state.variances)
         self.is_closed = bool(state.tables) and not isinstance(state.dual, Series)
+        self.like = np.empty(0, np.float32 if single and self.is_closed and _is_benign(state) else np.float64)
         self.sides: dict[tuple[int, int], tuple[ndarray, Any]] = {}
         self.local = threading.local()
 
@@ -51,22 +55,34 @@ class Tiler:
         if key not in self.sides:
             tables = [table.numpy()[:, rows] for table in self.state.tables]
             functions = 1 + self.state.dual.tangent
-            features = _packed(np.stack(tables), 1) if self.is_closed else [_split(t, functions) for t in tables]
-            self.sides[key] = _packed(self.state.points.numpy()[rows].T, loops.UNROLL), features
+            features = (
+                _packed(np.stack(tables), 1, self.like) if self.is_closed else [_split(t, functions) for t in tables]
+            )
+            self.sides[key] = _packed(self.state.points.numpy()[rows].T, loops.UNROLL, self.like), features
         return self.sides[key]
 
     def _scratch(self, height: int, width: int) -> ndarray:
         # Fresh memory for each tile would cost page faults, a third of the whole.
         if getattr(self.local, "shape", None) != (height, width):
-            self.local.shape, self.local.scratch = (height, width), loops.aligned(2 * height, width)
+            self.local.shape, self.local.scratch = (height, width), loops.aligned(2 * height, width, self.like)
         return self.local.scratch.reshape(2, height, width)
 
 
-def _packed(array: ndarray, multiple: int) -> ndarray:
+def _is_benign(state: Recursion) -> bool:
+    """Whether float32 keeps about six digits. It cannot where an angle near zero decides the kernel: in relu's tangent
+    kernel between rows that are almost alike, and in a smooth activation at a large variance.
+    """
+    if isinstance(state.dual, Relu):
+        sizes = torch.cat([table[0] for table in state.tables])
+        return not state.dual.tangent and bool(((sizes == 0) | (sizes.log10().abs() < SINGLE_DECADES)).all())
+    return all(table[2].min() > 1 / (1 + SINGLE_VARIANCE) for table in state.tables)
+
+
+def _packed(array: ndarray, multiple: int, like: ndarray) -> ndarray:
     """An aligned copy, with zeros that bring the last axis but one to a multiple of `multiple`."""
     *outer, count, rows = array.shape
     length = count + -count % multiple
-    result = loops.aligned(math.prod(outer) * length, rows).reshape(*outer, length, rows)
+    result = loops.aligned(math.prod(outer) * length, rows, like).reshape(*outer, length, rows)
     result[..., :count, :], result[..., count:, :] = array, 0.0
     return result
 
@@ -74,8 +90,8 @@ def _packed(array: ndarray, multiple: int) -> ndarray:
 def _split(table: ndarray, functions: int) -> tuple[ndarray, ndarray, ndarray]:
     """A series' table as `loops.series` takes it."""
     rows = table.shape[1]
-    terms = _packed(table[HEAD:].reshape(-1, functions, rows).swapaxes(0, 1), loops.UNROLL)
+    terms = _packed(table[HEAD:].reshape(-1, functions, rows).swapaxes(0, 1), loops.UNROLL, table)
     stages = terms.reshape(functions, -1, loops.UNROLL, rows)
     tails = np.einsum("fsur,fsur->fsr", stages, stages)[:, ::-1].cumsum(1)[:, ::-1]
     shares = np.sqrt((tails / tails[:, :1].clip(np.finfo(float).tiny)).max(0))
-    return _packed(table[:HEAD], 1), terms, np.ascontiguousarray(np.column_stack([shares, shares.max(1)]))
+    return _packed(table[:HEAD], 1, table), terms, np.ascontiguousarray(np.column_stack([shares, shares.max(1)]))

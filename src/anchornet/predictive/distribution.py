@@ -232,7 +232,7 @@ class Predictive:
 
         def fill(block: slice) -> None:
             for rows, weights, eta in chunks(self.family, self.marginals, self.trials, block, steady=steady):
-                mixture = Mixture(self._family(rows), weights, eta)
+                mixture = Mixture.of(self._family(rows), weights, eta)
                 result[rows] = summary(mixture, *(None if value is None else value[rows] for value in values))
 
         with single_thread(), torch.no_grad(), np.errstate(over="ignore", invalid="ignore"):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,14 +11,22 @@ from scipy import special
 from torch import Tensor
 
 from anchornet.families import Family
+from anchornet.families.counts import Count
 from anchornet.families.inversion import Bounds, invert
-from anchornet.families.real import Normal
+from anchornet.families.normal_mixture import NormalMixture
+from anchornet.families.numerics import normal_density
+from anchornet.families.real import Normal, normal_cdf
 from anchornet.families.windows import windowed
+from anchornet.predictive import tabulated
 from anchornet.predictive.quadrature import CELLS
 
 _KNOTS = np.array([1e-7, 1e-4, 0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995, 1 - 1e-4, 1 - 1e-7])
 _LEGENDRE = np.polynomial.legendre.leggauss(6)
 _BLOCKS = 16
+_LOBATTO = np.array([(1 - 5**-0.5) / 2, (1 + 5**-0.5) / 2, 1.0])
+SHORT_STEP = 0.3  # of the distance over which the tail would run out, or to a bound. That rule is then good to 1e-9
+WALKED_SDS = 9.0  # below a count's mean, beyond which it has no mass that matters
+WALKED_TAIL = 5e-4  # beyond which the rounding of a running sum could misplace a quantile
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,25 @@ class Mixture:
     family: Family
     weights: Tensor
     eta: Tensor
+
+    @staticmethod
+    def of(family: Family, weights: Tensor, eta: Tensor) -> "Mixture":
+        return (Normals if isinstance(family, NormalMixture) else Mixture)(family, weights, eta)
+
+    @property
+    def latent(self) -> "Mixture":
+        return Mixture(self.family.latent, self.weights, self.eta) if self.family.warped else self
+
+    def rows(self, chosen: np.ndarray) -> "Mixture":
+        index, trials = torch.from_numpy(chosen), self.family.trials
+        family = self.family.given(None if trials is None else trials[index])
+        return Mixture(family, self.weights, self.eta.index_select(1, index))
+
+    def thinned(self, nodes: int) -> "Mixture":
+        """So many of the nodes, evenly through their weights."""
+        places = (torch.arange(nodes, dtype=torch.float64) + 0.5) / nodes
+        chosen = torch.searchsorted(self.weights.cumsum(0)[:-1], places)
+        return Mixture(self.family, torch.full_like(places, 1 / nodes), self.eta[chosen])
 
     def average(self, values: Tensor) -> np.ndarray:
         return np.einsum("k,k...->...", self.weights.numpy(), values.numpy())
@@ -50,6 +78,12 @@ class Mixture:
 
     def density(self, y: np.ndarray) -> np.ndarray:
         return self.average(self.family.log_prob(torch.from_numpy(y), self.eta).exp())
+
+    def densities(self, y: np.ndarray) -> np.ndarray:
+        """(rows, n), for y of that shape."""
+        step = max(1, 2 * CELLS // (len(self.weights) * y.shape[1]))
+        parts = zip(torch.from_numpy(y).split(step), self.eta.split(step, 1), strict=True)
+        return np.vstack([self.average(self.family.log_prob(own, eta[:, :, None]).exp_()) for own, eta in parts])
 
     def survival(self, times: np.ndarray) -> np.ndarray:
         """(rows, n), for times of that shape."""
@@ -85,30 +119,77 @@ class Mixture:
                 result[outside] = np.log(np.where(censored > 0, 1 - below, below))[outside]
         return np.where(missing, np.nan, result)
 
-    def quantiles(self, levels: np.ndarray, close: float = 1e-6) -> np.ndarray:
+    def quantiles(self, levels: np.ndarray, close: float = 3e-5) -> np.ndarray:
         """(rows, n), for levels of that shape."""
+        found = self._walked(levels, np.zeros(len(levels)))[:, :-1]
+        found[np.abs(levels - 0.5) > 0.5 - WALKED_TAIL] = np.nan
+        if len(left := np.flatnonzero(np.isnan(found).any(1))):
+            found[left] = (self if len(left) == len(found) else self.rows(left)).searched(levels[left], close)
+        return found
+
+    def searched(self, levels: np.ndarray, close: float) -> np.ndarray:
+        """The quantiles, by inverting the cdf."""
         family, each = self.family, levels.shape[1]
         if family.warped:
-            latent = Mixture(family.latent, self.weights, self.eta).quantiles(levels, close)
+            latent = self.latent.searched(levels, close)
             return family.from_latent(torch.from_numpy(latent)).numpy()
 
+        last = np.full((3, levels.size), np.nan)  # each search's y, cdf and density
+
         def evaluate(y: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            cdf, density = self._at(positions // each, y, Mixture.cdf, Mixture.density)
+            rows, (before, cdf, density) = positions // each, last[:, positions]
+            room = np.minimum.reduce(
+                [np.minimum(cdf, 1 - cdf) / density, before - family.bounds[0], family.bounds[1] - before]
+            )
+            near = family.slow_cdf & (np.abs(y - before) < SHORT_STEP * room)
+            if near.any():
+                cdf[near], density[near] = self._advanced(rows[near], y[near], before[near], cdf[near], density[near])
+            cdf[~near], density[~near] = self._at(rows[~near], y[~near], type(self).cdf, type(self).density)
+            last[:, positions] = y, cdf, density
             return cdf, density
 
         if len(self.weights) > 48:  # One average node is cheap, and its quantiles save about half of the steps.
             single = Mixture(family, self.weights.new_ones(1), torch.from_numpy(self.average(self.eta))[None])
-            guess = single.quantiles(levels, close=0.2).ravel()
+            guess = single.searched(levels, close=0.2).ravel()
         else:
             guess = self.average(family.centre(self.eta)).repeat(each)
         return invert(evaluate, levels.ravel(), guess, family.kind, family.bounds, close).reshape(levels.shape)
 
+    def _advanced(
+        self, rows: np.ndarray, y: np.ndarray, before: np.ndarray, cdf: np.ndarray, density: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The cdf and the density at y, from those a short step `before` it, by Lobatto's rule of four points."""
+        found = self.rows(rows).densities(before[:, None] + (y - before)[:, None] * _LOBATTO)
+        return cdf + (y - before) * (density + 5 * found[:, 0] + 5 * found[:, 1] + found[:, 2]) / 12, found[:, 2]
+
     def crps(self, y: np.ndarray) -> np.ndarray:
-        """The integral of (cdf(t) - [y <= t])**2, in panels that end at quantiles, at heaps and at y."""
         if type(self.family) is Normal and len(self.weights) <= 256:
             return self._normal_crps(y)
+        found = (
+            self._walked(np.empty((len(y), 0)), y)[:, -1] if self.family.kind == "count" else tabulated.crps(self, y)
+        )
+        if len(left := np.flatnonzero(~np.isfinite(found))):
+            found[left] = self.rows(left).integrated_crps(y[left])
+        return found
+
+    def _walked(self, levels: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The quantiles and then the CRPS, for counts whose masses follow one from another. Otherwise NaN."""
+        family, eta, found = self.family, self.eta, np.full((len(y), levels.shape[1] + 1), np.nan)
+        if not isinstance(family, Count) or (ratios := family.ratios(eta)) is None:
+            return found
+        from anchornet.families.sums import walk_counts  # numba is slow to import
+
+        start = (family.mean(eta) - WALKED_SDS * family.variance(eta).sqrt()).amin(0).floor().clamp_min(1)
+        masses = self.weights * family.log_prob(start, eta).exp().T
+        table = torch.stack([own.expand(eta.shape[:2]).T for own in ratios], 1)
+        given = masses, table, start, self.density(np.zeros(len(y))), levels, y
+        walk_counts(*(np.require(own, np.float64, ["C", "W"]) for own in map(np.asarray, given)), found)
+        return found
+
+    def integrated_crps(self, y: np.ndarray) -> np.ndarray:
+        """The integral of (cdf(t) - [y <= t])**2, in panels that end at quantiles, at heaps and at y."""
         counting = self.family.kind == "count"
-        knots = self.quantiles(np.broadcast_to(_KNOTS, (len(y), len(_KNOTS))), close=0.2)
+        knots = self.searched(np.broadcast_to(_KNOTS, (len(y), len(_KNOTS))), close=0.2)
         split = np.floor(y)[:, None] + [0, 1] if counting else y[:, None]
         split = np.hstack([split, np.clip(np.tile(self.family.heaps, (len(y), 1)), knots[:, :1], knots[:, -1:])])
         knots, total = np.sort(np.hstack([knots, split, knots[:, -1:] + (1 if counting else 0)])), np.zeros(len(y))
@@ -116,7 +197,7 @@ class Mixture:
             t, widths = _blocks(low, high) if counting else _panel(low, high, self.family.bounds)
             rows, columns = np.nonzero(widths > 0)
             at = t[rows, columns]
-            (cdf,) = self._at(rows, at, Mixture.cdf)
+            (cdf,) = self._at(rows, at, type(self).cdf)
             above = np.clip(at + 1 - y[rows], 0, 1) if counting else high[rows, 0] > y[rows]
             total += np.bincount(rows, widths[rows, columns] * (cdf**2 + above * (1 - 2 * cdf)), len(y))
         return total
@@ -131,14 +212,59 @@ class Mixture:
 
     def _at(self, rows: np.ndarray, y: np.ndarray, *functions: Callable[..., np.ndarray]) -> np.ndarray:
         """Each function of y, for the rows that y belongs to, in pieces no larger than a chunk."""
-        result, trials = np.empty((len(functions), len(rows))), self.family.trials
+        result = np.empty((len(functions), len(rows)))
         step = max(1, CELLS // (len(self.weights) * self.eta.shape[-1]))
         for first in range(0, len(rows), step):
-            index = torch.from_numpy(rows[first : first + step])
-            family = self.family.given(None if trials is None else trials[index])
-            part = Mixture(family, self.weights, self.eta.index_select(1, index))
+            part = self.rows(rows[first : first + step])
             result[:, first : first + step] = [function(part, y[first : first + step]) for function in functions]
         return result
+
+
+class Normals(Mixture):
+    """A mixture of `NormalMixture`s as one of normals, whose very many components are then worked out only once."""
+
+    @cached_property
+    def parts(self) -> Tensor:
+        """(rows, 3, components): shares, means and sds."""
+        assert isinstance(self.family, NormalMixture)
+        shares, means, sds = self.family.normals(self.eta)
+        return torch.stack(
+            [own.transpose(0, 1).flatten(1) for own in (self.weights[:, None, None] * shares, means, sds)], 1
+        )
+
+    def rows(self, chosen: np.ndarray) -> "Normals":
+        found = Normals(self.family, self.weights, self.eta[:, chosen])
+        vars(found)["parts"] = self.parts[chosen]
+        return found
+
+    def thinned(self, nodes: int) -> "Normals":
+        """Any one may hold a far component, so none is dropped."""
+        return self
+
+    def mean(self) -> np.ndarray:
+        return torch.linalg.vecdot(self.parts[:, 0], self.parts[:, 1]).numpy()
+
+    def std(self) -> np.ndarray:
+        (shares, means, sds), mean = self.parts.unbind(1), torch.from_numpy(self.mean())[:, None]
+        return torch.linalg.vecdot(shares, sds.square() + (means - mean).square()).sqrt().numpy()
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        shares, means, sds = self.parts.unbind(1)
+        return torch.linalg.vecdot(shares, normal_cdf((torch.from_numpy(y)[:, None] - means) / sds)).numpy().clip(0, 1)
+
+    def density(self, y: np.ndarray) -> np.ndarray:
+        shares, means, sds = self.parts.unbind(1)
+        return torch.linalg.vecdot(shares / sds, normal_density((torch.from_numpy(y)[:, None] - means) / sds)).numpy()
+
+    def densities(self, y: np.ndarray) -> np.ndarray:
+        """In float32, about each row's first component."""
+        shares, means, sds = self.parts.unbind(1)
+        centre, unit, found = means[:, :1], sds[:, :1], []
+        scaled = (torch.from_numpy(y) - centre) / unit, (means - centre) / unit, unit / sds, shares * unit / sds
+        for at, means, steepness, heights in zip(*(own.float() for own in scaled), strict=True):
+            z = (at[:, None] - means).mul_(steepness)
+            found.append(z.square_().clamp_max_(120).mul_(-0.5).exp_() @ heights)  # clear of denormal numbers
+        return (torch.stack(found) / (math.sqrt(2 * math.pi) * unit)).numpy()
 
 
 def _mean_absolute(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ def chunks(
     points = _points(family.given(None if trials is None else trials[block]), part, steady=steady)
     for level in np.unique(points).tolist():
         alike = np.flatnonzero(points == level)
-        each = 1 if part.covariance is None else len(_rule(members, size, level, (True,) * size)[1])
+        each = 1 if part.covariance is None else len(_rule(members, size, level, (True,) * size, family.by_axes)[1])
         step = max(1, CELLS // (members * each * size))
         for start in range(0, len(alike), step):
             chosen = alike[start : start + step]
@@ -85,7 +85,7 @@ def _expand(family: Family, marginals: Marginals, points: int) -> tuple[Tensor, 
         return marginals.weights, marginals.mean
     members, count, size = marginals.mean.shape
     root = marginals.root()
-    z, shares = _rule(members, size, points, tuple(root.flatten(0, 2).any(0).tolist()))
+    z, shares = _rule(members, size, points, tuple(root.flatten(0, 2).any(0).tolist()), family.by_axes)
     eta = marginals.mean[:, None] + (root @ z.mT[:, None]).movedim(-1, 1)
     absorbed = family.absorb(eta, root[:, None, :, 0, 0].square()) if points == 1 else None
     weights = (marginals.weights[:, None] * shares).flatten()
@@ -93,22 +93,22 @@ def _expand(family: Family, marginals: Marginals, points: int) -> tuple[Tensor, 
 
 
 @lru_cache(64)
-def _rule(members: int, size: int, points: int, varies: tuple[bool, ...]) -> tuple[Tensor, Tensor]:
+def _rule(members: int, size: int, points: int, varies: tuple[bool, ...], axes: bool) -> tuple[Tensor, Tensor]:
     """Nodes (members or 1, n, p) and weights (n,) for a standard normal. Dropping a fixed axis changes no result."""
-    if size > _GRID_LIMIT:
+    if size > _GRID_LIMIT and not (points == 3 and axes):
         z = _scattered(members, size, max(points, 2 ** int(np.log2(max(512 // members, 16)))))
         if points == 1:  # the first parameter's variance is absorbed
             z[..., 0] = 0
         return torch.from_numpy(z), torch.full(z.shape[1:2], 1 / z.shape[1], dtype=torch.float64)
     if points == 3:
         # Little uncertainty: Gauss's three points on each axis in turn, which drops only mixed fourth moments.
-        steps = np.sqrt(3) * np.eye(size)[list(varies)]
-        z = np.vstack([steps, -steps, np.zeros((1 if len(steps) < 3 else 0, size))])
-        shares = np.where(z.any(1), 1 / 6, 1 - len(steps) / 3)
+        steps = np.sqrt(max(3, size)) * np.eye(size)[list(varies)]
+        z = np.vstack([steps, -steps, np.zeros((1 if len(steps) < max(3, size) else 0, size))])
+        shares = np.where(z.any(1), 1 / 2, max(3, size) - len(steps)) / max(3, size)
         return torch.from_numpy(z)[None], torch.from_numpy(shares)
     counts = (points, 3, 2) if members >= _MANY else (points, 9) if size == 2 else (points, 5, 4)
-    axes = [_line(counts[axis] if varies[axis] else 1) for axis in range(size)]
-    z, shares = (np.stack(np.meshgrid(*parts), -1).reshape(-1, size) for parts in zip(*axes, strict=True))
+    lines = [_line(counts[axis] if varies[axis] else 1) for axis in range(size)]
+    z, shares = (np.stack(np.meshgrid(*parts), -1).reshape(-1, size) for parts in zip(*lines, strict=True))
     return torch.from_numpy(z)[None], torch.from_numpy(shares.prod(-1))
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 import torch
-from scipy import optimize
 from torch import Tensor
 
 from anchornet import failures
@@ -238,7 +238,7 @@ def likeliest_constant(problem: Problem, rows: Batch) -> Tensor:
         return float(value), -(share @ problem.score(z, rows)).numpy()
 
     limits = [(-8.0, 8.0)] * problem.p + [(0.0, 0.0)] * (problem.q - problem.p)
-    return torch.tensor(optimize.minimize(objective, np.zeros(problem.q), jac=True, bounds=limits).x)
+    return torch.tensor(scipy.optimize.minimize(objective, np.zeros(problem.q), jac=True, bounds=limits).x)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 import torch
-from scipy import stats
 from torch import Tensor
 
 from anchornet.data.batches import Batch, scrambled
@@ -51,7 +51,9 @@ class Sketch:
         def explained_by(share: float) -> bool:
             # The tied rows come in pairs or more, so half of them count as evidence about that share.
             tied, single = share * size / 2, (1 - share) * size / 2
-            return bool(stats.betabinom.sf(matches.sum() - 1, len(compared), tied + 0.5, single + 0.5) >= UNLIKELY)
+            return bool(
+                scipy.stats.betabinom.sf(matches.sum() - 1, len(compared), tied + 0.5, single + 0.5) >= UNLIKELY
+            )
 
         with_twins = min(self.chance + 2 * self.copies, 1.0)  # at most: each copy, and its original
         return Overlap(matches, explained_by(self.chance), explained_by(with_twins))

@@ -11,6 +11,7 @@ from pandas.api import types
 from anchornet.data import labels
 from anchornet.data.columns import numbers
 from anchornet.fitting.fitted import Fitted
+from anchornet.methods import inference
 
 CANDIDATES, FEATURES = 2_000, 100  # the most rows to choose among, and columns of x to match
 PASSES = 3  # over the strata. A fourth seldom changes a choice
@@ -41,8 +42,8 @@ def standing_for(
     """
     if len(frame) <= count:
         return frame, weight / weight.sum()
-    if len(frame) > CANDIDATES:
-        some = np.random.default_rng(0).choice(len(frame), CANDIDATES, replace=False)
+    if len(frame) > (most := max(count, inference.rows_for(fitted.problem, CANDIDATES))):
+        some = np.random.default_rng(0).choice(len(frame), most, replace=False)
         frame, weight = frame.iloc[some], weight[some]
     rows, share = fitted.design.encode(frame).batch, weight / weight.sum()
     marginals = fitted.unconstrained.predictive(rows).marginals

@@ -56,7 +56,7 @@ class Report:
 
 def describe(fitted: Fitted, prepared: Prepared) -> Report:
     fitted, source, findings = fitted.quick, prepared.source, fitted.posterior.findings
-    rows = source.subset(ROWS)
+    rows = source.subset(inference.rows_for(fitted.problem, ROWS))
     share, found, predictive = rows.weight / rows.weight.sum(), fitted.components(rows), fitted.predictive(rows)
     whole = sum(found.values()) - fitted.posterior.references().population
     if findings.held_out and not fitted.timeline:  # those scores know nothing of the drift's errors

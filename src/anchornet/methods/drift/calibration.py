@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 import torch
 from numpy import ndarray
-from scipy import optimize, special
+from scipy import special
 from torch import Tensor
 
 from anchornet.data.batches import Batch
@@ -128,7 +129,7 @@ def _kept_in_mean(memories: float) -> float:
 def _solved(excess: Callable[[float], float]) -> float:
     """The far factor at which an excess of the errors over their sds vanishes."""
     low, high = FAR
-    return low if excess(low) < 0 else high if excess(high) > 0 else optimize.brentq(excess, low, high, xtol=0.01)
+    return low if excess(low) < 0 else high if excess(high) > 0 else scipy.optimize.brentq(excess, low, high, xtol=0.01)
 
 
 _REACH = float(special.ndtri((1 + LEVEL) / 2))

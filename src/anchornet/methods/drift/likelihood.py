@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 from numpy import ndarray
-from scipy import optimize
-from threadpoolctl import threadpool_limits
 
 from anchornet.methods.drift.process import Process
 from anchornet.methods.drift.track import Observations, Track
+from anchornet.threads import quiet_blas
 
 MOST_OBSERVATIONS = 30_000  # decide five numbers well enough
 SLOPE_PRICE = 4.0  # nats that a slope must gain, about three standard errors: a false one is carried far ahead
@@ -58,7 +58,7 @@ class Likelihood:
         sloped = some.climbed(replace(flat, slope=(start and start.slope) or 10 * size), bounds)
         return sloped if some(sloped) > some(flat) + SLOPE_PRICE else flat
 
-    @threadpool_limits.wrap(limits=1)  # SciPy's threads would spin between its small steps
+    @quiet_blas()
     def climbed(self, start: Process, bounds: ndarray) -> Process:
         names, count = NAMES[: len(bounds)], len(self.observations)
 
@@ -67,7 +67,7 @@ class Likelihood:
 
         first = np.log([getattr(start, name) for name in names]).clip(*bounds.T)
         return at(
-            optimize.minimize(lambda point: -self(at(point)) / count**0.5, first, bounds=bounds, options=SEARCH).x
+            scipy.optimize.minimize(lambda point: -self(at(point)) / count**0.5, first, bounds=bounds, options=SEARCH).x
         )
 
     def _thinned(self) -> "Likelihood":

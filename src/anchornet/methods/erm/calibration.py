@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 import torch
-from scipy import optimize
 from torch import Tensor
 
 from anchornet import failures
@@ -14,6 +14,7 @@ from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.inference import log_predictive
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.problem import COMPONENTS
+from anchornet.threads import quiet_blas
 
 IMPOSSIBLE = -1e4  # the log likelihood given to a row where it fails
 
@@ -78,9 +79,12 @@ class _Search:
         self.units = torch.ones(sum(self.sizes), dtype=torch.float64)
         self.units[: self.sizes[0]] = self._stiffness().flatten().clamp_min(1).sqrt()
 
+    @quiet_blas()
     def run(self) -> Tensor:
         low, start, high = np.repeat([GATE, SHIFT, LOG_SHARE], self.sizes, axis=0).T * self.units.numpy()
-        found = optimize.minimize(self._objective, start, jac=True, bounds=optimize.Bounds(low, high), options=SEARCH)
+        found = scipy.optimize.minimize(
+            self._objective, start, jac=True, bounds=scipy.optimize.Bounds(low, high), options=SEARCH
+        )
         return torch.tensor(found.x)
 
     def unpack(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -86,5 +86,7 @@ def _sampling_variance(plan: Plan, members: list[Member], networks: Networks, ro
     even = torch.full((len(members),), 1 / len(members), dtype=torch.float64)
     error = SamplingError.learn(plan.function, networks, even, plan.source, ROWS)
     places = {member.fold: place for place, member in enumerate(members)}  # those of one fold have the same rows
-    variances = {fold: error.factor(rows[place]).square().sum(-1) for fold, place in places.items()}
+    variances = {
+        fold: torch.cat([own.square().sum(-1) for own in error.factors(rows[place])]) for fold, place in places.items()
+    }
     return torch.stack([variances[member.fold] for member in members])

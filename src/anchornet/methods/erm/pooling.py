@@ -5,9 +5,11 @@ column that varies mostly between groups: with the references held still, any ch
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,6 +29,7 @@ from anchornet.methods.references import (
     times,
 )
 from anchornet.runtime import generator
+from anchornet.threads import side_by_side
 
 STEP = 1.5  # the furthest that one pass moves z, since it trusts a quadratic model of the likelihood
 GROWTH = 2.0  # and the most that it multiplies the spread by
@@ -36,6 +39,7 @@ SURPRISE = 3.0  # standard deviations of a row's score, beyond which Fisher's in
 INTERCEPT_PRECISION = 0.1  # of a vague prior on its step
 SLOPE_VARIANCES = (1e-5, 10.0)  # the range of the variance that a parameter's slopes share
 LEAST_START = 0.01  # of that variance in each pass, so that slopes which were shrunk to nothing can return
+KEPT_OUTPUTS = 2**24  # of the trunks, which further passes then need not evaluate
 SLOPE_ROUNDS = 3  # of updating it
 
 
@@ -60,6 +64,14 @@ class Sums(NamedTuple):
     cross: Tensor  # (members, groups, q, terms)
 
 
+class Rows(NamedTuple):
+    """Of each member at each row."""
+
+    jacobian: Tensor  # d z / d r
+    score: Tensor  # in z, with the row's weight
+    information: Tensor
+
+
 @dataclass(frozen=True)
 class Pooling:
     function: Anchored
@@ -67,6 +79,7 @@ class Pooling:
     weigh: Callable[[Batch], Tensor]  # each member's row weights
     counted: Tensor  # (members, groups): those that decide s
     manner: Manner
+    trunks: dict[int, Tensor | None] = field(default_factory=dict)  # by chunk. Every call must have the same trunks
 
     def __call__(self, networks: Networks, batches: Iterable[Batch]) -> Networks:
         """Raise the variational bound in the references, their spread, and the shared terms, which go to `offsets`."""
@@ -127,41 +140,65 @@ class Pooling:
         inputs, random = 1 + len(function.linear), generator(0)
         shapes = (groups, q), (len(self.cells), q, q), (inputs, q), (q, q, inputs, inputs), (groups, q, inputs, q)
         totals = Sums(*(networks.mean.new_zeros(members, *shape, dtype=torch.float64) for shape in shapes))
-        for batch in batches:
+        for at, batch in enumerate(batches):
             x = torch.nn.functional.pad(batch.x[:, function.linear].double(), (1, 0), value=1.0)
-            score, information, shared_score, gram, cross = self._of_rows(networks, batch, random)
-            add_by_group(totals.score, score, batch.group, dim=1)
-            add_by_group(totals.information, information, self.cells.position(batch.group), dim=1)
-            add_by_group(totals.cross, cross[..., None, :] * x[:, None, :, None], batch.group, dim=1)
+            add = self._add_fused if networks.is_fused(function) else self._add
+            shared_score, gram = add(totals, self._of_rows(networks, at, batch, random), x, batch)
             totals.shared_score.add_(x.T @ shared_score)
-            totals.gram.add_(torch.tensordot(gram, x[:, :, None] * x[:, None], ([1], [0])))
+            totals.gram.add_((gram.flatten(2).mT @ (x[:, :, None] * x[:, None]).flatten(1)).view_as(totals.gram))
         return totals._replace(
             shared_score=totals.shared_score.flatten(1),
             gram=totals.gram.permute(0, 3, 1, 4, 2).reshape(members, inputs * q, -1),
             cross=totals.cross.flatten(-2),
         )
 
-    def _of_rows(self, networks: Networks, batch: Batch, random: torch.Generator) -> Sums:
-        """For each row, with the intercept as the one shared term. b and W act on a reference but not on that."""
+    def _of_rows(self, networks: Networks, at: int, batch: Batch, random: torch.Generator) -> Rows:
         function, problem = self.function, self.function.problem
         assert batch.group is not None
-        outputs, (mean, root) = networks.outputs(function, batch.x), networks.reference(batch.group)
+        trunk = self.trunks[at] if at in self.trunks else networks.trunk(function, batch.x)
+        if trunk is not None and (at + 1) * trunk.numel() <= KEPT_OUTPUTS:
+            self.trunks[at] = trunk
+        outputs, (mean, root) = networks.outputs(function, batch.x, trunk), networks.reference(batch.group)
         # Two opposite draws carry the reference's variance into the score, or small groups' scales would collapse.
-        signs = (2 * torch.randint(2, (len(batch), 1, root.shape[-1]), generator=random) - 1).to(root)
+        signs = (2 * torch.randint(2, (len(batch), root.shape[-1]), generator=random) - 1).to(root)
         centre, own = outputs.z(mean), outputs.jacobian(mean)
-        noise = (own * (root * signs).sum(-1)[..., None, :]).sum(-1)
+        noise = _applied(own, _applied(root, signs))
         score = problem.score(torch.stack([centre + noise, centre - noise]), batch).mean(0)
         fisher, weight = problem.information(centre, batch, score), self.weigh(batch)[..., None]
-        surprise = (score.square() / fisher.diagonal(0, -2, -1).clamp_min(1e-12)).amax(-1, keepdim=True).sqrt()
-        score, fisher = weight * score, (weight * (surprise / SURPRISE).clamp_min(1))[..., None] * fisher
-        if not (function.has_b or function.has_w):
-            return Sums(score, fisher, score, fisher, fisher)
-        own = own.double()
-        shared = own.lerp(torch.eye(problem.q).to(own), self.manner.bend)
+        surprise = (score.square() / fisher.diagonal(0, -2, -1).clamp_min(1e-12)).unbind(-1)
+        excess = (reduce(torch.maximum, surprise).sqrt() / SURPRISE).clamp_min(1)[..., None]
+        return Rows(own, weight * score, (weight * excess)[..., None] * fisher)
+
+    def _add(self, totals: Sums, rows: Rows, x: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """To the groups' sums. Gives each row's score and information for the intercept, which b and W spare."""
+        own, score, fisher = rows.jacobian.double(), rows.score, rows.information
+        shared = own.lerp(torch.eye(own.shape[-1]).to(own), self.manner.bend)
         pulled = fisher @ shared
-        return Sums(
-            times(own.mT, score), own.mT @ fisher @ own, times(shared.mT, score), shared.mT @ pulled, own.mT @ pulled
-        )
+        add_by_group(totals.score, times(own.mT, score), batch.group, dim=1)
+        add_by_group(totals.information, own.mT @ fisher @ own, self.cells.position(batch.group), dim=1)
+        add_by_group(totals.cross, (own.mT @ pulled)[..., None, :] * x[:, None, :, None], batch.group, dim=1)
+        return times(shared.mT, score), shared.mT @ pulled
+
+    def _add_fused(self, totals: Sums, rows: Rows, x: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        from anchornet.methods.neural.fused.pooling import add_rows  # numba is slow to import
+
+        own, score, fisher = (part.contiguous().numpy() for part in rows)
+        places = [np.ascontiguousarray(part) for part in (x, batch.group, self.cells.position(batch.group))]
+        shared_score, gram = np.empty_like(score), np.empty_like(fisher)
+
+        def add(m: int) -> None:
+            sums = totals.score[m].numpy(), totals.information[m].numpy(), totals.cross[m].numpy()
+            room = np.empty((3, *fisher.shape[2:]))
+            add_rows(own[m], score[m], fisher[m], self.manner.bend, *places, sums, (shared_score[m], gram[m]), room)
+
+        side_by_side(add, range(len(score)))
+        return torch.from_numpy(shared_score), torch.from_numpy(gram)
+
+
+def _applied(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """Column by column, which for so few is several times as fast as a product or a sum over the last axis."""
+    columns = zip(matrices.unbind(-1), vectors.unbind(-1), strict=True)
+    return reduce(torch.add, (column * entry[..., None] for column, entry in columns))
 
 
 def _moved(matrices: Tensor, shift: Tensor) -> Tensor:

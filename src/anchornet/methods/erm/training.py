@@ -62,8 +62,7 @@ class Run:
     def check(self, step: int) -> bool:
         """Keep each member that has improved. Gives whether any may improve still."""
         if self.problem.groups:
-            for _ in range(1 if step else budget.first_poolings(self.plan.source.rows)):
-                self._update_references()
+            self._update_references(1 if step else budget.first_poolings(self.plan.source.rows))
         score, active = self._score(), self.objective.active
         if step == 0:
             score += LUCK if self.rates.rare or self.function.linear else 0.0
@@ -81,14 +80,15 @@ class Run:
         return state | {"best_score": self.best_score, "best_step": self.best_step, "active": self.objective.active}
 
     def _score(self) -> Tensor:
-        outputs = self.current.outputs(self.function, self.scored.x, self.features)
-        mean, loading = self.current.moments(outputs, self.scored.group)
+        function, x, current = self.function, self.scored.x, self.current
+        outputs = current.outputs(function, x, current.trunk(function, x, self.features))
+        mean, loading = current.moments(outputs, self.scored.group)
         variance = None if loading is None else loading.square().sum(-1)
         mean = mean + self.rates.shifts(mean, variance, self.scored)
         values = log_predictive(self.problem, mean + self.widenings, variance, self.scored)
         return (failures.finite(values, "held-out likelihoods", IMPOSSIBLE) * self.scored.weight).sum(-1).amax(0)
 
-    def _update_references(self) -> None:
+    def _update_references(self, rounds: int) -> None:
         """Of the members that still train."""
         function, source, active = self.function, self.plan.source, self.objective.active
         current, rows = self.current.apply(lambda own: own[active]), source.subset(CENTRING_ROWS).to(self.device)
@@ -102,7 +102,9 @@ class Run:
             counted=holdout.counted(self.problem.factors),
             manner=IN_TRAINING,
         )
-        pooled = pool(current, source.chunks(current.chunk_rows(function), self.device))
+        pooled = current
+        for _ in range(rounds):
+            pooled = pool(pooled, source.chunks(current.chunk_rows(function), self.device))
         for name in ("b_mean", "spread", "mean", "root"):
             getattr(self.current, name)[active] = getattr(pooled, name)
         offsets = torch.zeros_like(self.current.offsets).index_put_((active,), pooled.offsets)

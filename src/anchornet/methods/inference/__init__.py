@@ -1,6 +1,6 @@
 """From any posterior's fields to distributions of y: marginals, joint draws, updates from given rows, and scores."""
 
-from anchornet.methods.inference.marginals import ROWS, joint, marginals_of, reference_draws, total_covariance
+from anchornet.methods.inference.marginals import ROWS, joint, marginals_of, reference_draws, rows_for, total_covariance
 from anchornet.methods.inference.scores import (
     log_likelihood,
     log_predictive,
@@ -23,6 +23,7 @@ __all__ = [
     "reference_draws",
     "responses",
     "row_scores",
+    "rows_for",
     "scattered",
     "seen",
     "total_covariance",

@@ -11,6 +11,12 @@ from anchornet.predictive import Marginals
 from anchornet.runtime import Stream, derive_seed
 
 ROWS = 2_048  # in one call of a posterior
+COVARIANCES = 2**21  # entries, over those rows
+
+
+def rows_for(problem: Problem, most: int = ROWS) -> int:
+    """Fewer with very many parameters, since each row has their covariance."""
+    return max(16, min(most, COVARIANCES // problem.q**2))
 
 
 def total_covariance(field: Field) -> Tensor | None:

@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
@@ -98,7 +98,7 @@ class Conjugate:
             return math.log(effective) + (residual / effective + penalty) / self.source.weight
 
         bounds = [(-5, 5) if self.free.variance else (0, 0), (-2, 10) if self.free.noise else (0, 0)]
-        best = minimize(objective, np.zeros(2), method="Powell", bounds=bounds).x
+        best = scipy.optimize.minimize(objective, np.zeros(2), method="Powell", bounds=bounds).x
         return math.exp(best[0]), noise * math.exp(best[1])
 
     def posterior(self, solution: Solution) -> ProcessPosterior:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import scipy  # which loads its parts only when they are used
 import torch
-from scipy.linalg import lapack
 from torch import Tensor
 
 from anchornet import kernels
@@ -59,5 +59,7 @@ class Kernel:
         """With up to `count` points, each the candidate that the earlier ones explain least (pivoted Cholesky)."""
         matrix = self.matrix(candidates)
         sizes = matrix.diagonal().clamp(min=1e-300).rsqrt()
-        _, order, rank, _ = lapack.dpstrf(matrix.mul_(sizes).mul_(sizes[:, None]).numpy().T, EXPLAINED, overwrite_a=1)
+        _, order, rank, _ = scipy.linalg.lapack.dpstrf(
+            matrix.mul_(sizes).mul_(sizes[:, None]).numpy().T, EXPLAINED, overwrite_a=1
+        )
         return replace(self, points=candidates[torch.from_numpy(order[: min(rank, count)] - 1).long()])

@@ -17,7 +17,7 @@ from anchornet.methods.latent.features import ADDITIVE, Span
 from anchornet.methods.latent.posterior import LatentPosterior
 from anchornet.methods.latent.stages import FLAT, Prior, Stages, check_room, moments, shaped
 from anchornet.methods.problem import Problem
-from anchornet.runtime import Runtime
+from anchornet.runtime import Runtime, Stream, generator
 
 PRIORS = ("hierarchical", "flat")
 SAMPLERS = ("laplace", "hmc")
@@ -32,7 +32,29 @@ def refuse_network(problem: Problem, name: str) -> None:
         raise InputError(f"method={name!r} has no network. Leave network= out, or choose another method.")
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class LinearPosterior(LatentPosterior):
+    # Whether the weights lie only along the training rows. Slopes in any other direction then keep their prior.
+    spanned: bool = False
+
+    def remainder(self, x: Tensor, base: Tensor) -> Tensor:
+        return self._unspanned(x).square().sum(1, keepdim=True) * self.signal
+
+    def remainder_paths(self, x: Tensor, base: Tensor, count: int, seed: int) -> tuple[Tensor | float, Tensor]:
+        if not self.spanned:
+            return super().remainder_paths(x, base, count, seed)
+        shape, random = (self.problem.inputs, count * self.problem.q), generator(seed, Stream.REMAINDER)
+        draws = self._unspanned(x) @ torch.randn(shape, generator=random, dtype=torch.float64)
+        return draws.view(len(x), count, -1).transpose(0, 1) * self.signal.sqrt(), base.new_zeros(
+            len(x), self.problem.q
+        )
+
+    def _unspanned(self, x: Tensor) -> Tensor:
+        basis, x = self.features.a, x.double()
+        if not self.spanned or not isinstance(basis, Columns) or basis.rotation is None:
+            return x[:, :0]
+        return x - basis(x) @ basis.rotation.T
+
     def coefficients(self) -> tuple[Tensor, Tensor]:
         layout, q, inputs = self.features.layout, self.problem.q, self.problem.inputs
         rotation = self.features.a(torch.eye(inputs, dtype=torch.float64))
@@ -41,6 +63,8 @@ class LinearPosterior(LatentPosterior):
             if (chosen := (layout.output == index) & (layout.component == ADDITIVE)).any():
                 root = rotation @ self.root[chosen]
                 means[index], covariances[index] = rotation @ self.weights[chosen], root @ root.T
+        if self.spanned:
+            covariances += self.signal[:, None, None] * self._unspanned(torch.eye(inputs))
         return means, covariances
 
 
@@ -85,23 +109,36 @@ class Linear(Method):
         flat, outputs = self.prior == "flat", shaped(problem)
         if self.sampler == "hmc":
             return sample_linear(problem, source, seed, runtime, flat=flat)
-        check_room(problem, problem.q + len(outputs) * problem.inputs, "Drop columns, name parameters in constant=")
+        # With fewer rows than inputs, the rows say nothing of most directions, and the solve can leave those out.
+        wide = source.rows == len(source.sample) < problem.inputs
+        size = source.rows if wide else problem.inputs
+        check_room(problem, problem.q + len(outputs) * size, "Drop columns, name parameters in constant=")
 
         def solve(terms: Prior, *, flat: bool) -> LinearPosterior:
             return Stages(problem, source, runtime, outputs, terms, flat=flat).fit(LinearPosterior)
 
-        terms = identified(problem, source, runtime) if flat else (Columns(), [slopes(problem.inputs)])
+        terms: Prior = Columns(), [slopes(problem.inputs)]
+        if flat or wide:
+            rotation = spanned(source) if wide else identified(problem, source, runtime)
+            span = Span(0, FLAT, learnt=False) if flat else slopes(problem.inputs)
+            terms = Columns(rotation), [span._replace(size=rotation.shape[1])]
         posterior = solve(terms, flat=flat)
-        if unbounded := runaway.inputs(posterior):
+        if (flat or not wide) and (unbounded := runaway.inputs(posterior)):
             basis, (span,) = terms
             posterior = runaway.held(solve((basis, [Span(span.size, runaway.PRIOR, learnt=False)]), flat=False), source)
             posterior = replace(posterior, findings=replace(posterior.findings, unbounded=unbounded))
-        return posterior.robust(source)
+        return replace(posterior.robust(source), spanned=wide and not flat)
 
 
-def identified(problem: Problem, source: Source, runtime: Runtime) -> Prior:
+def identified(problem: Problem, source: Source, runtime: Runtime) -> Tensor:
     """The directions in which x varies. Collinear columns then get the shortest of the best sets of slopes."""
     own = source.total(partial(moments, Columns(), list(range(problem.inputs))), 4096, runtime)[0].cpu()
     values, vectors = torch.linalg.eigh(own[1:, 1:] - own[1:, :1] * own[:1, 1:] / own[0, 0])
-    rotation = vectors[:, values > 1e-12 * values.sum()]
-    return Columns(rotation), [Span(rotation.shape[1], FLAT, learnt=False)]
+    return vectors[:, values > 1e-12 * values.sum()]
+
+
+def spanned(source: Source) -> Tensor:
+    """The same from the rows themselves, which is quicker where they are few."""
+    x, weight = source.sample.x.double(), source.sample.weight
+    _, singular, directions = torch.linalg.svd(x - weight @ x / weight.sum(), full_matrices=False)
+    return directions[singular.square() > 1e-12 * singular.square().sum()].T.contiguous()

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from anchornet import failures
@@ -129,7 +129,9 @@ class Search:
             chosen = torch.linspace(0, rows - 1, min(size, rows)).round().long()
             part = Targets(*(tensor[chosen] for tensor in targets))
             options = {"maxfun": evaluations, "ftol": 1e-5}
-            values = minimize(self.objective, values, (part,), "L-BFGS-B", True, bounds=bounds, options=options).x
+            values = scipy.optimize.minimize(
+                self.objective, values, (part,), "L-BFGS-B", True, bounds=bounds, options=options
+            ).x
         point = torch.tensor(values)
         variance = self.matrix(point.to(part.x.device), part.x)[1].cpu()
         weight, bias = network.weight_var * math.exp(values[2]), network.bias_var * math.exp(values[3])

@@ -45,11 +45,14 @@ class Outputs:
     b: Tensor | None = None
     slopes: Tensor | None = None  # see `Modulation.slopes`
     hyper_bias: Tensor | None = None
+    fused: bool = False  # whether the compiled loops work out W
 
     def modulated(self, deviation: Tensor) -> Tensor:
         """W(r) x, for deviation = r - r0."""
         if self.slopes is None or self.hyper_bias is None:
             return torch.zeros_like(deviation)
+        if self.fused:
+            return self._by_loops(deviation, jacobian=False)[0]
         return Modulation.forward(self.weights, self.slopes, self.hyper_bias, deviation)
 
     def z(self, deviation: Tensor | None = None) -> Tensor:
@@ -64,7 +67,19 @@ class Outputs:
         own = torch.diag_embed(torch.ones_like(deviation) if self.b is None else 1 + self.b)
         if self.slopes is None or self.hyper_bias is None:
             return own
+        if self.fused:
+            return own + self._by_loops(deviation, jacobian=True)[1]
         return own + Modulation.jacobian(self.weights, self.slopes, self.hyper_bias, deviation)
+
+    def _by_loops(self, deviation: Tensor, *, jacobian: bool) -> tuple[Tensor, Tensor]:
+        from anchornet.methods.neural.fused.pooling import modulate  # numba is slow to import
+
+        assert self.slopes is not None and self.hyper_bias is not None
+        given = (self.slopes, self.weights.views["hyper"], self.hyper_bias, deviation)
+        (members, rows, q), empty = deviation.shape, self.slopes.new_empty
+        room = empty(rows + 1, Modulation.WIDTH), empty(members, rows, q), empty(members, rows, q, q * jacobian)
+        modulate(*(own.float().contiguous().numpy() for own in (*given, *room)))
+        return room[1:]
 
     def centred(self, b_mean: Tensor) -> "Outputs":
         return self if self.b is None else replace(self, b=self.b - b_mean)

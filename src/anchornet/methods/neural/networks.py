@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -52,9 +53,9 @@ class Networks:
     def concatenate(cls, teams: Sequence["Networks"]) -> "Networks":
         return cls(**{name: torch.cat([vars(team)[name] for team in teams]) for name in vars(teams[0])})
 
-    def outputs(self, function: Anchored, x: Tensor, features: Tensor | None = None) -> Outputs:
-        """A caller that comes back to the same x may keep its `Anchored.fixed_features`."""
-        outputs = function.outputs(function.weights(self.weights), x, self._fused_trunk(function, x, features))
+    def outputs(self, function: Anchored, x: Tensor, trunk: Tensor | None = None) -> Outputs:
+        trunk = self.trunk(function, x) if trunk is None else trunk
+        outputs = replace(function.outputs(function.weights(self.weights), x, trunk), fused=self.is_fused(function))
         base = outputs.base + self.offsets[:, :1]
         if function.linear:
             base = base + x[..., function.linear].to(base) @ self.offsets[:, 1:]
@@ -64,7 +65,8 @@ class Networks:
         """Whether the compiled loops evaluate these. They are for the default network, in float32 on the CPU."""
         return function.stretch is not None and self.weights.dtype == torch.float32 and self.weights.is_cpu
 
-    def _fused_trunk(self, function: Anchored, x: Tensor, features: Tensor | None) -> Tensor | None:
+    def trunk(self, function: Anchored, x: Tensor, features: Tensor | None = None) -> Tensor | None:
+        """Its outputs, if they are fused. A caller that comes back to the same x may keep its `fixed_features`."""
         if not self.is_fused(function):
             return None
         from anchornet.methods.neural.fused.function import trunk_outputs  # numba is slow to import
@@ -83,11 +85,15 @@ class Networks:
 
     def reference(self, group: Tensor) -> tuple[Tensor, Tensor]:
         """The mean of each row's r - r0, and its loading. An unseen group has its factor's prior."""
-        count, groups = self.mean.shape[:2]
-        at = (torch.arange(count, device=group.device)[:, None, None], group.clamp_max(groups - 1))
-        seen = (group < groups)[..., None]
-        root = torch.where(seen[..., None], self.root[at], torch.diag_embed(self.spread)[:, None])
-        return torch.where(seen, self.mean[at], 0.0).sum(2), root.movedim(2, 3).flatten(-2)
+        groups, means, roots = self.mean.shape[1], [], []
+        for factor, codes in enumerate(group.unbind(-1)):
+            mean, root = (_of_groups(own, codes.clamp_max(groups - 1)) for own in (self.mean, self.root))
+            if (unseen := (codes >= groups)[..., None]).any():
+                prior = torch.diag_embed(self.spread[:, factor, None])
+                mean, root = mean.masked_fill(unseen, 0.0), torch.where(unseen[..., None], prior, root)
+            means.append(mean)
+            roots.append(root)
+        return reduce(torch.add, means), torch.cat(roots, -1)
 
     def over_reference(self, of: Callable[[Tensor], Tensor], group: Tensor) -> tuple[Tensor, Tensor]:
         """The mean of a function of r - r0, and its loading, by three Gauss-Hermite points along each axis."""
@@ -115,6 +121,12 @@ class Networks:
         found = side_by_side(lambda own: self.moments(self.outputs(function, own.x), own.group), chunks)
         means, loadings = zip(*found, strict=True)
         return torch.cat(means, 1), None if rows.group is None else torch.cat(loadings, 1)
+
+
+def _of_groups(values: Tensor, codes: Tensor) -> Tensor:
+    """From (members, groups, ...) to (members, rows, ...). The members may have the same rows, or each its own."""
+    starts = torch.arange(len(values), device=codes.device)[:, None] * values.shape[1]
+    return values.flatten(0, 1).index_select(0, (starts + codes).flatten()).unflatten(0, (len(values), codes.shape[-1]))
 
 
 def member_at(shares: Tensor, places: Tensor) -> Tensor:

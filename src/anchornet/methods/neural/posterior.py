@@ -102,8 +102,7 @@ class NetworkPosterior(Posterior):
             field = self.joint_error.field(field, batch.group)
         if self.error is None:
             return field
-        factor = self.error.factor(batch)
-        covariance = (factor @ factor.mT)[None]
+        covariance = torch.cat([factor @ factor.mT for factor in self.error.factors(batch)])[None]
         return field._replace(covariance=covariance if field.covariance is None else covariance + field.covariance)
 
     def paths(self, batch: Batch, count: int, seed: int) -> Field:

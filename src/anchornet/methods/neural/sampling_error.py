@@ -3,6 +3,7 @@
 The references are integrated out. beta is `root` @ e, with e standard normal and shared by all rows.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -17,7 +18,7 @@ from anchornet.runtime import GOLDEN
 
 MAX_TERMS = 600  # of beta; inputs beyond them get none
 MAX_GROUP_TERMS = 2**24  # groups x q x terms
-CELLS = 2**22  # rows x q x terms, at a time
+CELLS = 2**21  # rows x q x terms, at a time
 INTERCEPT_PRECISION = 0.25  # of its prior: an sd of 2 on the scale of z
 
 
@@ -37,6 +38,10 @@ class SamplingError:
         """z moves by this times e: (..., rows, q, terms)."""
         factor = torch.tensordot(self.regressors(batch), self.root, 1)
         return factor if batch.group is None else factor - at_rows(self.coupling, batch.group).sum(-3)
+
+    def factors(self, batch: Batch) -> Iterator[Tensor]:
+        """The same for a few rows at a time, since with many classes it is large."""
+        return map(self.factor, batch.chunks(max(1, CELLS // self.root[0].numel())))
 
     @classmethod
     def learn(

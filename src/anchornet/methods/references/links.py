@@ -13,8 +13,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from anchornet import failures
@@ -139,7 +139,9 @@ class SparseLinks(Links):
         found = []
         for values in torch.cat(blocks, -3).reshape(-1, len(row)).cpu().numpy():
             used = values != 0  # under most families, most parameters do not meet
-            matrix = sparse.csr_array((values[used], (row[used], column[used])), (self.rest * q, self.cells.groups * q))
+            matrix = scipy.sparse.csr_array(
+                (values[used], (row[used], column[used])), (self.rest * q, self.cells.groups * q)
+            )
             found.append(Reduced(matrix[:, : self.rest * q], matrix[:, self.rest * q :], self.tolerance))
         return found
 
@@ -201,7 +203,7 @@ def links_for(equations: Equations, tolerance: float) -> Links:
 class Reduced:
     """S for one member."""
 
-    def __init__(self, within: sparse.csr_array, across: sparse.csr_array, tolerance: float) -> None:
+    def __init__(self, within: "scipy.sparse.csr_array", across: "scipy.sparse.csr_array", tolerance: float) -> None:
         self.within, self.across, self.back, self.tolerance = within, across, across.T.tocsr(), tolerance
         self.diagonal = np.maximum(1 - across.power(2).sum(1), np.finfo(float).eps)[:, None]
 

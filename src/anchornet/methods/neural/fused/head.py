@@ -42,7 +42,7 @@ class Modulating(NamedTuple):
 
 
 @_inner
-def _tanh(values: ndarray) -> None:
+def tanh(values: ndarray) -> None:
     """In place, from a Taylor series of the exponential of a small part."""
     kept_apart()
     for i in range(len(values)):
@@ -70,7 +70,7 @@ def modulate(flat: ndarray, trunk: Trunk, head: Head, w: Modulating) -> None:
         for j in range(q if i < last else 0):
             for k in range(UNITS):
                 hidden[i, k] += deviation[i, j] * hyper[j, k]
-    _tanh(flattened(hidden))
+    tanh(flattened(hidden))
     for i in range(last):
         for j in range(q):
             total = _f(0)

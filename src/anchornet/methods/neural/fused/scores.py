@@ -13,7 +13,7 @@ from anchornet.compiled import inner
 from anchornet.families.numerics import LOG_SHAPE_LIMIT
 from anchornet.families.sums import TABLE, digamma, tweedie_series
 
-ROOM = 2 * TABLE  # beyond four for each parameter
+ROOM = TABLE  # beyond four for each parameter
 OPEN = 1e150  # stands for an infinite end
 
 _inner = inner("contract", "reassoc", "nsz", "arcp")
