@@ -20,7 +20,7 @@ import torch
 from anchornet.kernels import both
 from anchornet.networks import Network
 
-TARGETS = {"relu": 8, "gelu": 5, "erf": 5, "tanh": 300}
+ACTIVATIONS = ("relu", "gelu", "erf", "tanh")
 PEER_TANH_ROWS = 256
 CORNER = 4
 REPEATS = 3
@@ -88,9 +88,9 @@ def main():
     args = parser.parse_args()
     x1, x2 = np.random.default_rng(0).normal(size=(2, args.rows, 32))
     print(f"{args.rows:,} x {args.rows:,} entries, {torch.get_num_threads()} threads. Wall (CPU) ns an entry.\n")
-    print("| activation | anchornet | neural-tangents | speed-up | target | only writing | error | its error |")
-    print("|---|---|---|---|---|---|---|---|")
-    for activation, target in TARGETS.items():
+    print("| activation | anchornet | neural-tangents | speed-up | only writing | error | its error |")
+    print("|---|---|---|---|---|---|---|")
+    for activation in ACTIVATIONS:
         net = Network(depth=3, activation=activation, weight_var=1.5, bias_var=0.1)
         rows = min(args.rows, PEER_TANH_ROWS) if activation == "tanh" else args.rows
         seconds, their_values = peer(args.peer, net, x1[:rows], x2[:rows])
@@ -100,7 +100,7 @@ def main():
         exact = np.moveaxis([[quadrature(net, x, y) for y in x2[:CORNER]] for x in x1[:CORNER]], -1, 0)
         our_values = np.array([part[:CORNER, :CORNER] for part in both(net, x1, x2)])
         cells = [f"{wall:,.1f} ({cpu:,.1f})" for wall, cpu in (ours, theirs)]
-        cells += ["{:,.1f}x ({:,.1f}x)".format(*theirs / ours), f"{target}x", "{:.1f} ({:.1f})".format(*floor)]
+        cells += ["{:,.1f}x ({:,.1f}x)".format(*theirs / ours), "{:.1f} ({:.1f})".format(*floor)]
         cells += [f"{abs(values - exact).max():.0e}" for values in (our_values, their_values)]
         print(f"| {activation} | {' | '.join(cells)} |", flush=True)
     print(

@@ -12,11 +12,24 @@ from itertools import takewhile
 
 
 class InputError(ValueError):
-    """Something about the data or the options that the user can mend."""
+    """A `ValueError` about the data or the options, which names its cause so that you can mend it.
+
+    Example:
+        >>> try:
+        ...     fit.predict({"x": [1]})
+        ... except an.InputError as error:
+        ...     message = str(error)
+    """
 
 
 class FitWarning(UserWarning):
-    """The result stands, but the user should know something about it."""
+    """The result stands, but you should know something about it. The warning gives the remedy.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=an.FitWarning):
+        ...     p = fit.predict(new)
+    """
 
 
 def warn(message: str) -> None:

@@ -117,7 +117,22 @@ class _Estimator(BaseEstimator):
 
 
 class Regressor(RegressorMixin, _Estimator):
-    """`an.fit` as a regressor, whose `fit_` is the `Fit`. The family "auto" is the normal."""
+    """`fit` as a scikit-learn regressor, which uses every column of X.
+
+    Args:
+        family: as in `fit`, but "auto" is the normal.
+        method, network, group, time, offset, varying, monotone, constant, components, weight_type, threads, device: as
+            in `fit`.
+        random_state: its seed.
+
+    Attributes:
+        fit_: the `Fit`.
+
+    Example:
+        >>> regressor = an.Regressor(method="linear").fit(data[["x", "kind"]], data["y"])
+        >>> mean, sd = regressor.predict(new[["x", "kind"]], return_std=True)
+        >>> lower, upper = regressor.predict_dist(new[["x", "kind"]]).interval(0.9)
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         frame = self._frame(X, reset=True)
@@ -135,10 +150,22 @@ class Regressor(RegressorMixin, _Estimator):
 
 
 class Classifier(ClassifierMixin, _Estimator):
-    """`an.fit` as a classifier, whose `fit_` is the `Fit`.
+    """`fit` as a scikit-learn classifier, which uses every column of X.
 
-    The family "ordinal" takes its order from an ordered Categorical, and shows it in `fit_.classes`. `classes_` is
-    sorted, as scikit-learn's scorers assume.
+    Args:
+        family: as in `fit`. "ordinal" takes its order from an ordered Categorical.
+        method, network, group, time, offset, varying, monotone, constant, components, weight_type, threads, device: as
+            in `fit`.
+        random_state: its seed.
+
+    Attributes:
+        fit_: the `Fit`, whose `classes` are in that order.
+        classes_: sorted, as scikit-learn's scorers assume.
+
+    Example:
+        >>> classifier = an.Classifier(method="linear").fit(data[["x", "y"]], data["kind"])
+        >>> classifier.predict_proba(new[["x", "y"]]).shape
+        (40, 3)
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -84,16 +84,17 @@ def test_a_network_with_groups_gets_every_part(grouped):
     assert "a random 200 of the 260 rows" in str(grouped)
     assert str(grouped).startswith(f"Verdict: {grouped.verdict}\n")
     assert len(record["questions"]["evidence"]) == 7
-    assert record["width"]["certificate"]["bound"] >= record["width"]["certificate"]["coupling"]
-    assert "without the input scales, ramps, sines and linear path" in record["width"]["summary"]
+    assert "without the input scales, ramps, sines and linear path" in record["width"]["scope"]
     assert sum(row["share"] for row in record["components"]["difference"]) == pytest.approx(1)
 
 
 def test_the_page_is_self_contained_and_repeatable(grouped, page):
     text = page.read_text("utf-8")
-    assert not re.search(r"https?:|href=|url\(|@import|src=\"(?!data:)", text)
+    assert not re.search(r"https?:|href=\"(?!#)|url\(|@import|src=\"(?!data:)", text)
     ((tag, attrs),) = Document(grouped._repr_html_()).tags
-    assert (tag, attrs["srcdoc"]) == ("iframe", text)
+    assert (tag, attrs["srcdoc"].partition("<meta")[2]) == ("iframe", text.partition("<meta")[2])
+    links = re.findall(r'href="#(.*?)"', text)
+    assert len(links) > 10 and all(f'id="{link}"' in text for link in links)
     with pytest.raises(an.InputError, match="Cannot write"):
         grouped.to_html(page.parent / "missing" / "audit.html")
 
@@ -109,9 +110,9 @@ def test_a_browser_shows_the_verdict_the_plots_and_odd_names_as_text(grouped, pa
     document = Document(subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120).stdout)
     drawings = document.drawings()
     assert f"{grouped.reason} {grouped.advice}" in document.text
-    assert grouped.verdict.replace("_", " ").capitalize() in document.text
+    assert document.text.index("typical error") < document.text.index("nats")
     assert not {"script", "b"} & {tag for tag, _ in document.tags}
-    assert len(drawings) == 11
+    assert len(drawings) == 10  # the width bound says nothing here, and has no figure
     for name in (SCRIPT, MATH):
         assert f"Effect of {name}" in document.text
         assert name in drawings[f"Effect of {name}"]

@@ -98,7 +98,7 @@ def seen(monkeypatch):
 
 
 def test_compare_goes_forwards_if_any_fit_has_time(fits, seen):
-    found = an.compare(fits, TABLE, folds=5)
+    found = an.compare(fits, TABLE, folds=5, threads=1)
     assert found.best == "timed" and "5 later blocks of 't', 150 rows" in repr(found)
     assert seen == sorted(TABLE.t)[149:299:30] * 2
 

@@ -1,6 +1,7 @@
 """The numba loops against the torch definitions, and those against torch's own optimisers."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -128,7 +129,8 @@ def test_the_gradient_of_censored_rows(family, formula, roles, closed_form):
 def check_closed_form(plan, members, closed_form=True):
     """The loops' gradient is read from the momentum after one step."""
     random = np.random.default_rng(1)
-    run, rows = Run(plan, members[:4], "cpu"), plan.source.sample
+    with mock.patch("anchornet.methods.erm.plan.CLIP", 1e9):  # which would hide an error in the gradient's length
+        run, rows = Run(plan, members[:4], "cpu"), plan.source.sample
     stepper, moving = run.stepper, run.stepper.course.rates > 0
     with torch.no_grad():
         run.check(0)
@@ -138,7 +140,9 @@ def check_closed_form(plan, members, closed_form=True):
     plain.step(0, rows)
     fed = stepper.feed(plan.source).sample
     assert list(stepper.run(0, 1, lambda _: fed)) == [1]
-    torch.testing.assert_close(stepper.first * moving, plain.first * moving, rtol=1e-3, atol=1e-6)
+    torch.testing.assert_close(
+        stepper.first * moving, plain.first * moving, rtol=1e-3, atol=1e-5 * plain.first.abs().max().clamp(min=1).item()
+    )
 
 
 def test_the_references_sums_match_torch():

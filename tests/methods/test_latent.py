@@ -4,6 +4,7 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import torch
@@ -13,9 +14,10 @@ from latent_cases import case, centred, rows
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
+import anchornet as an
 from anchornet.data.batches import MemorySource
 from anchornet.errors import InputError
-from anchornet.methods.latent import NNGP, Linear, Spline, laplace
+from anchornet.methods.latent import NNGP, Linear, Spline, laplace, linear
 from anchornet.networks import Network
 from anchornet.runtime import Runtime
 
@@ -268,8 +270,8 @@ def test_a_weight_counts_as_repeated_rows(seed, family):
 
 
 def test_refusals():
-    rng, x = table(20, 3000)
-    data = case(x, rng.normal(size=20))
+    rng, x = table(3000, 3000)
+    data = case(x, rng.normal(size=3000))
     for method in (Linear(), Spline()):
         with pytest.raises(InputError, match=r"weights, and a dense solve takes at most 6,000.*method='erm'"):
             data.fit(method)
@@ -286,6 +288,8 @@ def test_a_wide_table_is_solved_in_the_span_of_its_rows(options, monkeypatch):
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.normal(size=(40, 60))).add_prefix("x").assign(g=np.arange(40) % 4)
     rows["y"] = 3 * rows.x0 + rows.g + random.normal(size=40)
+    run = laplace.Engine.run  # signal and noise trade off along a ridge, anywhere on which a fit may stop
+    monkeypatch.setattr(laplace.Engine, "run", lambda self, tolerance, *start: run(self, tolerance * 1e-6, *start))
     wide = an.fit("y ~ .", rows[:30], method="linear", **options)
     monkeypatch.setattr(linear, "spanned", lambda source: torch.eye(source.sample.x.shape[1], dtype=torch.float64))
     dense = an.fit("y ~ .", rows[:30], method="linear", **options)

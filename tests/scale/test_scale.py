@@ -18,6 +18,7 @@ import anchornet as an
 from anchornet.data.io import streaming
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import prepare
+from anchornet.methods.erm.fused import FusedStepper
 from anchornet.methods.latent import laplace
 from anchornet.methods.neural.descent import Stepper
 from anchornet.runtime import Runtime
@@ -81,15 +82,16 @@ def test_resumes_to_the_same_result(method, tmp_path, monkeypatch):
     def fit(**options):
         return an.fit(FORMULA, TRAIN[::4], group="g", method=method, **options).predict(TEST[:20]).mean()
 
-    def step(self, index, batch):
-        if index == 70 and not taken:
-            taken.append(index)
+    def run(self, first, count, take):
+        if first + count > 70 and not taken:
+            taken.append(first)
             raise KeyboardInterrupt
-        resumed.extend([index] * bool(taken))
-        return original(self, index, batch)
+        resumed.extend([first] * bool(taken))
+        return original(self, first, count, take)
 
-    expected, original, taken, resumed = fit(), Stepper.step, [], []
-    monkeypatch.setattr(Stepper, "step", step)
+    stepper = FusedStepper if isinstance(method, an.ERM) else Stepper
+    expected, original, taken, resumed = fit(), stepper.run, [], []
+    monkeypatch.setattr(stepper, "run", run)
     with pytest.raises(KeyboardInterrupt):
         fit(checkpoint=tmp_path / "run")
     np.testing.assert_array_equal(fit(checkpoint=tmp_path / "run"), expected)

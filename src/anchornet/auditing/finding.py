@@ -28,6 +28,7 @@ class Finding:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     pictures: dict[str, Picture] = field(default_factory=dict)
     printout: str = ""  # a certificate in its own words
+    vacuous: bool = False  # of a certificate that says nothing, so that the page gives its summary alone
 
     @property
     def ran(self) -> bool:

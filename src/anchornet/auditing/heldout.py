@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import special
 
 from anchornet.auditing.finding import Finding, Picture, skipped
-from anchornet.auditing.subject import FOLDS, LINEAR, Subject, shown_centre
+from anchornet.auditing.subject import FOLDS, LINEAR, Subject
 from anchornet.comparison import Comparison
-from anchornet.fitting.reports import metrics
+from anchornet.fitting.reports import errors, metrics
 from anchornet.fitting.reports.scores import Scores
 from anchornet.plots import predictions
 
@@ -18,6 +18,20 @@ LEVELS = (0.5, 0.8, 0.95)
 TOLERANCE = 0.05
 FALSE_ALARMS = 0.02  # at most about this share of calibrated fits fail step 3 by chance
 SHOWN_ROWS = 250
+
+
+def misses(subject: Subject) -> Finding:
+    """The held-out errors in the response's own terms."""
+    problem, rows = subject.fitted.problem, subject.rows[subject.scored]
+    training = subject.rows[~subject.scored] if subject.forwards else subject.rows
+    scores = {f"the {name}": own for name, own in subject.held_out.items()}
+    scores[errors.CONSTANT] = errors.guesses(
+        problem, rows, errors.constant(problem, training, rows, None), subject.seed
+    )
+    found = {name: errors.figures(problem, rows, own) for name, own in scores.items()}
+    how = "forecast by a refit to earlier rows" if subject.forwards else "predicted by a refit that never saw it"
+    legend = errors.legend(problem, subject.fitted.design.outcome.name, found[errors.CONSTANT])
+    return Finding("reported", f"Estimated on {len(rows):,} rows, each {how}. {legend}", {"fits": found})
 
 
 def prediction(subject: Subject) -> Finding:
@@ -78,9 +92,9 @@ class Claim(NamedTuple):
 
 
 def _checks(claims: list[Claim], clusters: np.ndarray | None) -> pd.DataFrame:
-    errors = -special.ndtri(FALSE_ALARMS / (2 * len(claims)))
+    allowed = -special.ndtri(FALSE_ALARMS / (2 * len(claims)))
     shares = [np.average([own.stated, own.hit], 1, own.weight) for own in claims]
-    tolerances = [max(TOLERANCE, errors * own.error(clusters)) for own in claims]
+    tolerances = [max(TOLERANCE, allowed * own.error(clusters)) for own in claims]
     return pd.DataFrame(shares, columns=["stated", "observed"]).assign(tolerance=tolerances)
 
 
@@ -107,7 +121,7 @@ def _prediction_picture(subject: Subject) -> dict[str, Picture]:
         if len(classes) > predictions.CLASSES:
             caption += f" Only the {predictions.CLASSES} commonest are shown."
         return {"confusion": Picture("Confusion matrix", caption, partial(predictions.confusion, counts, classes))}
-    censored, centre = subject.rows.censored, shown_centre(subject.fitted)
+    censored, centre = subject.rows.censored, errors.centre(subject.fitted.problem)
     rows = pd.DataFrame(own["interval"], columns=[centre, "lower", "upper"])
     rows = rows.assign(y=own["y"], censored=False if censored is None else censored.numpy()[subject.scored] != 0)
     rows = rows.sample(min(len(rows), SHOWN_ROWS), random_state=np.random.default_rng(subject.seed))

@@ -11,7 +11,16 @@ import jinja2
 import matplotlib
 
 from anchornet.auditing.finding import Finding, Picture, plain
+from anchornet.fitting.reports import errors
 
+TITLES = {
+    "richer_structure": "Better than a linear model",
+    "no_advantage": "No better than a linear model",
+    "mixed": "Better predictions, with a flaw",
+    "not_identified": "Too unstable to rely on",
+    "misspecified": "The stated uncertainty is wrong",
+    "inconclusive": "No verdict yet",
+}
 STEPS = {
     "stability": "1. Stability",
     "prediction": "2. Prediction",
@@ -43,7 +52,11 @@ def render(findings: Mapping[str, Finding], **about: Any) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"cell": _cell, "image": _image}
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    return template.render(findings=findings, steps=STEPS, details=DETAILS, pictures=pictures(findings), **about)
+    shown = {name: own for name, own in pictures(findings).items() if not (name in findings and findings[name].vacuous)}
+    glance = errors.table(findings["errors"].values["fits"]) if findings["errors"].ran else None
+    return template.render(
+        findings=findings, titles=TITLES, steps=STEPS, details=DETAILS, pictures=shown, glance=glance, **about
+    )
 
 
 def _image(picture: Picture) -> str:

@@ -1,6 +1,5 @@
 """What the fit found: its main columns, where it gains, and its references and components."""
 
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -10,13 +9,12 @@ import torch
 
 from anchornet.auditing.finding import Finding, Picture, skipped
 from anchornet.auditing.subject import LINEAR, Subject
-from anchornet.data.batches import Batch, MemorySource
-from anchornet.data.encoding.design import Design
+from anchornet.data.batches import MemorySource
 from anchornet.data.encoding.inputs import Input
 from anchornet.data.encoding.levels import LevelInput
 from anchornet.data.encoding.numbers import NumberInput
 from anchornet.fitting import fitted_of, report_of
-from anchornet.fitting.reports import effects, metrics, summary
+from anchornet.fitting.reports import effects, headline, metrics, summary
 from anchornet.fitting.reports.study import Study
 from anchornet.methods import inference
 from anchornet.plots import structure
@@ -34,25 +32,13 @@ def ranked_inputs(subject: Subject) -> list[tuple[Input, float]]:
     """By the rise in NLL when an input is shuffled. Shuffling encoded rows spares encoding the table for each."""
     fitted, rows = subject.fitted.quick, MemorySource(subject.rows).subset(SHUFFLED_ROWS, subject.seed)
     order, losses = np.random.default_rng(subject.seed).permutation(len(rows)), []
-    shuffled = (_with_input_of(fitted.design, at, rows, rows[order]) for at in range(len(fitted.design.inputs)))
+    shuffled = (headline.with_input_of(fitted.design, at, rows, rows[order]) for at in range(len(fitted.design.inputs)))
     for own in chain([rows], shuffled):
         values = inference.log_likelihood(fitted.predictive(own), rows)
         losses.append(-float(values @ rows.weight / rows.weight.sum()))
     rises = (loss - losses[0] for loss in losses[1:])
     named = (pair for pair in zip(fitted.design.inputs, rises, strict=True) if pair[0] in fitted.design.covariates)
     return sorted(named, key=lambda pair: -pair[1])
-
-
-def _with_input_of(design: Design, at: int, rows: Batch, other: Batch) -> Batch:
-    x, span = rows.x.clone(), design.spans[at]
-    x[:, span.start : span.stop] = other.x[:, span.start : span.stop]
-    if rows.held is not None and other.held is not None:
-        own = torch.tensor([name in design.inputs[at].term.columns for name in design.held])
-        rows = replace(rows, held=torch.where(own, other.held, rows.held))
-    if rows.levels is None or other.levels is None:
-        return replace(rows, x=x)
-    swapped = torch.tensor([place == at for place in design.pooled])
-    return replace(rows, x=x, levels=torch.where(swapped, other.levels, rows.levels))
 
 
 def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
@@ -72,7 +58,7 @@ def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
     }
     table = pd.DataFrame([(item.term.name, rise) for item, rise in ranked[:10]], columns=["column", "importance"])
     text = f"The main columns are {', '.join(map(repr, names))}. Importance is the rise in NLL when one is shuffled."
-    return Finding("reported", text, {}, {"importance": table}, pictures)
+    return Finding("reported", text, {"main": names}, {"importance": table}, pictures)
 
 
 def gains(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:

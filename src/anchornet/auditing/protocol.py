@@ -12,6 +12,7 @@ from anchornet.auditing.verdict import decide, within_dates
 from anchornet.comparison.folds import held_out_factor
 from anchornet.errors import InputError, check_whole
 from anchornet.fitting import Fit, fitted_of, guarantees_of, report_of
+from anchornet.fitting.reports import summary_text
 from anchornet.runtime import Runtime, check_device
 from anchornet.threads import single_thread, takes_threads
 
@@ -34,12 +35,22 @@ def audit(
     client: Any = None,
     progress: bool = True,
 ) -> Audit:
-    """Refit the recipe of `fit` on `data`, test it against the linear fit, and say how far to trust it.
+    """Refit a fit's recipe many times, test it against the linear fit, and say how far to trust it.
 
-    `by_group` holds out whole groups, of the factor that it names, so that the verdict is about new ones.
-    A table with more than `max_rows` rows is cut to a random part of that size. With groups, `subsets` also
-    cross-validates the eight subsets of the three components, which takes 40 more fits. Without a `seed` the risk
-    certificate draws a fresh one, as its proof needs, and everything else uses 0.
+    Args:
+        fit: a `Fit`.
+        data: its training table, or the path of that.
+        by_group: whether to hold out whole groups, or the name of the factor, so that the verdict is about new ones.
+        subsets: with groups, whether to cross-validate the eight subsets of the components, in 40 more fits.
+        max_rows: a larger table is cut to a random part of this size.
+        seed: with None the risk certificate draws a fresh one, as its proof needs, and everything else uses 0.
+        threads, device, client, progress: as in `fit`.
+
+    Returns:
+        An `Audit`.
+
+    Example:
+        >>> an.audit(fit, data).to_html("audit.html")
     """
     if not isinstance(fit, Fit):
         raise InputError(f"audit takes the result of an.fit, not a {type(fit).__name__}.")
@@ -53,6 +64,7 @@ def audit(
         subject = Subject.of(fit, data, int(max_rows), int(seed or 0), runtime, factor)
         ranked, found = portrait.ranked_inputs(subject), steps(subject)
         found |= {
+            "errors": attempt(heldout.misses, subject),
             "gains": attempt(portrait.gains, subject, ranked),
             "columns": attempt(portrait.columns, subject, ranked),
             "norms": portrait.anatomy(subject),
@@ -71,6 +83,7 @@ def audit(
     about |= {"rows": len(subject.records.table), "table_rows": subject.table_rows, "notes": _notes(subject)}
     proved = guarantees_of(fit)
     about |= {"guarantees": proved.claims if proved else [], "small_print": proved.small_print if proved else ""}
+    about |= {"unproved": "" if proved else summary_text.unproved(subject.fitted), "warnings": report_of(fit).warnings}
     verdict = decide(found, subject.name, is_linear=subject.is_linear)
     return Audit(*(within_dates(verdict, along) if along else verdict), about, found)
 

@@ -2,20 +2,30 @@
 
 import html
 import os
-import textwrap
 from dataclasses import dataclass
 from typing import Any
 
 from matplotlib.figure import Figure
 
+from anchornet import display
 from anchornet.auditing import page
 from anchornet.auditing.finding import Finding, plain
+from anchornet.fitting.reports import errors
 from anchornet.runtime import replacing
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Audit:
-    """`verdict` is one word, `reason` says why, and `advice` what to do."""
+    """What `audit` returns. A notebook shows its page.
+
+    Attributes:
+        verdict: "richer_structure", "no_advantage", "mixed", "not_identified", "misspecified" or "inconclusive".
+        reason: why, in a sentence.
+        advice: what to do.
+
+    Example:
+        >>> errors = an.audit(fit, data).to_dict()["errors"]["fits"]
+    """
 
     verdict: str
     reason: str
@@ -33,33 +43,42 @@ class Audit:
         return {name: picture.draw() for name, picture in page.pictures(self._findings).items()}
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained page. A failure leaves an earlier file at that path intact."""
+        """Write the audit as one page, with no scripts and no network access.
+
+        Args:
+            path: where. A failure leaves an earlier file there intact.
+        """
         with replacing(path) as temporary:
             temporary.write_text(self._page(), encoding="utf-8")
 
-    def _page(self) -> str:
-        return page.render(self._findings, verdict=self.verdict, reason=self.reason, advice=self.advice, **self._about)
+    def _page(self, *, framed: bool = False) -> str:
+        verdict = {"verdict": self.verdict, "reason": self.reason, "advice": self.advice}
+        return page.render(self._findings, framed=framed, **verdict, **self._about)
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and the notebook's apart.
         style = "width: 100%; height: 44em; border: 0"
-        return f'<iframe title="Audit" sandbox style="{style}" srcdoc="{html.escape(self._page())}"></iframe>'
+        return (
+            f'<iframe title="Audit" sandbox style="{style}" srcdoc="{html.escape(self._page(framed=True))}"></iframe>'
+        )
 
     def __repr__(self) -> str:
-        lines = [textwrap.fill(text, 110) for text in (*self._about["guarantees"], self._about["small_print"]) if text]
-        lines += [f"Verdict: {self.verdict}", textwrap.fill(f"{self.reason} {self.advice}", 110)]
-        lines += [
-            textwrap.fill(note, 110, initial_indent="- ", subsequent_indent="  ") for note in self._about["notes"]
+        about, found = self._about, self._findings
+        claims = "\n".join(filter(None, [*about["guarantees"], about["small_print"]]))
+        glance = [errors.table(found["errors"].values["fits"]), found["errors"].summary] if found["errors"].ran else []
+        notes = [about["unproved"], *(f"- {note}" for note in about["notes"])]
+        questions = found["questions"].tables["evidence"].to_numpy()
+        blocks = [
+            claims,
+            f"Verdict: {self.verdict}\n{self.reason} {self.advice}",
+            *glance,
+            "\n".join(filter(None, notes)),
+            *(f"{title}: {found[name].status}\n  {found[name].summary}" for name, title in page.STEPS.items()),
+            display.Heading("Details"),
+            *(
+                f"{title}{'' if found[name].ran else ': skipped'}\n  {found[name].summary}"
+                for name, title in page.DETAILS.items()
+            ),
+            "\n".join(f"  {at}. {' '.join(row)}" for at, row in enumerate(questions, 1)),
         ]
-        for name, title in page.STEPS.items():
-            lines += ["", f"{title}: {self._findings[name].status}", _indented(self._findings[name].summary)]
-        lines.append("")
-        for name, title in page.DETAILS.items():
-            finding = self._findings[name]
-            lines += [title if finding.ran else f"{title}: skipped", _indented(finding.summary)]
-        rows = self._findings["questions"].tables["evidence"].to_numpy()
-        return "\n".join(lines + [_indented(f"{at}. {' '.join(row)}") for at, row in enumerate(rows, 1)])
-
-
-def _indented(text: str) -> str:
-    return textwrap.indent(textwrap.fill(text, 108), "  ")
+        return display.as_text(block for block in blocks if len(block))

@@ -20,8 +20,8 @@ from anchornet.fitting.api import finish
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.preparation import Prepared, prepare, records_of
 from anchornet.fitting.recipe import Recipe
-from anchornet.fitting.reports import serial
-from anchornet.fitting.reports.scores import Scores, row_scores
+from anchornet.fitting.reports import errors, serial
+from anchornet.fitting.reports.scores import Scores
 from anchornet.methods import Linear
 from anchornet.methods.contract import PlainNetwork
 from anchornet.networks import Network
@@ -198,11 +198,6 @@ class Subject:
         return self._held_out
 
 
-def shown_centre(fitted: Fitted) -> str:
-    """The medians of small counts would stack every row on a few values."""
-    return "mean" if fitted.problem.family.kind == "count" else "median"
-
-
 def _in_few_groups(codes: np.ndarray, rows: int, random: np.random.Generator) -> np.ndarray:
     """Rows drawn from all groups would leave small groups with one row each, so some groups are drawn first."""
     rank = random.permutation(codes.max() + 1)[codes]
@@ -214,8 +209,4 @@ def _refit(frame: pd.DataFrame, recipe: Recipe, runtime: Runtime) -> Fitted:
 
 
 def _scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
-    scores = row_scores(fitted, rows, predictive, seed) | {"outside": fitted.support.outside(rows.x).numpy()}
-    if predictive.classes is None:
-        centre = predictive.mean() if shown_centre(fitted) == "mean" else predictive.quantile(0.5)
-        scores["interval"] = np.column_stack([centre, *predictive.interval(0.9)])
-    return scores
+    return errors.guesses(fitted.problem, rows, predictive, seed) | {"outside": fitted.support.outside(rows.x).numpy()}

@@ -38,7 +38,9 @@ def risk(subject: Subject, seed: int | None) -> Finding:
         text += "The audited fit has a bound of its own, which is given first."
     else:
         text += "Neither bound covers the audited fit itself: for that, fit with reserve=."
-    return Finding("reported", text, {"certificate": found.to_dict()}, printout=str(found))
+    if vacuous := (least := min(found.bound, found.holdout_bound)) >= found.constant_risk:
+        text = f"The proved bound on a refit's risk, {least:.3f}, is no better than a constant's, so it says nothing."
+    return Finding("reported", text, {"certificate": found.to_dict()}, printout=str(found), vacuous=vacuous)
 
 
 def width(subject: Subject) -> Finding:
@@ -58,8 +60,10 @@ def width(subject: Subject) -> Finding:
         f"At {len(x)} of the rows, the prior's distance from its Gaussian process is {', '.join(figures) or 'unknown'}"
         f", for an output of size {found.size:.3g}. {scope}"
     )
+    if vacuous := found.bound is None or found.bound >= found.size:
+        text = "No proved bound on the prior's distance from its Gaussian process is below the size of the output."
     pictures = {"width": Picture("Distance against width", scope, found.plot)}
-    return Finding("reported", text, {"certificate": record}, {}, pictures, str(found))
+    return Finding("reported", text, {"certificate": record, "scope": scope}, {}, pictures, str(found), vacuous)
 
 
 def posterior(subject: Subject) -> Finding:

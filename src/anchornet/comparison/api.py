@@ -39,13 +39,25 @@ def compare(
     client: Any = None,
     progress: bool = True,
 ) -> Comparison:
-    """Refit each fit's recipe without each fold of `data`, preprocessing included, and score the rows left out.
+    """Rank fits by cross-validation. Each is refitted without each fold, preprocessing included.
 
-    `by_group` holds out whole groups, so that the scores are those of groups unseen in training. With several
-    factors it is the name of one. Copies of a row are always held out together.
+    Copies of a row are held out together. If a fit has time=, the folds are blocks of the later half of the rows, and
+    each is forecast by refits to earlier rows.
 
-    If a fit has time=, the folds are blocks of the later half of the rows, and each is forecast by refits to
-    the rows before it and before earlier blocks.
+    Args:
+        fits: a dict of fits by name, all of one response.
+        data: a table or a path.
+        folds: how many.
+        by_group: whether to hold out whole groups, or the name of the factor.
+        seed: of the folds.
+        threads, device, client, progress: as in `fit`.
+
+    Returns:
+        A `Comparison`.
+
+    Example:
+        >>> an.compare({"all": fit, "z alone": an.fit("y ~ z", data, method="linear")}, data).best
+        'all'
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("compare takes a dict of names and fits, such as {'poisson': fit1, 'hurdle': fit2}.")

@@ -1,7 +1,5 @@
 """`Backtest`: the forecasts from rolling origins, their scores by horizon, and how they print."""
 
-import html
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from anchornet import display
 from anchornet.comparison.result import Comparison
 from anchornet.data.encoding.clock import Clock
 from anchornet.data.encoding.design import Design
@@ -34,10 +33,17 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Backtest:
-    """`table` has each fit's scores by horizon and over "all", with standard errors that take each origin as one draw.
+    """What `backtest` returns. Every figure is an estimate.
 
-    `rows` has every forecast beside what happened, under the table's own index. Horizons are in days for dates.
-    `comparison` ranks the fits.
+    Attributes:
+        table: each fit's scores by horizon and over "all", with standard errors that take each origin as one draw.
+            Horizons are in days for dates.
+        rows: every forecast beside what happened, under the table's own index.
+        comparison: the fits ranked, as a `Comparison`.
+
+    Example:
+        >>> len(an.backtest(fit, data.assign(day=range(80)), time="day", horizon=10, origins=3).rows)
+        30
     """
 
     table: pd.DataFrame
@@ -69,7 +75,15 @@ class Backtest:
         return cls(table, rows, Comparison.of(joined, weight, title, origin), title, design.outcome.name)
 
     def plot(self, fit: str | None = None, *, series: Any = None) -> "Figure":
-        """A fan chart of the best fit or of the one named. With groups: of the largest series, or of the one named."""
+        """Draw the forecasts as a fan chart.
+
+        Args:
+            fit: the name of one. None is the best.
+            series: with groups, the name of one. None is the four largest.
+
+        Returns:
+            A matplotlib Figure.
+        """
         from anchornet.plots.forecasts import fans
 
         if "median" not in self.rows:
@@ -88,16 +102,13 @@ class Backtest:
 
     def _conclusion(self) -> str:
         ranking = self.comparison.conclusion() if len(self.comparison.table) > 1 else "All figures are estimates."
-        return f"Coverage is that of 90% intervals. Standard errors take each origin as one draw. {ranking}"
+        return f"Coverage is that of 90% intervals. Standard errors take each origin as one draw.\n{ranking}"
 
     def __repr__(self) -> str:
-        table = self.table.to_string(float_format="{:.4g}".format, na_rep="-")
-        return f"{self._title}\n\n{table}\n\n{textwrap.fill(self._conclusion(), 100)}"
+        return display.as_text([self._title, display.cells(self.table, missing="-"), self._conclusion()])
 
     def _repr_html_(self) -> str:
-        title, conclusion = (f"<p>{html.escape(text)}</p>" for text in (self._title, self._conclusion()))
-        table = self.table.to_html(float_format="{:.4g}".format, na_rep="-")
-        return f'<div class="tex2jax_ignore mathjax_ignore">{title}{table}{conclusion}</div>'
+        return display.as_html([self._title, display.cells(self.table, missing="-"), self._conclusion()])
 
 
 def _about(

@@ -1,13 +1,12 @@
 """`Comparison`: the table of held-out scores, and how it prints."""
 
-import html
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from anchornet import display
 from anchornet.errors import InputError
 from anchornet.fitting.reports.metrics import measure
 from anchornet.fitting.reports.scores import Scores
@@ -30,11 +29,15 @@ def _cell(value: float, gap: float, error: float, *, first: bool) -> str:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """`table` has a row for each fit, from the lowest NLL up; or from the lowest CRPS, as `ranked_by` says, where one
-    fit gives a probability to rows that another gives a density.
+    """What `compare` returns. Every figure is an estimate.
 
-    Each metric has three columns: NAME, NAME_diff (less the first row's) and NAME_se (the paired standard error of
-    that difference).
+    Attributes:
+        table: a row for each fit, from the best down. Each score has three columns: NAME, NAME_diff (less the first
+            row's) and NAME_se (the paired standard error of that difference).
+        ranked_by: "nll"; or "crps", where one fit gives a probability to rows that another gives a density.
+
+    Example:
+        >>> nll = an.compare({"linear": fit}, data, folds=3).table["nll"]
     """
 
     table: pd.DataFrame
@@ -87,13 +90,12 @@ class Comparison:
         near = ", ".join(map(repr, rest.index[rest[f"{by}_diff"] <= 2 * rest[f"{by}_se"]]))
         margin = f"but is within two standard errors of {near}" if near else "by more than two standard errors"
         return (
-            f"{why}{self.best!r} has the lowest {HEADINGS[by]}, {margin}. "
+            f"{why}{self.best!r} has the lowest {HEADINGS[by]}, {margin}.\n"
             "In brackets: the difference from it ± one paired standard error. All figures are estimates."
         )
 
     def __repr__(self) -> str:
-        return f"{self._title}\n\n{self._cells().to_string()}\n\n{textwrap.fill(self.conclusion(), 100)}"
+        return display.as_text([self._title, self._cells(), self.conclusion()])
 
     def _repr_html_(self) -> str:
-        title, conclusion = (f"<p>{html.escape(text)}</p>" for text in (self._title, self.conclusion()))
-        return f'<div class="tex2jax_ignore mathjax_ignore">{title}{self._cells().to_html()}{conclusion}</div>'
+        return display.as_html([self._title, self._cells(), self.conclusion()])

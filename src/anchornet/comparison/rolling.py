@@ -44,10 +44,24 @@ def backtest(
     client: Any = None,
     progress: bool = True,
 ) -> Backtest:
-    """Refit the recipe of `fit`, or of each in a dict, on the rows up to each origin, and forecast the next `horizon`.
+    """Score forecasts: refit on the rows up to each of several origins, and predict what followed.
 
-    The origins lie one horizon apart, and the last forecast ends with the table. `horizon` is a duration such as "28D"
-    for dates, and a number otherwise. `time` names the column where no fit has time=.
+    The origins lie one horizon apart, and the last forecast ends with the table.
+
+    Args:
+        fit: a `Fit`, or a dict of them by name.
+        data: a table or a path.
+        horizon: a duration such as "28D" for dates, and a number otherwise. With None the origins share the later half.
+        origins: how many.
+        time: the column of times, where no fit has time=.
+        seed: of the scores' random parts.
+        threads, device, client, progress: as in `fit`.
+
+    Returns:
+        A `Backtest`.
+
+    Example:
+        >>> test = an.backtest(fit, data.assign(day=range(80)), time="day", horizon=10, origins=3)
     """
     fits = {fit.method: fit} if isinstance(fit, Fit) else fit
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(own, Fit) for own in fits.values()):

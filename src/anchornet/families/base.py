@@ -21,13 +21,18 @@ _INVERSE_LINKS: dict[str, Any] = {"identity": lambda eta: eta, "log": torch.exp,
 
 @dataclass(frozen=True)
 class Parameter:
-    """One parameter of a family.
+    """One parameter of a `Family`.
 
-    `link` is "identity", "log" or "logit". A `shared` parameter has one value for all rows and groups. `spread` marks
-    one that sets the width of the distribution and not its centre, so that calibration may adjust it.
+    Args:
+        name: as results show it.
+        link: "identity", "log" or "logit".
+        shared: whether it has one value for all rows and groups.
+        spread: whether it sets the width and not the centre, so that calibration may adjust it.
+        role: "mean" (of y), "location" (any other centre), "scale" (a spread in the location's own units, on the log
+            link), "spread" (any other width), "shape" or "share". None reads it from the name.
 
-    `role` says what it does: "mean" (of y), "location" (any other centre), "scale" (a spread in the location's own
-    units, on the log link), "spread" (any other width), "shape" or "share". Left out, it is read from the name.
+    Example:
+        >>> scale = an.Parameter("scale", "log", role="scale")
     """
 
     name: str
@@ -72,12 +77,23 @@ class Responses(NamedTuple):
 
 
 class Family:
-    """A distribution for y. `eta` has shape (..., rows, p) and is on the link scale, in the response's own units.
-
-    Everything is float64, and y broadcasts against eta[..., 0]. Labels arrive as codes 0, 1, ...
+    """The base class of a distribution for the response. Subclass it to add your own.
 
     A subclass needs `name`, `parameters`, `log_prob` and `cdf`, and `kind` or `bounds` unless y can be any number.
     Everything else is then found numerically.
+
+    `eta` has shape (..., rows, parameters) and is on the link scale, in the response's own units. Everything is
+    float64, and y broadcasts against eta[..., 0]. Labels arrive as codes 0, 1, ...
+
+    Example:
+        >>> class Logistic(an.Family):
+        ...     name, parameters = "logistic", (an.Parameter("mean"),)
+        ...
+        ...     def log_prob(self, y, eta):
+        ...         return -2 * (2 * ((y - eta[..., 0]) / 2).cosh()).log()
+        ...
+        ...     def cdf(self, y, eta):
+        ...         return (y - eta[..., 0]).sigmoid()
     """
 
     name: ClassVar[str]

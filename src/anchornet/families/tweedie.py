@@ -129,7 +129,7 @@ class Tweedie(Family):
         places = torch.stack([log_count / LOG_COUNTS[1], odds / ODDS[1]], -1).view(1, 1, -1, 2)
         read = grid_sample(_informations().to(eta)[None], places, padding_mode="border", align_corners=True)
         first, both, last = read.view(3, *odds.shape) * _sizes(log_count, odds)
-        slopes = _towards_count(eta, math.log(self.unit))[..., 0, 1]
+        slopes = _towards_precision(eta, math.log(self.unit))[..., 0, 1]
         across = -(first * slopes + both)
         entries = [first, across, across, first * slopes.square() + 2 * both * slopes + last]
         result = pad(torch.stack(entries, -1).unflatten(-1, (2, 2)), (1, 0, 1, 0))
@@ -195,7 +195,7 @@ def _tails(log_x: Tensor, log_count: Tensor, shape: Tensor, upper: Tensor) -> Te
 @cache
 @torch.inference_mode(False)
 def _informations() -> Tensor:
-    """(3, powers, counts): the information about the log count, about it and eta[2], and about eta[2], each
+    """(3, powers, counts): the information about u, about it and eta[2], and about eta[2], each
     over its `_sizes`. The mean is held still.
     """
     log_count, odds = torch.meshgrid(
@@ -203,17 +203,20 @@ def _informations() -> Tensor:
     )
     rest = 2 - _power(odds[..., None].expand(-1, -1, 3))
     eta = torch.stack([0 * odds, -log_count - rest.log(), odds], -1)
-    back = torch.linalg.inv(_towards_count(eta, 0.0))
+    back = torch.linalg.inv(_towards_precision(eta, 0.0))
     found = back.mT @ Family.information(Tweedie(), eta)[..., 1:, 1:] @ back
     scaled = torch.stack([found[..., 0, 0], found[..., 0, 1], found[..., 1, 1]])
     return scaled / _sizes(log_count, odds)
 
 
-def _towards_count(eta: Tensor, log_unit: float) -> Tensor:
-    """The slopes of (log count, eta[2]) in (eta[1], eta[2])."""
-    share, rest = eta[..., 2].sigmoid(), 2 - _power(eta)
-    of_power = -0.9 * share * (1 - share) * (eta[..., 0] - log_unit - 1 / rest)
-    ones = torch.ones_like(rest)
+def _towards_precision(eta: Tensor, log_unit: float) -> Tensor:
+    """The slopes of (u, eta[2]) in (eta[1], eta[2]), where u is the log of mean^2 / variance.
+
+    With many amounts the rows tell much about u and little about the power beside it, which a table must keep apart.
+    """
+    share = eta[..., 2].sigmoid()
+    of_power = -0.9 * share * (1 - share) * (eta[..., 0] - log_unit)
+    ones = torch.ones_like(share)
     return torch.stack([-ones, of_power, 0 * ones, ones], -1).unflatten(-1, (2, 2))
 
 

@@ -58,19 +58,48 @@ def fit(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Fit:
-    """Fit a distribution of the response for every row of `data`, which is a table or the path of one.
+    """Fit a distribution of the response for every row of a table.
 
-    `group`, `weights`, `offset`, `trials`, `varying`, `event` and `censored` name columns. `group` may be a list
-    of factors, crossed or nested, with "district/school" where ids repeat across parents. `constant` names the
-    parameters that do not vary by row, and `classes` lists a label's classes in order. `client` is a Dask client, and
-    `checkpoint` a folder from which the same call resumes after a kill. `weight_type` is "frequency" where a weight of
-    2 counts a row twice, or "sampling" for survey weights, whose scale does not matter.
+    A role, such as `offset`, is a column's name or one term of a formula, such as "log(exposure)".
 
-    `time` names a column of dates or numbers, and says that later rows are what will be predicted: the references then
-    drift. `validation` is a table of the user's own rows for stopping and calibration.
+    Args:
+        formula: such as "y ~ a + b", or "y ~ ." for every other column.
+        data: a table or the path of one.
+        family: a name such as "poisson", or a `Family`. "auto" is "bernoulli" for two labels, "categorical" for more,
+            and "normal" or "flexible" for numbers.
+        method: "erm", "linear", "spline", "nngp", "ntk", "svi" or "hmc"; or its options, such as `ERM(members=24)`.
+        network: a `Network` to use exactly as given. None suits the table.
+        group: a column whose groups each get a reference; a list of them; or "district/school" where ids repeat across
+            parents.
+        time: a column of dates or numbers. Later rows are then what will be predicted, and the references drift.
+        validation: a table of your own rows for stopping and calibration.
+        reserve: the share of the rows to set aside, to prove this fit's coverage and a bound on its error.
+        weights: the role of the rows' weights.
+        weight_type: "frequency" where a weight of 2 counts a row twice, or "sampling" for survey weights.
+        offset: the role that is added to the first parameter, on its link scale.
+        trials: the role of a binomial response's number of trials.
+        varying: columns, such as a treatment, whose slope is estimated for each row.
+        event: the role that is true where the response was observed, and false where it was right-censored.
+        censored: the role whose values are "none", "left" or "right".
+        upper: the role of an interval's upper end, where the event lies between the response and that.
+        entry: the role of the time at which a row came under observation, having lasted until then.
+        monotone: for each column, 1 if the predicted mean must never fall as it rises, or -1 if it must never rise.
+        constant: the parameters that have one value for all rows, such as ["scale"].
+        components: "auto", or some of "additive", "multiplicative" and "modulated".
+        classes: a label's classes, from low to high.
+        seed: the same seed gives the same fit on one machine. None is 0, or with `reserve` a fresh one.
+        threads: the most cores to use. None is all that the process may. Results do not depend on it.
+        device: "cpu" or "cuda".
+        client: a Dask client, to work on a cluster.
+        checkpoint: a folder from which the same call resumes after a kill.
+        progress: whether to show a bar, on a terminal.
 
-    `reserve` sets that share of the rows aside, to prove the coverage of this fit's intervals and a bound on its error.
-    Without a `seed` the fit uses 0, or with `reserve` a fresh one, as those proofs need, which its notes report.
+    Returns:
+        A `Fit`.
+
+    Example:
+        >>> fit = an.fit("y ~ x + z", data, group="kind", method="linear")
+        >>> lower, upper = fit.predict(new).interval(0.9)
     """
     drawn = seed is None and reserve is not None
     if seed is None:
@@ -135,7 +164,20 @@ def finish(fitted: Fitted, prepared: Prepared) -> Fit:
 
 @own_settings()
 def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Fit:
-    """Open a model file. `custom` supplies, by name, a family, an activation or a method that is not built in."""
+    """Open a model file, of this release or any earlier one. No file runs code.
+
+    Args:
+        path: of a file that `Fit.save` wrote.
+        custom: by name, a family, an activation or a method's class that is not built in.
+
+    Returns:
+        A `Fit`.
+
+    Example:
+        >>> fit.save("model.anchornet")
+        >>> an.load("model.anchornet").formula
+        'y ~ x + z + kind'
+    """
     record, tensors = storage.read(path)
     try:
         record, tensors = storage.upgrade(record, tensors)

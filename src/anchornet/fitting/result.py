@@ -1,6 +1,5 @@
 """`Fit`: a fitted model, and what users ask of it."""
 
-import html
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from anchornet.data.encoding.inputs import Remark
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
 from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.guarantees.record import Guarantees
-from anchornet.fitting.reports import effects, lifetimes, summary, tables, tallies
+from anchornet.fitting.reports import effects, lifetimes, summary_text, tables, tallies
 from anchornet.fitting.reports.evaluation import Evaluation, evaluate
 from anchornet.fitting.reports.explanations import Explainer
 from anchornet.fitting.reports.study import Study
@@ -37,7 +36,15 @@ ON_INVALID = ("warn", "raise")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Fit:
-    """What `fit` and `load` return. `new` and `data` are tables or paths, and results follow their rows' order."""
+    """A fitted model, as `fit` and `load` return it.
+
+    Its methods take a table or a path, and their results follow the rows' order. Only `guarantees` are proved: every
+    other figure is an estimate.
+
+    Example:
+        >>> fit.family, fit.method
+        ('normal', 'linear')
+    """
 
     _fitted: Fitted
     _report: Report
@@ -45,19 +52,22 @@ class Fit:
 
     @property
     def formula(self) -> str:
-        """With "." spelt out."""
+        """The formula, with "." spelt out."""
         return self._fitted.recipe.formula
 
     @property
     def family(self) -> str:
+        """The name of the family, with "auto" settled."""
         return self._fitted.problem.family.name
 
     @property
     def method(self) -> str:
+        """The name of the method."""
         return self._fitted.recipe.method.name
 
     @property
     def classes(self) -> list | None:
+        """A label's classes in order, or None for a response of numbers."""
         return self._fitted.design.outcome.classes
 
     @property
@@ -95,10 +105,20 @@ class Fit:
 
     @own_settings()
     def predict(self, new: Any, *, given: Any = None, on_invalid: str = "warn") -> Predictive:
-        """The distribution of y for each row. `given` holds rows with y that update the references.
+        """The distribution of the response for each row.
 
-        An unseen level or group, or a value that is missing where training had none, gets a wider distribution and
-        a warning. With `on_invalid="raise"` it is an error.
+        Args:
+            new: the rows. They need no response.
+            given: later rows with a response, which update the references of groups or of time, without a refit.
+            on_invalid: for an unseen level or group, or a gap where training had none: "warn" and widen the
+                distribution, or "raise" an error.
+
+        Returns:
+            A `Predictive`.
+
+        Example:
+            >>> list(fit.predict(new).to_frame())
+            ['mean', 'sd', 'lower', 'upper']
         """
         if on_invalid not in ON_INVALID:
             raise unknown("on_invalid", on_invalid, ON_INVALID)
@@ -120,7 +140,20 @@ class Fit:
 
     @own_settings()
     def sample(self, new: Any, draws: int, *, given: Any = None, seed: int = 0) -> np.ndarray:
-        """(draws, rows), jointly: rows share the weights, their groups' references and the drift. Use it for totals."""
+        """Joint draws of the response. Use them for a total: rows share the weights, their groups and the drift.
+
+        Args:
+            new: the rows.
+            draws: how many.
+            given: as in `predict`.
+            seed: of the draws.
+
+        Returns:
+            An array (draws, rows), in the response's units or of its labels.
+
+        Example:
+            >>> totals = fit.sample(new, 1000).sum(axis=1)
+        """
         fitted, unseen = self._given(given)
         batch, _, remarks = fitted.design.encode(self._frame(new), unseen=unseen)
         _remark(remarks, "warn")
@@ -143,14 +176,37 @@ class Fit:
 
     @own_settings()
     def parameters(self, new: Any, *, level: float = 0.9) -> pd.DataFrame:
-        """Each row's parameters: NAME, NAME_sd, NAME_lower and NAME_upper. A varying t is slope_t (link scale)."""
+        """Each row's parameters, such as its mean and its scale.
+
+        Args:
+            new: the rows.
+            level: of the intervals.
+
+        Returns:
+            A DataFrame with NAME, NAME_sd, NAME_lower and NAME_upper, in each parameter's own units. The slope of a
+            varying column t is slope_t, on the link scale.
+
+        Example:
+            >>> scales = fit.parameters(new)["scale"]
+        """
         check_number("level", level, 0, 1)
         batch, index = self._encode(new)
         return tables.parameters(self._fitted, batch, level).set_axis(index)
 
     @own_settings()
     def components(self, new: Any, *, parameter: str | None = None) -> pd.DataFrame:
-        """One parameter on the link scale, split into reference, additive, multiplicative and modulated."""
+        """One parameter of each row, split into the model's parts.
+
+        Args:
+            new: the rows.
+            parameter: its name. None is the first.
+
+        Returns:
+            A DataFrame of reference, additive, multiplicative and modulated, which sum to it on the link scale.
+
+        Example:
+            >>> parts = fit.components(new, parameter="scale")
+        """
         batch, index = self._encode(new)
         return tables.components(self._fitted, batch, parameter).set_axis(index)
 
@@ -171,12 +227,30 @@ class Fit:
         draws: int = 400,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """What each column does to the mean response, a class's probability or a `parameter`, averaged over the rows.
+        """What each column does to the response, averaged over some rows. It is an association, not a cause.
 
-        Levels are set against their `base`, and numbers are per unit or per `step`. `effect` and `ratio` estimate the
-        true association, with the fit's shrinkage undone. `predicted` and `predicted_ratio` are how `predict` changes.
-        They concern the groups that the rows are in, or with `groups="new"` the population of groups. With several
-        factors, `groups` may name those that are to be new.
+        Args:
+            data: the rows to average over.
+            columns: those to report. None is all.
+            parameter: a parameter of the family, in place of the mean response.
+            label: the class whose probability is meant.
+            of: "sd", or a `Quantile`, a `Survival` or a `RestrictedMean`, in place of the mean.
+            base: for a column, the level that the others are set against.
+            step: for a number, the change to report in place of the slope per unit.
+            by: a column, within each of whose levels to average.
+            groups: "seen" for the rows' own groups, "new" for the population of groups, or the factors that are to be
+                new.
+            level: of the intervals.
+            draws: behind the intervals.
+            seed: of those draws.
+
+        Returns:
+            A DataFrame with a row for each contrast. `effect`, `lower` and `upper` are in the response's units or in
+            probability, and `ratio` is the same as a factor; both undo the fit's shrinkage. `predicted` and
+            `predicted_ratio` are how `predict` changes. A level has its `rows`, and any `exposure` and `events`.
+
+        Example:
+            >>> table = fit.effects(data, base={"kind": "a"}, step={"z": 2})
         """
         frame = self._frame(data)
         study = Study(
@@ -205,7 +279,20 @@ class Fit:
         of: Any = None,
         level: float = 0.9,
     ) -> "Figure":
-        """The average of what `predict` gives with `column` set to each of its values in turn, with a band."""
+        """Draw the average prediction with one column set to each of its values in turn.
+
+        Args:
+            data: the rows to average over.
+            column: the one to vary.
+            parameter, label, of: as in `effects`.
+            level: of the band.
+
+        Returns:
+            A matplotlib Figure.
+
+        Example:
+            >>> figure = fit.plot_effect(data, "x")
+        """
         from anchornet.plots.effects import effect_curves
 
         study = Study(self._fitted, self._frame(data), parameter=parameter, label=label, of=of, level=level, draws=200)
@@ -215,14 +302,39 @@ class Fit:
 
     @own_settings()
     def explain(self, rows: Any, *, against: Any = None, of: Any = None, label: Any = None) -> pd.DataFrame:
-        """Why each row got its prediction."""
+        """Why each row got its prediction: each column's Shapley contribution.
+
+        Args:
+            rows: those to explain.
+            against: the rows to compare them with. None is the training population.
+            of: "sd", or a `Quantile`, a `Survival` or a `RestrictedMean`, in place of the mean.
+            label: the class whose probability is explained, where there are more than two.
+
+        Returns:
+            A DataFrame (rows, 1 + columns) in the units of what is explained. `baseline` is its average over `against`,
+            and each row sums to its prediction.
+
+        Example:
+            >>> list(fit.explain(new[:3]))
+            ['baseline', 'x', 'z', 'kind']
+        """
         frame = self._frame(rows)
         _remark(self._fitted.design.encode(frame).remarks, "warn")
         return Explainer.of(self._fitted, self._report, against, of, label).table(frame)
 
     @own_settings()
     def plot_explanation(self, rows: Any, *, against: Any = None, of: Any = None, label: Any = None) -> "Figure":
-        """`explain` as a figure."""
+        """Draw `explain`: one row's way from the baseline to its prediction, or several rows' contributions by column.
+
+        Args:
+            rows, against, of, label: as in `explain`.
+
+        Returns:
+            A matplotlib Figure.
+
+        Example:
+            >>> figure = fit.plot_explanation(new[:1], of="sd")
+        """
         from anchornet.plots.explanations import contributions
 
         frame, explainer = self._frame(rows), Explainer.of(self._fitted, self._report, against, of, label)
@@ -235,13 +347,38 @@ class Fit:
 
     @own_settings()
     def evaluate(self, data: Any, *, by: str | None = None, label: Any = None, time: float | None = None) -> Evaluation:
-        """Scores on your own rows."""
+        """Score the fit on your own test rows, beside a constant.
+
+        Args:
+            data: rows with a response, which the fit has not seen.
+            by: a column, for actual against expected in each of its levels.
+            label: the class that is counted. None is the last.
+            time: with censoring, that of the Brier score. None is the median follow-up.
+
+        Returns:
+            An `Evaluation`.
+
+        Example:
+            >>> rmse = fit.evaluate(new).table.loc["rmse", "fit"]
+        """
         frame = self._frame(data)
         return evaluate(self._fitted, self._report, frame, self.predict(frame), by=by, label=label, time=time)
 
     @own_settings()
     def plot_survival(self, data: Any, *, by: str | None = None, level: float = 0.9) -> "Figure":
-        """The rows' average survival curve with its band, and Kaplan and Meier's."""
+        """Draw the rows' average survival curve, and Kaplan and Meier's beside it where they have responses.
+
+        Args:
+            data: the rows.
+            by: a column, with a curve for each of up to 10 levels.
+            level: of the bands.
+
+        Returns:
+            A matplotlib Figure.
+
+        Example:
+            >>> figure = fit.plot_survival(data, by="kind")
+        """
         from anchornet.plots.curves import survival
 
         check_number("level", level, 0, 1)
@@ -249,7 +386,19 @@ class Fit:
 
     @own_settings()
     def plot_quantiles(self, new: Any, column: str, levels: Sequence[float] = CENTILES) -> "Figure":
-        """A centile chart: these rows' quantiles, along one of their columns."""
+        """Draw a centile chart: the rows' quantiles along one column, over their responses if they have any.
+
+        Args:
+            new: the rows. For smooth curves, hold any other column at one value.
+            column: of numbers or dates.
+            levels: of the quantiles.
+
+        Returns:
+            A matplotlib Figure.
+
+        Example:
+            >>> figure = fit.plot_quantiles(data.assign(z=2, kind="a"), "x", [0.05, 0.5, 0.95])
+        """
         from anchornet.plots.curves import centiles
 
         frame, outcome = self._frame(new), self._fitted.design.outcome
@@ -266,7 +415,19 @@ class Fit:
     def plot_references(
         self, factor: str | None = None, *, parameter: str | None = None, level: float = 0.9
     ) -> "Figure":
-        """The groups' references in order, with their intervals: a panel for each factor, or for the one named."""
+        """Draw the groups' references in order, with their intervals.
+
+        Args:
+            factor: the one to draw. None gives a panel for each.
+            parameter: its name. None is the first.
+            level: of the intervals.
+
+        Returns:
+            A matplotlib Figure.
+
+        Example:
+            >>> figure = an.fit("y ~ x", data, group="kind", method="linear").plot_references()
+        """
         from anchornet.plots.structure import references
 
         check_number("level", level, 0, 1)
@@ -276,13 +437,28 @@ class Fit:
             shown = [shown[factors.find(design.factors, factor)]]
         return references(shown, self.references[shown[0].columns[0]].iloc[0], level)
 
-    def summary(self) -> str:
-        """References, components, scores and every note, as text."""
+    def summary(self) -> summary_text.Text:
+        """The typical error beside a linear fit's and a constant's, what is proved, the main columns and each warning.
+
+        Returns:
+            Text, with the model's own figures below those. A notebook shows its tables as tables.
+
+        Example:
+            >>> "typical error" in fit.summary()
+            True
+        """
         claims = [*self._guarantees.claims, self._guarantees.small_print] if self._guarantees else []
-        return summary.Text(summary.render(self._fitted, self._whole_report, claims))
+        return summary_text.render(self._fitted, self._whole_report, claims)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file. A failure leaves an earlier file at that path intact."""
+        """Write the model file, which `load` opens.
+
+        Args:
+            path: where. A failure leaves an earlier file there intact.
+
+        Example:
+            >>> fit.save("model.anchornet")
+        """
         record, tensors = self._fitted.to_record()
         record["report"] = storage.pack(self._report, "report", tensors)
         record["guarantees"] = storage.pack(self._guarantees, "guarantees", tensors)
@@ -292,7 +468,7 @@ class Fit:
         return f"Fit({self.formula!r}, family={self.family!r}, method={self.method!r})"
 
     def _repr_html_(self) -> str:
-        return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(self.summary())}</pre>'
+        return self.summary()._repr_html_()
 
     @property
     def _whole_report(self) -> Report:

@@ -14,16 +14,37 @@ from anchornet.networks.network import as_points
 
 
 def nngp(net: Network, x1: Any, x2: Any = None, *, fused: bool = False) -> Any:
-    """The covariance of the infinitely wide network's output under its prior, of shape (rows of x1, rows of x2).
+    """The covariance of an infinitely wide network's output under its prior.
 
-    x2 defaults to x1. Arrays give an array, and tensors give a tensor on their device. On CUDA, `fused`
-    compiles the recursion with torch.compile.
+    Args:
+        net: a `Network`. Its width plays no part.
+        x1: (rows, inputs), an array or a tensor.
+        x2: other rows. None is `x1` again.
+        fused: on a GPU, whether to use `torch.compile`.
+
+    Returns:
+        (rows of x1, rows of x2), of the same kind and precision as the inputs.
+
+    Example:
+        >>> an.nngp(an.Network(), data[["x", "z"]].to_numpy()).shape
+        (80, 80)
     """
     return _kernels(net, x1, x2, ("nngp",), fused)[0]
 
 
 def ntk(net: Network, x1: Any, x2: Any = None, *, fused: bool = False) -> Any:
-    """The infinitely wide network's tangent kernel in its standard normal parameters. Called like `nngp`."""
+    """The neural tangent kernel of an infinitely wide network, with which gradient descent regresses.
+
+    Args:
+        net, x1, x2, fused: as in `nngp`.
+
+    Returns:
+        (rows of x1, rows of x2), of the same kind and precision as the inputs.
+
+    Example:
+        >>> an.ntk(an.Network(), [[0.0, 1.0]], [[1.0, 0.0], [1.0, 1.0]]).shape
+        (1, 2)
+    """
     return _kernels(net, x1, x2, ("ntk",), fused)[0]
 
 
@@ -34,7 +55,19 @@ def both(net: Network, x1: Any, x2: Any = None, *, fused: bool = False) -> tuple
 
 
 def empirical_ntk(net: Network, x1: Any, x2: Any = None, *, seed: int = 0) -> Any:
-    """The tangent kernel of one finite network, drawn from the prior. Called like `nngp`."""
+    """The tangent kernel of one finite network, at its random start.
+
+    Args:
+        net, x1, x2: as in `nngp`, but here the width counts.
+        seed: of the network.
+
+    Returns:
+        (rows of x1, rows of x2). Its distance from `ntk` falls as 1 / sqrt(width).
+
+    Example:
+        >>> an.empirical_ntk(an.Network(width=64), [[0.0, 1.0]]).shape
+        (1, 1)
+    """
     a, b = _points(net, x1, x2)
     return _like(tangent_gram(net, initial_parameters(net, a.shape[1], seed), a, b), x1, x2)
 

@@ -62,6 +62,7 @@ class Fields(Protocol):
 class HeldOutScores:
     rows: int
     scores: list[float]  # the means of `row_scores`
+    parts: list[tuple[Predictive, Batch]] = field(default_factory=list, repr=False, metadata={"stored": False})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,7 +26,14 @@ class Activation:
 
 @dataclass(frozen=True, init=False)
 class Polynomial:
-    """The activation c0 + c1 z + c2 z^2 + ..., from its coefficients."""
+    """The activation c0 + c1 z + c2 z^2 + ...
+
+    Args:
+        coefficients: c0, c1, ...
+
+    Example:
+        >>> net = an.Network(depth=1, activation=an.Polynomial([0, 0, 1]))
+    """
 
     coefficients: tuple[float, ...]
 

@@ -30,9 +30,18 @@ class Layer(NamedTuple):
 class Network:
     """A fully connected network and its prior.
 
-    `depth` counts hidden layers (2 by default; 0 is a linear map), and `width` is one number or one per layer.
-    Weights are multiplied by sqrt(var / fan_in) and biases by sqrt(bias_var). Under "mean_field" the output layer's
-    factor is sqrt(var) / fan_in instead.
+    Weights are standard normal. They are multiplied by sqrt(var / fan_in), and biases by sqrt(var).
+
+    Args:
+        width: one number, or one for each hidden layer.
+        depth: the hidden layers. None is 2, unless `width` lists them; 0 is a linear map.
+        activation: a name such as "relu", a `Polynomial`, or an elementwise torch function.
+        weight_var, bias_var: the variances in the hidden layers.
+        output_weight_var, output_bias_var: those in the output layer.
+        parametrization: "ntk"; or "mean_field", under which the output layer's factor is sqrt(var) / fan_in.
+
+    Example:
+        >>> net = an.Network(width=[64, 32], activation="relu")
     """
 
     _: KW_ONLY
@@ -83,7 +92,16 @@ class Network:
         return [*hidden, last]
 
     def sample(self, x: Any, draws: int, *, seed: int = 0) -> Any:
-        """Outputs of independent finite networks at the rows of x, of shape (draws, rows)."""
+        """Draw finite networks from the prior.
+
+        Args:
+            x: (rows, inputs).
+            draws: how many networks.
+            seed: of the draws.
+
+        Returns:
+            Their outputs, (draws, rows).
+        """
         check_whole("draws", draws, 1, 10**9)
         check_whole("seed", seed, 0, 2**63 - 1)
         points = as_points(x)

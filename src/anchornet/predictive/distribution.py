@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from anchornet import display
 from anchornet.errors import InputError, check_number, check_whole
 from anchornet.families import Family
 from anchornet.predictive import arguments
@@ -18,13 +19,22 @@ from anchornet.predictive.quadrature import CELLS, blocks, chunks
 from anchornet.threads import side_by_side, single_thread
 
 MAX_SAMPLES = 10**9
+SHOWN_ROWS = 5
 
 
 class Predictive:
-    """A distribution of the response for each row, with the uncertainty of its parameters integrated out.
+    """A distribution of the response for each row, as `Fit.predict` returns it.
 
-    Summaries are NumPy arrays of shape (rows,), in the response's units. They are deterministic, and a row's do not
-    depend on the other rows. An argument is one value, or one for each row by position.
+    The uncertainty of each row's parameters is integrated out. Summaries are NumPy arrays in the response's units. They
+    are deterministic, and a row's do not depend on the other rows. `p[rows]` picks rows by position or mask.
+
+    Attributes:
+        extrapolating: (rows,), true for a row that is unlike the training rows.
+
+    Example:
+        >>> p = fit.predict(new)
+        >>> len(p[:5])
+        5
     """
 
     def __init__(
@@ -67,36 +77,88 @@ class Predictive:
         )
 
     def __repr__(self) -> str:
+        return display.as_text(self._blocks())
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._blocks())
+
+    def _blocks(self) -> list[display.Block]:
         head = f"Predictive: {self.family.name}, {len(self):,} rows, {int(self.extrapolating.sum()):,} extrapolating"
-        return f"{head}\n{self[:5].to_frame()}" + ("\n..." if len(self) > 5 else "") if len(self) else head
+        if not len(self):
+            return [head]
+        ends = "lower and upper bound a 90% interval. " if self.classes is None else ""
+        return [head, display.cells(self[:SHOWN_ROWS].to_frame()), f"{ends}to_frame() gives every row."]
 
     def mean(self) -> np.ndarray:
+        """Each row's mean, (rows,). Labels have none."""
         if self.classes is None:
             return self._map(Mixture.mean, steady=self.steady)
         return self._table() @ self._scores("mean")
 
     def std(self) -> np.ndarray:
+        """Each row's standard deviation, (rows,), noise included."""
         if self.classes is None:
             return self._map(Mixture.std)
         scores, table = self._scores("standard deviation"), self._table()
         return np.sqrt((table * (scores - (table @ scores)[:, None]) ** 2).sum(1))
 
     def quantile(self, q: Any) -> np.ndarray:
-        """The smallest y with cdf(y) >= q. For ordered text labels, a label."""
+        """The smallest y with cdf(y) >= q.
+
+        Args:
+            q: one level, or one for each row. For several levels in every row, use `quantiles`.
+
+        Returns:
+            (rows,). For ordered text labels, labels.
+
+        Example:
+            >>> medians = p.quantile(0.5)
+        """
         return self._quantiles(arguments.levels(q, len(self))[:, None])[:, 0]
 
     def quantiles(self, levels: Any) -> np.ndarray:
-        """(rows, levels): each of these quantiles for every row."""
+        """Several quantiles of every row.
+
+        Args:
+            levels: each between 0 and 1.
+
+        Returns:
+            (rows, levels).
+
+        Example:
+            >>> p.quantiles([0.1, 0.5, 0.9]).shape
+            (40, 3)
+        """
         grid = arguments.levels(np.ravel(levels), np.size(levels))
         return self._quantiles(np.broadcast_to(grid, (len(self), len(grid))))
 
     def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """(lower, upper), with equal tails. For counts and scores it holds at least `level`."""
+        """An interval for each row's response, with equal tails. It is an estimate unless the fit is conformal.
+
+        Args:
+            level: the chance that it holds the response; for counts and scores, the least chance.
+
+        Returns:
+            lower and upper, each (rows,).
+
+        Example:
+            >>> lower, upper = p.interval(0.8)
+        """
         lower, upper = self._quantiles(self._tails(level)).T
         return lower, upper
 
     def cdf(self, y: Any) -> np.ndarray:
-        """P(Y <= y)."""
+        """The probability that the response is at most y.
+
+        Args:
+            y: one value, or one for each row.
+
+        Returns:
+            (rows,).
+
+        Example:
+            >>> below_zero = p.cdf(0)
+        """
         self._need_order("cdf")
         if self.classes is not None and self._numeric():
             values = arguments.numbers("y", y, len(self))
@@ -105,7 +167,19 @@ class Predictive:
         return self._cdf(self._response(y))
 
     def survival(self, times: Any, *, entry: Any = None) -> np.ndarray:
-        """(rows, times): P(Y > time). With `entry`, it is that chance for a row that has outlived its entry."""
+        """The probability that the response exceeds each time.
+
+        Args:
+            times: in the response's units.
+            entry: a time that the row is known to have outlived: one, or one for each row.
+
+        Returns:
+            (rows, times).
+
+        Example:
+            >>> p.survival([1, 2]).shape
+            (40, 2)
+        """
         self._need_order("survival")
         grid = np.asarray(times, dtype=object).ravel() if self.classes else arguments.grid("times", times)
         if self.classes is not None:
@@ -120,7 +194,18 @@ class Predictive:
     def log_prob(
         self, y: Any, event: Any = None, *, censored: Any = None, upper: Any = None, entry: Any = None
     ) -> np.ndarray:
-        """The log density or mass; for a censored row, the log probability of its range. NaN where y is missing."""
+        """The log density or mass at y; for a censored row, the log probability of its range.
+
+        Args:
+            y: one value, or one for each row.
+            event, censored, upper, entry: the values of those roles of `fit`.
+
+        Returns:
+            (rows,), in nats. It is -inf outside the support, and NaN where y is missing.
+
+        Example:
+            >>> nll = -p.log_prob(new["y"]).mean()
+        """
         seen = arguments.seen(self._response(y), event, censored, upper, entry)
         exact = True if seen.censored is None else seen.censored == 0
         impossible = self.family.rules_out(seen.y) & ~np.isnan(seen.y) & exact
@@ -133,7 +218,17 @@ class Predictive:
         return torch.from_numpy(self._map(Mixture.log_likelihood, *Seen.of(y, censored, upper, entry)))
 
     def crps(self, y: Any) -> np.ndarray:
-        """The continuous ranked probability score; lower is better. Ordered text labels count as 0, 1, ..."""
+        """The continuous ranked probability score, which judges the whole distribution. Lower is better.
+
+        Args:
+            y: one value, or one for each row. Ordered text labels count as 0, 1, ...
+
+        Returns:
+            (rows,), in the response's units.
+
+        Example:
+            >>> score = p.crps(new["y"]).mean()
+        """
         self._need_order("CRPS")
         if self.classes is None:
             values = self._response(y)
@@ -148,7 +243,18 @@ class Predictive:
     def pit(
         self, y: Any, event: Any = None, *, censored: Any = None, upper: Any = None, entry: Any = None, seed: int = 0
     ) -> np.ndarray:
-        """cdf(y), drawn at random within a jump or a censored range, so that it is uniform if the fit is calibrated."""
+        """Where y falls in its distribution: cdf(y), drawn at random within a jump or a censored range.
+
+        Args:
+            y, event, censored, upper, entry: as in `log_prob`.
+            seed: of those draws.
+
+        Returns:
+            (rows,), uniform between 0 and 1 if the fit is calibrated.
+
+        Example:
+            >>> ranks = p.pit(new["y"])
+        """
         return self.ranks(arguments.seen(self._response(y), event, censored, upper, entry), seed)
 
     def ranks(self, seen: Seen, seed: int) -> np.ndarray:
@@ -170,7 +276,19 @@ class Predictive:
         return (low - before).clip(0) / (1 - before), (high - before).clip(0) / (1 - before)
 
     def sample(self, draws: int, seed: int = 0) -> np.ndarray:
-        """(draws, rows), independent across rows."""
+        """Draws that are independent across rows. For a total, use `Fit.sample`.
+
+        Args:
+            draws: how many.
+            seed: of the draws.
+
+        Returns:
+            (draws, rows).
+
+        Example:
+            >>> p.sample(100).shape
+            (100, 40)
+        """
         check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(self), 1)))
         generator, marginals = _generator(seed, 0), self.marginals
         members, count, size = marginals.mean.shape
@@ -190,13 +308,23 @@ class Predictive:
         return table if self.classes is None else self._labels(table)
 
     def probabilities(self) -> pd.DataFrame:
-        """For labels and ordinal scores: a column for each class."""
+        """For labels and ordinal scores, a DataFrame of probabilities (rows, classes)."""
         if self.classes is None:
             raise InputError(f"The family {self.family.name!r} has no classes. Use cdf(y), log_prob(y) or interval().")
         return pd.DataFrame(self._table(), index=self.index, columns=self.classes)
 
     def label_sets(self, level: float = 0.9) -> pd.DataFrame:
-        """Whether each class is among the fewest that together have this probability: a column for each class."""
+        """The fewest classes that together have some probability; for a conformal fit, sets with proved coverage.
+
+        Args:
+            level: that probability.
+
+        Returns:
+            A DataFrame of truth values (rows, classes).
+
+        Example:
+            >>> sets = an.fit("kind ~ y + x", data, method="linear").predict(new).label_sets(0.8)
+        """
         check_number("level", level, 0, 1)
         table = self.probabilities()
         order = np.argsort(-table.to_numpy(), kind="stable")
@@ -205,7 +333,18 @@ class Predictive:
         return pd.DataFrame(needed, table.index, table.columns)
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
-        """mean, sd, lower and upper; for classes, the likeliest label and p_CLASS. Numeric scores get both."""
+        """The predictions as a table, under the rows' own index.
+
+        Args:
+            level: of the interval.
+
+        Returns:
+            A DataFrame of mean, sd, lower and upper; for classes, of the likeliest label and each p_CLASS. Numeric
+            scores get both.
+
+        Example:
+            >>> table = new.join(p.to_frame(0.95))
+        """
         tails, names = self._tails(level), pd.Index(np.array(["mean", "sd", "lower", "upper"], dtype=object))
         if self.classes is None:
             frame = pd.DataFrame(self._map(self._summary, tails, shape=(4,)), index=self.index, columns=names)

@@ -113,7 +113,10 @@ def _integrals(size: int) -> np.ndarray:
 
 
 def _integrated(cdf: np.ndarray, edges: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The integral of (cdf - [y <= t])^2, over cells in which the cdf is taken as constant."""
+    """The integral of (cdf - [y <= t])^2 by the midpoint rule, less that rule's leading error, which is all at y."""
     split = np.clip(y[:, None], edges[:, :-1], edges[:, 1:])
-    within = (split - edges[:, :-1]) * cdf**2 + (edges[:, 1:] - split) * (1 - cdf) ** 2
-    return within.sum(1) + np.abs(y - y.clip(edges[:, 0], edges[:, -1]))
+    below, above = split - edges[:, :-1], edges[:, 1:] - split
+    midpoint = (below * cdf**2 + above * (1 - cdf) ** 2).sum(1) + np.abs(y - y.clip(edges[:, 0], edges[:, -1]))
+    row, cell = np.arange(len(y)), (edges[:, 1:] < y[:, None]).sum(1).clip(1, CELLS - 2)
+    mass, below, above = (cdf[row, cell + 1] - cdf[row, cell - 1]) / 2, below[row, cell], above[row, cell]
+    return midpoint + mass * ((below + above) / 12 - below * above / (below + above).clip(1e-300))

@@ -21,7 +21,8 @@ def pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, Network):
         return value.to_json()
     if is_dataclass(value):
-        packed = {item.name: pack(getattr(value, item.name), f"{name}.{item.name}", tensors) for item in fields(value)}
+        stored = [item.name for item in fields(value) if item.metadata.get("stored", True)]
+        packed = {own: pack(getattr(value, own), f"{name}.{own}", tensors) for own in stored}
         return {"@": type(value).__name__, **packed}
     if isinstance(value, list):
         return [pack(item, f"{name}.{index}", tensors) for index, item in enumerate(value)]

@@ -3,7 +3,6 @@
 import html
 import math
 import secrets
-import textwrap
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,11 +30,27 @@ class Rate(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class RiskCertificate:
-    """Risks are mean losses on the scale of 0 to 1, and `in_units` converts them.
+    """What `certify_risk` returns. A risk is a mean loss on the scale of 0 to 1.
 
-    `bound`, `mcallester` and `empirical_risk` are about the randomised predictor, which `predict` runs.
-    `holdout_bound` and `holdout_risk` are about `holdout_fit`. No bound is about the fit that was passed in,
-    except with `unseen=True`, where all are.
+    No bound is about the fit that was passed in, except with `unseen=True`, where all are.
+
+    Attributes:
+        bound: proved, for the randomised predictor that `predict` runs.
+        mcallester: the same by McAllester's looser inequality.
+        empirical_risk: estimated, for that predictor.
+        kl: its divergence from the prior, in nats.
+        holdout_bound: proved, for `holdout_fit`.
+        holdout_risk: estimated, for `holdout_fit`.
+        constant_risk: estimated, for a predictor without columns.
+        false_positive, false_negative: for a classifier, the same figures for each kind of error.
+        fit: the randomised predictor's posterior, as a `Fit`.
+        holdout_fit: a `Fit` of the recipe that never saw the rows behind the bounds.
+        delta: the chance that a bound is false.
+        seed: that of the split.
+
+    Example:
+        >>> certificate = an.certify_risk(fit, new, unseen=True, loss="absolute", clip=5)
+        >>> mean_miss = certificate.in_units(certificate.bound)
     """
 
     bound: float
@@ -63,14 +78,23 @@ class RiskCertificate:
 
     @property
     def loss(self) -> str:
+        """The name of the loss."""
         return self._loss.name
 
     def in_units(self, risk: float) -> float:
-        """A risk in the response's units for "absolute" and in nats for "nll"; otherwise as it is."""
+        """Convert a risk.
+
+        Args:
+            risk: on the scale of 0 to 1.
+
+        Returns:
+            It in the response's units for "absolute", in nats for "nll", and otherwise as it is.
+        """
         return self._loss.in_units(risk)
 
     @property
     def warnings(self) -> list[str]:
+        """What weakens the certificate, as sentences."""
         show, found = self._loss.show, []
         if self.bound >= self.constant_risk:
             found.append(f"no better than a constant predictor's estimated risk, {show(self.constant_risk)}")
@@ -82,9 +106,14 @@ class RiskCertificate:
     @single_thread()
     @torch.no_grad()
     def predict(self, new: Any, *, seed: int | None = None) -> Predictive:
-        """Run the randomised predictor: each row gets the distribution of y under its own draw of the weights.
+        """Run the randomised predictor, under which each row has its own draw of the weights.
 
-        Without a seed every call draws afresh, as the bound assumes.
+        Args:
+            new: a table or a path.
+            seed: with None every call draws afresh, as the bound assumes.
+
+        Returns:
+            A `Predictive`.
         """
         assert self._randomised is not None
         fitted, frame = fitted_of(self.fit), fitted_of(self.fit).design.read(new)
@@ -104,7 +133,15 @@ class RiskCertificate:
     @single_thread()
     @torch.no_grad()
     def score(self, data: Any, *, seed: int = 0) -> dict[str, float]:
-        """The estimated risks of "randomised", "fit" and "holdout_fit", from other rows with a response."""
+        """Estimate the risks on other rows.
+
+        Args:
+            data: rows with a response.
+            seed: of the randomised predictor's draws.
+
+        Returns:
+            The risks of "randomised", "fit" and "holdout_fit", on the scale of 0 to 1.
+        """
         rows = fitted_of(self.fit).observed(fitted_of(self.fit).design.read(data))
         if not len(rows):
             raise InputError("No row has a response to score.")
@@ -119,6 +156,7 @@ class RiskCertificate:
         return {name: float(values.mean()) for name, values in found.items()}
 
     def to_dict(self) -> dict[str, Any]:
+        """Every figure, as plain JSON."""
         risks = ("bound", "mcallester", "empirical_risk", "holdout_bound", "holdout_risk", "constant_risk")
         others = ("kl", "delta", "target", "prior", "seed", "prior_rows", "bound_rows", "passes", "warnings", "notes")
         record = {"loss": self.loss, "description": self._loss.describe(), "settings": self._loss.settings()}
@@ -136,7 +174,7 @@ class RiskCertificate:
         sides = [(f"{name} rate", rate) for name, rate in rates.items() if rate]
         count = 2 + 2 * len(sides)
         lines = [
-            wrap(f"The risk is {self._loss.describe()}, over new rows drawn as these were."),
+            f"The risk is {self._loss.describe()}, over new rows drawn as these were.",
             "",
             "The randomised predictor (.predict, with fresh weights for each row):",
             line("risk, proved (kl inverse)", f"at most {show(self.bound)}"),
@@ -157,7 +195,7 @@ class RiskCertificate:
             f"the chance that any fails is at most {min(1, count * self.delta):g}."
         )
         notes = [*(f"Warning: {text}" for text in self.warnings), chance, *self.notes]
-        return "\n".join(lines + [wrap(note, "- ") for note in notes])
+        return "\n".join(lines + [f"- {note}" for note in notes])
 
     __repr__ = __str__
 
@@ -173,7 +211,3 @@ def _random(seed: int | None) -> torch.Generator:
 
 def line(name: str, value: str) -> str:
     return f"  {name:<31}{value}"
-
-
-def wrap(text: str, mark: str = "") -> str:
-    return textwrap.fill(text, 110, initial_indent=mark, subsequent_indent=" " * len(mark))

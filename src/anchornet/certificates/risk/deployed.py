@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anchornet.certificates.risk.certificate import Rate, RiskCertificate, line, wrap
+from anchornet.certificates.risk.certificate import Rate, RiskCertificate, line
 from anchornet.errors import InputError, warn
 from anchornet.fitting import Fit, fitted_of, report_of
 from anchornet.fitting.guarantees.losses import Choice, Loss
@@ -24,7 +24,7 @@ class UnseenCertificate(RiskCertificate):
     def __str__(self) -> str:
         show, rates = self._loss.show, {"false-positive": self.false_positive, "false-negative": self.false_negative}
         lines = [
-            wrap(self.notes[0]),
+            self.notes[0],
             "",
             line("risk, proved", f"at most {show(self.bound)}"),
             *(line(f"{name} rate, proved", f"at most {rate.bound:.2%}") for name, rate in rates.items() if rate),
@@ -33,7 +33,7 @@ class UnseenCertificate(RiskCertificate):
             "",
         ]
         notes = [*(f"Warning: {text}" for text in self.warnings), *self.notes[1:]]
-        return "\n".join(lines + [wrap(note, "- ") for note in notes])
+        return "\n".join(lines + [f"- {note}" for note in notes])
 
     __repr__ = __str__
 

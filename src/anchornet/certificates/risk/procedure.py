@@ -54,17 +54,29 @@ def certify_risk(
     device: str = "cpu",
     progress: bool = True,
 ) -> RiskCertificate:
-    """Bound a predictor's mean loss on new rows.
+    """Prove a bound on a predictor's mean loss over new rows, if the rows are independent draws.
 
-    With `unseen`, `data` holds rows that `fit` never saw, and the bound is about `fit` itself. Otherwise its recipe is
-    fitted again on a random split of `data`, and the bounds are about two predictors from that.
+    Args:
+        fit: a `Fit`.
+        data: a table or a path.
+        unseen: whether `fit` never saw these rows. The bound is then about `fit` itself. Otherwise it is about two
+            predictors from a refit to a random part of them.
+        loss: "zero_one", "brier", "absolute", "nll" or "tolerance". "auto" suits the response.
+        delta: the chance that a bound may be false.
+        prior: of the randomised predictor: "learnt" or "network".
+        clip: the most that "absolute" counts, in the response's units; or that "nll" does, in nats.
+        tolerance: the loss is 1 for a miss by more than this, in the response's units.
+        threshold: the probability above which a classifier says `positive`.
+        positive: that class.
+        target: it warns if the bound, on its scale of 0 to 1, exceeds this.
+        seed: of the split. None draws a fresh one, as the proof needs for a sorted table.
+        threads, device, progress: as in `fit`.
 
-    `loss` is "zero_one", "brier", "absolute" (up to `clip`), "nll" (up to `clip` nats) or "tolerance" (missing by more
-    than `tolerance`). A classifier says `positive` where its probability exceeds `threshold`. `prior` is "learnt" or
-    "network". It warns if the bound exceeds `target`, which is on the bound's scale of 0 to 1.
+    Returns:
+        A `RiskCertificate`.
 
-    The proof needs a split that is independent of the table, which a fixed seed is not if the table is sorted. So
-    `seed` is drawn afresh unless it is given, and the certificate reports it.
+    Example:
+        >>> share_missed = an.certify_risk(fit, new, unseen=True, tolerance=2).bound
     """
     if not isinstance(fit, Fit):
         raise InputError(f"certify_risk takes the result of an.fit, not a {type(fit).__name__}.")

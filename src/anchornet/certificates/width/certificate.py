@@ -1,7 +1,6 @@
 """The width certificate as users see it."""
 
 import math
-import textwrap
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -38,10 +37,17 @@ MAX_REQUIRED = 10**30
 
 
 class WidthCertificate:
-    """Bounds on the 2-Wasserstein distance between a network's prior and its Gaussian process, in output units.
+    """What `certify_width` returns: bounds on a 2-Wasserstein distance, in the units of the network's output.
 
     Each figure is computed on first use. It is None where no result gives it, and `reasons` then says why.
-    `posterior` is None unless rows were given.
+
+    Attributes:
+        posterior: with `given`, the proved `total_variation` between the posteriors and the estimated `shift` of the
+            mean.
+
+    Example:
+        >>> certificate = an.certify_width(an.Network(depth=1, activation="relu"), [[0.5]])
+        >>> width = certificate.required_width(0.01)
     """
 
     def __init__(self, setting: Setting, posterior: PosteriorWidth | None = None) -> None:
@@ -117,9 +123,14 @@ class WidthCertificate:
         return self._setting.constants()
 
     def required_width(self, tolerance: float, *, by: str = "bound") -> int | None:
-        """The least width, the same in every layer, at which a figure is within the tolerance; None if there is none.
+        """The least width, the same in every layer, at which a figure is within a tolerance.
 
-        `by` is "bound", "estimate" or "published".
+        Args:
+            tolerance: in the output's units.
+            by: "bound", "estimate" or "published".
+
+        Returns:
+            That width, or None if there is none.
         """
         check_number("tolerance", tolerance)
         if by not in (choices := ("bound", "estimate", "published")):
@@ -138,9 +149,15 @@ class WidthCertificate:
         return None
 
     def effective_rank(self, order: int) -> float | None:
-        """lambda+(K) / n on the box's midpoint grid with `order` points a side, or None if it is below rounding.
+        """lambda+(K) / n on a midpoint grid of the box.
 
         The published sup-norm bound needs this to stay above `constants["nu"]` from order `constants["k_1"]` on.
+
+        Args:
+            order: the grid's points a side.
+
+        Returns:
+            That ratio, or None if it is below rounding.
         """
         if not isinstance(self._setting, OnSet) or self.network.depth > 1:
             raise InputError("The effective-rank check needs a box or a ball, and one hidden layer.")
@@ -221,9 +238,8 @@ class WidthCertificate:
             notes.insert(0, "The coupling lies above the best bound, which proves that a closer coupling exists.")
         if self.bound and self.bound >= self.size:
             notes.insert(0, "The best upper bound exceeds the size of the output, so it says little at this width.")
-        paragraphs = [textwrap.fill(text, 100) for text in (title, *notes, SCOPE)]
         after = ["", repr(self.posterior)] if self.posterior else []
-        return "\n".join([paragraphs[0], "", *rows, "", *paragraphs[1:], *after])
+        return "\n".join([title, "", *rows, "", *notes, SCOPE, *after])
 
 
 def _count(number: int, noun: str) -> str:
@@ -251,15 +267,26 @@ def certify_width(
     given: tuple[Any, Any] | None = None,
     noise: float | None = None,
 ) -> WidthCertificate:
-    """How far the network's prior is from its Gaussian process.
+    """Bound the distance between a finite network's prior and its Gaussian process.
 
-    `where` is an array of points, a row each, for the distance per point; or a Box or a Ball, for the sup norm.
-    For a custom activation, `growth` = (A, p) promises |phi(z)| <= A (1 + |z|)^p, and `lipschitz` bounds its slope.
-    `alpha` and `nu` assume lambda+ >= nu n^(1 - alpha) on midpoint grids, which gives the published sup-norm bound
-    for an activation that is not a polynomial.
+    Args:
+        net: a `Network`.
+        where: an array (points, inputs), for the distance per point; or a `Box` or a `Ball`, for the sup norm.
+        seed: of the figures that are sampled.
+        growth: for a custom activation, (A, p), which promises |phi(z)| <= A (1 + |z|)^p.
+        lipschitz: for a custom activation, a bound on its slope.
+        alpha, nu: they assume lambda+ >= nu n^(1 - alpha) on midpoint grids, which gives the published sup-norm bound
+            for an activation that is not a polynomial.
+        given: (x, y), a few rows. The result's `posterior` then says how far the two posteriors are apart.
+        noise: the sd of the normal noise in that y.
 
-    With `given` = (x, y), a few rows whose y has normal noise of sd `noise`, the result's `posterior` says how far the
-    two posteriors are apart.
+    Returns:
+        A `WidthCertificate`.
+
+    Example:
+        >>> net = an.Network(width=10_000, depth=1, activation="relu")
+        >>> bool(an.certify_width(net, [[0.5]]).bound < 0.001)
+        True
     """
     if not isinstance(net, Network):
         raise InputError(f"The first argument must be an an.Network, not a {type(net).__name__}.")

@@ -1,6 +1,5 @@
 """The width certificate's figures for the posterior, as users see them."""
 
-import textwrap
 from functools import cached_property
 from typing import Any
 
@@ -80,4 +79,4 @@ class PosteriorWidth:
         if isinstance(bound, Value):
             text = f"The two posteriors are within {bound.value:.3g} in total variation, {bound.result} (proved)."
         title = f"After {len(rows.y):,} row(s) with noise of sd {rows.noise:g}:"
-        return "\n".join(textwrap.fill(own, 100) for own in (title, text, self.describe_shift(), SCOPE))
+        return "\n".join([title, text, self.describe_shift(), SCOPE])

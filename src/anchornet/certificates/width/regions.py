@@ -32,7 +32,14 @@ def grid(axes: Any) -> np.ndarray:
 
 @dataclass(frozen=True, init=False)
 class Box:
-    """The inputs with lower <= x <= upper. A single number on one side serves every input."""
+    """The inputs with lower <= x <= upper, for `certify_width`.
+
+    Args:
+        lower, upper: one number for each input. A single number on one side serves every input.
+
+    Example:
+        >>> square = an.Box([-1, -1], 1)
+    """
 
     lower: tuple[float, ...]
     upper: tuple[float, ...]
@@ -86,7 +93,15 @@ class Box:
 
 @dataclass(frozen=True, init=False)
 class Ball:
-    """The inputs within `radius` of `center`. A bound on the ball also holds on its sphere."""
+    """The inputs near a point, for `certify_width`. A bound on the ball also holds on its sphere.
+
+    Args:
+        center: one number for each input.
+        radius: the Euclidean distance from there.
+
+    Example:
+        >>> disc = an.Ball([0, 0], 1)
+    """
 
     center: tuple[float, ...]
     radius: float

@@ -92,10 +92,24 @@ def read_table(
     sheet: str | None = None,
     text: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Read CSV or TSV (also compressed; "-" is standard input), Parquet or xlsx.
+    """Read a CSV, TSV, xlsx or Parquet file, with its numbers and dates typed. The options settle what it leaves open.
 
-    `decimal` ("." or ",") and `date_order` ("dmy" or "mdy") settle what a file leaves ambiguous. Without them such a
-    column stays text, and using it in a fit gives an error that names it. Columns in `text` keep their spelling.
+    Args:
+        path: of a file or a folder of Parquet files; "-" is standard input.
+        decimal: the decimal mark, "." or ",". Without it an ambiguous column stays text, which a fit refuses by name.
+        date_order: "dmy" or "mdy".
+        encoding: a Python codec, for text that is not UTF-8, UTF-16 or Windows-1252.
+        delimiter: the character between cells.
+        sheet: the name of a sheet, in place of the first.
+        text: columns that keep their spelling.
+
+    Returns:
+        A pandas DataFrame.
+
+    Example:
+        >>> data.to_csv("rows.csv", sep=";", decimal=",", index=False)
+        >>> an.read_table("rows.csv").shape
+        (80, 4)
     """
     file = TableFile(path, decimal=decimal, date_order=date_order, encoding=encoding, delimiter=delimiter, sheet=sheet)
     return file.read(dict.fromkeys([text] if isinstance(text, str) else text, Reading("words")))

@@ -22,10 +22,19 @@ DELTA = 0.05
 
 @own_settings()
 def conformalize(fit: Fit, rows: Any, *, by: str | None = None) -> Fit:
-    """A copy of `fit` whose intervals and label sets have proved coverage at every level, whatever its family.
+    """Prove the coverage of a fit's intervals and label sets, from rows that it never saw.
 
-    `rows` is a table or a path, with responses, that the fit never saw. The promise holds on average over new rows
-    that are drawn as those were; with `by`, also within each level of that column.
+    Args:
+        fit: a `Fit`.
+        rows: a table or a path, with the response. They must be drawn as the new rows will be.
+        by: a column within each of whose levels the coverage is to hold.
+
+    Returns:
+        A new `Fit`, whose `guarantees` say what is proved. Its means and quantiles are unchanged.
+
+    Example:
+        >>> an.conformalize(fit, new).guarantees["coverage"]["status"]
+        'proved'
     """
     if not isinstance(fit, Fit):
         raise InputError(f"conformalize takes the result of an.fit, not a {type(fit).__name__}.")

@@ -65,7 +65,7 @@ def on_rungs(posterior: Fields, means: Means, rows: Batch, ladders: Sequence[Lad
     shape = [len(ladder) for ladder in ladders]
 
     def at(index: Tensor) -> Tensor:
-        row, *rungs = map(torch.from_numpy, np.unravel_index(index, (max(len(rows), 1), *shape)))
+        row, *rungs = map(torch.from_numpy, np.unravel_index(index.numpy(), (max(len(rows), 1), *shape)))
         placed = rows[row]
         for ladder, rung in zip(ladders, rungs, strict=True):
             placed = ladder.set_on(placed, rung)

@@ -1,24 +1,22 @@
 """A fit's scores on the user's own rows, and what happened against what it expected."""
 
-import html
-import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from anchornet import display
 from anchornet.data.batches import Batch
 from anchornet.errors import InputError, check_number, warn
 from anchornet.fitting.fitted import Fitted
-from anchornet.fitting.guarantees.losses import likeliest_constant
-from anchornet.fitting.reports import lifetimes, metrics, tallies
+from anchornet.fitting.reports import errors, lifetimes, metrics, tallies
 from anchornet.fitting.reports.experience import Experience
 from anchornet.fitting.reports.metrics import Estimate
 from anchornet.fitting.reports.scores import scores_with_crps
 from anchornet.fitting.reports.study import chosen_classes
 from anchornet.fitting.reports.summary import Report
-from anchornet.predictive import Marginals, Predictive
+from anchornet.predictive import Predictive
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,7 +64,7 @@ class Evaluation:
     _coverage: pd.Series | None  # by stated level
 
     def plot(self) -> "Figure":
-        """Lift by decile, actual against expected, and where there are such, each level's ratio and the coverage."""
+        """A matplotlib Figure: lift by decile, actual against expected, each level's ratio and the coverage."""
         from anchornet.plots.evaluation import evaluation
 
         return evaluation(self.deciles, self.by if self.by.index.name else None, self._coverage, self._quantity)
@@ -78,22 +76,21 @@ class Evaluation:
         return {name: own.astype(object).where(own.notna(), None).to_dict("records") for name, own in plain.items()}
 
     def __repr__(self) -> str:
-        shown = [f"{title}\n{own.to_string(float_format='{:.4g}'.format, na_rep='')}" for title, own in self._parts]
-        return "\n\n".join([textwrap.fill(self._title, 110), *shown])
+        return display.as_text(self._blocks)
 
     def _repr_html_(self) -> str:
-        shown = (
-            f"<p>{html.escape(title)}</p>{own.to_html(float_format='{:.4g}'.format, na_rep='')}"
-            for title, own in self._parts
-        )
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self._title)}</p>{"".join(shown)}</div>'
+        return display.as_html(self._blocks)
 
     @property
-    def _parts(self) -> list[tuple[str, pd.DataFrame]]:
+    def _blocks(self) -> list[display.Block]:
         return [
-            ("Scores, beside those of a constant:", self.table.rename(index=MEANINGS).rename_axis(None)),
-            (f"Actual and expected {self._quantity}:", self.by),
-            ("The same by decile of the prediction:", self.deciles),
+            self._title,
+            "Scores, beside those of a constant:",
+            display.cells(self.table.rename(index=MEANINGS).rename_axis(None)),
+            f"Actual and expected {self._quantity}:",
+            display.cells(self.by),
+            "The same by decile of the prediction:",
+            display.cells(self.deciles),
         ]
 
 
@@ -119,7 +116,9 @@ def evaluate(
         title += " The constant was fitted to these rows, since the model file is too old to know its own."
     elif not (overlap := report.sketch.overlap(rows)).by_chance:
         warn(f"The fit was trained on {overlap.matches.sum():,} or more of these rows, which flatters it.")
-    constant = _constant(fitted, report.sketch.responses if report.sketch else rows, rows)
+    constant = errors.constant(
+        fitted.problem, report.sketch.responses if report.sketch else rows, rows, outcome.classes
+    )
     (own, pit), (plain, _) = (_measured(fitted, rows, each, time) for each in (predictive, constant))
     clusters, weight = _clusters(fitted, rows), rows.weight.numpy()
     lines = {}
@@ -160,15 +159,6 @@ def _time(rows: Batch, time: Any, *, numeric: bool) -> float | None:
     return float(time)
 
 
-def _constant(fitted: Fitted, training: Batch, rows: Batch) -> Predictive:
-    """The same family without columns, but with the offset."""
-    problem = fitted.problem
-    z = likeliest_constant(problem, training).expand(1, len(rows), -1)
-    marginals = Marginals(z.new_ones(1), problem.eta(z, replace(rows, t=None)))
-    classes = fitted.design.outcome.classes
-    return Predictive(problem.family, marginals, np.zeros(len(rows), bool), trials=rows.trials, classes=classes)
-
-
 def _measured(
     fitted: Fitted, rows: Batch, predictive: Predictive, time: float | None
 ) -> tuple[dict[str, Estimate], np.ndarray | None]:
@@ -180,8 +170,8 @@ def _measured(
         found["concordance"] = lifetimes.concordance(spans, predictive.cdf(time))
         found["brier"] = lifetimes.brier(spans, predictive, time)
     elif predictive.classes is not None and rows.censored is None:
-        errors = np.square(scores["probabilities"] - np.eye(len(predictive.classes))[y.astype(int)]).sum(1)
-        found["brier"] = metrics.mean(errors / 2 if len(predictive.classes) == 2 else errors, weight)
+        misses = np.square(scores["probabilities"] - np.eye(len(predictive.classes))[y.astype(int)]).sum(1)
+        found["brier"] = metrics.mean(misses / 2 if len(predictive.classes) == 2 else misses, weight)
     elif rows.censored is None:
         (lower, upper), squared = predictive.interval(LEVEL), metrics.mean((y - predictive.mean()) ** 2, weight)
         found["rmse"] = Estimate(squared.value**0.5, squared.influence / (2 * squared.value**0.5 or 1.0))

@@ -13,7 +13,7 @@ DRAWS = 500
 Scores = dict[str, np.ndarray]  # each has one entry for each row
 
 
-def row_scores(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
+def row_scores(rows: Batch, predictive: Predictive, seed: int) -> Scores:
     assert rows.y is not None
     scores = {"y": rows.y.numpy(), **likelihoods(rows, predictive)}
     if predictive.classes is not None:
@@ -33,7 +33,7 @@ def likelihoods(rows: Batch, predictive: Predictive) -> Scores:
 
 
 def scores_with_crps(fitted: Fitted, rows: Batch, predictive: Predictive, seed: int) -> Scores:
-    scores, family = row_scores(fitted, rows, predictive, seed), predictive.family
+    scores, family = row_scores(rows, predictive, seed), predictive.family
     if family.kind == "label" or rows.censored is not None:
         return scores
     if family.kind == "ordinal" or family.name == "normal":

@@ -29,7 +29,18 @@ NETWORK = Network(width=32, depth=1, activation="tanh", weight_var=4.0, bias_var
 
 @dataclass(frozen=True, kw_only=True)
 class HMC(Bayesian):
-    """`chains` chains of `draws` draws after `warmup`. A trajectory has at most `max_steps` leapfrog steps."""
+    """A Bayesian network, sampled by Hamiltonian Monte Carlo. Read `Fit.diagnostics` afterwards.
+
+    Args:
+        chains: how many, run as one batch.
+        warmup: the draws in which the step size and the mass adapt.
+        draws: those that are kept from each chain.
+        max_steps: the most leapfrog steps in a trajectory.
+        target_acceptance: raise it against divergences.
+
+    Example:
+        >>> method = an.HMC(warmup=300, draws=300)
+    """
 
     name: ClassVar[str] = "hmc"
 

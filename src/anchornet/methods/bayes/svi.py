@@ -52,7 +52,17 @@ Objective = Callable[[MeanField, Batch, torch.Generator], Tensor]
 
 @dataclass(frozen=True, kw_only=True)
 class SVI(Bayesian):
-    """A mean-field Gaussian posterior under the network's prior. Predictions average `draws` fixed draws from it."""
+    """A variational Bayesian network: an independent Gaussian for each weight, under the network's prior.
+
+    Args:
+        steps: of training. None suits the table.
+        batch_size: the rows in a step.
+        learning_rate: of Adam.
+        draws: the fixed draws of the weights that predictions average.
+
+    Example:
+        >>> method = an.SVI(steps=5000)
+    """
 
     name: ClassVar[str] = "svi"
     streams: ClassVar[bool] = True

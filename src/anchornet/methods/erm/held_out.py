@@ -78,8 +78,9 @@ class HeldOut:
         parts = list(self.by_team(shares, mean))
         weight = torch.cat([rows.weight for _, rows in parts])
         values = torch.cat([torch.stack(row_scores(*part)) for part in parts], 1)
-        rows = {self.members[team[0]].fold: len(own) for team, (_, own) in zip(self.teams, parts, strict=True)}
-        return HeldOutScores(sum(rows.values()), (values @ (weight / weight.sum())).tolist()) if len(weight) else None
+        by_fold = {self.members[team[0]].fold: part for team, part in zip(self.teams, parts, strict=True)}
+        rows, means = sum(len(own) for _, own in by_fold.values()), values @ (weight / weight.sum())
+        return HeldOutScores(rows, means.tolist(), list(by_fold.values())) if rows else None
 
 
 def _sampling_variance(plan: Plan, members: list[Member], networks: Networks, rows: Batch) -> Tensor:

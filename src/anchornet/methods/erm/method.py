@@ -42,9 +42,18 @@ REHEARSERS, REHEARSAL_SHARE, REHEARSAL_STEPS, REHEARSAL_CHECKS = 2, 0.25, 0.2, 1
 
 @dataclass(frozen=True, kw_only=True)
 class ERM(Method):
-    """An ensemble of `members` networks. `steps` and `batch_size` grow with the table unless they are given.
+    """The default method: an ensemble of networks, stopped and calibrated on held-out rows.
 
-    `optimizer` is "adam" or "sgd" (with momentum). `weight_decay` multiplies the members' own decays.
+    Args:
+        members: how many networks.
+        steps: the most steps of training. None suits the table.
+        batch_size: the rows in a step. None suits the table.
+        optimizer: "adam", or "sgd" with momentum.
+        learning_rate: the peak of a cosine schedule. None is 0.02, or 1 for "sgd".
+        weight_decay: a factor on the members' own decays.
+
+    Example:
+        >>> fit = an.fit("y ~ x + z", data, method=an.ERM(members=3, steps=200))
     """
 
     name: ClassVar[str] = "erm"

@@ -70,10 +70,15 @@ class LinearPosterior(LatentPosterior):
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(Method):
-    """The anchored model with linear a and W.
+    """A GLM or mixed model, in which every parameter is linear in the columns.
 
-    Under the "hierarchical" prior a parameter's slopes share a variance, which is estimated; "flat" gives maximum
-    likelihood. `sampler` is "laplace" or "hmc".
+    Args:
+        prior: under "hierarchical" a parameter's slopes share a variance, which is estimated. "flat" gives maximum
+            likelihood.
+        sampler: "laplace" or "hmc".
+
+    Example:
+        >>> least_squares = an.fit("y ~ x + z", data, method=an.Linear(prior="flat"), constant=["scale"])
     """
 
     name = "linear"

@@ -192,7 +192,17 @@ class Process(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class NNGP(Process):
-    """The Bayesian posterior of an infinitely wide network. See docs/latent-methods.md for the options."""
+    """The Bayesian posterior of an infinitely wide network.
+
+    Args:
+        variance: a factor on the kernel. None estimates it, or is 1 with your own network.
+        noise: the normal family's scale, in the response's units. None estimates it.
+        scales: whether to learn a factor for each input.
+        inducing: the number of inducing points. None suits the table, and as many as there are rows is exact.
+
+    Example:
+        >>> fit = an.fit("y ~ x + z", data, method=an.NNGP(noise=1.0, scales=False))
+    """
 
     name = "nngp"
     theory = "infinite width, Bayesian"
@@ -202,9 +212,16 @@ class NNGP(Process):
 class NTK(Process):
     """What gradient descent reaches in an infinitely wide network, with the uncertainty of the NTK's Gaussian process.
 
-    Under squared error the mean is that of gradient flow for `time` on (squared error + `ridge` * squared change of
-    the weights) / (2 * rows). Under any other likelihood the penalty is added to twice the negative log likelihood,
-    and `time` is refused. With neither, the ridge is set by marginal likelihood. The other options are those of NNGP.
+    Under squared error the mean is that of gradient flow on (squared error + `ridge` * squared change of the weights) /
+    (2 * rows). Under any other likelihood the penalty is added to twice the negative log likelihood.
+
+    Args:
+        variance, noise, scales, inducing: as in `NNGP`.
+        time: how long the flow runs: steps times learning rate. It is for squared error alone.
+        ridge: None is 0 with `time`, and otherwise set by marginal likelihood.
+
+    Example:
+        >>> method = an.NTK(time=50.0)
     """
 
     name = "ntk"

@@ -49,9 +49,13 @@ def curves(sample: Batch, straight: list[int], numeric: list[int], count: int) -
 
 @dataclass(frozen=True, kw_only=True)
 class Spline(Method):
-    """The anchored model in which a and b are sums of natural cubic splines, each with its smoothness estimated.
+    """An additive model: a natural cubic spline for each number, with its smoothness estimated.
 
-    `knots` is the most that an input gets.
+    Args:
+        knots: the most that an input gets.
+
+    Example:
+        >>> fit = an.fit("y ~ x + z", data, method=an.Spline(knots=6))
     """
 
     name = "spline"

@@ -1,0 +1,49 @@
+"""Results as a terminal and as a notebook show them. A sentence is never broken: the window wraps it."""
+
+import html
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import pandas as pd
+
+
+class Heading(str):
+    pass
+
+
+Block: TypeAlias = (
+    str | pd.DataFrame
+)  # a paragraph, whose lines are kept; a heading; or a table whose cells are ready to show
+
+
+def as_text(blocks: Iterable[Block]) -> str:
+    def shown(block: Block) -> str:
+        if isinstance(block, pd.DataFrame):
+            # Headings of several words would run together, one space apart.
+            return block.rename(columns=lambda name: f" {name}" if " " in str(name) else name).to_string()
+        return f"{block}\n{'-' * len(block)}" if isinstance(block, Heading) else block
+
+    return "\n\n".join(map(shown, blocks))
+
+
+def as_html(blocks: Iterable[Block]) -> str:
+    def shown(block: Block) -> str:
+        if isinstance(block, pd.DataFrame):
+            return block.to_html(border=0)
+        text = html.escape(block).replace("\n", "<br>")
+        return f"<h4>{text}</h4>" if isinstance(block, Heading) else f"<p>{text}</p>"
+
+    # Without those classes a notebook would read a column such as "$ spent" as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(shown, blocks))}</div>'
+
+
+def cells(table: pd.DataFrame, digits: int = 4, missing: str = "") -> pd.DataFrame:
+    """The table with its numbers as text."""
+    return table.map(lambda value: missing if pd.isna(value) else number(value, digits))
+
+
+def number(value: object, digits: int = 3) -> str:
+    """To so many digits, but a sum of money in full, and not as 1.2e+04."""
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"

@@ -1,0 +1,91 @@
+"""How far predictions miss, in the response's own terms: the figures that the summary and the audit lead with."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from anchornet import display
+from anchornet.data.batches import Batch
+from anchornet.fitting.guarantees.losses import likeliest_constant
+from anchornet.fitting.reports import lifetimes, metrics
+from anchornet.fitting.reports.scores import Scores, row_scores
+from anchornet.methods import Problem
+from anchornet.predictive import Marginals, Predictive
+
+LEVEL = 0.9
+CONSTANT = "a constant"
+HEADINGS = {
+    "error": "typical error",
+    "wrong": "wrong labels",
+    "likelihood": "chance given to the truth",
+    "concordance": "pairs in the right order",
+    "width": "width of 90% intervals",
+    "coverage": "they cover",
+}
+SHARES = ("wrong", "likelihood", "concordance", "coverage")
+
+Figures = dict[str, float]  # by the keys of HEADINGS
+
+
+def constant(problem: Problem, training: Batch, rows: Batch, classes: list | None) -> Predictive:
+    """The same family without columns, but with the offset."""
+    z = likeliest_constant(problem, training).expand(1, len(rows), -1)
+    marginals = Marginals(z.new_ones(1), problem.eta(z, replace(rows, t=None)))
+    return Predictive(problem.family, marginals, np.zeros(len(rows), bool), trials=rows.trials, classes=classes)
+
+
+def centre(problem: Problem) -> str:
+    """The medians of small counts, or of costs that are mostly zero, are all alike."""
+    return "mean" if problem.family.kind in ("count", "mixed") else "median"
+
+
+def guesses(problem: Problem, rows: Batch, predictive: Predictive, seed: int = 0) -> Scores:
+    """`row_scores`, and for numbers each row's "interval": its centre and its two ends."""
+    scores, tails = row_scores(rows, predictive, seed), [(1 - LEVEL) / 2, (1 + LEVEL) / 2]
+    if predictive.classes is not None:
+        return scores
+    if centre(problem) == "mean":
+        return scores | {"interval": np.column_stack([predictive.mean(), predictive.quantiles(tails)])}
+    return scores | {"interval": predictive.quantiles([0.5, *tails])}
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def figures(problem: Problem, rows: Batch, scores: Scores) -> Figures:
+    """From the `guesses` at these rows."""
+    share, y = (rows.weight / rows.weight.sum()).numpy(), scores["y"]
+    hidden = rows.censored is not None and bool(rows.censored.any() or rows.entry is not None)
+    if "probabilities" in scores:
+        wrong = {} if hidden else {"wrong": share @ (scores["probabilities"].argmax(1) != y)}
+        return {name: float(own) for name, own in (wrong | {"likelihood": np.exp(-share @ scores["nll"])}).items()}
+    middle, lower, upper = scores["interval"].T
+    if hidden:
+        found = {"concordance": lifetimes.concordance(lifetimes.Spans.of(rows), -middle).value}
+        return found | {"coverage": float(share @ metrics.covered(scores["pit"], LEVEL))}
+    error = np.sqrt(share @ (y - middle) ** 2) if centre(problem) == "mean" else share @ np.abs(y - middle)
+    found = {"error": error, "width": share @ (upper - lower), "coverage": share @ ((lower <= y) & (y <= upper))}
+    return {name: float(own) for name, own in found.items()}
+
+
+def table(found: Mapping[str, Figures]) -> pd.DataFrame:
+    """As text, with a row for each fit."""
+
+    def cell(name: str, value: float) -> str:
+        if not np.isfinite(value):
+            return "-"
+        return f"{value:.0%}" if name == "coverage" else f"{value:.1%}" if name in SHARES else display.number(value)
+
+    shown = {fit: {HEADINGS[name]: cell(name, value) for name, value in own.items()} for fit, own in found.items()}
+    return pd.DataFrame.from_dict(shown, orient="index")
+
+
+def legend(problem: Problem, response: str, found: Figures) -> str:
+    if "likelihood" in found:
+        return "The chance that a prediction gives to a row's true label is a geometric mean over the rows."
+    if "concordance" in found:
+        return "Censoring hides the errors, so pairs of rows are compared: was the one that lasted longer predicted to?"
+    miss = (
+        "the rms miss of the predicted mean" if centre(problem) == "mean" else "the mean miss of the predicted median"
+    )
+    return f"The typical error is {miss}, in the units of {response!r}."

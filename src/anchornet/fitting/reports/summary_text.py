@@ -1,0 +1,143 @@
+"""The summary: what a decision needs, and then the model's own figures."""
+
+import textwrap
+
+import numpy as np
+import pandas as pd
+
+from anchornet import display
+from anchornet.display import Block, Heading
+from anchornet.families import Family
+from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.reports import headline, tables
+from anchornet.fitting.reports.summary import Report, component_norms
+
+LISTED_HEAPS = 6
+UNPROVED = "Nothing is proved about this fit. reserve=0.2 (--reserve 0.2) proves its coverage and a bound on its error."
+UNPROVABLE = "Nothing is proved about this fit: the proofs do not cover time order, weights or censoring."
+THEORY = (
+    "The theory of networks is partial: none of it shows that this fit is near the truth, row by row.\n"
+    "an.audit(fit, data), or `anchornet audit`, tests it against a linear model and says how far to trust it."
+)
+
+
+class Text(str):
+    """A string that a prompt shows as it prints, and a notebook with its tables as tables."""
+
+    blocks: list[Block]
+
+    @classmethod
+    def of(cls, blocks: list[Block]) -> "Text":
+        text = cls(display.as_text(blocks))
+        text.blocks = blocks
+        return text
+
+    __repr__ = str.__str__
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.blocks)
+
+
+def render(fitted: Fitted, report: Report, claims: list[str]) -> Text:
+    top = report.headline
+    warnings = [f"Warning: {warning}" for warning in report.warnings] or ["There are no warnings."]
+    blocks = [
+        _title(fitted, report),
+        "\n".join(claims),
+        *(headline.describe(fitted, top) if top else []),
+        "\n".join(
+            [*(headline.describe_columns(top) if top else []), *([] if claims else [unproved(fitted)]), *warnings]
+        ),
+        Heading("Details"),
+        *_references(fitted, report),
+        *_drift(fitted),
+        "\n".join(_remarks(fitted, report)),
+        "\n".join(f"- {note}" for note in report.notes),
+        THEORY if fitted.recipe.method.theory else "",
+    ]
+    return Text.of([block for block in blocks if len(block)])
+
+
+def unproved(fitted: Fitted) -> str:
+    recipe = fitted.recipe
+    beyond = any([recipe.time, recipe.weights, recipe.event, recipe.censored, recipe.upper, recipe.entry])
+    return UNPROVABLE if beyond else UNPROVED
+
+
+def _title(fitted: Fitted, report: Report) -> str:
+    factors = fitted.design.factors
+    groups = " in " + " and ".join(f"{len(own):,} groups of {own.name!r}" for own in factors) if factors else ""
+    lines = [
+        textwrap.shorten(fitted.recipe.formula, 600, placeholder=" ..."),
+        f"family {fitted.problem.family.name}, method {fitted.recipe.method.name}, {report.rows:,} rows{groups}",
+    ]
+    if report.events:
+        left, events, right, *between = report.events
+        more = f", {between[0]:,} interval-censored" if any(between) else ""
+        lines.append(f"{events:,} events, {right:,} right-censored, {left:,} left-censored{more}")
+    return "\n".join(lines)
+
+
+def _references(fitted: Fitted, report: Report) -> list[Block]:
+    factors, references = fitted.design.factors, tables.references(fitted).select_dtypes("number")
+    spreads = references.iloc[1 : 1 + len(factors), ::2]
+    table = pd.DataFrame(references.iloc[0].to_numpy().reshape(-1, 2), tables.link_names(fitted), ["reference", "sd"])
+    if len(factors) == 1:
+        table["s"] = spreads.iloc[0].to_numpy()
+    for row in component_norms(fitted, report).itertuples():
+        table.loc[row.parameter, f"{row.component} rms"] = f"{row.rms:.3g} dormant" if row.dormant else f"{row.rms:.3g}"
+    scale = "warped" if fitted.problem.family.warped else "link"
+    legend = f"A reference is a parameter's mean on the {scale} scale, and an rms is how far the columns move it."
+    legend += "\ns is the sd between groups." if factors else ""
+    return [display.cells(table, 5, "constant"), legend, *_factors(fitted, report, spreads)]
+
+
+def _factors(fitted: Fitted, report: Report, spreads: pd.DataFrame) -> list[Block]:
+    if not report.shares:  # nor have files of format 1
+        return []
+    factors = fitted.design.factors
+    table = pd.DataFrame({"groups": [f"{len(own):,}" for own in factors]}, [own.name for own in factors])
+    if any(own.parents for own in factors):
+        table["within"] = [", ".join(own.parents) for own in factors]
+    for name in spreads.columns[fitted.problem.varies.numpy()] if len(factors) > 1 else ():
+        table[f"s of {name}"] = spreads[name].to_numpy()
+    table["share of variance"] = [f"{share:.1%}" for share in report.shares]
+    return [
+        display.cells(table, 5),
+        f"Shares are of the variance that the columns leave in the {spreads.columns[0]}; "
+        f"{1 - sum(report.shares):.1%} is the rows' own.",
+    ]
+
+
+def _drift(fitted: Fitted) -> list[Block]:
+    if (clock := fitted.design.clock) is None:
+        return []
+    unit = "day" if clock.date else "unit of it"
+    return [
+        display.cells(tables.drift(fitted), 3, "-"),
+        f"The reference drifts along {clock.term.name!r}, and the first table gives its average.\n"
+        f"It walks by walk_sd in a {unit}, with a slope of about slope_sd. Passing departures halve in half_life.",
+    ]
+
+
+def _remarks(fitted: Fitted, report: Report) -> list[str]:
+    family, classes, lines = fitted.problem.family, fitted.design.outcome.classes, []
+    if report.mean is not None and np.isfinite(report.mean):
+        lines.append(f"The mean predicted response is {report.mean:.5g}.")
+    elif family.name == "bernoulli" and classes:
+        lines.append(f"The probability is that of {classes[1]!r}; its reference is a mean of logits.")
+    if family.warped:
+        lines.append(_describe_warp(family))
+    if report.floor is not None:
+        lines.append(f"The response was never below {report.floor:g}, so quantiles and intervals stop there.")
+    second = "error rate" if family.kind == "label" else "90% intervals cover"
+    return [*lines, f"Estimated on {report.scored}: NLL {report.scores[0]:.3f}, {second} {report.scores[1]:.3f}."]
+
+
+def _describe_warp(family: Family) -> str:
+    (least, most), heaps = family.reach, family.heaps
+    parts = [f"is never {side} {end:g}" for side, end in (("below", least), ("above", most)) if np.isfinite(end)]
+    if heaps:
+        listed = ", ".join(f"{value:g}" for value in heaps) if len(heaps) <= LISTED_HEAPS else f"{len(heaps)} values"
+        parts.append(f"has a mass at {listed}, where the NLL is of that mass")
+    return f"The response {' and '.join(parts)}." if parts else "The response has no bound and no heap."
