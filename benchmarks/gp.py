@@ -30,8 +30,8 @@ def inducing(train, test):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     return [
         (f"protein, {len(train):,} rows: fit", f"{seconds:.1f} s", ""),
-        ("peak memory of the process", f"{peak:.2f} GB", "under 2 GB"),
-        ("test NLL", f"{nll:.3f}", ""),
+        ("peak memory of the process", f"{peak:.2f} GB"),
+        ("test NLL", f"{nll:.3f}"),
     ]
 
 
@@ -63,7 +63,7 @@ def main():
     train = table.drop(index=held)
     # The inducing fit goes first, so that the peak memory is its own.
     lines = inducing(train, table.loc[held]) + exact(train.head(options.rows))
-    print(f"| threads: {torch.get_num_threads()} | measured | target |\n|---|---|---|")
+    print(f"| threads: {torch.get_num_threads()} | measured |\n|---|---|")
     for line in lines:
         print("|", " | ".join(line), "|")
 

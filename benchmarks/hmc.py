@@ -66,12 +66,12 @@ def efficiency(options):
             f"| {name} | {draws.shape[0]} x {draws.shape[1]} | {seconds:.1f} | {least:.0f} | {median:.0f} "
             f"| {rates[-1][0]:.2f} | {rates[-1][1]:.2f} |"
         )
-    print("| ratio (target: at least 3) | | | | | {:.1f} | {:.1f} |".format(*rates[0] / rates[1]))
+    print("| ratio | | | | | {:.1f} | {:.1f} |".format(*rates[0] / rates[1]))
     print("\nThe ESS is of the mean and the log scale at 50 of 300 rows, and the seconds include the warm-up.\n")
 
 
 def coverage(options):
-    print("| svi | splits | test NLL | 90% coverage (target: 0.86 to 0.95) | seconds a fit |\n" + "|---" * 5 + "|")
+    print("| svi | splits | test NLL | 90% coverage | seconds a fit |\n" + "|---" * 5 + "|")
     for name in options.tables:
         table, found = pd.read_csv(options.folder / f"{name}.csv.gz"), []
         splits = pd.read_csv(options.folder / f"{name}.test-rows.csv.gz").iloc[:, : 1 if name == "protein" else 3]

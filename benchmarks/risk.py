@@ -90,14 +90,14 @@ def tightness(folder):
         ("spam7", "yesno ~ .", spam, spam.sample(frac=0.25, random_state=0).index),
         ("power", "y ~ .", power, pd.read_csv(folder / "power.test-rows.csv.gz").iloc[:, 0]),
     ]
-    print("| table, loss | bound | test risk | gap | target | KL | hold-out bound | its test risk | constant |")
-    print("|---" * 9 + "|")
+    print("| table, loss | bound | test risk | gap | KL | hold-out bound | its test risk | constant |")
+    print("|---" * 8 + "|")
     for name, formula, table, held in cases:
         train = table.drop(index=held)
         result = an.certify_risk(an.fit(formula, train, progress=False), train, delta=DELTA, progress=False)
         test = result.score(table.loc[held])
         gap = result.bound - test["randomised"]
-        shown = f"{gap:.3f} | 0.05" if name == "spam7" else f"{gap / test['randomised']:.1%} | 15%"
+        shown = f"{gap:.3f}" if name == "spam7" else f"{gap / test['randomised']:.1%}"
         print(
             f"| {name}, {result.loss} | {result.bound:.4f} | {test['randomised']:.4f} | {shown} | {result.kl:.2f} "
             f"| {result.holdout_bound:.4f} | {test['holdout_fit']:.4f} | {result.constant_risk:.4f} |"

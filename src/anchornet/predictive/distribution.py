@@ -265,8 +265,11 @@ class Predictive:
         """The least and the most that each row's PIT can be."""
         y, sides, upper, entry = seen
         low = high = self._cdf(y)
-        if self.family.kind != "continuous" or self.family.heaps:
+        if self.family.kind not in ("continuous", "mixed"):
             low = self._cdf(y, Mixture.cdf_below)
+        elif (heaped := np.isin(y, self.family.heaps)).any():
+            low = high.copy()
+            low[heaped] = self[heaped]._cdf(y[heaped], Mixture.cdf_below)  # noqa: SLF001
         if sides is not None:
             low = np.select([sides > 0, sides < 0], [high, 0.0], low)
             high = np.where(sides == 1, 1.0, high if upper is None else self._cdf(upper))

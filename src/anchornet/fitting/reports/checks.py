@@ -68,6 +68,23 @@ class Checks:
     def means(self) -> np.ndarray:
         return self.predictive.mean()
 
+    @cached_property
+    def pit(self) -> np.ndarray:
+        return inference.pit(self.predictive, self.rows)
+
+    @cached_property
+    def log_likelihood(self) -> torch.Tensor:
+        return inference.log_likelihood(self.predictive, self.rows)
+
+    @property
+    def scores(self) -> list[float]:
+        """The means of `inference.row_scores`."""
+        if self.predictive.family.kind == "label":
+            second = self.predictive.probabilities().to_numpy().argmax(1) != self.y
+        else:
+            second = np.abs(self.pit - 0.5) <= 0.45
+        return [-float(self.share @ self.log_likelihood.numpy()), float(self.share @ second)]
+
     @property
     def measured(self) -> bool:
         """Whether y is a number that was seen in every row, so that its moments are known."""
@@ -133,7 +150,7 @@ class Checks:
         return f"{len(wild)} row(s) decide the fit: {self.name} is {listed}. Mend a mistake there, or else {remedy}."
 
     def size(self) -> str | None:
-        ran_away = not inference.log_likelihood(self.predictive, self.rows).isfinite().all()
+        ran_away = not self.log_likelihood.isfinite().all()
         if self.measured and not ran_away:
             with np.errstate(invalid="ignore"):
                 typical_sd = np.median(self.predictive[:: math.ceil(len(self.rows) / TAIL_ROWS)].std())
@@ -163,9 +180,7 @@ class Checks:
         if self.fitted.constraint is None:
             return None
         free = replace(self.fitted, constraint=replace(self.fitted.constraint, ordered=False)).predictive(self.rows)
-        costs = (
-            inference.log_likelihood(free, self.rows) - inference.log_likelihood(self.predictive, self.rows)
-        ).numpy()
+        costs = (inference.log_likelihood(free, self.rows) - self.log_likelihood).numpy()
         if self.share @ costs <= max(COSTLY, ERRORS * self.error(costs)):
             return None
         return (
@@ -211,8 +226,7 @@ class Checks:
     def coverage(self) -> str | None:
         if self.predictive.classes is not None:
             return None
-        pit = inference.pit(self.predictive, self.rows)
-        covered, below = np.abs(pit - 0.5) <= 0.45, pit < 0.5
+        covered, below = np.abs(self.pit - 0.5) <= 0.45, self.pit < 0.5
         if 0.9 - self.share @ covered > max(UNDER_COVERAGE, ERRORS * self.error(covered)):
             found = f"90% intervals hold only {self.share @ covered:.0%} of the training rows"
         elif abs(self.share @ below - 0.5) > max(LOPSIDED, ERRORS * self.error(below)):

@@ -114,7 +114,8 @@ def _joined(parts: list[Scores]) -> Scores:
 
 def _main_columns(fitted: Fitted, source: Source) -> dict[str, float]:
     design, problem = fitted.design, fitted.problem
-    named = {item.term.name: at for at, item in enumerate(design.inputs) if item in design.covariates}
+    covariates = {item.term.name for item in design.covariates}
+    named = {item.term.name: at for at, item in enumerate(design.inputs) if item.term.name in covariates}
     count = min(SHUFFLED_ROWS, SHUFFLED_CELLS // max(len(named), 1), inference.rows_for(problem))
     if len(named) + len(design.slopes) < 2 or count < FEWEST_ROWS:
         return {}

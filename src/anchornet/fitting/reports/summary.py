@@ -47,17 +47,17 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
     rows = source.subset(inference.rows_for(fitted.problem, ROWS))
     share, found, predictive = rows.weight / rows.weight.sum(), fitted.components(rows), fitted.predictive(rows)
     whole = sum(found.values()) - fitted.posterior.references().population
+    checked = checks.Checks(fitted, prepared, rows, predictive)
     if findings.held_out and not fitted.timeline:  # those scores know nothing of the drift's errors
         scored, scores = f"{findings.held_out.rows:,} stopping rows, which also tuned the fit", findings.held_out.scores
     else:
         scored = f"{len(rows):,} training rows, which flatter the fit"
         scored += " (an.backtest scores forecasts)" if fitted.timeline else ""
-        scores = [float(share @ values) for values in inference.row_scores(predictive, rows)]
+        scores = checked.scores
     assert source.sample.y is not None
     largest = float((source.sample.y if source.sample.upper is None else source.sample.upper).max())
     numeric = predictive.classes is None
     far_tail = checks.far_tail(fitted, rows, largest)
-    checked = checks.Checks(fitted, prepared, rows, predictive)
     events = None if rows.censored is None else source.total(_censoring_counts, 2**16, Runtime())[0].tolist()
     along = serial.find(fitted, prepared.frame)
     parts = [source.sample] if prepared.validation is None else [source.sample, prepared.validation]
