@@ -6,28 +6,34 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - Tutorial: index.md
-  - Fitting:
-      - model.md
-      - groups.md
+  - Start:
+      - index.md
+      - glossary.md
+  - Tasks:
+      - tariff.md
+      - trial.md
+      - centiles.md
       - time.md
+      - groups.md
+      - effects.md
+      - explaining.md
+      - constraints.md
+      - audit.md
+      - guarantees.md
+      - scale.md
+      - migrating.md
+  - Reference:
+      - api.md
+      - command-line.md
+      - files.md
       - families.md
       - methods.md
       - latent-methods.md
-      - effects.md
-  - Trust:
       - checks.md
-      - audit.md
-      - guarantees.md
+      - benchmarks.md
+      - architecture.md
+  - Theory:
+      - model.md
       - risk.md
       - width.md
       - kernels.md
-  - Running:
-      - command-line.md
-      - files.md
-      - scale.md
-  - Reference:
-      - api.md
-      - migrating.md
-      - benchmarks.md
-      - architecture.md

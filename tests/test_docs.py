@@ -1,65 +1,45 @@
-"""The examples in the README and the manual run as written, with a short training budget."""
+"""The examples in the README, the manual and the docstrings run as written, and print what the pages show."""
 
+import doctest
 import inspect
 import re
-import shlex
-import shutil
 from dataclasses import replace
-from pathlib import Path
+from difflib import SequenceMatcher
 
+import api_page
+import manual
+import numpy as np
 import pytest
-from fit_cases import allow
+from fit_cases import allow, table
 
 import anchornet as an
-from anchornet.cli import main
 
-ROOT = Path(__file__).parents[1]
-PAGES = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in sorted(ROOT.glob("[de]*/*.md"))}
-PAGES["README.md"] = (ROOT / "README.md").read_text("utf-8")
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.M | re.S)
-COMMAND = re.compile(r"(?:^|\.venv/bin/)anchornet (.*)", re.M)
+NUMBER = re.compile(r"[-+]?\d[\d,]*\.?\d*(?:e[-+]\d+)?")
+SHOWING = [page for page in manual.PAGES if "```output" in manual.read(page)]
+MARKS = {
+    "docs/methods.md": allow("chains have not converged"),  # as the page says
+    "docs/width.md": pytest.mark.slow,
+    "docs/command-line.md": pytest.mark.slow,
+    "docs/trial.md": allow("beyond the longest follow-up", "which flatters it"),
+    "docs/effects.md": allow("'poisson' probably does not suit", "group of 'school' unseen"),
+}
+DOCUMENTED = {name: getattr(an, name) for name in an.__all__}
+DOCUMENTED |= {f"{name}.{key}": own for name in an.__all__ for key, own in api_page.members(name).items()}
 
 
-def examples(page):
-    blocks = BLOCK.findall(PAGES[page])
-    return [(kind, code) for kind, code in blocks if kind == "python" or COMMAND.search(code)]
+def marked(pages):
+    return pytest.mark.parametrize("page", [pytest.param(page, marks=MARKS.get(page, ())) for page in pages])
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    (tmp_path / "inputs.csv").write_text("a,b\n0,1\n1,0.5\n-1,2\n")
-    monkeypatch.chdir(tmp_path)
+@marked(page for page in manual.PAGES if manual.has_examples(page) and page not in SHOWING)
+def test_examples_run_with_a_short_budget(page, tmp_path, monkeypatch):
     plan, minimise = an.ERM.plan, an.SVI.minimise
     monkeypatch.setattr(an.ERM, "plan", lambda self, *rest: plan(replace(self, steps=40), *rest))
     monkeypatch.setattr(an.SVI, "minimise", lambda self, *a, **k: minimise(replace(self, steps=60), *a, **k))
-
-    def run(page):
-        names = {}
-        for kind, code in examples(page):
-            if kind == "python":
-                exec(compile(code, page, "exec"), names)  # noqa: S102
-            for command in COMMAND.findall(code) * (kind == "sh"):
-                assert main(shlex.split(command)) == 0
-        return names
-
-    return run
+    assert manual.run(page, tmp_path)[0] == manual.read(page)
 
 
-MARKS = {"docs/methods.md": allow("chains have not converged")}  # as the page says
-MARKS |= dict.fromkeys(["docs/width.md", "docs/command-line.md", "docs/index.md", "docs/time.md"], pytest.mark.slow)
-RUN = [page for page in PAGES if examples(page) and page != "docs/effects.md"]
-
-
-@pytest.mark.parametrize("page", [pytest.param(page, marks=MARKS.get(page, ())) for page in RUN])
-def test_examples_run(run, page):
-    run(page)
-
-
-@allow("'poisson' probably does not suit", "group of 'school' unseen")
-@pytest.mark.slow
-def test_the_three_jobs_give_the_answers_that_the_page_describes(run):
-    found = run("docs/effects.md")
+def effects(found):
     assert found["ranking"].best == "negative_binomial"
     assert 1 < found["effects"].ratio_lower[0] < found["effects"].ratio_upper[0] < 1.6
     (low, high), (narrow_low, narrow_high) = found["joint"], found["too_narrow"]
@@ -68,13 +48,60 @@ def test_the_three_jobs_give_the_answers_that_the_page_describes(run):
     assert found["certificate"].false_positive.holdout_bound < 0.1
 
 
-@pytest.mark.parametrize("name", an.__all__)
-def test_the_reference_has_each_name_with_its_arguments(name):
-    text = " ".join(PAGES["docs/api.md"].split())
-    assert f"an.{name}" in text
-    calls = {f"an.{name}": getattr(an, name)} if f"an.{name}(" in text else {}
-    if name == "Fit":
-        calls = {key: value for key, value in vars(an.Fit).items() if inspect.isfunction(value) and key[0] != "_"}
-    for key, function in calls.items():
-        parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
-        assert f"{key}{inspect.Signature([p for p in parameters if p.name != 'self'])}" in text
+def tariff(found):
+    rates, lift = found["rates"], found["result"].deciles["lift"]
+    assert (np.diff(rates, axis=0) <= 1e-6).all() and (np.diff(rates, axis=1) >= -1e-6).all()
+    assert lift.iloc[-1] > 2 * lift.iloc[0]
+
+
+def trial(found):
+    assert 0 < found["five_years"].lower.iloc[-1] < found["five_years"].upper.iloc[-1] < 0.25
+
+
+def centiles(found):
+    assert (np.diff(found["chart"], axis=1) > 0).all() and abs(found["below"] - 0.1) < 0.05
+
+
+CLAIMS = {f"docs/{check.__name__}.md": check for check in (effects, tariff, trial, centiles)}
+
+
+def outputs(text):
+    return "".join(code for kind, code in manual.BLOCK.findall(text) if kind == "output")
+
+
+@pytest.mark.slow
+@marked(SHOWING)
+def test_a_page_shows_what_its_examples_print(page, tmp_path):
+    """Another processor rounds otherwise, which moves a network's figures a little. Mend it by tools/manual.py."""
+    text, names = manual.run(page, tmp_path)
+    fresh, shown = outputs(text), outputs(manual.read(page))
+    assert SequenceMatcher(None, *(NUMBER.sub("0", own).split() for own in (fresh, shown)), False).ratio() > 0.93
+    new, old = (np.array([float(x.replace(",", "")) for x in NUMBER.findall(own)]) for own in (fresh, shown))
+    assert np.isclose(old[:, None], new, rtol=0.05, atol=0.005).any(1).mean() > 0.8
+    if page in CLAIMS:
+        CLAIMS[page](names)
+
+
+def test_the_api_page_is_built_from_the_docstrings():
+    assert sorted(" ".join(api_page.SECTIONS.values()).split()) == sorted(an.__all__)
+    assert manual.read("docs/api.md") == api_page.page(), "Run python tools/manual.py api."
+
+
+@pytest.fixture(scope="module")
+def names():
+    data, new = table(), table(40, seed=1)
+    fit = an.fit("y ~ .", data, method="linear")
+    return {"an": an, "data": data, "new": new, "fit": fit, "p": fit.predict(new)}
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_a_docstring_has_each_argument_and_an_example_that_runs(name, names, tmp_path, monkeypatch):
+    own, parts = DOCUMENTED[name], api_page.parts(DOCUMENTED[name])
+    if callable(own) and name not in api_page.UNSIGNED:
+        described = [key for keys, _ in api_page.entries(parts["Args"]) for key in keys] if "Args" in parts else []
+        assert sorted(described) == sorted(parameter.name for parameter in api_page.parameters(own))
+    assert parts[""] and ("Example" in parts or "." in name)
+    assert "Returns" in parts or "." in name or not inspect.isfunction(own)
+    monkeypatch.chdir(tmp_path)
+    example = doctest.DocTestParser().get_doctest(parts.get("Example", ""), dict(names), name, None, None)
+    assert not doctest.DocTestRunner(verbose=False).run(example).failed

@@ -19,8 +19,8 @@ Block: TypeAlias = (
 def as_text(blocks: Iterable[Block]) -> str:
     def shown(block: Block) -> str:
         if isinstance(block, pd.DataFrame):
-            # Headings of several words would run together, one space apart.
-            return block.rename(columns=lambda name: f" {name}" if " " in str(name) else name).to_string()
+            # One space apart, headings of several words would run together.
+            return block.to_string(col_space={name: len(str(name)) + 2 for name in block})
         return f"{block}\n{'-' * len(block)}" if isinstance(block, Heading) else block
 
     return "\n\n".join(map(shown, blocks))

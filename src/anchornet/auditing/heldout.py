@@ -72,6 +72,10 @@ def calibration(subject: Subject) -> Finding:
     if not subject.is_linear:
         text += f" The linear fit is {'' if calibrated[LINEAR] else 'mis'}calibrated."
     values = {"calibrated": calibrated[subject.name], "linear_calibrated": calibrated[LINEAR]}
+    if not labelled and len(missed := own[~own["within"]]):
+        worst = missed.loc[(missed["observed"] - missed["stated"]).abs().idxmax()]
+        values["flaw"] = f"its {worst['stated']:.0%} intervals cover {worst['observed']:.0%} of them"
+        values["too_wide"] = bool((missed["observed"] > missed["stated"]).all())
     pictures = _prediction_picture(subject) | _calibration_pictures(subject, table, labelled)
     return Finding("passed" if values["calibrated"] else "failed", text, values, {"checks": table}, pictures)
 

@@ -13,7 +13,7 @@ from anchornet.data.batches import MemorySource
 from anchornet.data.encoding.inputs import Input
 from anchornet.data.encoding.levels import LevelInput
 from anchornet.data.encoding.numbers import NumberInput
-from anchornet.fitting import fitted_of, report_of
+from anchornet.fitting import RestrictedMean, fitted_of, report_of
 from anchornet.fitting.reports import effects, headline, metrics, summary
 from anchornet.fitting.reports.study import Study
 from anchornet.methods import inference
@@ -47,7 +47,9 @@ def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
     names = list(dict.fromkeys(name for term in terms for name in term.columns))[:MAIN_COLUMNS]
     if not names:
         return skipped("The formula has no columns.")
-    study = Study(fitted.quick, subject.records.table, draws=DRAWS, seed=subject.seed, rows=ROWS)
+    follow_up = report_of(subject.fit).follow_up  # beyond it, the family's tail would decide a mean
+    of = RestrictedMean(follow_up) if follow_up and follow_up > 0 and fitted.problem.family.never_negative else None
+    study = Study(fitted.quick, subject.records.table, of=of, draws=DRAWS, seed=subject.seed, rows=ROWS)
     pictures = {
         f"effect of {name}": Picture(
             f"Effect of {name}",

@@ -36,9 +36,14 @@ def decide(steps: Mapping[str, Finding], name: str, *, is_linear: bool = False) 
             advice = f"Keep the {name} for its probabilities and intervals, since the linear fit is miscalibrated."
         return Verdict("no_advantage", f"The {name} is not clearly better than a linear fit on held-out rows.", advice)
     better = f"The {name} predicts held-out rows better than a linear fit"
-    if not calibrated or steps["components"].status == "failed":
-        flaw = "it differs mostly in components that are dormant" if calibrated else "it is miscalibrated"
-        return Verdict("mixed", f"{better}, but {flaw}.", "Use its point predictions only.")
+    if not calibrated:
+        advice = "Use its point predictions only."
+        if calibration.values.get("too_wide"):
+            advice = "Use its point predictions. Its intervals err on the wide side."
+        return Verdict("mixed", f"{better}, but {calibration.values.get('flaw', 'it is miscalibrated')}.", advice)
+    if steps["components"].status == "failed":
+        reason = f"{better}, but it differs mostly in components that are dormant."
+        return Verdict("mixed", reason, "Use its point predictions only.")
     caveat = ", but expect its details to change with the seed" if stability.status == "caveat" else ""
     return Verdict("richer_structure", f"{better}, and it is calibrated.", f"Trust the {name}{caveat}.")
 

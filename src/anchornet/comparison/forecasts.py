@@ -105,10 +105,10 @@ class Backtest:
         return f"Coverage is that of 90% intervals. Standard errors take each origin as one draw.\n{ranking}"
 
     def __repr__(self) -> str:
-        return display.as_text([self._title, display.cells(self.table, missing="-"), self._conclusion()])
+        return display.as_text([self._title, display.cells(self.table.round(12), missing="-"), self._conclusion()])
 
     def _repr_html_(self) -> str:
-        return display.as_html([self._title, display.cells(self.table, missing="-"), self._conclusion()])
+        return display.as_html([self._title, display.cells(self.table.round(12), missing="-"), self._conclusion()])
 
 
 def _about(

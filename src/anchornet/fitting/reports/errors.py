@@ -21,8 +21,8 @@ HEADINGS = {
     "wrong": "wrong labels",
     "likelihood": "chance given to the truth",
     "concordance": "pairs in the right order",
-    "width": "width of 90% intervals",
-    "coverage": "they cover",
+    "coverage": "90% intervals cover",
+    "width": "their width",
 }
 SHARES = ("wrong", "likelihood", "concordance", "coverage")
 
@@ -64,7 +64,7 @@ def figures(problem: Problem, rows: Batch, scores: Scores) -> Figures:
         found = {"concordance": lifetimes.concordance(lifetimes.Spans.of(rows), -middle).value}
         return found | {"coverage": float(share @ metrics.covered(scores["pit"], LEVEL))}
     error = np.sqrt(share @ (y - middle) ** 2) if centre(problem) == "mean" else share @ np.abs(y - middle)
-    found = {"error": error, "width": share @ (upper - lower), "coverage": share @ ((lower <= y) & (y <= upper))}
+    found = {"error": error, "coverage": share @ ((lower <= y) & (y <= upper)), "width": share @ (upper - lower)}
     return {name: float(own) for name, own in found.items()}
 
 
@@ -84,7 +84,7 @@ def legend(problem: Problem, response: str, found: Figures) -> str:
     if "likelihood" in found:
         return "The chance that a prediction gives to a row's true label is a geometric mean over the rows."
     if "concordance" in found:
-        return "Censoring hides the errors, so pairs of rows are compared: was the one that lasted longer predicted to?"
+        return "Censoring hides the errors. A pair of rows is in order if the longer-lived had the higher prediction."
     miss = (
         "the rms miss of the predicted mean" if centre(problem) == "mean" else "the mean miss of the predicted median"
     )

@@ -132,12 +132,14 @@ def _main_columns(fitted: Fitted, source: Source) -> dict[str, float]:
 
 
 def _predictions(fitted: Fitted, rows: Batch) -> torch.Tensor:
-    """(rows, 1) means or (rows, classes) probabilities, at the posterior mean of the parameters."""
+    """(rows, 1) means or (rows, classes) probabilities. With censoring, medians, since the tail decides a mean."""
     problem, fields = fitted.problem, fitted.unconstrained.averaged
     parts = [fields.field(own) for own in rows.chunks(inference.rows_for(problem))]
     eta = problem.eta(torch.cat([torch.tensordot(own.weights, own.mean, 1) for own in parts]), rows)
     family = problem.family.given(rows.trials)
-    return family.mean(eta)[:, None] if fitted.design.outcome.classes is None else family.probabilities(eta)
+    if fitted.design.outcome.classes is not None:
+        return family.probabilities(eta)
+    return (family.mean(eta) if rows.censored is None else family.quantile(eta.new_tensor(0.5), eta))[:, None]
 
 
 def with_input_of(design: Design, at: int, rows: Batch, other: Batch) -> Batch:
