@@ -100,7 +100,7 @@ def test_errors_count_new_groups_and_not_their_rows():
 
 def test_what_it_warns_of_and_refuses():
     fit = an.fit("y ~ .", table(), method="linear")
-    with pytest.warns(an.FitWarning, match="trained on 80 or more of these rows"):
+    with pytest.warns(an.FitWarning, match="trained on all of these rows"):
         fit.evaluate(table())
     for data, options, message in [
         (table(9, 1).drop(columns="y"), {}, "'y'"),

@@ -190,3 +190,18 @@ def test_effects_for_these_groups_and_for_new_ones(method):
     assert (new.lower, new.upper) == pytest.approx(tuple(mixed.conf_int(0.1).loc["Days"]), abs=0.5)
     assert seen.upper - seen.lower < (new.upper - new.lower) / 2
     assert (seen.groups, new.groups) == ("these groups of Subject", "new groups of Subject")
+
+
+def test_a_flag_keeps_its_contrast_in_rows_that_have_only_one_of_its_values():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"law": np.arange(200) % 2, "y": np.arange(200) % 2 * 3 + random.normal(size=200)})
+    found = an.fit("y ~ law", data, method="linear").effects(data[data.law == 1])
+    assert list(found.contrast) == ["1 against 0"] and found.effect[0] == pytest.approx(3, abs=0.4)
+
+
+def test_with_time_only_later_rows_give_an_importance():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"t": np.arange(150), "x": random.normal(size=150)})
+    data["y"] = data.x + random.normal(size=150).cumsum() / 5 + random.normal(size=150) / 5
+    fit = an.fit("y ~ x", data[:120], time="t", method="linear")
+    assert fit.effects(data[:120]).importance.isna().all() and fit.effects(data[120:]).importance[0] > 0

@@ -48,6 +48,13 @@ def decide(steps: Mapping[str, Finding], name: str, *, is_linear: bool = False) 
     return Verdict("richer_structure", f"{better}, and it is calibrated.", f"Trust the {name}{caveat}.")
 
 
+def on_a_part(verdict: Verdict) -> Verdict:
+    """A network needs more rows than a linear fit does, so a tie on a part of the table may not hold on all of it."""
+    if verdict.name != "no_advantage":
+        return verdict
+    return verdict._replace(reason=f"{verdict.reason} That is on a part of the table: raise max_rows to be sure.")
+
+
 def within_dates(verdict: Verdict, column: str) -> Verdict:
     """For a fit whose errors run on along that column. Rows held out at random had their neighbours in training."""
     advice = (

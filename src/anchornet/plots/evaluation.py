@@ -17,6 +17,8 @@ def evaluation(deciles: pd.DataFrame, by: pd.DataFrame | None, coverage: pd.Seri
     figure = Figure(figsize=(2 * WIDTH, HEIGHT * -(-count // 2)), layout="constrained")
     panels = (figure.add_subplot(-(-count // 2), 2, at + 1) for at in range(count))
     unit = f"{clipped(quantity, 24)} per {'unit of exposure' if 'exposure' in deciles else 'row'}"
+    if quantity.startswith("rows of ") and "exposure" not in deciles:
+        unit = f"share of {clipped(quantity.removeprefix('rows of '), 24)}"
     _lift(next(panels), deciles, unit)
     _calibration(next(panels), deciles, unit)
     if by is not None:
@@ -28,8 +30,10 @@ def evaluation(deciles: pd.DataFrame, by: pd.DataFrame | None, coverage: pd.Seri
     return figure
 
 
-def _margin(table: pd.DataFrame) -> pd.Series:
-    return ERRORS * table["ratio_se"] * table["expected_rate"].abs()
+def _margin(table: pd.DataFrame) -> np.ndarray:
+    """Below and above. Where no rate is negative, no bar reaches below zero."""
+    margin, rates = ERRORS * table["ratio_se"] * table["expected_rate"].abs(), table["actual_rate"]
+    return np.stack([np.minimum(margin, rates) if (rates >= 0).all() else margin, margin])
 
 
 def _lift(axes: Axes, deciles: pd.DataFrame, unit: str) -> None:

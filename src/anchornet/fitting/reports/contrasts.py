@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from anchornet.data import labels
-from anchornet.data.encoding.numbers import CYCLES
+from anchornet.data.encoding.numbers import CYCLES, NumberInput
 from anchornet.errors import InputError, check_number, unknown
 from anchornet.fitting.reports.study import MAX_LEVELS, TREND, Study
 
@@ -37,10 +37,10 @@ def contrasts(study: Study, name: str, base: Any, step: float | None) -> Iterato
     if step is not None:
         check_number(f"The step of {name!r}", step, -np.inf)
         yield Contrast(f"{step:+g}", x, x + step)
-    elif found.tolist() == [0, 1]:
+    elif found.tolist() == [0, 1] or (np.isin(found, [0, 1]).all() and _was_flag(study, name)):
         yield from _against_base(name, [0, 1], base)
     elif base is not None:
-        raise InputError(f"{name!r} is a number, so it takes a step, not a base level.")
+        raise InputError(f"{name!r} is a number, so it takes a step, not a base level. For levels, fit C({name}).")
     elif name in study.dates:
         yield _derivative(x, found)._replace(name="per day", part=TREND)
         for cycle in study.dates[name].cycles:
@@ -49,6 +49,12 @@ def contrasts(study: Study, name: str, base: Any, step: float | None) -> Iterato
                 yield Contrast(f"{CYCLE_NAMES[cycle]}: {phase} against {first}", before, after, part=cycle)
     else:
         yield _derivative(x, found)
+
+
+def _was_flag(study: Study, name: str) -> bool:
+    """Whether training had only 0 and 1, of which these rows may have just one."""
+    numbers = (own for own in study.fitted.design.inputs if isinstance(own, NumberInput) and own.term.name == name)
+    return any({own.least, own.most, *own.typical} == {0, 1} and own.typical for own in numbers)
 
 
 def _against_base(name: str, levels: list, base: Any) -> Iterator[Contrast]:

@@ -124,6 +124,8 @@ def _importance(study: Study, columns: Sequence[str]) -> dict[str, float]:
     fitted, frame = study.fitted, study.frame
     if not tallies.has_responses(fitted, frame):
         return {}
+    if fitted.timeline and fitted.timeline.is_observed(fitted.observed(frame)).any():
+        return {}  # the drift has taken in those very responses, so any change would seem a disaster
 
     def loss(frame: pd.DataFrame) -> float:
         rows = fitted.observed(frame)

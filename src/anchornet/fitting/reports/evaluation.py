@@ -111,11 +111,13 @@ def evaluate(
     predictive, time = predictive[rows.row.numpy()], _time(rows, time, numeric=outcome.classes is None)
     title = f"{outcome.name!r} on {len(rows):,} rows. All figures are estimates."
     if time is not None:
-        title += f" The Brier score, the concordance and the deciles are of survival to {time:g}."
+        title += f"\nThe Brier score is of survival to {time:g}, by which the rows are also ranked."
+        title += " Actual and expected count the events in the whole follow-up."
     if report.sketch is None:
         title += " The constant was fitted to these rows, since the model file is too old to know its own."
     elif not (overlap := report.sketch.overlap(rows)).by_chance:
-        warn(f"The fit was trained on {overlap.matches.sum():,} or more of these rows, which flatters it.")
+        count = "all" if overlap.matches.all() else f"{overlap.matches.sum():,} or more"
+        warn(f"The fit was trained on {count} of these rows, which flatters it.")
     constant = errors.constant(
         fitted.problem, report.sketch.responses if report.sketch else rows, rows, outcome.classes
     )

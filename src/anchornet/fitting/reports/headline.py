@@ -69,9 +69,11 @@ def describe(fitted: Fitted, headline: Headline) -> list[Block]:
     return [errors.table(headline.figures), "\n".join(lines)]
 
 
-def describe_columns(headline: Headline) -> list[str]:
+def describe_columns(fitted: Fitted, headline: Headline) -> list[str]:
     listed = ", ".join(f"{name} {share:.0%}" for name, share in headline.columns.items())
-    return [f"What moves its predictions most: {listed}."] if listed else []
+    others = [name for name, own in (("the time", fitted.timeline), ("the groups", fitted.design.factors)) if own]
+    besides = f", besides {' and '.join(others)}" if others else ""
+    return [f"The columns that move its predictions most{besides}: {listed}."] if listed else []
 
 
 def _held_out(fitted: Fitted) -> list[tuple[Predictive, Batch]]:

@@ -52,7 +52,6 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         scored, scores = f"{findings.held_out.rows:,} stopping rows, which also tuned the fit", findings.held_out.scores
     else:
         scored = f"{len(rows):,} training rows, which flatter the fit"
-        scored += " (an.backtest scores forecasts)" if fitted.timeline else ""
         scores = checked.scores
     assert source.sample.y is not None
     largest = float((source.sample.y if source.sample.upper is None else source.sample.upper).max())

@@ -46,7 +46,11 @@ def render(fitted: Fitted, report: Report, claims: list[str]) -> Text:
         "\n".join(claims),
         *(headline.describe(fitted, top) if top else []),
         "\n".join(
-            [*(headline.describe_columns(top) if top else []), *([] if claims else [unproved(fitted)]), *warnings]
+            [
+                *(headline.describe_columns(fitted, top) if top else []),
+                *([] if claims else [unproved(fitted)]),
+                *warnings,
+            ]
         ),
         Heading("Details"),
         *_references(fitted, report),
@@ -71,6 +75,9 @@ def _title(fitted: Fitted, report: Report) -> str:
         textwrap.shorten(fitted.recipe.formula, 600, placeholder=" ..."),
         f"family {fitted.problem.family.name}, method {fitted.recipe.method.name}, {report.rows:,} rows{groups}",
     ]
+    if held := fitted.recipe.monotone:
+        ways = (f"never {'falls' if sign > 0 else 'rises'} with {name!r}" for name, sign in held.items())
+        lines.append(f"The predicted mean {', and '.join(ways)}.")
     if report.events:
         left, events, right, *between = report.events
         more = f", {between[0]:,} interval-censored" if any(between) else ""
@@ -116,13 +123,15 @@ def _drift(fitted: Fitted) -> list[Block]:
     return [
         display.cells(tables.drift(fitted), 3, "-"),
         f"The reference drifts along {clock.term.name!r}, and the first table gives its average.\n"
-        f"It walks by walk_sd in a {unit}, with a slope of about slope_sd. Passing departures halve in half_life.",
+        f"It walks by walk_sd in a {unit}, with a slope of about slope_sd. "
+        f"Passing departures halve in half_life{' days' if clock.date else ''}.\n"
+        "A training row's prediction has seen that row's response, so for honest errors use an.backtest(...).rows.",
     ]
 
 
 def _remarks(fitted: Fitted, report: Report) -> list[str]:
     family, classes, lines = fitted.problem.family, fitted.design.outcome.classes, []
-    if report.mean is not None and np.isfinite(report.mean):
+    if report.mean is not None and np.isfinite(report.mean) and report.follow_up is None:
         lines.append(f"The mean predicted response is {report.mean:.5g}.")
     elif family.name == "bernoulli" and classes:
         lines.append(f"The probability is that of {classes[1]!r}; its reference is a mean of logits.")
@@ -130,6 +139,8 @@ def _remarks(fitted: Fitted, report: Report) -> list[str]:
         lines.append(_describe_warp(family))
     if report.floor is not None:
         lines.append(f"The response was never below {report.floor:g}, so quantiles and intervals stop there.")
+    if fitted.timeline:  # its training rows' scores say nothing
+        return lines
     second = "error rate" if family.kind == "label" else "90% intervals cover"
     return [*lines, f"Estimated on {report.scored}: NLL {report.scores[0]:.3f}, {second} {report.scores[1]:.3f}."]
 
