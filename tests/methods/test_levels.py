@@ -120,6 +120,7 @@ def test_a_column_that_goes_with_the_levels_is_not_given_their_effect():
 
 @pytest.mark.parametrize("kind", ["two labels", "many labels", "counts", "groups", "sampling weights", "censored"])
 @pytest.mark.slow
+@allow("No row was followed beyond")
 def test_other_families_and_roles_gain_from_the_levels(kind):
     data, random = table(5_000, 250), np.random.default_rng(2)
     data = data.assign(e=random.uniform(0.2, 2, 5_000), g=random.integers(10, size=5_000), seen=data.y < 1)

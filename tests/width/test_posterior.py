@@ -26,7 +26,7 @@ def rows(count, noise):
         ("tanh", 64, 0.0, 25),
         pytest.param("tanh", 256, 0.0, 100, marks=pytest.mark.slow),
         pytest.param("relu", 256, 0.0, 40, marks=pytest.mark.slow),
-        pytest.param("relu", 256, 0.1, 40, marks=pytest.mark.slow),
+        pytest.param("relu", 256, 0.1, 150, marks=pytest.mark.slow),
     ],
 )
 def test_the_shift_is_that_of_drawn_networks(phi, width, bias, batches):

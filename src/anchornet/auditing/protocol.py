@@ -8,7 +8,7 @@ from anchornet.auditing import functions, gaps, heldout, portrait, regime, theor
 from anchornet.auditing.finding import Finding, attempt, skipped
 from anchornet.auditing.result import Audit
 from anchornet.auditing.subject import FEWEST_ROWS, Subject
-from anchornet.auditing.verdict import decide, on_a_part, within_dates
+from anchornet.auditing.verdict import decide, of_forecasts, on_a_part, within_dates
 from anchornet.comparison.folds import held_out_factor
 from anchornet.errors import InputError, check_whole
 from anchornet.fitting import Fit, fitted_of, guarantees_of, report_of
@@ -85,7 +85,8 @@ def audit(
     about |= {"guarantees": proved.claims if proved else [], "small_print": proved.small_print if proved else ""}
     about |= {"unproved": "" if proved else summary_text.unproved(subject.fitted), "warnings": report_of(fit).warnings}
     verdict = decide(found, subject.name, is_linear=subject.is_linear)
-    verdict = on_a_part(verdict) if about["rows"] < subject.table_rows else verdict
+    verdict = on_a_part(verdict) if len(subject.records.table) < subject.table_rows else verdict
+    verdict = of_forecasts(verdict) if subject.forwards else verdict
     return Audit(*(within_dates(verdict, along) if along else verdict), about, found)
 
 

@@ -55,6 +55,16 @@ def on_a_part(verdict: Verdict) -> Verdict:
     return verdict._replace(reason=f"{verdict.reason} That is on a part of the table: raise max_rows to be sure.")
 
 
+def of_forecasts(verdict: Verdict) -> Verdict:
+    """The blocks come from one stretch of the past, and a network's lead tends to fade with the horizon."""
+    if verdict.name != "richer_structure":
+        return verdict
+    advice = verdict.advice.replace("Trust the", "Prefer the")
+    return verdict._replace(
+        advice=f"{advice} Its lead may fade further ahead: backtest it at the horizon that you need."
+    )
+
+
 def within_dates(verdict: Verdict, column: str) -> Verdict:
     """For a fit whose errors run on along that column. Rows held out at random had their neighbours in training."""
     advice = (
