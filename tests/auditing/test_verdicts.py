@@ -12,7 +12,7 @@ from anchornet.auditing import heldout
 from anchornet.auditing.finding import Finding
 from anchornet.auditing.protocol import steps
 from anchornet.auditing.subject import Subject
-from anchornet.auditing.verdict import decide
+from anchornet.auditing.verdict import Verdict, decide, of_forecasts, on_a_part
 from anchornet.runtime import Runtime
 from anchornet.threads import single_thread
 
@@ -68,7 +68,8 @@ def test_mixed_by_miscalibration():
         table(lambda x, noise: 2 * np.sin(3 * x[0]) + 2 * np.cos(3 * x[1]) + np.sign(noise)), "spline"
     )
     assert verdict.name == "mixed"
-    assert found["calibration"].values == {"calibrated": False, "linear_calibrated": True}
+    assert found["calibration"].values.items() >= {"calibrated": False, "linear_calibrated": True}.items()
+    assert "its 50% intervals cover 2" in verdict.reason and verdict.advice == "Use its point predictions only."
 
 
 def test_mixed_by_a_dormant_component():
@@ -118,3 +119,10 @@ def test_calibrated_predictions_rarely_fail_and_others_do(rows):
     assert failures(heldout._reliability, lambda: labels(p, p)) < 0.04
     assert failures(heldout._coverage, lambda: {"pit": random.beta(0.3, 0.3, rows)}) > 0.95
     assert failures(heldout._reliability, lambda: labels(np.full(rows, 0.5), 0.95)) > 0.95
+
+
+def test_a_verdict_says_where_its_evidence_ends():
+    ahead, level = Verdict("richer_structure", "Better.", "Trust the network."), Verdict("no_advantage", "Level.", "")
+    assert of_forecasts(ahead).advice.startswith("Prefer the network. Its lead may fade")
+    assert "raise max_rows" in on_a_part(level).reason
+    assert (on_a_part(ahead), of_forecasts(level)) == (ahead, level)

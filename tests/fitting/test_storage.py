@@ -145,6 +145,14 @@ def use(path):
         assert isinstance(loaded.notes, list) and isinstance(loaded.diagnostics, dict)
 
 
+def test_an_empty_tensor_cannot_claim_the_memory(path):
+    model("linear").save(path)
+    record, tensors = storage.read(path)
+    storage.write(path, record, tensors | {"support.landmarks": torch.zeros(10**9, 0)})
+    with pytest.raises(an.InputError, match="vast shape"):
+        an.load(path)
+
+
 @pytest.mark.slow
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.sampled_from(list(QUICK)), st.booleans(), st.data())

@@ -159,7 +159,7 @@ def responses(family, signal):
     if kind.kind == "count":
         return random.poisson(np.exp(1 + noisy))
     if kind.kind == "mixed":
-        return (np.exp(noisy) * (noisy > -0.9) / 3).clip(max=kind.bounds[1])
+        return np.minimum(np.exp(noisy) * (noisy > -0.9) / 3, kind.bounds[1])
     return 1 / (1 + np.exp(-noisy)) if kind.bounds[1] == 1 else np.exp(noisy) if kind.bounds[0] == 0 else noisy
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from anchornet.runtime import replacing
 
 VERSION = 2
 MAX_BYTES, MAX_RECORD_BYTES = 2**31, 2**26
+MAX_HOLLOW = 2**24  # cells in an empty tensor's other sides. They take no room in the file, but would in its use
 
 
 def write(path: str | os.PathLike[str], record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -60,6 +62,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor
     if not intact:
         raise InputError(f"{path} was altered or damaged after it was saved: its checksum does not match.")
     try:
+        if any(not own.numel() and math.prod(filter(None, own.shape)) > MAX_HOLLOW for own in tensors.values()):
+            raise ValueError("an empty tensor claims a vast shape")
         text = tensors.pop("record")
         if text.nbytes > MAX_RECORD_BYTES:
             raise ValueError("its record is too large")

@@ -49,7 +49,7 @@ class RiskCertificate:
         seed: that of the split.
 
     Example:
-        >>> certificate = an.certify_risk(fit, new, unseen=True, loss="absolute", clip=5)
+        >>> certificate = an.certify_risk(fit, new, unseen=True, loss="absolute", clip=2)
         >>> mean_miss = certificate.in_units(certificate.bound)
     """
 

@@ -99,7 +99,8 @@ class LatentPosterior(Posterior):
         return self.with_variance(identity(excess) + excess * source.rows / len(rows))
 
     def _moments(self, batch: Batch, base: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
-        design, sizes = self.features.design(batch, base), self.features.layout.output.bincount().tolist()
+        design, output = self.features.design(batch, base), self.features.layout.output
+        sizes = (output == torch.arange(self.problem.q, device=output.device)[:, None]).sum(1).tolist()
         mean = design @ (self.weights[:, None] * self.features.outputs)
         noise = torch.stack([a @ b for a, b in zip(design.split(sizes, 1), root.split(sizes), strict=True)], 1)
         if not self.problem.groups:
