@@ -24,8 +24,8 @@ def against_truth(rows: pd.DataFrame, response: str, centre: str) -> Figure:
     ends = [rows[centre].min(), rows[centre].max()]
     axes.plot(ends, ends, color=GREY, linewidth=0.8)
     if not exact.all() and (span := np.ptp(rows["y"])):  # intervals may reach far beyond the follow-up
-        axes.set_ylim(rows["y"].min() - 0.05 * span, rows["y"].max() + 0.4 * span)
-    axes.legend(frameon=False, fontsize="small", loc="upper left")
+        axes.set_ylim(rows["y"].min() - 0.05 * span, rows["y"].max() + 0.1 * span)
+    axes.legend(frameon=False, fontsize="small", loc="upper left" if exact.all() else "lower right")
     return figure
 
 

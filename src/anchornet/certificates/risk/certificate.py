@@ -49,8 +49,8 @@ class RiskCertificate:
         seed: that of the split.
 
     Example:
-        >>> certificate = an.certify_risk(fit, new, unseen=True, loss="absolute", clip=2)
-        >>> mean_miss = certificate.in_units(certificate.bound)
+        >>> certificate = an.certify_risk(fit, new, unseen=True, tolerance=2)
+        >>> proved, estimated = certificate.holdout_bound, certificate.holdout_risk
     """
 
     bound: float
