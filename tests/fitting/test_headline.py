@@ -37,7 +37,7 @@ def test_a_network_is_set_beside_a_linear_fit_and_a_constant(network):
 
 def test_the_summary_leads_with_them_and_keeps_them_in_a_file(network, tmp_path):
     text = network.summary()
-    places = [text.index(part) for part in ("typical error", "only 3,000", "moves", "is proved", "Details", "NLL")]
+    places = [text.index(part) for part in ("typical error", "only 3,000", "move its", "is proved", "Details", "NLL")]
     assert places == sorted(places)
     network.save(tmp_path / "model")
     assert an.load(tmp_path / "model").summary() == text
