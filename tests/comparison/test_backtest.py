@@ -105,7 +105,7 @@ def test_compare_goes_forwards_if_any_fit_has_time(fits, seen):
 
 @pytest.mark.slow
 def test_the_audit_goes_forwards(fits, seen, tmp_path):
-    audit = an.audit(fits["timed"], TABLE, max_rows=200, seed=0)
+    audit = an.audit(fits["timed"], TABLE, max_rows=200, threads=1, seed=0)
     found = audit.to_dict()
     assert seen[:10] == sorted(TABLE.t)[199:299:10] and "the latest 200" in " ".join(found["notes"])
     assert found["risk"]["status"] == "skipped" and found["calibration"]["status"] == "passed"
