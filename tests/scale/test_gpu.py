@@ -40,7 +40,8 @@ def agree(formula, table, *, tolerance=0.03, **options):
 def test_each_method(method, group, tmp_path):
     fit = agree(FORMULA, TABLE[:800], group=group, method=method, tolerance=0.05)
     fit.save(tmp_path / "model")
-    np.testing.assert_array_equal(an.load(tmp_path / "model").predict(TABLE).mean(), fit.predict(TABLE).mean())
+    loaded = an.load(tmp_path / "model")  # which factorises a kernel's matrix afresh, on the CPU
+    np.testing.assert_allclose(loaded.predict(TABLE).mean(), fit.predict(TABLE).mean(), rtol=0, atol=1e-8)
 
 
 @pytest.mark.parametrize("method", ["erm", "linear"])
