@@ -5,11 +5,13 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import cfunc, extending, njit, types
 from numba.core import cgutils
 
-ROWS, LANES = 8, 16  # of a tile: sums that fill half the vector registers of AVX-512, and all those of AVX2
+ROWS = 8  # of a tile: sums that fill a quarter of the vector registers of AVX-512, and all those of AVX2
+VECTOR, LANES = 64, 16  # its width in bytes, and in float32
 # Numba's annotations know neither its private options, nor that an intrinsic is called without its first argument.
 _jit: Any = partial(cast(Any, njit), no_cfunc_wrapper=True, error_model="numpy")
 intrinsic: Callable[[Any], Any] = extending.intrinsic
@@ -105,14 +107,16 @@ kept_small = _marking("noinline", "optsize")
 
 
 @intrinsic
-def add_tile(_: Any, a: Any, across: Any, along: Any, b: Any, c: Any, width: Any, depth: Any) -> Any:
-    """Add a product to a ROWS x LANES tile that stays in registers. BLAS would spend as long on set-up at this size."""
+def _add_tile(_: Any, like: Any, a: Any, across: Any, along: Any, b: Any, c: Any, width: Any, depth: Any) -> Any:
+    """Add a product to a tile of ROWS vectors that stays in registers. Addresses and strides are in bytes."""
+    bits = like.dtype.bitwidth
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        a, across, along, b, c, width, depth = arguments
-        vector, index = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
+        a, across, along, b, c, width, depth = arguments[1:]
+        real, lanes, index = context.get_value_type(like.dtype), 8 * VECTOR // bits, ir.IntType(32)
+        vector = ir.VectorType(real, lanes)
         fma = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f32"
+            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{lanes}f{bits}"
         )
 
         def address(base: Any, count: Any, stride: Any, kind: Any) -> Any:
@@ -124,11 +128,24 @@ def add_tile(_: Any, a: Any, across: Any, along: Any, b: Any, c: Any, width: Any
             right = builder.load(address(b, loop.index, width, vector), align=4)
             column = builder.add(a, builder.mul(loop.index, along))
             for row, total in enumerate(sums):
-                left = builder.load(address(column, width.type(row), across, ir.FloatType()))
+                left = builder.load(address(column, width.type(row), across, real))
                 left = builder.insert_element(vector(None), left, index(0))
-                left = builder.shuffle_vector(left, left, ir.VectorType(index, LANES)(None))
+                left = builder.shuffle_vector(left, left, ir.VectorType(index, lanes)(None))
                 builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
         for target, total in zip(targets, sums, strict=True):
             builder.store(builder.load(total), target, align=4)
 
-    return types.void(*[types.intp] * 7), generate
+    return types.void(like, *[types.intp] * 7), generate
+
+
+@inner("contract")
+def add_product(a: np.ndarray, b: np.ndarray, c: np.ndarray, transpose: bool) -> None:
+    """c += a b, or a' b, where c's shape is a multiple of ROWS x LANES. BLAS would spend as long on set-up."""
+    kept_apart()
+    size = c.itemsize
+    across, along = (size, size * a.shape[1]) if transpose else (size * a.shape[1], size)
+    left, right, out, width = np.intp(a.ctypes.data), np.intp(b.ctypes.data), np.intp(c.ctypes.data), size * c.shape[1]
+    for row in range(0, c.shape[0], ROWS):
+        for column in range(0, width, VECTOR):
+            place = out + row * width + column
+            _add_tile(c, left + row * across, across, along, right + column, place, width, b.shape[0])

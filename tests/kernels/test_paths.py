@@ -43,6 +43,7 @@ def test_tuned_matches_plain_where_tiles_do_not_divide_the_rows(small_tiles, act
     x1, x2 = points(73, 11).to(dtype), points(41, 11, 1).to(dtype)
     assert_like_plain(net, x1, x2, tolerance)
     assert_like_plain(net, x1, None, tolerance)
+    assert_like_plain(net, x2, points(301, 11, 2).to(dtype), tolerance)  # wider than a stretched tile
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)

@@ -1,19 +1,21 @@
-"""The recursion on one tile, as numba loops that work in place. `closed` and `series` define what they compute.
+"""The recursion on one tile, as numba loops. `closed` and `series` define what they compute.
 
-Each innermost loop must vectorise: it calls no library function, and its branches are selects. Long formulas
-are cut into several loops, because the processor overlaps the iterations of a short loop far better.
+Each innermost loop must vectorise: it calls no library function, and its branches are selects. Every constant is
+given the kernels' own type, `real`, or it would turn a loop in float32 into one in float64.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from anchornet.compiled import compiler, inlined, widest_vectors
+from anchornet.compiled import ROWS, add_product, block, compiler, flattened, inlined, inner, widest_vectors
 from anchornet.kernels.closed import SNAP, TAU
 from anchornet.kernels.series import REST, SCALE, TERMS, TOLERANCE
 
-UNROLL = 8
+UNROLL = 8  # terms of a series in one pass
+ROOM = ROWS + 4  # rows of scratch: a band of products, and both kernels before and after a layer
 RELU, ERF, GELU = range(3)
 
 # asin(z) / z as a polynomial in z^2 on [0, 1/2], to 1.4e-16: mpmath.chebyfit with 18 terms.
@@ -39,9 +41,26 @@ _ASIN = np.array(
         0.7052735073244606,
     ]
 )
+_ASIN_TERMS = len(_ASIN)
 
 # Fused multiply-adds are the only liberty: reordering sums would undo the care taken near a correlation of 1.
-_compiled = compiler("contract")
+_compiled, _entry, _inner = compiler("contract"), compiler("contract", allocates=False), inner("contract")
+
+Pair = tuple[ndarray, ndarray]  # a row of each kernel
+
+
+class Side(NamedTuple):
+    """The rows or the columns of a tile."""
+
+    points: ndarray  # on the left (rows, inputs), on the right (inputs, columns); padded for `add_product`
+    features: Any  # of a closed form, (layers, features, rows); of a series, a table for each layer
+
+
+class Target(NamedTuple):
+    """Where a tile goes: its row i starts at entries[i * stride]."""
+
+    entries: ndarray
+    stride: int
 
 
 @_compiled
@@ -58,87 +77,102 @@ def _snap(rho: float, one: float, near: float) -> float:
 
 
 @inlined
-def _angles(sines: ndarray, cosines: ndarray, angles: ndarray, c: ndarray, right: float) -> None:
-    """atan2 on the right half of the unit circle."""
-    c0, c1, c2, c3, c4, c5, c6, c7, c8 = c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8]
-    c9, c10, c11, c12, c13, c14, c15, c16, c17 = c[9], c[10], c[11], c[12], c[13], c[14], c[15], c[16], c[17]
-    for j in range(len(angles)):
-        z = min(abs(sines[j]), cosines[j])
-        u = z * z
-        u2 = u * u
-        u4 = u2 * u2
-        low = (c0 + c1 * u) + (c2 + c3 * u) * u2 + ((c4 + c5 * u) + (c6 + c7 * u) * u2) * u4
-        high = (c8 + c9 * u) + (c10 + c11 * u) * u2 + ((c12 + c13 * u) + (c14 + c15 * u) * u2) * u4
-        small = z * (low + (high + (c16 + c17 * u) * (u4 * u4)) * (u4 * u4))
-        angles[j] = math.copysign(small if abs(sines[j]) < cosines[j] else right - small, sines[j])
+def _angle(real: Any, sine: float, cosine: float, squared_cosine: float) -> float:
+    """atan2 on the right half of the unit circle. Its polynomial runs while the cosine's root is still being taken."""
+    u = min(sine * sine, squared_cosine)
+    even, odd = real(_ASIN[-2]), real(_ASIN[-1])
+    for power in range(_ASIN_TERMS - 4, -1, -2):
+        even, odd = even * (u * u) + real(_ASIN[power]), odd * (u * u) + real(_ASIN[power + 1])
+    ratio = even + odd * u
+    return sine * ratio if u < squared_cosine else math.copysign(real(math.pi / 2) - cosine * ratio, sine)
 
 
-@_compiled
-def products(nngp: ndarray, ntk: ndarray, left: ndarray, right: ndarray, bias: float) -> None:
-    """Set both kernels to left.T @ right + bias, for a multiple of UNROLL inputs. BLAS would bring its own threads."""
+@inlined
+def _squared_cosine(real: Any, sine: float, most: float, least: float) -> float:
+    """As in `_Smooth.angle`."""
+    gap = most - sine * sine
+    return least + (gap if gap > real(2 * SNAP) * most else real(0))
+
+
+@_inner
+def _relu(before: Pair, after: Pair, a: ndarray, b: ndarray, weight: float, bias: float, leak: float) -> None:
     widest_vectors()
-    for band in range(0, len(nngp), UNROLL):
-        nngp[band : band + UNROLL] = bias
-        for start in range(0, len(left), UNROLL):
-            b = right[start : start + UNROLL]
-            for i in range(band, min(band + UNROLL, len(nngp))):
-                a, k = left[start : start + UNROLL, i], nngp[i]
-                a0, a1, a2, a3, a4, a5, a6, a7 = a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]
-                for j in range(len(k)):
-                    low = a0 * b[0, j] + a1 * b[1, j] + a2 * b[2, j] + a3 * b[3, j]
-                    k[j] = low + (k[j] + a4 * b[4, j] + a5 * b[5, j] + a6 * b[6, j] + a7 * b[7, j])
-        for i in range(band, min(band + UNROLL, len(nngp))):
-            for j in range(nngp.shape[1]):
-                ntk[i, j] = nngp[i, j]
+    (k, t), (new_k, new_t), real = before, after, b.dtype.type
+    gain, linear, one, a0, a1 = real(weight * (1 - leak) ** 2 / TAU), real(weight * leak), real(1), a[0], a[1]
+    for j in range(len(new_k)):
+        rho = _snap(k[j] * a1 * b[1, j], one, real(1 - SNAP))
+        rest = (one - rho) * (one + rho)
+        cosine = math.sqrt(rest)
+        turn = _angle(real, rho, cosine, rest) + real(math.pi / 2)
+        new = (cosine + rho * turn) * (gain * a0) * b[0, j] + (linear * k[j] + real(bias))
+        new_k[j], new_t[j] = new, new + (gain * turn + linear) * t[j]
 
 
-@_compiled
+@_inner
+def _erf(before: Pair, after: Pair, a: ndarray, b: ndarray, weight: float, bias: float) -> None:
+    widest_vectors()
+    (k, t), (new_k, new_t), real = before, after, b.dtype.type
+    gain, a0, a1, a2 = real(weight * 2 / math.pi), real(2 * a[0]), a[1], a[2]
+    for j in range(len(new_k)):
+        scale = a0 * b[0, j]
+        sine = k[j] * scale
+        rest = _squared_cosine(real, sine, a1 * b[1, j], a2 + a1 * b[2, j])
+        cosine = math.sqrt(rest)
+        new = gain * _angle(real, sine, cosine, rest) + real(bias)
+        new_k[j], new_t[j] = new, new + gain * scale * t[j] / cosine
+
+
+@_inner
+def _gelu(before: Pair, after: Pair, a: ndarray, b: ndarray, weight: float, bias: float) -> None:
+    widest_vectors()
+    (k, t), (new_k, new_t), real = before, after, b.dtype.type
+    gain, a0, a1, a2, a3 = real(weight / TAU), a[0], a[1], a[2], a[3]
+    for j in range(len(new_k)):
+        scale = a0 * b[0, j]
+        sine = k[j] * scale
+        rest = _squared_cosine(real, sine, a1 * b[1, j], a2 + a1 * b[2, j])
+        cosine = math.sqrt(rest)
+        turn, secant = _angle(real, sine, cosine, rest) + real(math.pi / 2), real(1) / cosine
+        tangent, ratio = sine * secant, scale * secant
+        new = gain * (k[j] * turn + cosine * (a3 * b[3, j] + tangent * tangent * scale)) + real(bias)
+        new_k[j], new_t[j] = new, new + gain * (turn + tangent * (a2 + b[2, j] + ratio * ratio)) * t[j]
+
+
+@_entry
+def products(found: ndarray, left: ndarray, right: ndarray, bias: float) -> None:
+    """Set it to left @ right + bias. BLAS would bring its own threads."""
+    widest_vectors()
+    flattened(found)[:] = bias
+    add_product(left, right, found, np.bool_(False))
+
+
+@_entry
 def closed(
-    nngp: ndarray, ntk: ndarray, left: ndarray, right: ndarray, variances: ndarray, form: int, leak: float
+    nngp: Target, ntk: Target, left: Side, right: Side, variances: ndarray, form: int, leak: float, room: ndarray
 ) -> None:
-    """Take both kernels through every layer. Features have shape (layers, features, rows).
+    """Take both kernels from the points through every layer. `room` has ROOM rows as wide as the right side's points.
 
-    Every constant is given the kernels' own type, or it would turn a loop in float32 into one in float64.
+    A row of the kernels stays in the cache until the last layer writes it to its target.
     """
-    widest_vectors()
-    width = nngp.shape[1]
-    sine, cosine, angle = aligned(1, width, nngp)[0], aligned(1, width, nngp)[0], aligned(1, width, nngp)[0]
-    real, terms = nngp.dtype.type, _ASIN.astype(nngp.dtype)
-    zero, one, near, slight, quarter = real(0), real(1), real(1 - SNAP), real(2 * SNAP), real(math.pi / 2)
-    for i in range(len(nngp)):
-        k, t = nngp[i], ntk[i]
-        for layer in range(len(left)):
-            a, b, weight, bias = left[layer, :, i], right[layer], variances[layer, 0], real(variances[layer, 1])
-            a0, a1 = a[0], a[1]
+    band, depth, width = block(room, 0, ROWS, room.shape[1]), len(left.features), right.features.shape[2]
+    for i in range(left.features.shape[2]):
+        if i % ROWS == 0:
+            products(band, left.points[i : i + ROWS], right.points, variances[0, 1])
+        before = band[i % ROWS], band[i % ROWS]
+        for layer in range(depth):
+            spare = ROWS + 2 * (layer % 2)
+            after = room[spare][:width], room[spare + 1][:width]
+            if layer == depth - 1:
+                after = nngp.entries[i * nngp.stride :][:width], ntk.entries[i * ntk.stride :][:width]
+            a, b = left.features[layer, :, i], right.features[layer]
+            weight, bias = variances[layer + 1, 0], variances[layer + 1, 1]
             if form == RELU:
-                for j in range(width):
-                    rho = _snap(k[j] * a1 * b[1, j], one, near)
-                    sine[j], cosine[j] = rho, math.sqrt((one - rho) * (one + rho))
-            else:
-                a2, factor = a[2], a0 + a0 if form == ERF else a0
-                for j in range(width):
-                    s, most = k[j] * (factor * b[0, j]), a1 * b[1, j]
-                    gap = most - s * s
-                    sine[j], cosine[j] = s, math.sqrt(a2 + a1 * b[2, j] + (gap if gap > slight * most else zero))
-            _angles(sine, cosine, angle, terms, quarter)
-            if form == RELU:
-                gain, linear = real(weight * (1 - leak) ** 2 / TAU), real(weight * leak)
-                for j in range(width):
-                    turn = angle[j] + quarter
-                    new = (cosine[j] + sine[j] * turn) * (gain * a0) * b[0, j] + (linear * k[j] + bias)
-                    k[j], t[j] = new, new + (gain * turn + linear) * t[j]
+                _relu(before, after, a, b, weight, bias, leak)
             elif form == ERF:
-                gain = real(weight * 2 / math.pi)
-                for j in range(width):
-                    new = gain * angle[j] + bias
-                    k[j], t[j] = new, new + (gain + gain) * a0 * b[0, j] / cosine[j] * t[j]
+                _erf(before, after, a, b, weight, bias)
             else:
-                a2, a3, gain = a[2], a[3], real(weight / TAU)
-                for j in range(width):
-                    turn, secant, scale = angle[j] + quarter, one / cosine[j], a0 * b[0, j]
-                    tangent, ratio = sine[j] * secant, scale * secant
-                    new = gain * (k[j] * turn + cosine[j] * (a3 * b[3, j] + tangent * tangent * scale)) + bias
-                    k[j], t[j] = new, new + gain * (turn + tangent * (a2 + b[2, j] + ratio * ratio)) * t[j]
+                _gelu(before, after, a, b, weight, bias)
+            before = after
 
 
 @_compiled

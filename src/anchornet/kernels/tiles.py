@@ -13,6 +13,7 @@ from anchornet.kernels.series import Series
 from anchornet.threads import side_by_side, single_thread
 
 SIDE = 416  # whole vectors, but no power of two, whose columns would compete for the same cache sets
+STRETCH = 4  # by which a tile that goes straight to memory is wider and lower, since long rows are written sooner
 CUDA_SIDE = 2048
 SMALL = 2**16  # entries up to which plain torch takes less time than loading numba
 
@@ -33,9 +34,13 @@ def compute(state: Recursion, x1: Tensor, x2: Tensor | None, kinds: Sequence[str
 
     # NumPy asks for huge pages, which makes the first write to a large result several times cheaper than in torch.
     arrays = {kind: np.empty(shape, np.float32 if x1.dtype == torch.float32 else np.float64) for kind in kinds}
-    write = partial(_write, arrays, tuned.Tiler(state, single=x1.dtype == torch.float32), x2 is None)
+    compiled = tuned.Tiler(state, single=x1.dtype == torch.float32)
+    if x2 is not None and compiled.can_write(arrays[kinds[0]]):
+        write, places = partial(compiled.write, arrays), _tiles(*shape, False, SIDE, STRETCH)
+    else:
+        write, places = partial(_write, arrays, compiled, x2 is None), _tiles(*shape, x2 is None, SIDE)
     with single_thread():
-        side_by_side(lambda tile: write(*tile), _tiles(*shape, x2 is None, SIDE))
+        side_by_side(lambda tile: write(*tile), places)
     return [torch.from_numpy(array) for array in arrays.values()]
 
 
@@ -53,10 +58,10 @@ def _compiled() -> Callable[..., tuple[Tensor, Tensor]]:
     return torch.compile(propagate, dynamic=True)
 
 
-def _tiles(n: int, m: int, symmetric: bool, side: int) -> list[tuple[slice, slice]]:
+def _tiles(n: int, m: int, symmetric: bool, side: int, stretch: int = 1) -> list[tuple[slice, slice]]:
     if not n * m:
         return []
-    height, width = side**2 // min(m, side), side**2 // min(n, side)
+    height, width = side**2 // min(m, side * stretch), side**2 // min(n, side // stretch)
     return [
         (slice(i, min(i + height, n)), slice(j, min(j + width, m)))
         for i in range(0, n, height)

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from numpy import ndarray
 
+from anchornet.compiled import LANES
 from anchornet.kernels import loops
 from anchornet.kernels.closed import Erf, Gelu, Relu
-from anchornet.kernels.plain import Recursion, advance
+from anchornet.kernels.loops import Side, Target
+from anchornet.kernels.plain import KINDS, Recursion, advance
 from anchornet.kernels.series import HEAD, VARIANCE, Hermite, Series
 
 SINGLE_VARIANCE = 20.0  # of a pre-activation, by which float32's rounding is multiplied
@@ -29,36 +31,61 @@ class Tiler:
         self.state, self.variances = state, np.array(state.variances)
         self.is_closed = bool(state.tables) and not isinstance(state.dual, Series)
         self.like = np.empty(0, np.float32 if single and self.is_closed and _is_benign(state) else np.float64)
-        self.sides: dict[tuple[int, int], tuple[ndarray, Any]] = {}
+        self.sides: dict[tuple[int, int, bool], Side] = {}
         self.local = threading.local()
 
     def __call__(self, rows: slice, columns: slice) -> tuple[ndarray, ndarray]:
-        (points1, left), (points2, right), dual = self._side(rows), self._side(columns), self.state.dual
-        nngp, ntk = self._scratch(points1.shape[1], points2.shape[1])
-        loops.products(nngp, ntk, points1, points2, self.variances[0, 1])
+        left, right = self._side(rows, is_left=True), self._side(columns, is_left=False)
+        height, width = rows.stop - rows.start, columns.stop - columns.start
+        nngp, ntk = self._scratch(height, width)
         if self.is_closed:
-            loops.closed(nngp, ntk, left, right, self.variances[1:], FORMS[type(dual)], getattr(dual, "leak", 0.0))
+            self._closed(Target(nngp.ravel(), width), Target(ntk.ravel(), width), left, right)
             return nngp, ntk
-        fallback = getattr(dual, "fallback", None)
-        for a, b, (weight, bias) in zip(left, right, self.variances[1:].tolist(), strict=True):
-            hard = loops.series(nngp, ntk, a, b, weight, bias, isinstance(dual, Hermite), fallback is not None)
-            if fallback and hard.any():
-                i, j = hard.nonzero()
-                k, t, q1, q2 = map(torch.from_numpy, (nngp[i, j], ntk[i, j], a[0][VARIANCE, i], b[0][VARIANCE, j]))
-                value, slope = fallback.pair(k, q1[None], q2[None])
-                nngp[i, j], ntk[i, j] = (part.numpy() for part in advance(value, slope, t, weight, bias))
+        padded = loops.aligned(len(left.points), right.points.shape[1], self.like)
+        loops.products(padded, left.points, right.points, self.variances[0, 1])
+        nngp[:] = ntk[:] = padded[:height, :width]
+        for a, b, (weight, bias) in zip(left.features, right.features, self.variances[1:].tolist(), strict=True):
+            self._series(nngp, ntk, a, b, weight, bias)
         return nngp, ntk
 
-    def _side(self, rows: slice) -> tuple[ndarray, Any]:
+    def can_write(self, result: ndarray) -> bool:
+        return self.is_closed and result.dtype == self.like.dtype
+
+    def write(self, results: dict[str, ndarray], rows: slice, columns: slice) -> None:
+        """A tile between two sets of rows, straight into the results. A copy would take a fifth as long again."""
+        height, width = next(iter(results.values())).shape
+        corner = rows.start * width + columns.start
+        unwanted = Target(np.empty(columns.stop - columns.start, self.like.dtype), 0)
+        nngp, ntk = (Target(results[kind].ravel()[corner:], width) if kind in results else unwanted for kind in KINDS)
+        others = slice(height + columns.start, height + columns.stop)  # the recursion lists those of x2 after x1's
+        self._closed(nngp, ntk, self._side(rows, is_left=True), self._side(others, is_left=False))
+
+    def _closed(self, nngp: Target, ntk: Target, left: Side, right: Side) -> None:
+        dual, room = self.state.dual, loops.aligned(loops.ROOM, right.points.shape[1], self.like)
+        loops.closed(nngp, ntk, left, right, self.variances, FORMS[type(dual)], getattr(dual, "leak", 0.0), room)
+
+    def _series(self, nngp: ndarray, ntk: ndarray, a: Any, b: Any, weight: float, bias: float) -> None:
+        """One layer, in place."""
+        dual = self.state.dual
+        fallback = getattr(dual, "fallback", None)
+        hard = loops.series(nngp, ntk, a, b, weight, bias, isinstance(dual, Hermite), fallback is not None)
+        if fallback and hard.any():
+            i, j = hard.nonzero()
+            k, t, q1, q2 = map(torch.from_numpy, (nngp[i, j], ntk[i, j], a[0][VARIANCE, i], b[0][VARIANCE, j]))
+            value, slope = fallback.pair(k, q1[None], q2[None])
+            nngp[i, j], ntk[i, j] = (part.numpy() for part in advance(value, slope, t, weight, bias))
+
+    def _side(self, rows: slice, *, is_left: bool) -> Side:
         """These rows' points and features. They are copies: a whole table's stride would thrash the cache."""
-        key = (rows.start, rows.stop)
+        key = (rows.start, rows.stop, is_left)
         if key not in self.sides:
             tables = [table.numpy()[:, rows] for table in self.state.tables]
             functions = 1 + self.state.dual.tangent
             features = (
                 _packed(np.stack(tables), 1, self.like) if self.is_closed else [_split(t, functions) for t in tables]
             )
-            self.sides[key] = _packed(self.state.points.numpy()[rows].T, loops.UNROLL, self.like), features
+            points = _packed(self.state.points.numpy()[rows], LANES, self.like)
+            self.sides[key] = Side(points if is_left else _packed(points.T, 1, self.like), features)
         return self.sides[key]
 
     def _scratch(self, height: int, width: int) -> ndarray:

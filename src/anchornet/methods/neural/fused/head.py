@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from anchornet.compiled import block, compiler, flattened, inner, kept_apart, kept_small
+from anchornet.compiled import add_product, block, compiler, flattened, inner, kept_apart, kept_small
 from anchornet.methods.neural.fused import loops
-from anchornet.methods.neural.fused.loops import Kept, Trunk, add_product, clear, cleared, copy, padded
+from anchornet.methods.neural.fused.loops import Kept, Trunk, clear, cleared, copy, padded
 from anchornet.methods.neural.parts import Modulation
 
 ORIGIN, LINEAR, HYPER, HYPER_BIAS, SLOPES = range(5)  # positions in `at`, which holds each block's start

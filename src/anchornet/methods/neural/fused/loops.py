@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from anchornet.compiled import LANES, ROWS, add_tile, block, compiler, flattened, inner, kept_apart, kept_small
+from anchornet.compiled import ROWS, add_product, block, compiler, flattened, inner, kept_apart, kept_small
 
 FREQUENCY, PHASE, STRETCH, SKIP, LAYERS = range(5)  # positions in `at`, which holds each block's start
 
@@ -56,18 +56,6 @@ class Moments(NamedTuple):
     momentum: float
     smoothing: float
     clip: float
-
-
-@_inner
-def add_product(a: ndarray, b: ndarray, c: ndarray, transpose: bool) -> None:
-    """c += a b, or a' b."""
-    kept_apart()
-    across, along = (4, 4 * a.shape[1]) if transpose else (4 * a.shape[1], 4)
-    left, right, out, width = np.intp(a.ctypes.data), np.intp(b.ctypes.data), np.intp(c.ctypes.data), 4 * c.shape[1]
-    for row in range(0, c.shape[0], ROWS):
-        for column in range(0, width, 4 * LANES):
-            place = out + row * width + column
-            add_tile(left + row * across, across, along, right + column, place, width, b.shape[0])
 
 
 @_inner
