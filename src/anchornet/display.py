@@ -11,9 +11,8 @@ class Heading(str):
     pass
 
 
-Block: TypeAlias = (
-    str | pd.DataFrame
-)  # a paragraph, whose lines are kept; a heading; or a table whose cells are ready to show
+# A paragraph, whose lines are kept; a heading; or a table whose cells are ready to show.
+Block: TypeAlias = str | pd.DataFrame
 
 
 def as_text(blocks: Iterable[Block]) -> str:

@@ -12,6 +12,7 @@ from anchornet.auditing.subject import FOLDS, LINEAR, Subject
 from anchornet.comparison import Comparison
 from anchornet.fitting.reports import errors, metrics
 from anchornet.fitting.reports.scores import Scores
+from anchornet.methods import inference
 from anchornet.plots import predictions
 
 LEVELS = (0.5, 0.8, 0.95)
@@ -103,7 +104,7 @@ def _checks(claims: list[Claim], clusters: np.ndarray | None) -> pd.DataFrame:
 
 
 def _coverage(scores: Scores, weight: np.ndarray, clusters: np.ndarray | None) -> pd.DataFrame:
-    claims = [Claim(np.full(len(weight), level), metrics.covered(scores["pit"], level), weight) for level in LEVELS]
+    claims = [Claim(np.full(len(weight), level), inference.covered(scores["pit"], level), weight) for level in LEVELS]
     return _checks(claims, clusters)
 
 

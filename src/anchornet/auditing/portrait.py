@@ -14,7 +14,7 @@ from anchornet.data.encoding.inputs import Input
 from anchornet.data.encoding.levels import LevelInput
 from anchornet.data.encoding.numbers import NumberInput
 from anchornet.fitting import RestrictedMean, fitted_of, report_of
-from anchornet.fitting.reports import effects, headline, metrics, summary
+from anchornet.fitting.reports import effects, importance, metrics, summary
 from anchornet.fitting.reports.study import Study
 from anchornet.methods import inference
 from anchornet.plots import structure
@@ -32,12 +32,14 @@ def ranked_inputs(subject: Subject) -> list[tuple[Input, float]]:
     """By the rise in NLL when an input is shuffled. Shuffling encoded rows spares encoding the table for each."""
     fitted, rows = subject.fitted.quick, MemorySource(subject.rows).subset(SHUFFLED_ROWS, subject.seed)
     order, losses = np.random.default_rng(subject.seed).permutation(len(rows)), []
-    shuffled = (headline.with_input_of(fitted.design, at, rows, rows[order]) for at in range(len(fitted.design.inputs)))
+    design = fitted.design
+    shuffled = (importance.with_input_of(design, at, rows, rows[order]) for at in range(len(design.inputs)))
     for own in chain([rows], shuffled):
         values = inference.log_likelihood(fitted.predictive(own), rows)
         losses.append(-float(values @ rows.weight / rows.weight.sum()))
     rises = (loss - losses[0] for loss in losses[1:])
-    named = (pair for pair in zip(fitted.design.inputs, rises, strict=True) if pair[0] in fitted.design.covariates)
+    covariates = design.covariates
+    named = (pair for pair in zip(design.inputs, rises, strict=True) if pair[0] in covariates)
     return sorted(named, key=lambda pair: -pair[1])
 
 

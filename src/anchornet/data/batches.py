@@ -49,6 +49,11 @@ class Batch:
     def __getitem__(self, rows: Any) -> "Batch":
         return self.apply(lambda tensor: tensor[rows])
 
+    @property
+    def hides_responses(self) -> bool:
+        """Whether censoring or delayed entry keeps y from showing its own distribution."""
+        return self.censored is not None and (bool(self.censored.any()) or self.entry is not None)
+
     def fields(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if value is not None}
 

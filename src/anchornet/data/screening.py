@@ -1,4 +1,4 @@
-"""Looks at the columns that end in a note: identifiers, duplicates, leaks and group-level columns."""
+"""Looks at the columns that end in a note: identifiers, duplicates and leaks."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from anchornet.data.encoding.levels import LevelInput
 from anchornet.data.encoding.products import ProductInput
 
 MOST_COPIES = 10  # a value that recurs more often than this is a level, even if its rows are all alike
+# The share of the target's variance that a leak leaves unexplained. An honest column can leave little of a number's.
+LEAKED_LABELS, LEAKED_RANKS = 0.03, 0.004
 _ID_NAME = re.compile(r"(.*[_ .])?(id|index|idx)|row.?(names?|num(ber)?)?|unnamed: \d+|__index_level_\d+__", re.I)
 
 
@@ -85,12 +87,6 @@ def _spare(item: Input) -> int:
     return 1 if isinstance(item, LevelInput) and len(item.levels) > 2 else 0
 
 
-def constant_within(x: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Which inputs never change inside a group."""
-    _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
-    return np.array([(values == values[first][inverse]).all() for values in x.T], dtype=bool)
-
-
 def leaks(inputs: Sequence[Input], frame: pd.DataFrame, target: np.ndarray, name: str, *, labels: bool) -> list[str]:
     """Name each column whose bins alone predict the target almost perfectly, leaving one row out at a time."""
     if len(frame) < 50:
@@ -98,13 +94,13 @@ def leaks(inputs: Sequence[Input], frame: pd.DataFrame, target: np.ndarray, name
     scores = (
         np.eye(int(target.max()) + 1)[target.astype(int)] if labels else pd.Series(target).rank().to_numpy()[:, None]
     )
-    scores = scores - scores.mean(0)
+    scores, unexplained = scores - scores.mean(0), LEAKED_LABELS if labels else LEAKED_RANKS
 
     def tells(bins: np.ndarray) -> bool:
         bins = np.unique(bins, return_inverse=True)[1]
         sums = np.column_stack([np.bincount(bins, score) for score in scores.T])
         others = (sums[bins] - scores) / np.maximum(np.bincount(bins)[bins] - 1, 1)[:, None]
-        return bool(((scores - others) ** 2).sum() < (0.03 if labels else 0.004) * (scores**2).sum())
+        return bool(((scores - others) ** 2).sum() < unexplained * (scores**2).sum())
 
     notes = []
     for item in inputs:

@@ -10,12 +10,13 @@ from torch import Tensor
 from anchornet.families.base import Parameter
 from anchornet.families.numerics import in_front, on_host
 from anchornet.families.proportions import Binomial, Trials, shapes
+from anchornet.families.tails import ByOuterTail
 
 SHAPE_RANGE = (0.5, 200.0)  # of the start. Beyond it the gradient of the shape all but vanishes
 OUTCOMES = 32  # up to this many counts are summed one by one
 
 
-class BetaBinomial(Trials):
+class BetaBinomial(ByOuterTail, Trials):
     """The variance is the binomial's times (shape + trials) / (shape + 1)."""
 
     name = "beta_binomial"
@@ -53,19 +54,10 @@ class BetaBinomial(Trials):
         a, b = shapes(eta)
         return self._trials * a * b / (a + b).square() * (a + b + self._trials) / (a + b + 1)
 
-    def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
-        tail, upper = self._outer_tail(y, eta)
-        return torch.where(upper, 1 - tail, tail)
-
-    def survival(self, y: Tensor, eta: Tensor) -> Tensor:
-        tail, upper = self._outer_tail(y, eta)
-        return torch.where(upper, tail, 1 - tail)
-
     def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
         return on_host(generator.binomial, self._trials.long(), on_host(generator.beta, *shapes(eta)))
 
     def _outer_tail(self, y: Tensor, eta: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability beyond y on the side away from the mean, and whether that is the upper side."""
         from anchornet.families.sums import beta_binomial_sums
 
         (a, b), trials, y = shapes(eta), self._trials, y.floor()

@@ -15,6 +15,7 @@ from anchornet.errors import check_number
 from anchornet.families.base import Family, Parameter
 from anchornet.families.counts import poisson_draws
 from anchornet.families.numerics import LOG_SHAPE_LIMIT, in_front, log_rate, on_host
+from anchornet.families.tails import ByOuterTail
 
 # The first, the last and the number of the points at which the information is tabulated. It is level beyond them.
 LOG_COUNTS, ODDS = (-7.0, 7.0, 71), (-6.0, 6.0, 31)
@@ -69,7 +70,7 @@ def _flat(*tensors: Tensor) -> list[np.ndarray]:
     return [own.detach().contiguous().view(-1).numpy() for own in torch.broadcast_tensors(*tensors)]
 
 
-class Tweedie(Family):
+class Tweedie(ByOuterTail, Family):
     """The variance is dispersion * mean**power.
 
     The dispersion's units depend on the power, so eta[1] holds it for y / unit, where `unit` is the mean response.
@@ -144,14 +145,6 @@ class Tweedie(Family):
         _, shape, log_scale = self._compound(eta)
         return (eta[..., 0] + log_scale).exp() * (1 + shape)
 
-    def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
-        tail, upper = self._smaller_tail(y, eta)
-        return torch.where(upper, 1 - tail, tail)
-
-    def survival(self, y: Tensor, eta: Tensor) -> Tensor:
-        tail, upper = self._smaller_tail(y, eta)
-        return torch.where(upper, tail, 1 - tail)
-
     def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
         log_count, shape, log_scale = self._compound(eta)
         return on_host(generator.gamma, poisson_draws(log_count.exp(), generator) * shape, log_scale.exp())
@@ -163,8 +156,7 @@ class Tweedie(Family):
         shape = rest / (1 - rest)
         return log_count, shape, eta[..., 0] - log_count - shape.log()
 
-    def _smaller_tail(self, y: Tensor, eta: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability beyond y on the side away from the mean, and whether that is the upper side."""
+    def _outer_tail(self, y: Tensor, eta: Tensor) -> tuple[Tensor, Tensor]:
         from anchornet.families.sums import TABLE, fill_tweedie_tails
 
         y, log_count, shape, log_scale = torch.broadcast_tensors(y, *self._compound(eta.detach()))

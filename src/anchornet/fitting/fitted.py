@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -195,8 +194,8 @@ class Fitted:
             covariance = None if marginals.covariance is None else torch.cat([p.covariance for p in parts], 1)  # type: ignore[misc]
             marginals = Marginals(marginals.weights, torch.cat([part.mean for part in parts], 1), covariance)
         family, classes = self.problem.family, self.design.outcome.classes
-        outside, steady = np.zeros(len(batch), dtype=bool), self.constraint is not None
-        return Predictive(family, marginals, outside, trials=batch.trials, classes=classes, index=index, steady=steady)
+        steady = self.constraint is not None
+        return Predictive(family, marginals, trials=batch.trials, classes=classes, index=index, steady=steady)
 
     def components(self, batch: Batch) -> dict[str, Tensor]:
         parts = side_by_side(self.averaged.components, batch.chunks(COMPONENT_ROWS))

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from anchornet.data import screening
 from anchornet.data.batches import Batch, MemorySource, Source
 from anchornet.data.encoding import factors
 from anchornet.data.encoding.clock import Clock
@@ -235,7 +234,7 @@ def _problem(recipe: Recipe, design: Design, family: Family, source: Source) -> 
         raise InputError(f"The values of {design.outcome.name!r} are too extreme for {family.name!r}. Rescale them.")
     level: list[int] = []
     if rows.group is not None:
-        steady = np.stack([screening.constant_within(rows.x.numpy(), codes) for codes in rows.group.T.numpy()])
+        steady = np.stack([factors.constant_within(rows.x.numpy(), codes) for codes in rows.group.T.numpy()])
         level = [index for span in design.spans if steady[:, list(span)].all(1).any() for index in span]
     components = list(COMPONENTS if recipe.components is None else recipe.components)
     if rows.group is None or len(level) == len(design.names):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from anchornet import storage
 from anchornet.data import formula
@@ -15,6 +14,7 @@ from anchornet.data.columns import days, kind_of, numbers
 from anchornet.data.encoding import factors
 from anchornet.data.encoding.inputs import Remark
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
+from anchornet.fitting.draws import joint_draws
 from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.guarantees.record import Guarantees
 from anchornet.fitting.reports import effects, lifetimes, summary_text, tables, tallies
@@ -22,10 +22,8 @@ from anchornet.fitting.reports.evaluation import Evaluation, evaluate
 from anchornet.fitting.reports.explanations import Explainer
 from anchornet.fitting.reports.study import Study
 from anchornet.fitting.reports.summary import Report
-from anchornet.methods import inference
 from anchornet.predictive import Predictive
 from anchornet.predictive.distribution import MAX_SAMPLES
-from anchornet.runtime import Stream, derive_seed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -159,19 +157,7 @@ class Fit:
         _remark(remarks, "warn")
         check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(batch), 1)))
         check_whole("seed", seed, 0, 2**62)
-        random, problem, parts = np.random.default_rng(seed), fitted.problem, []
-        timeline, drift_seed = fitted.timeline, derive_seed(seed, Stream.DRIFT)
-        drift = timeline.errors(batch, fitted.static(batch), draws, drift_seed) if timeline else None
-        for chunk in batch.chunks(max(1, min(inference.ROWS, 2**22 // (draws * problem.q**2)))):
-            z, covariance = inference.joint(fitted.averaged, chunk, draws, seed)
-            if drift is not None:
-                z[..., : drift.shape[-1]] += torch.from_numpy(drift)[:, chunk.row]
-            if covariance is not None:
-                values, vectors = torch.linalg.eigh(covariance)
-                noise = torch.from_numpy(random.standard_normal(z.shape)) * values.clamp_min(0).sqrt()
-                z = z + (vectors * noise[..., None, :]).sum(-1)
-            parts.append(problem.family.given(chunk.trials).sample(problem.eta(z, chunk), random).numpy())
-        y = np.concatenate(parts, 1)
+        y = joint_draws(fitted, batch, draws, seed)
         return y if self.classes is None else pd.Series(self.classes).to_numpy()[y.astype(int)]
 
     @own_settings()

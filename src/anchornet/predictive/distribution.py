@@ -41,7 +41,7 @@ class Predictive:
         self,
         family: Family,
         marginals: Marginals,
-        extrapolating: np.ndarray,
+        extrapolating: np.ndarray | None = None,
         *,
         trials: Tensor | None = None,
         classes: list | None = None,
@@ -53,7 +53,8 @@ class Predictive:
 
         A `steady` mean takes a rule that does not change with the location, so that it has no steps however small.
         """
-        self.family, self.marginals, self.extrapolating = family, marginals, extrapolating
+        self.family, self.marginals = family, marginals
+        self.extrapolating = np.zeros(len(self), dtype=bool) if extrapolating is None else extrapolating
         self.trials, self.classes, self.floor, self.steady = trials, classes, floor, steady
         self.index = pd.RangeIndex(len(self)) if index is None else index
         if classes is None and family.kind in ("label", "ordinal"):

@@ -116,10 +116,15 @@ def learn(
     return [Factor(factor.sources, factor.labels, parents[factor.name]) for factor in bare]
 
 
+def constant_within(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Whether each column of values never changes inside a group."""
+    _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
+    return (values == values[first][inverse]).all(0)
+
+
 def lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
     """Whether the rows of each inner group are all in one outer group."""
-    _, first, inverse = np.unique(inner, return_index=True, return_inverse=True)
-    return bool((outer == outer[first][inverse]).all())
+    return bool(constant_within(outer, inner))
 
 
 def encode(factors: Sequence[Factor], frame: pd.DataFrame, unseen: dict[str, int]) -> tuple[np.ndarray, list[Remark]]:

@@ -27,9 +27,7 @@ class Means:
     def of(self, field: Field, rows: Batch) -> Tensor:
         family, marginals = self.problem.family, inference.marginals_of(self.problem, field, rows)
         trials = None if rows.trials is None else rows.trials.clamp_min(1)
-        found = Predictive(
-            family, marginals, np.zeros(len(rows), bool), trials=trials, classes=self.classes, steady=True
-        )
+        found = Predictive(family, marginals, trials=trials, classes=self.classes, steady=True)
         if self.classes is not None:
             table, scores = torch.tensor(found.probabilities().to_numpy()), torch.tensor(found.class_scores)
             return _log(table @ (scores - scores[0])) - _log(table @ (scores[-1] - scores))

@@ -78,18 +78,17 @@ class Checks:
 
     @property
     def scores(self) -> list[float]:
-        """The means of `inference.row_scores`."""
+        """The means of `inference.row_scores`, from the ranks and likelihoods that the checks need anyway."""
         if self.predictive.family.kind == "label":
             second = self.predictive.probabilities().to_numpy().argmax(1) != self.y
         else:
-            second = np.abs(self.pit - 0.5) <= 0.45
+            second = inference.covered(self.pit)
         return [-float(self.share @ self.log_likelihood.numpy()), float(self.share @ second)]
 
     @property
     def measured(self) -> bool:
         """Whether y is a number that was seen in every row, so that its moments are known."""
-        whole = self.rows.censored is None or (not self.rows.censored.any() and self.rows.entry is None)
-        return self.predictive.classes is None and whole
+        return self.predictive.classes is None and not self.rows.hides_responses
 
     def error(self, values: np.ndarray) -> float:
         """The standard error of their weighted mean."""
@@ -226,7 +225,7 @@ class Checks:
     def coverage(self) -> str | None:
         if self.predictive.classes is not None:
             return None
-        covered, below = np.abs(self.pit - 0.5) <= 0.45, self.pit < 0.5
+        covered, below = inference.covered(self.pit), self.pit < 0.5
         if 0.9 - self.share @ covered > max(UNDER_COVERAGE, ERRORS * self.error(covered)):
             found = f"90% intervals hold only {self.share @ covered:.0%} of the training rows"
         elif abs(self.share @ below - 0.5) > max(LOPSIDED, ERRORS * self.error(below)):

@@ -9,9 +9,9 @@ import pandas as pd
 from anchornet import display
 from anchornet.data.batches import Batch
 from anchornet.fitting.guarantees.losses import likeliest_constant
-from anchornet.fitting.reports import lifetimes, metrics
+from anchornet.fitting.reports import lifetimes
 from anchornet.fitting.reports.scores import Scores, row_scores
-from anchornet.methods import Problem
+from anchornet.methods import Problem, inference
 from anchornet.predictive import Marginals, Predictive
 
 LEVEL = 0.9
@@ -33,7 +33,7 @@ def constant(problem: Problem, training: Batch, rows: Batch, classes: list | Non
     """The same family without columns, but with the offset."""
     z = likeliest_constant(problem, training).expand(1, len(rows), -1)
     marginals = Marginals(z.new_ones(1), problem.eta(z, replace(rows, t=None)))
-    return Predictive(problem.family, marginals, np.zeros(len(rows), bool), trials=rows.trials, classes=classes)
+    return Predictive(problem.family, marginals, trials=rows.trials, classes=classes)
 
 
 def centre(problem: Problem) -> str:
@@ -55,14 +55,13 @@ def guesses(problem: Problem, rows: Batch, predictive: Predictive, seed: int = 0
 def figures(problem: Problem, rows: Batch, scores: Scores) -> Figures:
     """From the `guesses` at these rows."""
     share, y = (rows.weight / rows.weight.sum()).numpy(), scores["y"]
-    hidden = rows.censored is not None and bool(rows.censored.any() or rows.entry is not None)
     if "probabilities" in scores:
-        wrong = {} if hidden else {"wrong": share @ (scores["probabilities"].argmax(1) != y)}
+        wrong = {} if rows.hides_responses else {"wrong": share @ (scores["probabilities"].argmax(1) != y)}
         return {name: float(own) for name, own in (wrong | {"likelihood": np.exp(-share @ scores["nll"])}).items()}
     middle, lower, upper = scores["interval"].T
-    if hidden:
+    if rows.hides_responses:
         found = {"concordance": lifetimes.concordance(lifetimes.Spans.of(rows), -middle).value}
-        return found | {"coverage": float(share @ metrics.covered(scores["pit"], LEVEL))}
+        return found | {"coverage": float(share @ inference.covered(scores["pit"], LEVEL))}
     error = np.sqrt(share @ (y - middle) ** 2) if centre(problem) == "mean" else share @ np.abs(y - middle)
     found = {"error": error, "coverage": share @ ((lower <= y) & (y <= upper)), "width": share @ (upper - lower)}
     return {name: float(own) for name, own in found.items()}

@@ -16,6 +16,7 @@ from anchornet.fitting.reports.metrics import Estimate
 from anchornet.fitting.reports.scores import scores_with_crps
 from anchornet.fitting.reports.study import chosen_classes
 from anchornet.fitting.reports.summary import Report
+from anchornet.methods import inference
 from anchornet.predictive import Predictive
 
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ def evaluate(
     coverage = (
         None
         if pit is None
-        else pd.Series([weight @ metrics.covered(pit, own) / weight.sum() for own in LEVELS], LEVELS)
+        else pd.Series([weight @ inference.covered(pit, own) / weight.sum() for own in LEVELS], LEVELS)
     )
     levels = seen.table(codes, pd.Index(names, dtype=object, name=by))
     return Evaluation(table.rename_axis("score"), seen.deciles(), levels, title, seen.quantity, coverage)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from anchornet.fitting.reports.scores import Scores
+from anchornet.methods import inference
 
 NEWTON_STEPS = 50
 
@@ -30,10 +31,6 @@ def mean(values: np.ndarray, weight: np.ndarray) -> Estimate:
     share = weight / weight.sum()
     value = float(share @ values)
     return Estimate(value, share * (values - value))
-
-
-def covered(pit: np.ndarray, level: float) -> np.ndarray:
-    return np.abs(pit - 0.5) <= level / 2
 
 
 def auc(probabilities: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Estimate:
@@ -78,7 +75,7 @@ def measure(scores: Scores, weight: np.ndarray, *, ranks: bool = True) -> dict[s
     """Every metric that these scores allow; without `ranks`, only those that are means over rows."""
     found: dict[str, Estimate] = {name: mean(scores[name], weight) for name in ("nll", "crps") if name in scores}
     if "pit" in scores:
-        found["coverage"] = mean(covered(scores["pit"], 0.9), weight)
+        found["coverage"] = mean(inference.covered(scores["pit"], 0.9), weight)
     if "probabilities" in scores:
         probabilities, y = scores["probabilities"], scores["y"].astype(int)
         found["error"] = mean(probabilities.argmax(1) != y, weight)

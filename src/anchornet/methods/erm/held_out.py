@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,7 +71,7 @@ class HeldOut:
             jacobian = problem.jacobian(rows)
             covariance = (jacobian * self.variance[team][:, kept, None]) @ jacobian.mT
             found = Marginals(shares[team] / shares[team].sum(), problem.eta(mean[team][:, kept], rows), covariance)
-            yield Predictive(problem.family, found, np.zeros(len(rows), dtype=bool), trials=rows.trials), rows
+            yield Predictive(problem.family, found, trials=rows.trials), rows
 
     def scores(self, shares: Tensor, mean: Tensor) -> HeldOutScores | None:
         parts = list(self.by_team(shares, mean))

@@ -2,6 +2,7 @@
 
 from anchornet.methods.inference.marginals import ROWS, joint, marginals_of, reference_draws, rows_for, total_covariance
 from anchornet.methods.inference.scores import (
+    covered,
     log_likelihood,
     log_predictive,
     pit,
@@ -15,6 +16,7 @@ from anchornet.methods.inference.update import Update
 __all__ = [
     "ROWS",
     "Update",
+    "covered",
     "joint",
     "log_likelihood",
     "log_predictive",

@@ -25,7 +25,7 @@ def row_scores(predictive: Predictive, rows: Batch) -> list[Tensor]:
     nll = -log_likelihood(predictive, rows)
     if predictive.family.kind == "label":
         return [nll, (torch.tensor(predictive.probabilities().to_numpy().argmax(1)) != rows.y).double()]
-    return [nll, torch.tensor(np.abs(pit(predictive, rows) - 0.5) <= 0.45).double()]
+    return [nll, torch.tensor(covered(pit(predictive, rows))).double()]
 
 
 def log_likelihood(predictive: Predictive, rows: Batch) -> Tensor:
@@ -42,6 +42,11 @@ def responses(predictive: Predictive, rows: Batch) -> np.ndarray:
 
 def pit(predictive: Predictive, rows: Batch, seed: int = 0) -> np.ndarray:
     return predictive.ranks(seen(rows), seed)
+
+
+def covered(pit: np.ndarray, level: float = 0.9) -> np.ndarray:
+    """Whether the central interval at this level holds each row."""
+    return np.abs(pit - 0.5) <= level / 2
 
 
 def seen(rows: Batch) -> Seen:
