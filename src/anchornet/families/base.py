@@ -298,6 +298,12 @@ class Family:
             return torch.where(y == 0, 0.0, self.cdf(y, eta))
         return self.cdf(y.ceil() - 1, eta)
 
+    def between_heaps(self, eta: Tensor) -> Tensor:
+        """(2, ...): for a mixed kind, P(Y <= 0) and the chance of lying below the upper bound."""
+        zero, top = torch.zeros_like(eta[..., 0]), self.bounds[1]
+        below_top = self.cdf(zero + math.nextafter(top, 0), eta) if top < math.inf else torch.ones_like(zero)
+        return torch.stack([self.cdf(zero, eta), below_top])
+
     def survival(self, y: Tensor, eta: Tensor) -> Tensor:
         """P(Y > y)."""
         rest = 1 - self.cdf(y, eta)
@@ -313,8 +319,11 @@ class Family:
             family, y = self.given(None if trials is None else trials[rows]), torch.as_tensor(values, device=eta.device)
             return family.cdf(y, flat[rows]).cpu().numpy(), family.log_prob(y, flat[rows]).exp().cpu().numpy()
 
+        def between() -> np.ndarray:
+            return self.between_heaps(flat).cpu().numpy()
+
         def solve(levels: np.ndarray, guess: np.ndarray) -> np.ndarray:
-            return invert(evaluate, levels, guess, self.kind, self.bounds)
+            return invert(evaluate, levels, guess, self.kind, self.bounds, between)
 
         return on_host(solve, q.expand(shape).reshape(-1), self.given(trials).centre(flat)).reshape(shape)
 

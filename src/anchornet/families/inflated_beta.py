@@ -15,8 +15,8 @@ _BETA = Beta()
 
 
 def _log_shares(eta: Tensor) -> Tensor:
-    """Of lying between the ends, of 0 and of 1: (..., 3)."""
-    return pad(eta[..., 2:], (1, 0)).log_softmax(-1)
+    """Of lying between the ends, of 0 and of 1: (3, ...). A softmax along so short a last axis would be slow."""
+    return torch.stack([torch.zeros_like(eta[..., 2]), eta[..., 2], eta[..., 3]]).log_softmax(0)
 
 
 class ZeroOneInflatedBeta(Family):
@@ -55,37 +55,43 @@ class ZeroOneInflatedBeta(Family):
         return np.append(origin, [log_odds(end, inside, len(y)) for end in ends]), np.append(unit, [1.0, 1.0])
 
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
-        inside, zero, one = _log_shares(eta).unbind(-1)
+        inside, zero, one = _log_shares(eta)
         between = (y > 0) & (y < 1)
         density = inside + _BETA.log_prob(torch.where(between, y, 0.5), eta[..., :2])
+        if eta.is_cpu and between.all():  # as in a table of the density
+            return density
         return torch.where(between, density, torch.where(y == 0, zero, torch.where(y == 1, one, -math.inf)))
 
     def information(self, eta: Tensor) -> Tensor:
-        shares = _log_shares(eta).exp()
+        shares = _log_shares(eta).exp().movedim(0, -1)
         of_beta, ends = shares[..., :1, None] * _BETA.information(eta[..., :2]), shares[..., 1:]
         of_ends = torch.diag_embed(ends) - ends[..., None] * ends[..., None, :]
         return pad(of_beta, (0, 2, 0, 2)) + pad(of_ends, (2, 0, 2, 0))
 
     def mean(self, eta: Tensor) -> Tensor:
-        inside, _, one = _log_shares(eta).exp().unbind(-1)
+        inside, _, one = _log_shares(eta).exp()
         return inside * self.centre(eta) + one
 
     def variance(self, eta: Tensor) -> Tensor:
-        (inside, zero, one), mean = _log_shares(eta).exp().unbind(-1), self.mean(eta)
+        (inside, zero, one), mean = _log_shares(eta).exp(), self.mean(eta)
         between = _BETA.variance(eta[..., :2]) + (self.centre(eta) - mean).square()
         return inside * between + zero * mean.square() + one * (1 - mean).square()
 
     def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
-        inside, zero, _ = _log_shares(eta).exp().unbind(-1)
+        inside, zero, _ = _log_shares(eta).exp()
         return torch.where(y < 0, 0.0, torch.where(y >= 1, 1.0, zero + inside * _BETA.cdf(y, eta[..., :2])))
 
     def cdf_below(self, y: Tensor, eta: Tensor) -> Tensor:
-        return torch.where(y == 1, -_log_shares(eta)[..., 2].expm1(), super().cdf_below(y, eta))
+        return torch.where(y == 1, -_log_shares(eta)[2].expm1(), super().cdf_below(y, eta))
+
+    def between_heaps(self, eta: Tensor) -> Tensor:
+        _, zero, one = _log_shares(eta)
+        return torch.stack([zero.exp(), -one.expm1()])
 
     def survival(self, y: Tensor, eta: Tensor) -> Tensor:
-        inside, _, one = _log_shares(eta).exp().unbind(-1)
+        inside, _, one = _log_shares(eta).exp()
         return torch.where(y < 0, 1.0, torch.where(y >= 1, 0.0, one + inside * _BETA.survival(y, eta[..., :2])))
 
     def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
-        part = on_host(generator.gumbel, _log_shares(eta)).argmax(-1)
+        part = on_host(generator.gumbel, _log_shares(eta).movedim(0, -1)).argmax(-1)
         return torch.where(part == 0, _BETA.sample(eta[..., :2], generator), (part == 2).to(eta.dtype))

@@ -30,19 +30,25 @@ def from_line(t: np.ndarray, bounds: Bounds) -> tuple[np.ndarray, np.ndarray | f
 
 
 def invert(
-    evaluate: Evaluate, q: np.ndarray, guess: np.ndarray, kind: str, bounds: Bounds, close: float = 1e-6
+    evaluate: Evaluate,
+    q: np.ndarray,
+    guess: np.ndarray,
+    kind: str,
+    bounds: Bounds,
+    between: Callable[[], np.ndarray],
+    close: float = 1e-6,
 ) -> np.ndarray:
     """The smallest y with cdf(y) >= q, for each position. Each stops on its own, so none depends on another.
 
     A continuous search takes its last step once the probit is within `close`, which about squares that error.
+    For a mixed kind, `between` gives the levels that no heap takes: the cdf at 0, and that just below the top.
     """
     whole = kind not in ("continuous", "mixed")
     result, rows = np.zeros(len(q)), np.arange(len(q))
     if kind == "mixed":
-        rows = rows[evaluate(result, rows)[0] < q]
-    if kind == "mixed" and math.isfinite(top := bounds[1]) and len(rows):  # the top may have a mass too
-        result[rows] = top
-        rows = rows[evaluate(np.nextafter(result[rows], 0), rows)[0] >= q[rows]]
+        at_zero, below_top = between()
+        result[q > below_top] = bounds[1]
+        rows = rows[(at_zero < q) & (q <= below_top)]
     with np.errstate(all="ignore"):
         t = np.floor(guess[rows]).clip(0) if whole else to_line(guess[rows], bounds)
         t, q = np.where(np.isfinite(t), t, 0.0), q[rows]

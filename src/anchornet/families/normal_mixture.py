@@ -14,6 +14,8 @@ from anchornet.families.base import Family, Parameter
 from anchornet.families.numerics import LOG_ROOT_TWO_PI, hermite, in_front, moments, on_host, quantiles
 from anchornet.families.real import log_normal_cdf, normal_cdf
 
+BLOCKS = [1, 3, 2, 2]  # of the parameters: the location, the log scales, the shifts and the logits
+
 
 class NormalMixture(Family):
     """Component 1 is at `location`; component k is `shift_k` from it, and has log odds `logit_k` against it.
@@ -55,9 +57,10 @@ class NormalMixture(Family):
         return torch.addcmul(log_shares - scales.log(), z, z, value=-0.5).logsumexp(-1) - LOG_ROOT_TWO_PI
 
     def normals(self, eta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each component's share, mean and sd: (..., rows, 3)."""
-        log_shares, shifts, scales = self._components(eta)
-        return log_shares.exp(), eta[..., :1] + shifts, scales
+        """Each component's share, mean and sd: (3, ...). With the components first, each step takes whole vectors."""
+        location, log_scales, shifts, logits = eta.movedim(-1, 0).contiguous().split(BLOCKS)
+        zero = torch.zeros_like(location)
+        return torch.cat([zero, logits]).softmax(0), location + torch.cat([zero, shifts]), self._scales(log_scales)
 
     def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
         log_shares, z, _ = self._standardised(y, eta)
@@ -97,9 +100,11 @@ class NormalMixture(Family):
 
     def _components(self, eta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(log shares, shifts, scales), each (..., rows, 3)."""
-        _, log_scales, shifts, logits = eta.split([1, 3, 2, 2], -1)
-        scales = ((2 * log_scales).exp() + (self.resolution / 2) ** 2).sqrt()
-        return pad(logits, (1, 0)).log_softmax(-1), pad(shifts, (1, 0)), scales
+        _, log_scales, shifts, logits = eta.split(BLOCKS, -1)
+        return pad(logits, (1, 0)).log_softmax(-1), pad(shifts, (1, 0)), self._scales(log_scales)
+
+    def _scales(self, log_scales: Tensor) -> Tensor:
+        return ((2 * log_scales).exp() + (self.resolution / 2) ** 2).sqrt()
 
     def _standardised(self, y: Tensor, eta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         log_shares, shifts, scales = self._components(eta)

@@ -38,7 +38,8 @@ class Beta(Family):
 
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
         a, b = shapes(eta)
-        return (a - 1) * y.log() + (b - 1) * (-y).log1p() + (a + b).lgamma() - a.lgamma() - b.lgamma()
+        normaliser = (a + b).lgamma() - a.lgamma() - b.lgamma()
+        return normaliser.addcmul(a - 1, y.log()).addcmul(b - 1, (-y).log1p())
 
     def information(self, eta: Tensor) -> Tensor:
         a, b = shapes(eta)

@@ -148,12 +148,18 @@ class Mixture:
             last[:, positions] = y, cdf, density
             return cdf, density
 
-        if len(self.weights) > 48:  # One average node is cheap, and its quantiles save about half of the steps.
-            single = Mixture(family, self.weights.new_ones(1), torch.from_numpy(self.average(self.eta))[None])
-            guess = single.searched(levels, close=0.2).ravel()
-        else:
-            guess = self.average(family.centre(self.eta)).repeat(each)
-        return invert(evaluate, levels.ravel(), guess, family.kind, family.bounds, close).reshape(levels.shape)
+        def between() -> np.ndarray:
+            return self.average(family.between_heaps(self.eta).transpose(0, 1)).repeat(each, 1)
+
+        guess = self._rough_quantiles(levels).ravel()
+        return invert(evaluate, levels.ravel(), guess, family.kind, family.bounds, between, close).reshape(levels.shape)
+
+    def _rough_quantiles(self, levels: np.ndarray) -> np.ndarray:
+        if len(self.weights) <= 48:
+            return np.broadcast_to(self.average(self.family.centre(self.eta))[:, None], levels.shape)
+        # One average node is cheap, and its quantiles save about half of the steps.
+        single = Mixture(self.family, self.weights.new_ones(1), torch.from_numpy(self.average(self.eta))[None])
+        return single.searched(levels, close=0.2)
 
     def _advanced(
         self, rows: np.ndarray, y: np.ndarray, before: np.ndarray, cdf: np.ndarray, density: np.ndarray
@@ -227,19 +233,20 @@ class Normals(Mixture):
     def parts(self) -> Tensor:
         """(rows, 3, components): shares, means and sds."""
         assert isinstance(self.family, NormalMixture)
-        shares, means, sds = self.family.normals(self.eta)
-        return torch.stack(
-            [own.transpose(0, 1).flatten(1) for own in (self.weights[:, None, None] * shares, means, sds)], 1
-        )
+        shares, means, sds = self.family.normals(self.eta.transpose(0, 1))
+        return torch.stack([own.transpose(0, 1) for own in (shares * self.weights, means, sds)], 1).flatten(2)
 
     def rows(self, chosen: np.ndarray) -> "Normals":
-        found = Normals(self.family, self.weights, self.eta[:, chosen])
-        vars(found)["parts"] = self.parts[chosen]
+        found = Normals(self.family, self.weights, self.eta[:, :0])  # the parts stand for eta
+        vars(found)["parts"] = self.parts.index_select(0, torch.from_numpy(chosen))
         return found
 
     def thinned(self, nodes: int) -> "Normals":
         """Any one may hold a far component, so none is dropped."""
         return self
+
+    def _rough_quantiles(self, levels: np.ndarray) -> np.ndarray:
+        return self.mean()[:, None] + self.std()[:, None] * special.ndtri(levels)
 
     def mean(self) -> np.ndarray:
         return torch.linalg.vecdot(self.parts[:, 0], self.parts[:, 1]).numpy()

@@ -15,6 +15,7 @@ from anchornet.predictive.marginals import Marginals
 
 CELLS = 2**16  # numbers in one chunk of nodes
 _MANY = 8  # With this many members, their own scatter smooths the mixture and each needs fewer nodes.
+_SURE = 0.1  # of the noise. Where every parameter is known this well, even a single member needs few.
 _GRID_LIMIT = 3  # Above this many parameters, a product of rules is too large.
 
 
@@ -62,21 +63,25 @@ def _points(family: Family, marginals: Marginals, *, steady: bool = False) -> np
     weights, mean, covariance = marginals.weights, marginals.mean, marginals.covariance
     if covariance is None or not mean.numel() or family.absorb(mean[:1, :1], mean.new_zeros(())) is not None:
         return np.ones(mean.shape[1], dtype=np.int64)
-    variance = covariance[..., 0, 0].expand(mean.shape[:2]).amax(0).clamp(min=0)
+    variances = covariance.diagonal(0, -2, -1).expand(mean.shape).amax(0).clamp(min=0)
     if steady and family.located:
-        precision = torch.zeros_like(variance)
+        precisions = torch.zeros_like(variances)
     elif steady or family.kind in ("label", "ordinal"):
-        precision = torch.ones_like(variance)
+        precisions = torch.ones_like(variances)
     else:
         try:
-            precision = family.information((weights[:, None, None] * mean).sum(0))[..., 0, 0]
+            precisions = family.information((weights[:, None, None] * mean).sum(0)).diagonal(0, -2, -1)
         except InputError:  # A user's family without a cdf still has a predictive density.
             return np.full(mean.shape[1], 64)
-    if family.parameters[0].link != "identity":
-        precision = precision.clamp(min=1.0)
-    ratio = torch.where(variance * precision > 0, variance * precision, 0.0).sqrt().numpy()
+    bent = torch.tensor([parameter.link != "identity" for parameter in family.parameters])
+    squares = variances * torch.where(bent, precisions.clamp(min=1.0), precisions)
+    ratios = torch.where(squares > 0, squares, 0.0).sqrt().numpy()
+    ratio = ratios[:, 0]
     fine = 2 ** np.ceil(np.log2(np.clip(ratio * (8 if len(weights) >= _MANY else 16), 16, 512)))
-    few = np.where(ratio < 0.3, 7, 15) if len(weights) < _MANY else np.select([ratio < 0.3, ratio < 0.55], [3, 5], 7)
+    if len(weights) >= _MANY:
+        few = np.select([ratio < 0.3, ratio < 0.55], [3, 5], 7)
+    else:
+        few = np.select([(ratios.max(1) < _SURE) & (not steady), ratio < 0.3], [3, 7], 15)
     return np.where(ratio < 0.8, few, fine).astype(np.int64)
 
 

@@ -1,6 +1,8 @@
 """Calibration: one value, fitted to the members' held-out predictions, that says how to combine the members."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from anchornet.methods.erm.held_out import HeldOut
 from anchornet.methods.inference import log_predictive
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.problem import COMPONENTS
-from anchornet.threads import quiet_blas
+from anchornet.threads import quiet_blas, side_by_side
 
 IMPOSSIBLE = -1e4  # the log likelihood given to a row where it fails
 
@@ -34,6 +36,7 @@ SHARE_PENALTY = 1.0  # times the square of a log share: a prior sd of 0.7
 # What b or W must gain to be kept whole in one parameter, where the user leaves them to the data. The members were
 # stopped on the same rows, which flatters a component that is only noise.
 PRICE = 4.0
+PART_ROWS = 700  # of each member, that a thread scores at a time. With fewer, Python would take most of the time
 SEARCH = {"maxfun": 40, "maxiter": 30, "ftol": 1e-6}  # the loss is smooth in a dozen numbers, and is flat by then
 
 
@@ -74,6 +77,9 @@ class _Search:
         self.seats = torch.nn.utils.rnn.pad_sequence(seats, batch_first=True, padding_value=-1)
         weight = held.rows.weight
         self.weight = weight[self.seats[:, 0]] / (weight[weight > 0].mean() if weight.any() else 1.0)
+        count = max(weight.shape[1], 1)
+        step = math.ceil(count / math.ceil(count / PART_ROWS))
+        self.parts = [slice(start, start + step) for start in range(0, count, step)]
         self.sizes = [held.components.shape[1] * problem.q, len(settings) * problem.q, len(settings)]
         # Where noise is slight, a location's gate is far stiffer than the rest, and L-BFGS would stall at its start.
         self.units = torch.ones(sum(self.sizes), dtype=torch.float64)
@@ -104,15 +110,25 @@ class _Search:
     def _objective(self, array: np.ndarray) -> tuple[float, np.ndarray]:
         values, held = torch.tensor(array, requires_grad=True), self.held
         gates, shifts, logits = self.unpack(values)
-        rows = log_predictive(held.problem, self.moved(gates, shifts)[0], held.variance, held.rows)
-        rows = failures.finite(rows, "held-out likelihoods", IMPOSSIBLE)
+        z = self.moved(gates, shifts)[0]
         log_shares = torch.where(self.seats >= 0, logits[self.setting[self.seats]], IMPOSSIBLE).log_softmax(1)
-        gain = (self.weight * (rows[self.seats] + log_shares[..., None]).logsumexp(1)).sum()
         penalty = SHIFT_PENALTY * shifts.square().sum() + SHARE_PENALTY * logits.square().sum()
         if held.problem.shrink:
             penalty = penalty + PRICE * gates[1:].sum()
-        loss = (penalty - gain) / (1 + self.weight.sum())
-        return loss.item(), failures.finite(torch.autograd.grad(loss, values)[0], "gradients in calibration").numpy()
+        gains, of_z, of_shares = zip(*side_by_side(partial(self._gain, z, log_shares), self.parts), strict=True)
+        slopes = None, -torch.cat(of_z, 1), -torch.stack(of_shares).sum(0)
+        (gradient,) = torch.autograd.grad((penalty, z, log_shares), values, slopes)
+        gradient, size = failures.finite(gradient, "gradients in calibration"), 1 + self.weight.sum().item()
+        return (penalty.item() - sum(gains)) / size, gradient.numpy() / size
+
+    def _gain(self, z: Tensor, log_shares: Tensor, part: slice) -> tuple[float, Tensor, Tensor]:
+        """The log likelihood of a part of each team's rows, and its slopes in their z and in the log shares."""
+        held, (z, log_shares) = self.held, (own.detach().requires_grad_() for own in (z[:, part], log_shares))
+        rows = log_predictive(held.problem, z, held.variance[:, part], held.rows[:, part])
+        rows = failures.finite(rows, "held-out likelihoods", IMPOSSIBLE)
+        gain = (self.weight[:, part] * (rows[self.seats] + log_shares[..., None]).logsumexp(1)).sum()
+        of_z, of_shares = torch.autograd.grad(gain, (z, log_shares))
+        return gain.item(), of_z, of_shares
 
     @torch.enable_grad()
     def _stiffness(self) -> Tensor:
