@@ -73,12 +73,13 @@ def test_z_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, grou
     with torch.no_grad():
         evaluated = replace(Networks.plain(weights.detach(), function), b_mean=b_mean).outputs(function, x)
         assert evaluated.fused and (evaluated.z(deviation) - expected).abs().max() < 2e-5 * expected.abs().max()
-        torch.testing.assert_close(
-            evaluated.jacobian(deviation), outputs.jacobian(deviation.double()).float(), rtol=0, atol=1e-3
-        )
+        gates = 0.5 + torch.rand(3, 1, 3, problem.q, generator=random)
+        fused, plain = evaluated.gated(gates).linearised(deviation), outputs.gated(gates).linearised(deviation.double())
+        torch.testing.assert_close(fused, plain, rtol=1e-4, atol=1e-3, check_dtype=False)
+        torch.testing.assert_close(plain[0], outputs.gated(gates).z(deviation.double()))
     moved = (outputs.z(deviation + 1e-6 * direction.double()) - expected) / 1e-6
     np.testing.assert_allclose(
-        moved.detach(), (outputs.jacobian(deviation.double()) * direction[:, :, None]).sum(-1).detach(), atol=1e-3
+        moved.detach(), (outputs.linearised(deviation.double())[1] * direction[:, :, None]).sum(-1).detach(), atol=1e-3
     )
     function.weights(theirs).views["stretch"][1, 0, ramps] = 0
     for name, block in function.weights(theirs).views.items():

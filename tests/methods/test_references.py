@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from simulations import anchored
 
 from anchornet import InputError, failures
-from anchornet.methods.erm import debiasing
+from anchornet.methods.erm import budget, debiasing
 from anchornet.methods.erm.pooling import FINAL, Pooling
 from anchornet.methods.neural.networks import Networks
 from anchornet.methods.neural.sampling_error import SamplingError
@@ -176,3 +176,7 @@ def test_the_sampling_error_is_that_of_a_mixed_model(data):
     np.testing.assert_allclose(
         shrunk + (unit * error.root[1:, 0] @ e).numpy() / scales[1:], mixed.fe_params[1:], atol=5e-4
     )
+
+
+def test_references_are_solved_again_only_once_the_descent_has_read_the_rows():
+    assert budget.poolings({10, 30, 100, 150, 200, 220}, 1_000, 10) == {0: 6, 100: 1, 200: 1, 220: 1}

@@ -137,6 +137,20 @@ def test_each_rule_matches_a_fine_one(members, deviation):
     np.testing.assert_allclose(p.cdf(y), weights @ law.cdf(y), atol=1e-3)
 
 
+def test_well_known_parameters_take_a_few_nodes_and_lose_no_accuracy(monkeypatch):
+    p = predictive(make("tweedie"), np.tile([0.3, 0.2, 0.0], (1, 4, 1)), np.diag([0.07, 0.07, 0.07]) ** 2)
+    y = np.array([0.0, 0.5, 2.0, 8.0])
+
+    def found():
+        return len(nodes(p.family, p.marginals)[0]), [p.cdf(y), np.exp(p.log_prob(y)), p.crps(y), p.quantile(0.95)]
+
+    few, quick = found()
+    monkeypatch.setattr(quadrature, "_SURE", 0.0)
+    many, fine = found()
+    assert few < many / 10
+    np.testing.assert_allclose(quick, fine, rtol=1e-3)
+
+
 def test_a_singular_covariance_has_a_root():
     column = tensor([[1e9], [0.0], [-2.0], [1e-9]])
     marginals = Marginals(tensor([1]), torch.zeros(1, 1, 4, dtype=torch.float64), column @ column.T)

@@ -80,9 +80,17 @@ def checks(passes: float, *, grouped: bool) -> int:
     return int(min(14, max(4, passes / 3))) if grouped else CHECKS
 
 
-def first_poolings(rows: int) -> int:
-    """Before the first step, to reach the linear mixed model. Many rows make each one both surer and dearer."""
-    return 6 if rows <= SIZES[1].rows else 3
+def poolings(pauses: set[int], rows: int, batch_size: int) -> dict[int, int]:
+    """How many passes solve for the references at each step where any do.
+
+    A pass reads every row, so the next waits until the descent has too. Many rows make the first ones, which reach the
+    linear mixed model, both surer and dearer.
+    """
+    passes, last = {0: 6 if rows <= SIZES[1].rows else 3}, 0
+    for step in sorted(pauses):
+        if (step - last) * batch_size >= rows or step == max(pauses):
+            passes[step], last = 1, step
+    return passes
 
 
 def pauses(steps: int, count: int) -> set[int]:

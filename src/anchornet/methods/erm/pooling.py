@@ -161,7 +161,7 @@ class Pooling:
         outputs, (mean, root) = networks.outputs(function, batch.x, trunk), networks.reference(batch.group)
         # Two opposite draws carry the reference's variance into the score, or small groups' scales would collapse.
         signs = (2 * torch.randint(2, (len(batch), root.shape[-1]), generator=random) - 1).to(root)
-        centre, own = outputs.z(mean), outputs.jacobian(mean)
+        centre, own = outputs.linearised(mean)
         noise = _applied(own, _applied(root, signs))
         score = problem.score(torch.stack([centre + noise, centre - noise]), batch).mean(0)
         fisher, weight = problem.information(centre, batch, score), self.weigh(batch)[..., None]

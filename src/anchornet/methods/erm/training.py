@@ -52,6 +52,8 @@ class Run:
         self.current = replace(self.current, weights=self.stepper.average)
         self.scored = self.objective.holdout.scored_rows(plan.source)
         self.features = self.function.fixed_features(self.scored.x.float())
+        self.pauses = budget.pauses(plan.steps, plan.checks)
+        self.poolings = budget.poolings(self.pauses, plan.source.rows, plan.batch_size)
         self.rates = Rates.of(self.problem, plan.source)
         self.best = self.current.apply(torch.clone)
         self.best_score = torch.full((len(members),), -math.inf, dtype=torch.float64, device=device)
@@ -61,8 +63,8 @@ class Run:
 
     def check(self, step: int) -> bool:
         """Keep each member that has improved. Gives whether any may improve still."""
-        if self.problem.groups:
-            self._update_references(1 if step else budget.first_poolings(self.plan.source.rows))
+        if self.problem.groups and step in self.poolings:
+            self._update_references(self.poolings[step])
         score, active = self._score(), self.objective.active
         if step == 0:
             score += LUCK if self.rates.rare or self.function.linear else 0.0
@@ -125,7 +127,7 @@ def train(plan: Plan, members: list[Member], runtime: Runtime) -> Trained:
         run.stepper,
         run.stepper.feed(source).minibatches(plan.batch_size, derive_seed(plan.seed, Stream.BATCHES)),
         runtime,
-        pauses=budget.pauses(plan.steps, plan.checks),
+        pauses=run.pauses,
         watcher=run,
         checkpoint=Checkpoint(runtime, source, plan.function, options, members),
     )

@@ -15,6 +15,7 @@ from anchornet.methods.problem import COMPONENTS, Problem
 from anchornet.networks import Network
 
 MAX_WEIGHTS = 2**27  # over all members
+_ONE = torch.ones((), dtype=torch.float32)
 CACHED_NUMBERS = 2**18  # a layer's activations that stay in the processor's cache
 
 
@@ -45,6 +46,7 @@ class Outputs:
     b: Tensor | None = None
     slopes: Tensor | None = None  # see `Modulation.slopes`
     hyper_bias: Tensor | None = None
+    w_gate: Tensor = _ONE  # a factor on W's result, which is far smaller than the slopes
     fused: bool = False  # whether the compiled loops work out W
 
     def modulated(self, deviation: Tensor) -> Tensor:
@@ -52,8 +54,8 @@ class Outputs:
         if self.slopes is None or self.hyper_bias is None:
             return torch.zeros_like(deviation)
         if self.fused:
-            return self._by_loops(deviation, jacobian=False)[0]
-        return Modulation.forward(self.weights, self.slopes, self.hyper_bias, deviation)
+            return self.w_gate * self._by_loops(deviation, jacobian=False)[0]
+        return self.w_gate * Modulation.forward(self.weights, self.slopes, self.hyper_bias, deviation)
 
     def z(self, deviation: Tensor | None = None) -> Tensor:
         z = self.base + self.a
@@ -62,14 +64,18 @@ class Outputs:
         z = z + (deviation if self.b is None else torch.addcmul(deviation, self.b, deviation))
         return z if self.slopes is None else z + self.modulated(deviation)
 
-    def jacobian(self, deviation: Tensor) -> Tensor:
-        """d z / d r: (members, rows, q, q)."""
+    def linearised(self, deviation: Tensor) -> tuple[Tensor, Tensor]:
+        """z, and d z / d r: (members, rows, q, q)."""
+        z = replace(self, slopes=None).z(deviation)
         own = torch.diag_embed(torch.ones_like(deviation) if self.b is None else 1 + self.b)
         if self.slopes is None or self.hyper_bias is None:
-            return own
+            return z, own
+        given = self.weights, self.slopes, self.hyper_bias, deviation
         if self.fused:
-            return own + self._by_loops(deviation, jacobian=True)[1]
-        return own + Modulation.jacobian(self.weights, self.slopes, self.hyper_bias, deviation)
+            value, slopes = self._by_loops(deviation, jacobian=True)
+        else:
+            value, slopes = Modulation.forward(*given), Modulation.jacobian(*given)
+        return z + self.w_gate * value, own + self.w_gate.to(own)[..., None] * slopes
 
     def _by_loops(self, deviation: Tensor, *, jacobian: bool) -> tuple[Tensor, Tensor]:
         from anchornet.methods.neural.fused.pooling import modulate  # numba is slow to import
@@ -87,8 +93,7 @@ class Outputs:
     def gated(self, gates: Tensor) -> "Outputs":
         """Each component times its factor in gates, which is (members, 1 or rows, 3, q)."""
         b = None if self.b is None else self.b * gates[:, :, 1]
-        slopes = None if self.slopes is None else self.slopes * gates[:, :, 2, :, None]
-        return replace(self, a=self.a * gates[:, :, 0], b=b, slopes=slopes)
+        return replace(self, a=self.a * gates[:, :, 0], b=b, w_gate=self.w_gate * gates[:, :, 2])
 
 
 class Placed(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from anchornet.compiled import compiler, flattened
+from anchornet.compiled import compiler, flattened, kept_small
 from anchornet.methods.neural.fused.head import UNITS, tanh
 
 _entry = compiler("contract", "reassoc", "nsz", "arcp", allocates=False)
@@ -59,6 +59,7 @@ def add_rows(
     """For one member. Add to the groups' score, information and cross terms; and fill each row's `shared` score and
     gram, which go on to a matrix product. `room` is (3, q, q).
     """
+    kept_small()
     (of_groups, of_cells, cross), (shared_score, gram), q = totals, shared, score.shape[1]
     leaned, of_own, of_leaned = room[0], room[1], room[2]
     for i in range(len(score)):
