@@ -6,23 +6,23 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.linalg import solve_triangular
 
 from anchornet.certificates.width import christoffel, hermite
 from anchornet.certificates.width.curves import Unavailable, Value
-from anchornet.certificates.width.gaussian import Rule, preactivation_factor, sample, twelfth_pair
+from anchornet.certificates.width.gaussian import Rule, preactivation_factor, twelfth_pair
 from anchornet.certificates.width.harmonics import Harmonics
 from anchornet.certificates.width.layers import Hidden, first_factor
 from anchornet.certificates.width.moments import MAX_RANK, Moments, polynomial_rule
 from anchornet.certificates.width.rate import CLEAR, RADII, projected
 from anchornet.certificates.width.setting import Setting
-from anchornet.certificates.width.spectral import AGREEMENT, REPLICATES, blocks
+from anchornet.certificates.width.shift import Expansion, Shift
+from anchornet.certificates.width.spectral import AGREEMENT
 from anchornet.errors import InputError, check_number
 from anchornet.networks import Polynomial
 from anchornet.networks.network import as_points
 
 MAX_ROWS = 1_000
-SHIFT_WORK, FEWEST_NEURONS, MOST_NEURONS = 2e8, 1_024, 32_768  # multiplications and neurons, in one replicate
 LARGEST_TILT = 0.25  # the variance of a hidden layer's log evidence. The expansion's relative error is about as large
 LEAST_NOISE = 1e-4  # of the output's size. The kernel's own error would show in a posterior with less
 
@@ -56,16 +56,6 @@ class Rows(NamedTuple):
         return first, np.bincount(place.ravel(), self.y) / counts, self.noise**2 / counts
 
 
-class Shift(NamedTuple):
-    """At each point. The network's posterior mean is about mean + coefficient / width."""
-
-    mean: np.ndarray
-    sd: np.ndarray
-    coefficient: np.ndarray
-    error: np.ndarray
-    tilt: float  # over the width, this is the variance of a hidden layer's log evidence
-
-
 @dataclass(frozen=True, eq=False)
 class Conditioned:
     setting: Setting
@@ -88,12 +78,12 @@ class Conditioned:
 
     def shift(self, width: float) -> Shift:
         self.setting.need_one_layer("The shift of the posterior mean")
-        if self._shift.tilt > LARGEST_TILT * width:
+        if self._expansion.tilt > LARGEST_TILT * width:
             raise Unavailable(
                 "These rows tell so much about the hidden layer that the expansion in 1 / width needs a width of "
-                f"{math.ceil(self._shift.tilt / LARGEST_TILT):,} or more. Use fewer rows, or more noise."
+                f"{math.ceil(self._expansion.tilt / LARGEST_TILT):,} or more. Use fewer rows, or more noise."
             )
-        return self._shift
+        return self._expansion.shift
 
     @cached_property
     def _tilts(self) -> list["Tilt"]:
@@ -137,28 +127,10 @@ class Conditioned:
         return Hidden(net, first_factor(net, points), net.output_weight_var)
 
     @cached_property
-    def _shift(self) -> Shift:
-        (x, y, noise), rng = self.rows, self.setting.rng(3)
-        layer, count = self._layer(np.vstack([x, x if self.points is None else self.points])), len(x)
-        kernel = layer.kernel + self.setting.net.output_bias_var
-        inverse = cho_solve(cho_factor(kernel[:count, :count] + noise**2 * np.eye(count)), np.eye(count))
-        alpha, gain = inverse @ y, kernel[count:, :count] @ inverse
-        sd = np.sqrt((kernel.diagonal()[count:] - (gain * kernel[count:, :count]).sum(1)).clip(0))
-        # The means of e y^T, e s and s^2 - q are known from the kernel, so only their fluctuations are sampled.
-        own = layer.kernel[:count, :count]
-        unexplained = layer.kernel[count:, :count] - gain @ own
-        usual_move, usual_fit = unexplained @ alpha, alpha @ own @ alpha - (inverse * own).sum()
-        neurons = int(np.clip(SHIFT_WORK / (count * len(kernel)), FEWEST_NEURONS, MOST_NEURONS))
-        coefficients, tilts = np.tile(unexplained @ inverse @ own @ alpha, (REPLICATES, 1)), np.zeros(REPLICATES)
-        for replicate in range(REPLICATES):
-            for outputs, weights in blocks(sample(layer.factor.shape[1], neurons, rng), layer.outputs):
-                seen = outputs[:, :count]
-                s, q = seen @ alpha[:, None], (seen @ inverse * seen).sum(1, keepdims=True)
-                move, fit = (outputs[:, count:] - seen @ gain.T) * s, (s**2 - q - usual_fit) / 2
-                coefficients[replicate] += (weights * ((move - usual_move) * fit - move * q)).sum(0)
-                tilts[replicate] += (weights * fit**2).sum()
-        error = coefficients.std(0, ddof=1) / math.sqrt(REPLICATES)
-        return Shift(kernel[count:, :count] @ alpha, sd, coefficients.mean(0), error, float(tilts.mean()))
+    def _expansion(self) -> Expansion:
+        x, y, noise = self.rows
+        layer = self._layer(np.vstack([x, x if self.points is None else self.points]))
+        return Expansion(layer, y, noise, self.setting.rng(3))
 
 
 @dataclass(frozen=True)

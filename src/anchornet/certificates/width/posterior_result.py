@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from anchornet.certificates.width.curves import Unavailable, Value
-from anchornet.certificates.width.posterior import Conditioned, Shift
+from anchornet.certificates.width.posterior import Conditioned
+from anchornet.certificates.width.shift import Shift
 
 SCOPE = "This concerns the exact Bayesian posterior under normal noise, not a network trained by gradient descent."
 
