@@ -42,8 +42,9 @@ def test_richer_structure():
 @pytest.mark.slow
 def test_no_advantage():
     """With four teams, since one team's seed alone would put it as far from the linear fit as is material."""
-    verdict, _ = judge(table(lambda x, noise: x[0] - x[1] + noise), an.ERM(steps=100))
+    verdict, found = judge(table(lambda x, noise: x[0] - x[1] + noise), an.ERM(steps=100))
     assert (verdict.name, verdict.advice) == ("no_advantage", "Prefer the linear fit.")
+    assert (found["prediction"].status, found["prediction"].label) == ("failed", "tie")
 
 
 @allow("'poisson' probably does not suit")

@@ -11,6 +11,9 @@ from simulations import drifting
 
 import anchornet as an
 from anchornet.cli import main
+from anchornet.comparison.origins import windows_of
+from anchornet.data.encoding.clock import Clock
+from anchornet.data.formula import parse_term
 from anchornet.fitting.fitted import Fitted
 
 pytestmark = allow("neighbouring rows")
@@ -77,7 +80,7 @@ def test_numbers_groups_labels_and_gaps():
         ("plain", {}, "Give time="),
         ("timed", {"horizon": 28}, "a duration such as '28D'"),
         ("timed", {"horizon": "28"}, "a duration such as '28D'"),
-        ("timed", {"horizon": "3 months"}, "give them in days"),
+        ("timed", {"horizon": "1.5 months"}, "or '3 months'"),
         ("timed", {"horizon": "-2D"}, "above 0"),
         ("timed", {"horizon": "100D"}, "room for only 2 origin"),
         ("timed", {"horizon": "37D"}, "could not be refitted at origin 1.*at least 10 different times"),
@@ -154,3 +157,20 @@ def test_the_audits_gain_on_electricity_is_that_of_the_following_weeks():
     assert abs(audited["gain"] - weekly.mean()) < 2 * np.hypot(audited["se"], weekly.std(ddof=1) / np.sqrt(3))
     assert "Trust the network" not in audit.advice
     assert "time='date'" in " ".join(an.fit("Demand ~ .", past).notes)
+
+
+@pytest.mark.parametrize("zone", [None, "America/Chicago"])
+@pytest.mark.parametrize("frequency", ["MS", "ME"])
+@pytest.mark.parametrize(("horizon", "months"), [("1 month", 1), ("1 Quarter", 3), ("1year", 12)])
+def test_months_follow_the_calendar(frequency, zone, horizon, months):
+    table = pd.DataFrame({"t": pd.date_range("2001-01-01", periods=200, freq=frequency, tz=zone)})
+    windows = windows_of(Clock.bare(parse_term("t"), table), table, horizon, 12)
+    assert [own.scored.sum() for own in windows] == [months] * 12
+
+
+def test_a_column_that_first_changes_after_an_origin_is_named():
+    table = TABLE.assign(law=1.0 * (TABLE.t > sorted(TABLE.t)[-12]))
+    fit = an.fit("y ~ x + law", table, time="t", method="linear")
+    with pytest.warns(an.FitWarning, match="'law' first changes"):
+        an.backtest(fit, table, horizon="8D", origins=2)
+    assert len(an.backtest(fit, table, horizon="8D", origins=1).rows) == 8

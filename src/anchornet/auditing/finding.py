@@ -29,6 +29,12 @@ class Finding:
     pictures: dict[str, Picture] = field(default_factory=dict)
     printout: str = ""  # a certificate in its own words
     vacuous: bool = False  # of a certificate that says nothing, so that the page gives its summary alone
+    tie: bool = False
+
+    @property
+    def label(self) -> str:
+        """The status as a reader sees it. A tie fails its step, but is no fault."""
+        return "tie" if self.tie else self.status
 
     @property
     def ran(self) -> bool:

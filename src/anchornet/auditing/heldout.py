@@ -53,7 +53,8 @@ def prediction(subject: Subject) -> Finding:
     table = Comparison.of(scores, weight, "").table
     table = table.loc[:, ~table.columns.str.endswith(("_diff", "_se"))].reset_index()
     values = {"gain": gain.value, "se": error, "folds": FOLDS, "folds_ahead": ahead}
-    return Finding("passed" if wins else "failed", text, values, {"scores": table})
+    tie = not wins and gain.value > -2 * error
+    return Finding("passed" if wins else "failed", text, values, {"scores": table}, tie=tie)
 
 
 def calibration(subject: Subject) -> Finding:

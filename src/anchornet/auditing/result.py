@@ -73,7 +73,7 @@ class Audit:
             f"Verdict: {self.verdict}\n{self.reason} {self.advice}",
             *glance,
             "\n".join(filter(None, notes)),
-            *(f"{title}: {found[name].status}\n  {found[name].summary}" for name, title in page.STEPS.items()),
+            *(f"{title}: {found[name].label}\n  {found[name].summary}" for name, title in page.STEPS.items()),
             display.Heading("Details"),
             *(
                 f"{title}{'' if found[name].ran else ': skipped'}\n  {found[name].summary}"

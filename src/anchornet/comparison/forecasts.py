@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from anchornet import display
+from anchornet.comparison.origins import Window
 from anchornet.comparison.result import Comparison
 from anchornet.data.encoding.clock import Clock
 from anchornet.data.encoding.design import Design
@@ -23,12 +24,6 @@ FAN = {"lower": 0.05, "lower_50": 0.25, "median": 0.5, "upper_50": 0.75, "upper"
 BINS = 4  # of horizons
 METRICS = ("nll", "crps", "coverage", "error")
 SHOWN_SERIES = 4
-
-
-class Window(NamedTuple):
-    origin: float  # the time of its last training row
-    trains: np.ndarray  # masks of records
-    scored: np.ndarray
 
 
 @dataclass(frozen=True, repr=False, eq=False)

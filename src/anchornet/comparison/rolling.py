@@ -1,7 +1,6 @@
 """`backtest`: refits at rolling origins, scored on the rows that followed."""
 
-import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -11,11 +10,13 @@ import pandas as pd
 
 from anchornet.comparison.api import check_comparable, clock_of, records_for
 from anchornet.comparison.folds import refit_and_score
-from anchornet.comparison.forecasts import FAN, Backtest, Window
+from anchornet.comparison.forecasts import FAN, Backtest
+from anchornet.comparison.origins import Window, windows_of
 from anchornet.data.batches import Batch
 from anchornet.data.encoding.clock import Clock
+from anchornet.data.encoding.design import Design
 from anchornet.data.records import Records
-from anchornet.errors import InputError, check_whole
+from anchornet.errors import InputError, check_whole, warn
 from anchornet.fitting import Fit, fitted_of
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.formulas import role_term
@@ -26,8 +27,6 @@ from anchornet.runtime import Runtime, check_device, derive_seed
 from anchornet.threads import takes_threads
 
 MAX_ORIGINS = 1_000
-TESTED = 0.5  # of the span, at most, where the horizon is left to the table
-ROUNDING = 1e-6  # of the horizon, by which a row may seem to lie past an origin that it is at
 
 
 @takes_threads
@@ -51,7 +50,8 @@ def backtest(
     Args:
         fit: a `Fit`, or a dict of them by name.
         data: a table or a path.
-        horizon: a duration such as "28D" for dates, and a number otherwise. With None the origins share the later half.
+        horizon: for dates a duration, such as "28D" or "3 months", and a number otherwise. With None the origins share
+            the later half.
         origins: how many.
         time: the column of times, where no fit has time=.
         seed: of the scores' random parts.
@@ -80,46 +80,23 @@ def backtest(
         clock = Clock.bare(role_term(time, records.frame.columns), records.frame)
     if clock is None:
         raise InputError("backtest needs to know the order of the rows. Give time= to the fit, or here.")
-    windows = _windows(clock.read(records.frame), _length(horizon, clock), origins)
+    windows = windows_of(clock, records.frame, horizon, origins)
+    _warn_of_constant_columns((own.design for own in fitted.values()), records.frame, windows)
     tasks = [(name, own.recipe, at) for name, own in fitted.items() for at in range(origins)]
     scores = runtime.map(partial(_forecast, records, windows, seed), tasks, "origins")
     by_fit = {name: scores[at * origins : (at + 1) * origins] for at, name in enumerate(fitted)}
     return Backtest.of(by_fit, windows, records, clock, next(iter(fitted.values())).design)
 
 
-def _length(horizon: Any, clock: Clock) -> float | None:
-    """In days for dates."""
-    if horizon is None:
-        return None
-    is_number = isinstance(horizon, numbers.Real) and not isinstance(horizon, bool)
-    wanted = "a duration such as '28D' or '12h'" if clock.date else "a number"
-    try:
-        if is_number == clock.date or (isinstance(horizon, str) and not any(map(str.isalpha, horizon))):
-            raise ValueError
-        length = pd.Timedelta(horizon) / pd.Timedelta(days=1) if clock.date else float(horizon)
-        if not 0 < length < np.inf:
-            raise ValueError
-    except (TypeError, ValueError):
-        hint = " Months and years differ in length, so give them in days." if clock.date else ""
-        raise InputError(f"For {clock.term.name!r}, horizon must be {wanted} above 0, not {horizon!r}.{hint}") from None
-    return length
-
-
-def _windows(time: np.ndarray, length: float | None, origins: int) -> list[Window]:
-    """From the earliest. Where a gap in the table would leave a window empty, it ends at the last row before that."""
-    distinct = np.unique(time)
-    length = length or max(TESTED * np.ptp(time) / origins, np.diff(distinct).max(initial=0.0))
-    windows: list[Window] = []
-    while len(windows) < origins:
-        end = distinct[-1]
-        distinct = distinct[distinct <= end - length * (1 - ROUNDING)]
-        if not len(distinct):
-            raise InputError(
-                f"The table's times have room for only {len(windows)} origin(s) with this horizon. Use fewer, or a "
-                "shorter horizon."
+def _warn_of_constant_columns(designs: Iterable[Design], frame: pd.DataFrame, windows: list[Window]) -> None:
+    names = dict.fromkeys(name for own in designs for item in own.covariates for name in item.term.columns)
+    for name in names:
+        codes = pd.factorize(frame[name])[0]
+        if any(not np.ptp(codes[own.trains]) and np.ptp(codes[own.trains | own.scored]) for own in windows):
+            warn(
+                f"{name!r} first changes after one of the origins, so that refit could not learn its effect. Judge "
+                "the fit by the other origins, in the backtest's rows."
             )
-        windows.insert(0, Window(distinct[-1], time <= distinct[-1], (time > distinct[-1]) & (time <= end)))
-    return windows
 
 
 def _forecast(

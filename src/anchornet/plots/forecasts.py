@@ -22,5 +22,5 @@ def fans(series: dict[str, pd.DataFrame], response: str) -> Figure:
             axes.fill_between(fan.index, fan["lower_50"], fan["upper_50"], color=BLUE, alpha=0.3, linewidth=0)
             axes.plot(fan.index, fan["median"], color=BLUE, linewidth=0.8)
         axes.plot(rows["time"], rows["y"], ".", color="black", markersize=2.5)
-    figure.axes[-1].set_xlabel("what happened, with the median and the 50% and 90% intervals from each origin")
+    figure.suptitle("What happened, with the median and the 50% and 90% intervals from each origin", fontsize="medium")
     return figure

@@ -1,0 +1,77 @@
+"""Where a backtest's origins lie, from the horizon as the user gives it."""
+
+import numbers
+import re
+from collections.abc import Callable
+from datetime import tzinfo
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from anchornet.data.encoding.clock import Clock
+from anchornet.errors import InputError
+
+TESTED = 0.5  # of the span, at most, where the horizon is left to the table
+ROUNDING = 1e-6  # of the horizon, by which a row may seem to lie past an origin that it is at
+MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_CALENDAR = re.compile(rf"\s*([1-9]\d{{0,2}})\s*({'|'.join(MONTHS)})s?\s*", re.I)
+_DAY = pd.Timedelta(days=1)
+
+
+class Window(NamedTuple):
+    origin: float  # the time of its last training row
+    trains: np.ndarray  # masks of records
+    scored: np.ndarray
+
+
+def windows_of(clock: Clock, frame: pd.DataFrame, horizon: Any, origins: int) -> list[Window]:
+    """From the earliest. Where a gap in the table would leave a window empty, it ends at the last row before that."""
+    time, length_before = clock.read(frame), _lengths(clock, frame, horizon, origins)
+    distinct = np.unique(time)
+    windows: list[Window] = []
+    while len(windows) < origins:
+        end = distinct[-1]
+        distinct = distinct[distinct <= end - length_before(end) * (1 - ROUNDING)]
+        if not len(distinct):
+            raise InputError(
+                f"The table's times have room for only {len(windows)} origin(s) with this horizon. Use fewer, or a "
+                "shorter horizon."
+            )
+        windows.insert(0, Window(distinct[-1], time <= distinct[-1], (time > distinct[-1]) & (time <= end)))
+    return windows
+
+
+def _lengths(clock: Clock, frame: pd.DataFrame, horizon: Any, origins: int) -> Callable[[float], float]:
+    """A window's length, given its end. Both are in days for dates."""
+    if clock.date and isinstance(horizon, str) and (found := _CALENDAR.fullmatch(horizon)):
+        return partial(_days_in_months, int(found[1]) * MONTHS[found[2].lower()], clock.values(frame).dt.tz)
+    if horizon is None:
+        distinct = np.unique(clock.read(frame))
+        length = max(TESTED * np.ptp(distinct) / origins, np.diff(distinct).max(initial=0.0))
+    else:
+        length = _fixed_length(horizon, clock)
+    return lambda _: length
+
+
+def _days_in_months(months: int, zone: tzinfo | None, end: float) -> float:
+    """By the local calendar, in which months that end with a month's last day start after one too."""
+    last = pd.Timestamp(round(end * _DAY.total_seconds()), unit="s", tz=zone)
+    local = last.tz_localize(None)
+    first = local - (pd.offsets.MonthEnd(months) if local.is_month_end else pd.DateOffset(months=months))
+    return (last - first.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")) / _DAY
+
+
+def _fixed_length(horizon: Any, clock: Clock) -> float:
+    is_number = isinstance(horizon, numbers.Real) and not isinstance(horizon, bool)
+    wanted = "a duration such as '28D', '12h' or '3 months'," if clock.date else "a number"
+    try:
+        if is_number == clock.date or (isinstance(horizon, str) and not any(map(str.isalpha, horizon))):
+            raise ValueError
+        length = pd.Timedelta(horizon) / _DAY if clock.date else float(horizon)
+        if not 0 < length < np.inf:
+            raise ValueError
+    except (TypeError, ValueError):
+        raise InputError(f"For {clock.term.name!r}, horizon must be {wanted} above 0, not {horizon!r}.") from None
+    return length
