@@ -1,6 +1,7 @@
 """Each verdict, from data built to deserve it."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import anchornet as an
 from anchornet.auditing import heldout
 from anchornet.auditing.finding import Finding
 from anchornet.auditing.protocol import steps
-from anchornet.auditing.subject import Subject
+from anchornet.auditing.subject import LINEAR, Subject
 from anchornet.auditing.verdict import Verdict, decide, of_forecasts, on_a_part
 from anchornet.runtime import Runtime
 from anchornet.threads import single_thread
@@ -42,9 +43,18 @@ def test_richer_structure():
 @pytest.mark.slow
 def test_no_advantage():
     """With four teams, since one team's seed alone would put it as far from the linear fit as is material."""
-    verdict, found = judge(table(lambda x, noise: x[0] - x[1] + noise), an.ERM(steps=100))
+    verdict, _ = judge(table(lambda x, noise: x[0] - x[1] + noise), an.ERM(steps=100))
     assert (verdict.name, verdict.advice) == ("no_advantage", "Prefer the linear fit.")
-    assert (found["prediction"].status, found["prediction"].label) == ("failed", "tie")
+
+
+@pytest.mark.parametrize(("gain", "label"), [(0.5, "passed"), (0.0, "tie"), (-0.5, "failed")])
+def test_a_tie_is_not_called_a_failure(gain, label):
+    linear = np.tile([1.0, 2.0, 2.0, 1.0], 50)
+    rows = {"y": linear, "mass": np.zeros(200, bool)}
+    scores = {"network": rows | {"nll": 3 - linear - gain}, LINEAR: rows | {"nll": linear}}
+    held = {"held_out": scores, "scored_weight": np.ones(200), "scored": slice(None), "clusters": None}
+    subject = SimpleNamespace(name="network", is_linear=False, folds=lambda count: np.arange(200) // 20, **held)
+    assert heldout.prediction(subject).label == label
 
 
 @allow("'poisson' probably does not suit")

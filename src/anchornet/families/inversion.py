@@ -26,7 +26,8 @@ def from_line(t: np.ndarray, bounds: Bounds) -> tuple[np.ndarray, np.ndarray | f
         return t, 1.0
     if math.isinf(high):
         return low + np.exp(t), np.exp(t)
-    return low + (high - low) * special.expit(t), (high - low) * special.expit(t) * special.expit(-t)
+    above = (high - low) * special.expit(t)
+    return low + above, above * special.expit(-t)
 
 
 def invert(

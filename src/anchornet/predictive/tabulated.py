@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
-from anchornet.families.inversion import from_line
+from anchornet.families.inversion import Bounds, from_line
 
 if TYPE_CHECKING:
     from anchornet.predictive.mixture import Mixture
@@ -32,7 +32,7 @@ class _Line(NamedTuple):
     centre: np.ndarray
     sd: np.ndarray
 
-    def at(self, v: np.ndarray, bounds: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    def at(self, v: np.ndarray, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
         """y, and its slope in v."""
         t = self.centre + self.sd * BEND * np.sinh(v / BEND)
         y, stretch = from_line(t if math.isinf(bounds[0]) else t.clip(-600, 600), bounds)
@@ -47,8 +47,9 @@ def crps(mixture: "Mixture", y: np.ndarray) -> np.ndarray:
     family, latent = mixture.family, mixture.latent
     heaps = {value: latent.density(np.full(len(y), value))[:, None] for value in latent.family.heaps}
     inside = np.ones((len(y), 1)) - sum(heaps.values())
-    line, bounds = _line(latent, heaps, inside), latent.family.bounds
-    low, high = _ends(latent, line, inside)
+    mean, sd, bounds = latent.mean()[:, None], latent.std()[:, None], latent.family.bounds
+    line = _line(mean, sd**2, bounds, heaps, inside)
+    low, high = _ends(latent, line, inside, mean + sd / math.sqrt(FAINT))
     found, rows = np.full(len(y), np.nan), np.arange(len(y))
     for size in SIZES:
         width = (high - low)[rows]
@@ -69,9 +70,11 @@ def crps(mixture: "Mixture", y: np.ndarray) -> np.ndarray:
     return found
 
 
-def _line(mixture: "Mixture", heaps: dict[float, np.ndarray], inside: np.ndarray) -> _Line:
+def _line(
+    mean: np.ndarray, variance: np.ndarray, bounds: Bounds, heaps: dict[float, np.ndarray], inside: np.ndarray
+) -> _Line:
     """Roughly where the density lies on the line, from its first two moments."""
-    mean, variance, (least, most) = mixture.mean()[:, None], mixture.std()[:, None] ** 2, mixture.family.bounds
+    least, most = bounds
     centre = (mean - sum(value * mass for value, mass in heaps.items())) / inside
     apart = sum(mass * (value - mean) ** 2 for value, mass in heaps.items())
     variance = ((variance - apart) / inside - (centre - mean) ** 2).clip(1e-300)
@@ -82,9 +85,13 @@ def _line(mixture: "Mixture", heaps: dict[float, np.ndarray], inside: np.ndarray
     return _Line(np.log(below / above) - (squared / 2 if math.isinf(most) else 0.0), np.sqrt(squared))
 
 
-def _ends(mixture: "Mixture", line: _Line, inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first probes at which a few of the nodes have next to no mass."""
-    shown = _densities(mixture.thinned(PROBED_NODES), line, PROBES[None]) > FAINT * inside
+def _ends(mixture: "Mixture", line: _Line, inside: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first probes at which a few of the nodes have next to no mass.
+
+    By Chebyshev's inequality that holds beyond the `reach`, where a density may be slow to work out.
+    """
+    near = ~(line.at(PROBES[None], mixture.family.bounds)[0] > reach)
+    shown = near & (_densities(mixture.thinned(PROBED_NODES), line, np.where(near, PROBES, 0.0)) > FAINT * inside)
     first, last = shown.argmax(1), len(PROBES) - 1 - shown[:, ::-1].argmax(1)
     return PROBES[first, None] - 1, PROBES[last, None] + 1
 
