@@ -70,10 +70,8 @@ def backtest(
     check_whole("seed", seed, 0, 2**62)
     if not isinstance(time, str | None):
         raise InputError(f"time= takes the name of a column, not a {type(time).__name__}.")
-    runtime, fitted = (
-        Runtime(check_device(device), client, progress),
-        {name: fitted_of(own) for name, own in fits.items()},
-    )
+    runtime = Runtime(check_device(device), client, progress)
+    fitted = {name: fitted_of(own) for name, own in fits.items()}
     check_comparable(fitted)
     records, clock = records_for(list(fitted.values()), data, time), clock_of(fitted.values())
     if time is not None:

@@ -201,6 +201,10 @@ class Fitted:
         parts = side_by_side(self.averaged.components, batch.chunks(COMPONENT_ROWS))
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
+    def centre(self, batch: Batch) -> Tensor:
+        """eta at each row's mean z. It spares the variances, which are most of a Gaussian process's work."""
+        return self.problem.eta(torch.stack(list(self.components(batch).values())).sum(0), batch)
+
     def to_record(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         tensors: dict[str, Tensor] = {}
         record = {

@@ -60,10 +60,8 @@ class Ladder:
 
         Each is a maximum of minima of averages. So it keeps any order that holds along another axis.
         """
-        totals, weights = (
-            pad((self.direction * means * self.shares).cumsum(-1), (1, 0)),
-            pad(self.shares.cumsum(0), (1, 0)),
-        )
+        totals = pad((self.direction * means * self.shares).cumsum(-1), (1, 0))
+        weights = pad(self.shares.cumsum(0), (1, 0))
         best = torch.full_like(means, -torch.inf)
         for first in range(len(self)):
             averages = (totals[..., first + 1 :] - totals[..., first, None]) / (weights[first + 1 :] - weights[first])

@@ -110,39 +110,52 @@ def evaluate(
     if len(rows) < 2:
         raise InputError(f"evaluate needs at least 2 rows with a value of {outcome.name!r}, and there are {len(rows)}.")
     predictive, time = predictive[rows.row.numpy()], _time(rows, time, numeric=outcome.classes is None)
-    title = f"{outcome.name!r} on {len(rows):,} rows. All figures are estimates."
+    _warn_of_training_rows(report, rows)
+    training = report.sketch.responses if report.sketch else rows
+    constant = errors.constant(fitted.problem, training, rows, outcome.classes)
+    (own, pit), (plain, _) = (_measured(fitted, rows, each, time) for each in (predictive, constant))
+    clusters, chosen = _clusters(fitted, rows), chosen_classes(fitted, None, label)
+    seen = Experience.of(fitted, rows, predictive, chosen[-1] if chosen else None, time, clusters)
+    codes, names = np.zeros(len(rows), int), ["all"]
+    if by is not None:
+        codes, names = tallies.sets_by(by, frame.iloc[rows.row.numpy()], MAX_SETS)
+    return Evaluation(
+        table=_score_table(own, plain, clusters),
+        deciles=seen.deciles(),
+        by=seen.table(codes, pd.Index(names, dtype=object, name=by)),
+        _title=_title(outcome.name, report, len(rows), time),
+        _quantity=seen.quantity,
+        _coverage=None if pit is None else _coverage(pit, rows.weight.numpy()),
+    )
+
+
+def _warn_of_training_rows(report: Report, rows: Batch) -> None:
+    if report.sketch is not None and not (overlap := report.sketch.overlap(rows)).by_chance:
+        count = "all" if overlap.matches.all() else f"{overlap.matches.sum():,} or more"
+        warn(f"The fit was trained on {count} of these rows, which flatters it.")
+
+
+def _title(response: str, report: Report, rows: int, time: float | None) -> str:
+    title = f"{response!r} on {rows:,} rows. All figures are estimates."
     if time is not None:
         title += f"\nThe Brier score is of survival to {time:g}, by which the rows are also ranked."
         title += " Actual and expected count the events in the whole follow-up."
     if report.sketch is None:
         title += " The constant was fitted to these rows, since the model file is too old to know its own."
-    elif not (overlap := report.sketch.overlap(rows)).by_chance:
-        count = "all" if overlap.matches.all() else f"{overlap.matches.sum():,} or more"
-        warn(f"The fit was trained on {count} of these rows, which flatters it.")
-    constant = errors.constant(
-        fitted.problem, report.sketch.responses if report.sketch else rows, rows, outcome.classes
-    )
-    (own, pit), (plain, _) = (_measured(fitted, rows, each, time) for each in (predictive, constant))
-    clusters, weight = _clusters(fitted, rows), rows.weight.numpy()
+    return title
+
+
+def _score_table(own: dict[str, Estimate], plain: dict[str, Estimate], clusters: np.ndarray | None) -> pd.DataFrame:
     lines = {}
     for name in (name for name in MEANINGS if name in own):
         gap = own[name].minus(plain[name])
         lines[name] = own[name].value, own[name].error(clusters), plain[name].value, gap.value, gap.error(clusters)
     table = pd.DataFrame.from_dict(lines, orient="index", columns=["fit", "fit_se", "constant", "diff", "diff_se"])
-    chosen = chosen_classes(fitted, None, label)
-    seen = Experience.of(fitted, rows, predictive, chosen[-1] if chosen else None, time, clusters)
-    codes, names = (
-        tallies.sets_by(by, frame.iloc[rows.row.numpy()], MAX_SETS)
-        if by is not None
-        else (np.zeros(len(rows), int), ["all"])
-    )
-    coverage = (
-        None
-        if pit is None
-        else pd.Series([weight @ inference.covered(pit, own) / weight.sum() for own in LEVELS], LEVELS)
-    )
-    levels = seen.table(codes, pd.Index(names, dtype=object, name=by))
-    return Evaluation(table.rename_axis("score"), seen.deciles(), levels, title, seen.quantity, coverage)
+    return table.rename_axis("score")
+
+
+def _coverage(pit: np.ndarray, weight: np.ndarray) -> pd.Series:
+    return pd.Series([np.average(inference.covered(pit, level), weights=weight) for level in LEVELS], LEVELS)
 
 
 def _time(rows: Batch, time: Any, *, numeric: bool) -> float | None:

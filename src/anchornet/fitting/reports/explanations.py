@@ -94,12 +94,8 @@ def players_of(design: Design) -> dict[str, list[str]]:
     """Each column is a player, except that nested factors move together, since a school has but one district."""
     factors, teams = {own.name: own for own in design.factors}, [[name] for name in design.predicting]
     for factor in design.factors:
-        linked = {
-            name
-            for own in (factor.name, *factor.parents)
-            for term in factors[own].grouping.terms
-            for name in term.columns
-        }
+        terms = (term for own in (factor.name, *factor.parents) for term in factors[own].grouping.terms)
+        linked = {name for term in terms for name in term.columns}
         together = sorted((name for team in teams if linked & set(team) for name in team), key=design.predicting.index)
         teams = [team for team in teams if not linked & set(team)] + [together]
     return {"/".join(team): team for team in teams}
@@ -112,6 +108,6 @@ def _stacked(first: pd.Series, second: pd.Series) -> pd.Series:
             pd.Series(own / pd.Timedelta(days=1)) if own.dtype.kind == "m" else own.astype(object)
             for own in (first, second)
         )
-    return pd.concat(
-        [first, second.astype(first.dtype) if second.isna().all() and first.dtype.kind in "Mf" else second]
-    )
+    if second.isna().all() and first.dtype.kind in "Mf":
+        second = second.astype(first.dtype)
+    return pd.concat([first, second])

@@ -33,12 +33,13 @@ class Headline:
     columns: dict[str, float]  # each main column's share of how far shuffling moves the predictions
 
 
-def measure(fitted: Fitted, source: Source) -> Headline:
+def measure(fitted: Fitted, source: Source, trained_on: tuple[Predictive, Batch]) -> Headline:
+    """Some training rows' predictions serve where the method held none out."""
     problem, columns = fitted.problem, importance.main_columns(fitted, source)
     if fitted.timeline or source.rows < FEWEST_ROWS:
         return Headline({}, 0, False, None, columns)
     held, training = _held_out(fitted), source.subset(LINEAR_ROWS)
-    parts = held or _trained_on(fitted, source)
+    parts = held or [_thinned(*trained_on)]
     rows, guess = Batch.concatenate([own for _, own in parts]), partial(errors.guesses, problem)
     scores = {OWN: _joined([guess(own, predictive) for predictive, own in parts])}
     if _has_linear_rival(fitted, source):
@@ -76,15 +77,14 @@ def _held_out(fitted: Fitted) -> list[tuple[Predictive, Batch]]:
     held, found, wanted = fitted.posterior.findings.held_out, [], ROWS
     for predictive, rows in held.parts if held else ():
         if wanted > ROWS // 2 and len(rows):
-            kept = slice(None, None, math.ceil(len(rows) / ROWS))
-            found.append((predictive[kept], replace(rows, x=rows.x[:, : fitted.problem.inputs])[kept]))
+            found.append(_thinned(predictive, replace(rows, x=rows.x[:, : fitted.problem.inputs])))
             wanted -= len(found[-1][1])
     return found
 
 
-def _trained_on(fitted: Fitted, source: Source) -> list[tuple[Predictive, Batch]]:
-    rows = source.subset(inference.rows_for(fitted.problem, ROWS))
-    return [(fitted.predictive(rows), rows)]
+def _thinned(predictive: Predictive, rows: Batch) -> tuple[Predictive, Batch]:
+    kept = slice(None, None, math.ceil(len(rows) / ROWS))
+    return predictive[kept], rows[kept]
 
 
 def _has_linear_rival(fitted: Fitted, source: Source) -> bool:

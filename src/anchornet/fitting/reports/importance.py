@@ -38,10 +38,7 @@ def main_columns(fitted: Fitted, source: Source) -> dict[str, float]:
 
 def _predictions(fitted: Fitted, rows: Batch) -> torch.Tensor:
     """(rows, 1) means or (rows, classes) probabilities. With censoring, medians, since the tail decides a mean."""
-    problem, fields = fitted.problem, fitted.unconstrained.averaged
-    parts = [fields.field(own) for own in rows.chunks(inference.rows_for(problem))]
-    eta = problem.eta(torch.cat([torch.tensordot(own.weights, own.mean, 1) for own in parts]), rows)
-    family = problem.family.given(rows.trials)
+    family, eta = fitted.problem.family.given(rows.trials), fitted.unconstrained.centre(rows)
     if fitted.design.outcome.classes is not None:
         return family.probabilities(eta)
     return (family.mean(eta) if rows.censored is None else family.quantile(eta.new_tensor(0.5), eta))[:, None]

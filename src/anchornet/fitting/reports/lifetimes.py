@@ -155,20 +155,17 @@ def brier(spans: Spans, predictive: Predictive, time: float) -> Estimate:
     low, high, entry, weight = spans
     lost, left = ~np.isfinite(high), spans.last_seen
     # An event at the time of a censoring comes first, so such a row is no longer at risk of it.
-    staying = product_limit(
-        Spans(np.where(lost, left, np.nextafter(left, -np.inf)), np.where(lost, left, np.inf), entry, weight)
-    )
-    chance = np.where(left > time, staying.at(np.array(time)), staying.at(left, "left")) / staying.at(entry).clip(
-        UNLIKELY
-    )
+    earlier = np.nextafter(left, -np.inf)
+    staying = product_limit(Spans(np.where(lost, left, earlier), np.where(lost, left, np.inf), entry, weight))
+    stayed = np.where(left > time, staying.at(np.array(time)), staying.at(left, "left"))
+    chance = stayed / staying.at(entry).clip(UNLIKELY)
     known = (entry < time) & ((left > time) | ~lost)
     if not known.any():
         return Estimate(np.nan, np.full(len(low), np.nan))
     predicted = predictive.survival(time, entry=entry)[:, 0]
     from_low, to_high, to_time = (predictive.cdf(own) for own in (low, high, time))
-    alive = np.select(
-        [low > time, high <= time], [1.0, 0.0], ((to_high - to_time) / (to_high - from_low).clip(1e-300)).clip(0, 1)
-    )
+    beyond = ((to_high - to_time) / (to_high - from_low).clip(1e-300)).clip(0, 1)
+    alive = np.select([low > time, high <= time], [1.0, 0.0], beyond)
     errors = alive * (1 - predicted) ** 2 + (1 - alive) * predicted**2
     return metrics.mean(errors, known * weight / chance.clip(UNLIKELY))
 

@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-import torch
 from pandas.api import types
 
 from anchornet.data import labels
@@ -46,8 +45,7 @@ def standing_for(
         some = np.random.default_rng(0).choice(len(frame), most, replace=False)
         frame, weight = frame.iloc[some], weight[some]
     rows, share = fitted.design.encode(frame).batch, weight / weight.sum()
-    marginals = fitted.unconstrained.predictive(rows).marginals
-    centre = torch.tensordot(marginals.weights, marginals.mean, 1)[:, 0].numpy()
+    centre = fitted.unconstrained.centre(rows)[:, 0].numpy()
     x = rows.x[:, :FEATURES].double().numpy()
     features = np.column_stack([centre, x, x**2])
     features -= share @ features

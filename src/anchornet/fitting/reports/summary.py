@@ -82,7 +82,7 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         shares=variance_shares(fitted, rows, sum(found.values(), torch.zeros(()))),
         sketch=Sketch.of(seen, copies=1 - source.rows / prepared.rows),
         population=Population.of(fitted, prepared.frame, prepared.weight, POPULATION),
-        headline=headline.measure(fitted, source),
+        headline=headline.measure(fitted, source, (predictive, rows)),
     )
 
 

@@ -41,17 +41,12 @@ class Text(str):
 def render(fitted: Fitted, report: Report, claims: list[str]) -> Text:
     top = report.headline
     warnings = [f"Warning: {warning}" for warning in report.warnings] or ["There are no warnings."]
+    columns = headline.describe_columns(fitted, top) if top else []
     blocks = [
         _title(fitted, report),
         "\n".join(claims),
         *(headline.describe(fitted, top) if top else []),
-        "\n".join(
-            [
-                *(headline.describe_columns(fitted, top) if top else []),
-                *([] if claims else [unproved(fitted)]),
-                *warnings,
-            ]
-        ),
+        "\n".join([*columns, *([] if claims else [unproved(fitted)]), *warnings]),
         Heading("Details"),
         *_references(fitted, report),
         *_drift(fitted),
@@ -64,8 +59,7 @@ def render(fitted: Fitted, report: Report, claims: list[str]) -> Text:
 
 def unproved(fitted: Fitted) -> str:
     recipe = fitted.recipe
-    beyond = any([recipe.time, recipe.weights, recipe.event, recipe.censored, recipe.upper, recipe.entry])
-    return UNPROVABLE if beyond else UNPROVED
+    return UNPROVABLE if recipe.time or recipe.weights or recipe.censors else UNPROVED
 
 
 def _title(fitted: Fitted, report: Report) -> str:

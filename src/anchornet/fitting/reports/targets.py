@@ -168,7 +168,8 @@ class RestrictedMean(Target):
 
 
 def resolve(of: Any, classes: list | None) -> Target:
-    found = {"mean": Mean(), "sd": Deviation()}.get(of) if isinstance(of, str) else Mean() if of is None else of
+    named = {None: Mean(), "mean": Mean(), "sd": Deviation()}
+    found = named.get(of) if isinstance(of, str | None) else of
     if not isinstance(found, Target):
         raise InputError(
             f"of= takes 'mean', 'sd', an.Quantile(level), an.Survival(time) or an.RestrictedMean(time), not {of!r:.60}."
