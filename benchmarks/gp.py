@@ -29,7 +29,7 @@ def inducing(train, test):
     nll = -fit.predict(test).log_prob(test["y"]).mean()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     return [
-        (f"protein, {len(train):,} rows: fit", f"{seconds:.1f} s", ""),
+        (f"protein, {len(train):,} rows: fit", f"{seconds:.1f} s"),
         ("peak memory of the process", f"{peak:.2f} GB"),
         ("test NLL", f"{nll:.3f}"),
     ]
@@ -47,9 +47,9 @@ def exact(table):
         timed(lambda: an.fit("y ~ .", table, method=method, network=network, progress=False))[0] for _ in range(REPEATS)
     )
     return [
-        (f"exact fit of {len(table):,} rows, variances given", f"{fit:.2f} s", ""),
-        ("one Cholesky factorisation of that size", f"{floor:.2f} s", ""),
-        ("ratio", f"{fit / floor:.2f}", "at most 3"),
+        (f"exact fit of {len(table):,} rows, variances given", f"{fit:.2f} s"),
+        ("one Cholesky factorisation of that size", f"{floor:.2f} s"),
+        ("ratio", f"{fit / floor:.2f}"),
     ]
 
 

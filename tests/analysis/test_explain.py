@@ -52,6 +52,12 @@ def test_noise_gets_about_nothing_and_the_sd_is_owed_to_its_own_column(six):
     assert of_sd[SIX].abs().mean().idxmax() == "e"
 
 
+def test_the_baseline_is_the_mean_prediction_under_a_log_link(six):
+    data = six[1].assign(y=np.random.default_rng(0).poisson(np.exp(six[1].a + 0.5 * six[1].b)))
+    fit = an.fit("y ~ .", data, family="poisson", method="linear")
+    assert fit.explain(data[:1]).baseline[0] == pytest.approx(fit.predict(data).mean().mean(), rel=0.005)
+
+
 @pytest.mark.parametrize("method", QUICK)
 @allow("not converged", "R-hat", "diverg", "intervals hold only", "mean prediction", "Pareto")
 def test_contributions_sum_to_the_prediction_after_a_file(method, tmp_path):

@@ -28,7 +28,7 @@ def main_columns(fitted: Fitted, source: Source) -> dict[str, float]:
     other = rows[np.random.default_rng(0).permutation(len(rows))]
     changed = {name: with_input_of(design, at, rows, other) for name, at in named.items()}
     changed |= {slope.term.name: _with_slope_of(at, rows, other) for at, slope in enumerate(design.slopes)}
-    before, *after = _predictions(fitted, Batch.concatenate([rows, *changed.values()])).split(len(rows))
+    before, *after = rough_predictions(fitted, Batch.concatenate([rows, *changed.values()])).split(len(rows))
     moves = torch.stack([rows.weight @ (own - before).abs().sum(1) for own in after])
     if not 0 < moves.sum() < math.inf:
         return {}
@@ -36,7 +36,7 @@ def main_columns(fitted: Fitted, source: Source) -> dict[str, float]:
     return {name: share for name, share in ranked[:LISTED] if share >= LEAST_SHARE}
 
 
-def _predictions(fitted: Fitted, rows: Batch) -> torch.Tensor:
+def rough_predictions(fitted: Fitted, rows: Batch) -> torch.Tensor:
     """(rows, 1) means or (rows, classes) probabilities. With censoring, medians, since the tail decides a mean."""
     family, eta = fitted.problem.family.given(rows.trials), fitted.unconstrained.centre(rows)
     if fitted.design.outcome.classes is not None:
