@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import cfunc, extending, njit, types
 from numba.core import cgutils
 
-ROWS = 8  # of a tile: sums that fill a quarter of the vector registers of AVX-512, and all those of AVX2
+ROWS = 8  # of a tile: enough sums under way to keep two units of multiply-adds busy
 VECTOR, LANES = 64, 16  # its width in bytes, and in float32
 # Numba's annotations know neither its private options, nor that an intrinsic is called without its first argument.
 _jit: Any = partial(cast(Any, njit), no_cfunc_wrapper=True, error_model="numpy")
@@ -106,6 +106,12 @@ kept_apart = _marking("noinline", '"prefer-vector-width"="512"')
 kept_small = _marking("noinline", "optsize")
 
 
+def _rows_in_registers(context: Any) -> int:
+    """A whole tile would fill every vector register of AVX2 or NEON, and leave none for the factors."""
+    *_, features = context.codegen().magic_tuple()
+    return ROWS if "+avx512f" in features else ROWS // 2
+
+
 @intrinsic
 def _add_tile(_: Any, like: Any, a: Any, across: Any, along: Any, b: Any, c: Any, width: Any, depth: Any) -> Any:
     """Add a product to a tile of ROWS vectors that stays in registers. Addresses and strides are in bytes."""
@@ -122,18 +128,23 @@ def _add_tile(_: Any, like: Any, a: Any, across: Any, along: Any, b: Any, c: Any
         def address(base: Any, count: Any, stride: Any, kind: Any) -> Any:
             return builder.inttoptr(builder.add(base, builder.mul(count, stride)), kind.as_pointer())
 
-        targets = [address(c, width.type(row), width, vector) for row in range(ROWS)]
-        sums = [cgutils.alloca_once_value(builder, builder.load(target, align=4)) for target in targets]
-        with cgutils.for_range(builder, depth) as loop:
-            right = builder.load(address(b, loop.index, width, vector), align=4)
-            column = builder.add(a, builder.mul(loop.index, along))
-            for row, total in enumerate(sums):
-                left = builder.load(address(column, width.type(row), across, real))
-                left = builder.insert_element(vector(None), left, index(0))
-                left = builder.shuffle_vector(left, left, ir.VectorType(index, lanes)(None))
-                builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
-        for target, total in zip(targets, sums, strict=True):
-            builder.store(builder.load(total), target, align=4)
+        def add_to(rows: range) -> None:
+            targets = [address(c, width.type(row), width, vector) for row in rows]
+            sums = [cgutils.alloca_once_value(builder, builder.load(target, align=4)) for target in targets]
+            with cgutils.for_range(builder, depth) as loop:
+                right = builder.load(address(b, loop.index, width, vector), align=4)
+                column = builder.add(a, builder.mul(loop.index, along))
+                for row, total in zip(rows, sums, strict=True):
+                    left = builder.load(address(column, width.type(row), across, real))
+                    left = builder.insert_element(vector(None), left, index(0))
+                    left = builder.shuffle_vector(left, left, ir.VectorType(index, lanes)(None))
+                    builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
+            for target, total in zip(targets, sums, strict=True):
+                builder.store(builder.load(total), target, align=4)
+
+        held = _rows_in_registers(context)
+        for first in range(0, ROWS, held):
+            add_to(range(first, first + held))
 
     return types.void(like, *[types.intp] * 7), generate
 
