@@ -4,6 +4,7 @@ python benchmarks/speed.py --released FOLDER, where FOLDER is the src/ of a chec
 """
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -114,6 +115,7 @@ def release(released):
         return time.perf_counter() - start, done.stdout
 
     def measure(source):
+        compileall.compile_dir(source, quiet=1)  # as pip does when it installs
         with tempfile.TemporaryDirectory() as folder:
             CONCRETE[:40].to_csv(table := Path(folder, "forty.csv"), index=False)
             command = ["-m", "anchornet", "fit", table, "compressive_strength ~ ."]

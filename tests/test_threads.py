@@ -86,10 +86,18 @@ def test_refusals(count):
         an.fit("y ~ .", base(), threads=count)
 
 
+def imported(folder, command, among):
+    base().to_csv(folder / "t.csv", index=False)
+    code = f"import sys; from anchornet.cli import main; print(main({command}), set({among}) & set(sys.modules))"
+    return subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True).stdout.splitlines()[-1]
+
+
 def test_a_prediction_imports_no_more_than_it_needs(tmp_path):
     an.fit("y ~ .", base(), method=METHOD).save(tmp_path / "m")
-    base().to_csv(tmp_path / "t.csv", index=False)
     unused = ["numba", "matplotlib", "sklearn", "scipy.stats", "scipy.optimize", "scipy.sparse", "arviz_stats"]
-    run = "main(['predict', 'm', 't.csv', '--out', 'p.csv'])"
-    code = f"import sys; from anchornet.cli import main; print({run}, set({unused}) & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True).stdout.strip() == b"0 set()"
+    assert imported(tmp_path, ["predict", "m", "t.csv", "--out", "p.csv"], unused) == b"0 set()"
+
+
+def test_a_fit_imports_no_more_than_it_needs(tmp_path):
+    unused = ["sympy", "torch._dynamo", "matplotlib", "sklearn", "scipy.stats", "arviz_stats"]
+    assert imported(tmp_path, ["fit", "t.csv", "y ~ .", "--family", "normal"], unused) == b"0 set()"

@@ -116,8 +116,9 @@ class _Search:
         if held.problem.shrink:
             penalty = penalty + PRICE * gates[1:].sum()
         gains, of_z, of_shares = zip(*side_by_side(partial(self._gain, z, log_shares), self.parts), strict=True)
-        slopes = None, -torch.cat(of_z, 1), -torch.stack(of_shares).sum(0)
-        (gradient,) = torch.autograd.grad((penalty, z, log_shares), values, slopes)
+        # One number with the gain's gradient. Given the slopes themselves, autograd would import SymPy.
+        tangent = (z * torch.cat(of_z, 1)).sum() + (log_shares * torch.stack(of_shares).sum(0)).sum()
+        (gradient,) = torch.autograd.grad(penalty - tangent, values)
         gradient, size = failures.finite(gradient, "gradients in calibration"), 1 + self.weight.sum().item()
         return (penalty.item() - sum(gains)) / size, gradient.numpy() / size
 
