@@ -168,6 +168,13 @@ def test_months_follow_the_calendar(frequency, zone, horizon, months):
     assert [own.scored.sum() for own in windows] == [months] * 12
 
 
+@pytest.mark.parametrize(("horizon", "days"), [("14D", 14), ("10 days", 10), ("2 weeks", 14), ("1W", 7)])
+def test_days_follow_the_calendar_when_the_clocks_change(horizon, days):
+    table = pd.DataFrame({"t": pd.date_range("2001-01-01", periods=330, tz="America/Chicago")})
+    windows = windows_of(Clock.bare(parse_term("t"), table), table, horizon, 300 // days)
+    assert {own.scored.sum() for own in windows} == {days}
+
+
 def test_a_column_that_first_changes_after_an_origin_is_named():
     table = TABLE.assign(law=1.0 * (TABLE.t > sorted(TABLE.t)[-12]))
     fit = an.fit("y ~ x + law", table, time="t", method="linear")

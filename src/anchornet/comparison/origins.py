@@ -15,8 +15,8 @@ from anchornet.errors import InputError
 
 TESTED = 0.5  # of the span, at most, where the horizon is left to the table
 ROUNDING = 1e-6  # of the horizon, by which a row may seem to lie past an origin that it is at
-MONTHS = {"month": 1, "quarter": 3, "year": 12}
-_CALENDAR = re.compile(rf"\s*([1-9]\d{{0,2}})\s*({'|'.join(MONTHS)})s?\s*", re.I)
+DAYS, MONTHS = {"d": 1, "day": 1, "w": 7, "week": 7}, {"month": 1, "quarter": 3, "year": 12}
+_CALENDAR = re.compile(rf"\s*([1-9]\d{{0,2}})\s*({'|'.join(DAYS | MONTHS)})s?\s*", re.I)
 _DAY = pd.Timedelta(days=1)
 
 
@@ -46,7 +46,7 @@ def windows_of(clock: Clock, frame: pd.DataFrame, horizon: Any, origins: int) ->
 def _lengths(clock: Clock, frame: pd.DataFrame, horizon: Any, origins: int) -> Callable[[float], float]:
     """A window's length, given its end. Both are in days for dates."""
     if clock.date and isinstance(horizon, str) and (found := _CALENDAR.fullmatch(horizon)):
-        return partial(_days_in_months, int(found[1]) * MONTHS[found[2].lower()], clock.values(frame).dt.tz)
+        return partial(_calendar_length, int(found[1]), found[2].lower(), clock.values(frame).dt.tz)
     if horizon is None:
         distinct = np.unique(clock.read(frame))
         length = max(TESTED * np.ptp(distinct) / origins, np.diff(distinct).max(initial=0.0))
@@ -55,11 +55,16 @@ def _lengths(clock: Clock, frame: pd.DataFrame, horizon: Any, origins: int) -> C
     return lambda _: length
 
 
-def _days_in_months(months: int, zone: tzinfo | None, end: float) -> float:
-    """By the local calendar, in which months that end with a month's last day start after one too."""
+def _calendar_length(count: int, unit: str, zone: tzinfo | None, end: float) -> float:
+    """By the local calendar: a day may have 23 hours, and months that end with a month's last day start after one."""
     last = pd.Timestamp(round(end * _DAY.total_seconds()), unit="s", tz=zone)
     local = last.tz_localize(None)
-    first = local - (pd.offsets.MonthEnd(months) if local.is_month_end else pd.DateOffset(months=months))
+    if unit in DAYS:
+        first = local - pd.DateOffset(days=count * DAYS[unit])
+    elif local.is_month_end:
+        first = local - pd.offsets.MonthEnd(count * MONTHS[unit])
+    else:
+        first = local - pd.DateOffset(months=count * MONTHS[unit])
     return (last - first.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")) / _DAY
 
 
