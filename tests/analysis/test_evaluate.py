@@ -76,6 +76,7 @@ def test_effects_are_a_table_of_relativities(tariff):
     assert "events" not in tariff.effects(data.drop(columns="claims"), draws=20)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_beats_its_constant(family):

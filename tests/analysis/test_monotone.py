@@ -56,6 +56,7 @@ def test_no_violation_over_random_tables_rows_and_values(seed, method, family, d
     assert_holds(fit, rows.mask(np.eye(3, 4, dtype=bool)), directions)
 
 
+@pytest.mark.slow
 @quiet
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "categorical"])
 def test_every_family(family):

@@ -48,6 +48,7 @@ def fit(method, family, data, **options):
     return an.fit("y ~ x + level", data, family=family, method=QUICK.get(method, method), trials=trials, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("method", METHODS)
 def test_learns_with_every_family(method, family):

@@ -69,6 +69,7 @@ def test_falls_back_to_the_reference_without_signal():
     assert excess(fit, test.assign(mean=0, sd=1)) < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "optimizer"),
     [
