@@ -39,7 +39,7 @@ def standing_for(
     fitted: Fitted, frame: pd.DataFrame, weight: np.ndarray, count: int
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Up to `count` rows with their shares. One comes from each stratum of the prediction, and together they have
-    the whole table's mean prediction, and nearly its mean and variance in each input.
+    the candidates' mean of `rough_predictions`, and nearly their mean and variance in each input.
     """
     if len(frame) <= count:
         return frame, weight / weight.sum()
