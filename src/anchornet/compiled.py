@@ -1,14 +1,22 @@
 """All that the package asks of numba beyond plain loops: its cache, and a few steps in LLVM's own terms."""
 
+import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import cfunc, extending, njit, types
-from numba.core import cgutils
+from numba import config, extending, njit, types
+from numba.core import caching, ccallback, cgutils
+
+from anchornet.errors import InputError
+
+if config.DISABLE_JIT:  # type: ignore[attr-defined]
+    raise InputError("anchornet's loops need numba's compiler, which NUMBA_DISABLE_JIT turns off. Unset that variable.")
 
 ROWS = 8  # of a tile: enough sums under way to keep two units of multiply-adds busy
 VECTOR, LANES = 64, 16  # its width in bytes, and in float32
@@ -17,19 +25,59 @@ _jit: Any = partial(cast(Any, njit), no_cfunc_wrapper=True, error_model="numpy")
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 
+@cache
+def source_digest() -> str:
+    """Of every module that compiles loops, and of those that they import, whose constants the loops take in."""
+    package = Path(__file__).parent
+    texts = {path: path.read_bytes() for path in package.rglob("*.py")}
+    users = {path for path, text in texts.items() if b"from anchornet.compiled import" in text}
+    imported = {
+        name.decode() for path in users for name in re.findall(rb"from anchornet\.([\w.]+) import", texts[path])
+    }
+    sources = users | {package / f"{name.replace('.', '/')}.py" for name in imported}
+    return hashlib.sha256(b"".join(texts[path] for path in sorted(sources & texts.keys()))).hexdigest()
+
+
+class _StampedCode(caching.CompileResultCacheImpl):
+    """Numba checks only a function's own file, though its code holds that of the functions that it calls."""
+
+    def reduce(self, cres: Any) -> Any:
+        return source_digest(), super().reduce(cres)
+
+    def rebuild(self, target_context: Any, payload: Any) -> Any:
+        return super().rebuild(target_context, payload[1]) if payload[0] == source_digest() else None
+
+
+class _Cache(caching.FunctionCache):
+    """It only saves time, so a damaged or full one costs a compilation and nothing else."""
+
+    _impl_class = _StampedCode
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # damaged bytes can unpickle to any error
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(sig, data)
+
+
+def _cached(compiled: Any, function: Callable) -> Any:
+    with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
+        compiled._cache = _Cache(function)  # noqa: SLF001
+    return compiled
+
+
 def compiler(*liberties: str, allocates: bool = True) -> Callable[[Any], Any]:
     """A decorator that compiles with these `fastmath` flags, and keeps the result on disk where it can.
 
     A function that never `allocates` needs no counts of references, which would take half of the time to compile.
     """
-
-    def compile(function: Any) -> Any:
-        compiled = _jit(nogil=True, fastmath=set(liberties), _nrt=allocates)(function)
-        with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
-            compiled.enable_caching()
-        return compiled
-
-    return compile
+    return lambda function: _cached(_jit(nogil=True, fastmath=set(liberties), _nrt=allocates)(function), function)
 
 
 def inner(*liberties: str) -> Callable[[Any], Any]:
@@ -44,12 +92,10 @@ def address_of(score: Callable) -> int:
 
 @cache
 def _callback(score: Callable) -> Any:
-    signature = types.void(*[types.CPointer(types.float64)] * 3, types.intp)
-    compile = partial(cfunc, signature, error_model="numpy")
-    try:
-        return compile(cache=True)(score)
-    except RuntimeError:  # as above
-        return compile()(score)
+    signature = (*[types.CPointer(types.float64)] * 3, types.intp), types.void
+    callback = _cached(ccallback.CFunc(score, signature, {}, {"error_model": "numpy"}), score)
+    callback.compile()
+    return callback
 
 
 @intrinsic

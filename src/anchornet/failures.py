@@ -1,4 +1,4 @@
-"""Numbers that came out infinite or undefined. They are replaced so that the work can go on, and counted."""
+"""What failed without stopping the work: numbers that came out infinite or undefined, and files that were not written."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +10,10 @@ from torch import Tensor
 
 T = TypeVar("T")
 _tally: ContextVar[Counter[str] | None] = ContextVar("tally", default=None)
+
+
+class Setback(str):
+    """A failure that is told in a sentence of its own, and not as a count of numbers."""
 
 
 @contextmanager

@@ -2,11 +2,13 @@
 
 import math
 import os
+import secrets
 import shutil
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -17,11 +19,12 @@ import torch
 from tqdm.auto import tqdm
 
 from anchornet import failures
-from anchornet.errors import InputError
+from anchornet.errors import InputError, check_whole
 from anchornet.threads import side_by_side, using
 
 T = TypeVar("T")
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples, modulo 1, spread more evenly than those of any other number
+SCATTERINGS = 4  # of one task's data, as Dask itself gives a task four workers to die on
 
 
 class Stream(IntEnum):
@@ -60,6 +63,13 @@ def derive_seed(*keys: int) -> int:
     return int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0] >> np.uint64(2))
 
 
+def seed_or_fresh(seed: int | None) -> int:
+    if seed is None:
+        return secrets.randbits(62)
+    check_whole("seed", seed, 0, 2**62)
+    return int(seed)
+
+
 def check_device(device: Any) -> str:
     try:
         chosen = torch.device(device)
@@ -72,6 +82,14 @@ def check_device(device: Any) -> str:
     return str(chosen)
 
 
+@dataclass(eq=False)
+class Scattered:
+    """A value with its copy on the cluster. Dask cannot compute that again if its worker dies, so the value is kept."""
+
+    value: Any
+    future: Any = None
+
+
 @dataclass(frozen=True)
 class Runtime:
     """The choices that change where a fit runs, and not what it is."""
@@ -80,7 +98,7 @@ class Runtime:
     client: Any = None
     progress: bool = False
     checkpoint: str | None = None  # a folder
-    _spread: dict[Any, list[Any]] = field(default_factory=dict, repr=False, compare=False)
+    _spread: dict[Any, list[Scattered]] = field(default_factory=dict, repr=False, compare=False)
 
     def bar(self, total: int, label: str) -> tqdm:
         """A progress bar that shows only on a terminal, and only once the work has taken a second."""
@@ -96,24 +114,38 @@ class Runtime:
             if self.client is None:
                 with using(None if self.device == "cpu" else 1):
                     return side_by_side(lambda item: task(item, inner), items, bar.update)
-            (shared,) = self._scatter([task])  # it holds the table, which would otherwise travel with every item
-            futures = [self.client.submit(_call, shared, item, inner, key=_key(label)) for item in items]
-            done = []
-            for future in futures:
-                done.append(failures.received(*future.result()))
-                bar.update()
-        return done
+            return self._on_cluster(Scattered(task), items, inner, label, bar)  # a task holds the table
 
-    def spread(self, owner: Any, parts: Callable[[], Sequence[Any]]) -> list[Any]:
+    def spread(self, owner: Any, parts: Callable[[], Sequence[Any]]) -> list[Scattered]:
         """Items for `map` that stay on the cluster, so that later passes over the same `owner` send no rows."""
         if owner not in self._spread:
-            self._spread[owner] = self._scatter(list(parts()))
+            self._spread[owner] = [Scattered(part) for part in parts()]
         return self._spread[owner]
 
-    def _scatter(self, values: list[Any]) -> list[Any]:
-        """Every worker gets a copy, since what is scattered cannot be computed again if a worker dies."""
+    def _on_cluster(self, task: Scattered, items: Sequence[Any], inner: "Runtime", label: str, bar: tqdm) -> list[Any]:
+        done: list[Any] = []
+        for _ in range(SCATTERINGS):
+            left = items[len(done) :]
+            shared = [task, *(item for item in left if isinstance(item, Scattered))]
+            self._scatter([own for own in shared if own.future is None])
+            sent = (item.future if isinstance(item, Scattered) else item for item in left)
+            futures = [self.client.submit(_call, task.future, item, inner, key=_key(label)) for item in sent]
+            with suppress(CancelledError):  # as a task is, when the last copy of its data is lost
+                for future in futures:
+                    done.append(failures.received(*future.result()))
+                    bar.update()
+                return done
+            for own in shared:
+                own.future = None
+        raise InputError(f"The cluster lost this work's data {SCATTERINGS} times. See why its workers die.")
+
+    def _scatter(self, shared: list[Scattered]) -> None:
+        if not shared:
+            return
         self.client.submit(int, pure=False).result()  # waits for a worker, and wakes a cluster that scales from none
-        return self.client.scatter(values, broadcast=True, hash=False)
+        futures = self.client.scatter([own.value for own in shared], broadcast=True, hash=False)
+        for own, future in zip(shared, futures, strict=True):
+            own.future = future
 
 
 def _call(task: Callable[[Any, Runtime], T], item: Any, runtime: Runtime) -> tuple[T, Counter[str]]:

@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import cache, wraps
@@ -26,6 +26,18 @@ _users: list[int] = []
 _quiet: list[bool] = []  # one for each user of `quiet_blas`, whose limit holds for the whole process
 _limits: list[Any] = []
 _torch_threads = 1  # as the caller had them
+_forked = False
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's other threads. OpenMP would wait for them for ever, as would a held lock."""
+    global _forked, _lock
+    _forked, _lock = True, threading.Lock()
+    _users[:] = [user for user in _users if user == threading.get_ident()]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 @dataclass
@@ -106,7 +118,7 @@ def _blas() -> Any:
 def torch_threads() -> Iterator[None]:
     """Let torch itself use the available threads, for operations that are large enough to gain from them."""
     before = torch.get_num_threads()
-    torch.set_num_threads(min(available(), before))
+    torch.set_num_threads(1 if _forked else min(available(), before))
     try:
         yield
     finally:
@@ -186,7 +198,10 @@ def side_by_side(function: Callable[[Any], T], items: Iterable[Any], done: Calla
     if workers < 2:
         work()
     else:
-        helpers = [_pool(os.getpid()).submit(copy_context().run, shared_work) for _ in range(workers - 1)]
+        helpers = []
+        with suppress(RuntimeError):  # once the main thread has ended, no pool takes work, and the caller does it all
+            for _ in range(workers - 1):
+                helpers.append(_pool(os.getpid()).submit(copy_context().run, shared_work))
         tallies = [copy_context().run(shared_work)]
         try:
             tallies += [helper.result() for helper in helpers if not helper.cancel()]

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from anchornet import display
 from anchornet.auditing import page
 from anchornet.auditing.finding import Finding, plain
+from anchornet.data.io import targets
 from anchornet.fitting.reports import errors
 from anchornet.runtime import replacing
 
@@ -46,8 +47,9 @@ class Audit:
         """Write the audit as one page, with no scripts and no network access.
 
         Args:
-            path: where. A failure leaves an earlier file there intact.
+            path: where. It may replace an earlier page, which a failure leaves intact, but no other file.
         """
+        targets.check_replaceable(path, targets.PAGE)
         with replacing(path) as temporary:
             temporary.write_text(self._page(), encoding="utf-8")
 

@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    common.check_outputs([args.out], [args.model, args.table])
+    common.check_outputs([args.model, args.table], page=args.out)
     import anchornet as an
 
     fit = an.load(args.model)

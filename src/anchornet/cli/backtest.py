@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    common.check_outputs([args.out, args.plot], [*args.models, args.table])
+    common.check_outputs([*args.models, args.table], table=args.out, picture=args.plot)
     import anchornet as an
     from anchornet.data.io import writing
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from anchornet.data.io.targets import MODEL, PAGE, PICTURE, check_replaceable
 from anchornet.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from anchornet.data.io.files import TableFile
 
+KINDS = {kind.name: kind for kind in (MODEL, PAGE, PICTURE)}
 TARGETS = {"quantile": "Quantile", "survival": "Survival", "restricted-mean": "RestrictedMean"}
 
 
@@ -150,11 +152,13 @@ def cluster(address: str | None) -> Iterator[Any]:
         yield client
 
 
-def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) -> None:
-    """Refuse, before any work, an output that cannot be written or that would damage an input."""
+def check_outputs(inputs: Sequence[str | None], **outputs: str | None) -> None:
+    """Refuse, before any work, a table, model, page or picture that cannot be written, or that would cost a file."""
     sources = [Path("/dev/stdin" if name == "-" else name).expanduser() for name in inputs if name]
     targets: list[Path] = []
-    for name in (name for name in outputs if name is not None):
+    for kind, name in outputs.items():
+        if name is None:
+            continue
         try:
             target = Path(name).expanduser().resolve()
             for source in filter(Path.exists, sources):
@@ -167,4 +171,6 @@ def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) -
             tempfile.TemporaryFile(dir=target.parent).close()
         except OSError as error:
             raise InputError(f"Cannot write {name}: {error.strerror}.") from error
+        if kind in KINDS:
+            check_replaceable(name, KINDS[kind])
         targets.append(target)

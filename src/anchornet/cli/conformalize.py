@@ -12,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    common.check_outputs([args.out], [args.model, args.table])
+    common.check_outputs([args.model, args.table], model=args.out)
     import anchornet as an
 
     fit = an.conformalize(an.load(args.model), common.table(args, args.table), by=args.by)

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    common.check_outputs([args.plot], [args.model, args.table])
+    common.check_outputs([args.model, args.table], picture=args.plot)
     from anchornet.fitting import load
 
     result = load(args.model).evaluate(common.table(args, args.table), **common.given(args, "by", "label", "time"))

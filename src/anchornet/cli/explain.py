@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    common.check_outputs([args.out, args.plot], [args.model, args.table, args.against])
+    common.check_outputs([args.model, args.table, args.against], table=args.out, picture=args.plot)
     from anchornet.fitting import load
 
     fit, rows = load(args.model), common.table(args, args.table)

@@ -78,7 +78,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    common.check_outputs([args.out, args.report], [args.table, args.validation])
+    common.check_outputs([args.table, args.validation], model=args.out, page=args.report)
     import anchornet as an
 
     options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "reserve", "checkpoint")

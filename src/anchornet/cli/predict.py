@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_number("--level", args.level, 0, 1)
-    common.check_outputs([args.out], [args.model, args.table, args.given])
+    common.check_outputs([args.model, args.table, args.given], table=args.out)
     from anchornet.data.io.streaming import streamed_pieces
     from anchornet.fitting import load
 

@@ -16,6 +16,7 @@ from anchornet.errors import InputError
 TESTED = 0.5  # of the span, at most, where the horizon is left to the table
 ROUNDING = 1e-6  # of the horizon, by which a row may seem to lie past an origin that it is at
 DAYS, MONTHS = {"d": 1, "day": 1, "w": 7, "week": 7}, {"month": 1, "quarter": 3, "year": 12}
+SHORTEST_MONTH = 28  # days
 _CALENDAR = re.compile(rf"\s*([1-9]\d{{0,2}})\s*({'|'.join(DAYS | MONTHS)})s?\s*", re.I)
 _DAY = pd.Timedelta(days=1)
 
@@ -45,13 +46,21 @@ def windows_of(clock: Clock, frame: pd.DataFrame, horizon: Any, origins: int) ->
 
 def _lengths(clock: Clock, frame: pd.DataFrame, horizon: Any, origins: int) -> Callable[[float], float]:
     """A window's length, given its end. Both are in days for dates."""
+    distinct = np.unique(clock.read(frame))
+    steps = np.diff(distinct)
     if clock.date and isinstance(horizon, str) and (found := _CALENDAR.fullmatch(horizon)):
-        return partial(_calendar_length, int(found[1]), found[2].lower(), clock.values(frame).dt.tz)
+        count, unit = int(found[1]), found[2].lower()
+        shortest = count * (DAYS[unit] if unit in DAYS else SHORTEST_MONTH * MONTHS[unit])
+        if shortest > np.ptp(distinct):  # it has no room, and may reach beyond any calendar
+            return lambda _: shortest
+        return partial(_calendar_length, count, unit, clock.values(frame).dt.tz)
     if horizon is None:
-        distinct = np.unique(clock.read(frame))
-        length = max(TESTED * np.ptp(distinct) / origins, np.diff(distinct).max(initial=0.0))
-    else:
-        length = _fixed_length(horizon, clock)
+        return lambda _: max(TESTED * np.ptp(distinct) / origins, steps.max(initial=0.0))
+    length = _fixed_length(horizon, clock)
+    if len(steps) and length < steps.min() * (1 - ROUNDING):
+        raise InputError(
+            f"The horizon {horizon!r} is shorter than any step of {clock.term.name!r}, so it holds no row."
+        )
     return lambda _: length
 
 
@@ -69,7 +78,7 @@ def _calendar_length(count: int, unit: str, zone: tzinfo | None, end: float) -> 
 
 
 def _fixed_length(horizon: Any, clock: Clock) -> float:
-    is_number = isinstance(horizon, numbers.Real) and not isinstance(horizon, bool)
+    is_number = isinstance(horizon, numbers.Real) and not isinstance(horizon, bool | np.timedelta64)
     wanted = "a duration such as '28D', '12h' or '3 months'," if clock.date else "a number"
     try:
         if is_number == clock.date or (isinstance(horizon, str) and not any(map(str.isalpha, horizon))):
@@ -77,6 +86,6 @@ def _fixed_length(horizon: Any, clock: Clock) -> float:
         length = pd.Timedelta(horizon) / _DAY if clock.date else float(horizon)
         if not 0 < length < np.inf:
             raise ValueError
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"For {clock.term.name!r}, horizon must be {wanted} above 0, not {horizon!r}.") from None
     return length

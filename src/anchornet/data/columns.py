@@ -1,6 +1,8 @@
 """Column types: which text is a number, a date or a missing value, and when that is ambiguous."""
 
 import re
+from datetime import date
+from decimal import Decimal
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from anchornet.errors import InputError
+from anchornet.errors import InputError, warn
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "nan", "null", "<na>", "#n/a", "#na", "nat", "\\n"})
 # Among numbers or dates these mean "missing" too. Among words they may be a real level.
@@ -25,16 +27,20 @@ _NUMBER = {
     )
     for decimal, other in (".,", ",.")
 }
-_CLOCK = r"(?:[ T,]+\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?)?"
-_ZONE = re.compile(r":\d\d(?:\.\d+)? ?(?:[ap]m)? ?(z|utc|[+-]\d\d:?\d\d)$", re.IGNORECASE)
+_CLOCK = r"(?:[ T,]+\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[+-]\d\d(?::?\d\d)?)?)?"
+_ZONE = re.compile(r":\d\d(?:\.\d+)? ?(?:[ap]m)? ?(z|utc|[+-]\d\d(?::?\d\d)?)$", re.IGNORECASE)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _CLEAR_DATE = re.compile(
     rf"(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|(?:[a-z]+day, )?(?:{_DAY}[ -]{_MONTH}|{_MONTH} {_DAY})"
-    rf",?[ -]\d\d(?:\d\d)?){_CLOCK}",
+    rf",?[ -](?P<year>\d\d(?:\d\d)?)){_CLOCK}",
     re.IGNORECASE,
 )
-_SHORT_DATE = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d\d)" + _CLOCK, re.IGNORECASE)
+_SHORT_DATE = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](?P<year>\d{4}|\d\d)" + _CLOCK, re.IGNORECASE)
+# As a spreadsheet, Python and pandas write one: 26:15:00, "1 day, 2:15:00" and "1 days 02:15:00".
+_DURATION = re.compile(r"(?:(-?\d{1,9}) days?,? \+?|(-))?(\d{1,9}):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
+AHEAD = 10  # years after this one that a two-digit year may stand for. Any later, and it is of the century before
+LONG_AGO = 70  # years. A column of two-digit years that has both such a date and a future one may straddle that cut
 
 
 class Text:
@@ -48,6 +54,10 @@ class Text:
         except TypeError:
             raise InputError(f"Column {self.name!r} holds lists or other nested values.") from None
         self.spellings = [str(value).strip() for value in found]
+        # A number that is stored as one has no decimal mark to doubt.
+        self._stored = {
+            at: float(own) for at, own in enumerate(found) if isinstance(own, float | np.floating | Decimal)
+        }
         self.present = np.array([text.lower() not in MISSING_MARKS for text in self.spellings], dtype=bool)
 
     def spread(self, per_spelling: Any, missing: Any) -> np.ndarray:
@@ -65,6 +75,7 @@ class Text:
         """Each spelling as a number, NaN where it is not one."""
         if decimal not in self._read:
             self._read[decimal] = np.array([_number(text, decimal) for text in self.spellings], dtype=float)
+            self._read[decimal][list(self._stored)] = list(self._stored.values())
         return self._read[decimal]
 
     def unreadable(self, decimal: str) -> np.ndarray:
@@ -142,14 +153,29 @@ class Text:
         months = pairs[:, 1] if order == "dmy" else pairs[:, 0]
         usable, short = self.like_dates() & (months <= 12), pairs[:, 0] > 0
         parsed = np.full(len(pairs), np.datetime64("NaT"), "datetime64[us]")
+        texts = np.array([*map(_with_century, self.spellings)], dtype=object)
         for chosen, day_first in ((usable & short, order == "dmy"), (usable & ~short, False)):
-            texts = np.array(self.spellings, dtype=object)[chosen]
-            stamps = pd.to_datetime(texts, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
+            stamps = pd.to_datetime(texts[chosen], format="mixed", dayfirst=day_first, errors="coerce", utc=True)
             parsed[chosen] = stamps.tz_localize(None).as_unit("us").to_numpy()
         stray = np.isnat(parsed) & self.present
         if stray.any():
             raise InputError(f"Column {self.name!r} should hold dates, but has {self.first(stray)}.")
+        self._check_centuries(parsed, texts != np.array(self.spellings, dtype=object))
         return self._zoned(pd.DatetimeIndex(self.spread(parsed, np.datetime64("NaT"))))
+
+    def _check_centuries(self, parsed: np.ndarray, two_digit: np.ndarray) -> None:
+        today = np.datetime64(date.today())
+        if not (future := two_digit & (parsed >= today + 1)).any():
+            return
+        if (two_digit & (parsed < today - 365 * LONG_AGO)).any():
+            raise InputError(
+                f"Column {self.name!r} has {self.first(future)}, whose century the other dates leave open. Write "
+                "the years with four digits."
+            )
+        warn(
+            f"Column {self.name!r} has two-digit years that were read as in the future, such as {self.first(future)}. "
+            "If they are a century earlier, write them with four digits."
+        )
 
     def _zoned(self, stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
         offsets = self.offsets()
@@ -174,15 +200,27 @@ class Text:
         return "date" if self.share(self.like_dates()) > 0.5 else "category"
 
 
+def _with_century(text: str) -> str:
+    match = _SHORT_DATE.fullmatch(text) or _CLEAR_DATE.fullmatch(text)
+    if match is None or len(match["year"] or "") != 2:
+        return text
+    latest = date.today().year + AHEAD
+    return f"{text[: match.start('year')]}{latest - (latest - int(match['year'])) % 100}{text[match.end('year') :]}"
+
+
 def _offset(text: str) -> str | None:
     match = _ZONE.search(text)
     if match is None:
         return None
-    return "+00:00" if match[1].isalpha() else f"{match[1][:3]}:{match[1][-2:]}"
+    return "+00:00" if match[1].isalpha() else f"{match[1][:3]}:{match[1][3:][-2:] or '00'}"
 
 
 def _number(text: str, decimal: str) -> float:
     if not _NUMBER[decimal].fullmatch(text):
+        if duration := _DURATION.fullmatch(text):
+            whole, minus, hours, minutes, seconds = duration.groups()
+            rest = (3600 * int(hours) + 60 * int(minutes) + float(seconds)) / 86_400
+            return int(whole or 0) + (-rest if minus else rest)
         text = _SPACED.sub("", text.translate(_DECORATION)).strip()
         if text.endswith("%") and "%" not in text[:-1]:
             return _number(text[:-1], decimal) / 100

@@ -1,6 +1,7 @@
 """One spelling for each level, group or class, however a table stores it."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ def key(value: Any) -> str:
     """The text by which a label is matched. 1, 1.0 and " 1" agree, as do True and "TRUE"; "1.1" and "1.10" do not."""
     if isinstance(value, float | np.floating):
         return str(int(value)) if float(value).is_integer() else str(value)
-    text = " ".join(str(value).split())  # a no-break space looks like any other
+    text = unicodedata.normalize("NFC", " ".join(str(value).split()))  # whatever looks alike, such as a no-break space
     return text.capitalize() if text.lower() in ("true", "false") else text
 
 
@@ -42,11 +43,14 @@ def codes(values: Any, labels: Sequence[Any]) -> np.ndarray:
     values = _widened(values) if isinstance(values, pd.Series) else np.asarray(values, dtype=object)
     positions, distinct = pd.factorize(values)
     by_key = {key(label): position for position, label in enumerate(labels)}
+    as_typed = {label: position for position, label in enumerate(labels) if isinstance(label, str)}
     by_value: dict[str, list[int]] = {}
     for position, label in enumerate(labels):
         by_value.setdefault(value_key(label), []).append(position)
 
     def find(value: Any) -> int:
+        if value in as_typed:  # older model files keep apart some labels that now share a key
+            return as_typed[value]
         equal = by_value.get(value_key(value), [])
         spelt = [labels[position] for position in equal if _is_spelt(labels[position])]
         if len(spelt) > 1 and not _is_spelt(value):
@@ -115,4 +119,4 @@ def plain(value: Any) -> Any:
         return int(value)
     if isinstance(value, float | np.floating) and np.isfinite(value):
         return int(value) if float(value).is_integer() else float(key(value))
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value).strip())

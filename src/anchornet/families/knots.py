@@ -16,6 +16,7 @@ APPROACH = np.array([0.5, 1.5, 3.0])  # scores beyond the last row at which a ta
 STEEPEST = 3.0  # the most that the log of its distance from the bound falls for each score
 GRID, REACH = 100, 4.0  # scores at which a mixture's cdf is taken, and the sds beyond its parts that they span
 NOISY = 0.3  # of the scores' variance. With less noise the mixture follows the rows, and its gaps are mostly chance
+SHARE = 0.1  # a response within 0 and 1 that never reaches this is only small, and the bound of 1 says nothing
 ROUNDS = 200  # of sharing out the censored rows
 
 
@@ -86,7 +87,7 @@ def _bounds(responses: Responses) -> tuple[float | None, float | None]:
     """0 for a response of one sign, and 1 for a share; unless a censored row may lie beyond them."""
     y, side = responses.y, responses.sides
     floor = 0.0 if y.min() >= 0 and not (side[y == 0] < 0).any() else None
-    ceiling = 0.0 if y.max() <= 0 else 1.0 if y.min() >= 0 and y.max() <= 1 and not (side > 0).any() else None
+    ceiling = 0.0 if y.max() <= 0 else 1.0 if y.min() >= 0 and SHARE <= y.max() <= 1 and not (side > 0).any() else None
     return floor, None if (side[y == ceiling] > 0).any() else ceiling
 
 

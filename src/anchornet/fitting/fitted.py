@@ -1,5 +1,6 @@
 """The parts of a fitted model, as the layers above `Fit` use them."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from anchornet.fitting.preparation import Prepared, prepare
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.unknowns import Averaged
 from anchornet.methods import Posterior, Problem, inference, splits
-from anchornet.methods.contract import Fields
+from anchornet.methods.contract import Fields, Findings
 from anchornet.methods.drift import Adding, Drifting, Static, Timeline, fit_in_time
 from anchornet.predictive import Marginals, Predictive, quadrature
 from anchornet.runtime import GOLDEN, Runtime
@@ -56,13 +57,7 @@ class Fitted:
         threads = torch_threads() if method.threaded else single_thread()
         with threads, torch.inference_mode(False), torch.no_grad(), failures.counting() as tally:
             posterior, timeline = _fit(prepared, runtime)
-            if tally:
-                counts = ", ".join(f"{count:,} {what}" for what, count in tally.most_common())
-                notes = [
-                    *posterior.findings.notes,
-                    f"These came out infinite or undefined, and were set aside: {counts}.",
-                ]
-                posterior = replace(posterior, findings=replace(posterior.findings, notes=notes))
+            posterior = replace(posterior, findings=_with_failures(posterior.findings, tally))
             fitted = replace(cls.of(prepared, posterior), timeline=timeline)
             sample = prepared.source.sample
             # A timeline's observations are on the warped scale as it stands. The other two hide y's distribution.
@@ -250,6 +245,13 @@ def _fit(prepared: Prepared, runtime: Runtime) -> tuple[Posterior, Timeline | No
     if source.sample.time is None:
         return method.fit(problem, source, seed, runtime), None
     return fit_in_time(method, problem, source.sample, seed, runtime)
+
+
+def _with_failures(findings: Findings, tally: Counter[str]) -> Findings:
+    setbacks = [str(what) for what in tally if isinstance(what, failures.Setback)]
+    counts = ", ".join(f"{count:,} {what}" for what, count in tally.most_common() if what not in setbacks)
+    notes = [f"These came out infinite or undefined, and were set aside: {counts}."] if counts else []
+    return replace(findings, notes=[*findings.notes, *notes], warnings=[*findings.warnings, *setbacks])
 
 
 def _in_new_groups(problem: Problem, rows: Batch) -> Tensor:

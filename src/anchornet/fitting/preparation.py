@@ -11,7 +11,7 @@ import torch
 
 from anchornet.data.batches import Batch, MemorySource, Source
 from anchornet.data.encoding import factors
-from anchornet.data.encoding.clock import Clock
+from anchornet.data.encoding.clock import Clock, refuse_stray_times
 from anchornet.data.encoding.design import Design, Terms, kind_of_term, numbered_in
 from anchornet.data.encoding.factors import Factor
 from anchornet.data.encoding.levels import POOLED_FROM, level_codes, levels_of, note_lookalikes
@@ -66,6 +66,10 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
     weight = records.weight / unit
     later = None if validating is None else validation.read(validating, terms, readings)
     groups, clock = numbered_in(frame, partial(_references, terms, table, later, notes), frame[table.keep])
+    if clock and screen:  # a refit to the rows before some origin may end just after a long gap
+        numbered_in(frame, partial(refuse_stray_times, clock), frame[table.keep])
+        if later is not None:
+            validation.refuse_stray_times(clock, frame[table.keep], later)
     pooled = numbered_in(frame, partial(_pooled, recipe, terms, groups, table, runtime), records.frame)
 
     def learn(rows: pd.DataFrame) -> tuple[Design, Batch]:

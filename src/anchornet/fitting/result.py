@@ -24,6 +24,7 @@ from anchornet.fitting.reports.study import Study
 from anchornet.fitting.reports.summary import Report
 from anchornet.predictive import Predictive
 from anchornet.predictive.distribution import MAX_SAMPLES
+from anchornet.runtime import seed_or_fresh
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -137,14 +138,14 @@ class Fit:
         return self._guarantees.coverage.applied(predictive, fitted, frame, batch)
 
     @own_settings()
-    def sample(self, new: Any, draws: int, *, given: Any = None, seed: int = 0) -> np.ndarray:
+    def sample(self, new: Any, draws: int, *, given: Any = None, seed: int | None = None) -> np.ndarray:
         """Joint draws of the response. Use them for a total: rows share the weights, their groups and the drift.
 
         Args:
             new: the rows.
             draws: how many.
             given: as in `predict`.
-            seed: of the draws.
+            seed: of the draws. With None, every call draws afresh.
 
         Returns:
             An array (draws, rows), in the response's units or of its labels.
@@ -156,8 +157,7 @@ class Fit:
         batch, _, remarks = fitted.design.encode(self._frame(new), unseen=unseen)
         _remark(remarks, "warn")
         check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(batch), 1)))
-        check_whole("seed", seed, 0, 2**62)
-        y = joint_draws(fitted, batch, draws, seed)
+        y = joint_draws(fitted, batch, draws, seed_or_fresh(seed))
         return y if self.classes is None else pd.Series(self.classes).to_numpy()[y.astype(int)]
 
     @own_settings()

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from anchornet.data.batches import Batch
+from anchornet.data.encoding import clock as clocks
 from anchornet.data.encoding.clock import Clock
 from anchornet.data.encoding.design import Design, Terms, numbered_in
 from anchornet.data.formula import column
@@ -40,6 +41,12 @@ def read(data: Any, terms: Terms, readings: dict[str, Reading]) -> pd.DataFrame:
     if terms.time:
         numbered_in(frame, Clock.bare(terms.time, frame).read, frame[usable])
     return frame[usable]
+
+
+@_named()
+def refuse_stray_times(clock: Clock, training: pd.DataFrame, rows: pd.DataFrame) -> None:
+    columns = list(clock.term.columns)
+    clocks.refuse_stray_times(clock, pd.concat([rows[columns], training[columns]], ignore_index=True))
 
 
 @_named()

@@ -26,12 +26,17 @@ def numbers(name: str, values: Any, rows: int) -> np.ndarray:
         raise InputError(f"{name} must hold numbers: {error}.") from error
 
 
-def levels(values: Any, rows: int) -> np.ndarray:
-    if np.ndim(values) == 1 and len(values) != rows:
+def row_levels(values: Any, rows: int) -> np.ndarray:
+    """A plain list would be paired with the rows whenever it happened to be as long."""
+    if isinstance(values, list | tuple) or (np.ndim(values) == 1 and len(values) != rows):
         raise InputError(
-            f"q must be one value, or one for each of the {rows:,} rows, not {len(values):,}. For several levels in "
-            "every row, use quantiles(levels)."
+            f"q must be one value, or an array with one for each of the {rows:,} rows. For several levels in every "
+            "row, use quantiles(levels)."
         )
+    return levels(values, rows)
+
+
+def levels(values: Any, rows: int) -> np.ndarray:
     q = numbers("q", values, rows)
     if (bad := ~((q > 0) & (q < 1))).any():
         raise InputError(f"q must be above 0 and below 1, not {q[bad][0]:g}.")

@@ -16,6 +16,7 @@ from anchornet.predictive.arguments import Seen
 from anchornet.predictive.marginals import Marginals
 from anchornet.predictive.mixture import Mixture
 from anchornet.predictive.quadrature import CELLS, blocks, chunks
+from anchornet.runtime import seed_or_fresh
 from anchornet.threads import side_by_side, single_thread
 
 MAX_SAMPLES = 10**9
@@ -107,7 +108,7 @@ class Predictive:
         """The smallest y with cdf(y) >= q.
 
         Args:
-            q: one level, or one for each row. For several levels in every row, use `quantiles`.
+            q: one level, or a NumPy array with one for each row. For several levels in every row, use `quantiles`.
 
         Returns:
             (rows,). For ordered text labels, labels.
@@ -115,7 +116,7 @@ class Predictive:
         Example:
             >>> medians = p.quantile(0.5)
         """
-        return self._quantiles(arguments.levels(q, len(self))[:, None])[:, 0]
+        return self._quantiles(arguments.row_levels(q, len(self))[:, None])[:, 0]
 
     def quantiles(self, levels: Any) -> np.ndarray:
         """Several quantiles of every row.
@@ -279,12 +280,12 @@ class Predictive:
         before = self._cdf(entry).clip(max=1 - 1e-15)
         return (low - before).clip(0) / (1 - before), (high - before).clip(0) / (1 - before)
 
-    def sample(self, draws: int, seed: int = 0) -> np.ndarray:
+    def sample(self, draws: int, seed: int | None = None) -> np.ndarray:
         """Draws that are independent across rows. For a total, use `Fit.sample`.
 
         Args:
             draws: how many.
-            seed: of the draws.
+            seed: of the draws. With None, every call draws afresh.
 
         Returns:
             (draws, rows).
@@ -294,7 +295,7 @@ class Predictive:
             (100, 40)
         """
         check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(self), 1)))
-        generator, marginals = _generator(seed, 0), self.marginals
+        generator, marginals = _generator(seed_or_fresh(seed), 0), self.marginals
         members, count, size = marginals.mean.shape
         result, shares = np.empty(count * draws), marginals.weights.numpy()
         step = max(1, CELLS // (size * max(size, members)))

@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from anchornet.data.io import targets
 from anchornet.errors import InputError
 from anchornet.runtime import replacing
 
@@ -22,6 +23,7 @@ MAX_HOLLOW = 2**24  # cells in an empty tensor's other sides. They take no room 
 
 
 def write(path: str | os.PathLike[str], record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    targets.check_replaceable(path, targets.MODEL)
     text = np.frombuffer(json.dumps(record, default=np.generic.item).encode(), np.uint8)
     contents = {name: tensor.detach().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
     contents["record"] = torch.from_numpy(text.copy())

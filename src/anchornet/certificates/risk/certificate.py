@@ -2,19 +2,18 @@
 
 import html
 import math
-import secrets
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 
 from anchornet.certificates.risk.randomised import Randomised
-from anchornet.errors import InputError, check_whole, warn
+from anchornet.errors import InputError, warn
 from anchornet.fitting import Fit, fitted_of
 from anchornet.fitting.guarantees.losses import Loss, Threshold
 from anchornet.fitting.guarantees.risk import row_losses
 from anchornet.predictive import Marginals, Predictive
-from anchornet.runtime import Stream, generator
+from anchornet.runtime import Stream, generator, seed_or_fresh
 from anchornet.threads import single_thread
 
 
@@ -204,9 +203,7 @@ class RiskCertificate:
 
 
 def _random(seed: int | None) -> torch.Generator:
-    seed = secrets.randbits(62) if seed is None else seed
-    check_whole("seed", seed, 0, 2**62)
-    return generator(seed, Stream.CERTIFIED_PREDICTIONS)
+    return generator(seed_or_fresh(seed), Stream.CERTIFIED_PREDICTIONS)
 
 
 def line(name: str, value: str) -> str:

@@ -1,6 +1,7 @@
 """The column of `time=`: when each row stands in the training span, and its place in the calendar."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from anchornet.errors import InputError
 FEWEST_TIMES = 10
 LEAP = 0.002  # of a cycle: two years without a leap day fall this short of two
 MOST_SPANS = 1e6  # of training, by which a new time may lie outside it
+# So few times, at each end, are strays if they lie further from the rest than its span and so many of its widest gaps.
+STRAY_TIMES, STRAY_GAPS = 3, 10
 HARMONICS = {"year": 6, "day": 6}  # enough for a season or a rush hour; networks bend them further
 WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")  # from 1 January 1970
 
@@ -73,6 +76,21 @@ class Clock:
                 f"{len(found)}. Put it in the formula instead."
             )
         return replace(bare, first=float(found[0]), last=float(found[-1]))
+
+
+def refuse_stray_times(clock: Clock, frame: pd.DataFrame) -> None:
+    """A code for a missing date, or a slip in a year, would stretch the span on which the whole drift is measured."""
+    time = clock.read(frame, gaps=True)
+    found = np.unique(time[np.isfinite(time)])
+    for early, late in sorted(product(range(STRAY_TIMES + 1), repeat=2), key=sum, reverse=True)[:-1]:
+        rest = found[early : max(len(found) - late, 0)]
+        if len(rest) < FEWEST_TIMES:
+            continue
+        reach = max(np.ptp(rest), STRAY_GAPS * np.diff(rest).max())
+        stray = (time < rest[0] - reach) | (time > rest[-1] + reach)
+        if len(np.unique(time[stray])) == early + late:
+            wanted = "a time near the others. Mend it, or leave that row out"
+            refuse(clock.term.name, clock.term.evaluate(frame), stray, wanted)
 
 
 def _stamps(values: pd.Series) -> pd.DatetimeIndex:

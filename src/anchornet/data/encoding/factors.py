@@ -59,7 +59,7 @@ class Factor:
 
     @cached_property
     def _levels(self) -> list[list]:
-        return [list({labels.key(label): label for label in own}.values()) for own in self.labels]
+        return [list({repr(label): label for label in own}.values()) for own in self.labels]
 
     @cached_property
     def _paths(self) -> pd.MultiIndex:

@@ -17,7 +17,7 @@ def from_memory(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return checked(data)
     if hasattr(data, "to_pandas"):
-        return checked(from_arrow(data.to_arrow() if hasattr(data, "to_arrow") else data))
+        return checked(from_arrow(_of_polars(data) if hasattr(data, "to_arrow") else data))
     if isinstance(data, pd.Series):
         return checked(pd.DataFrame([data.to_dict()], index=[0 if data.name is None else data.name]))
     if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):
@@ -31,13 +31,27 @@ def from_memory(data: Any) -> pd.DataFrame:
     return checked(frame.add_prefix("x") if isinstance(frame.columns, pd.RangeIndex) else frame)
 
 
+def _of_polars(table: Any) -> Any:
+    for name, kind in getattr(table, "schema", {}).items():
+        if str(kind) in ("Int128", "UInt128"):
+            raise InputError(f"Column {name!r} has 128-bit integers, which Arrow lacks. Cast it to Int64 or String.")
+    return table.to_arrow()
+
+
 def from_arrow(table: Any) -> pd.DataFrame:
     """Integers with gaps become floats, as is usual in pandas, unless that would round large ids into each other."""
     frame = table.to_pandas()
     for name, column in zip(getattr(table, "column_names", ()), getattr(table, "columns", ()), strict=False):
         if name in frame.columns and frame.columns.is_unique and _was_rounded(column, frame[name]):
             frame[name] = column.to_pandas(types_mapper=nullable_integer).array
+        elif name in frame.columns and frame.columns.is_unique and _is_fraction(column.type):
+            frame[name] = frame[name].astype(float)
     return frame
+
+
+def _is_fraction(arrow_type: Any) -> bool:
+    """A DECIMAL without decimals may be an id, with more digits than a float holds."""
+    return getattr(arrow_type, "scale", 0) > 0
 
 
 def _was_rounded(column: Any, values: pd.Series) -> bool:

@@ -13,6 +13,7 @@ from anchornet.data.io.limits import check_width
 from anchornet.errors import InputError
 
 CELLS = 2**18  # in one read
+_READING: dict[str, Any] = {"coerce_int96_timestamp_unit": "us"}  # in nanoseconds, Spark's year 9999 would wrap round
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}")
 
 
@@ -43,7 +44,7 @@ class Piece:
         keys = dataset.get_partition_keys(self.fragment.partition_expression)
         size, start = max(256, CELLS // max(len(names), 1)), self.start
         try:
-            with parquet.ParquetFile(self.fragment.path, buffer_size=2**18, pre_buffer=False) as file:
+            with parquet.ParquetFile(self.fragment.path, buffer_size=2**18, pre_buffer=False, **_READING) as file:
                 stored = [name for name in names if name in file.schema_arrow.names]
                 for batch in file.iter_batches(size, [self.fragment.row_groups[0].id], stored, use_threads=False):
                     arrays = [batch[n] if n in stored else pyarrow.repeat(keys.get(n), len(batch)) for n in names]
@@ -77,19 +78,32 @@ def _dataset(path: Path) -> Any:
     if not path.exists():
         raise InputError(f"Cannot read {path}: No such file or directory.")
     try:
-        found = dataset.dataset(path.resolve(), format="parquet")
+        reader = dataset.ParquetFileFormat(**_READING)
+        found = dataset.dataset(path.resolve(), format=reader)
         if not found.files:
             raise ValueError("the folder has no files")
         stored = [fragment.physical_schema for fragment in found.get_fragments()]
         keys = _partition_keys([Path(file).parent.relative_to(path.resolve().parent) for file in found.files], stored)
+        stored = [_with_types(own, keys) for own in stored]
         schema = _one_schema([*stored, keys])
         check_width(len(schema))
         partitioning = dataset.partitioning(keys, flavor="hive")
-        return dataset.dataset(sorted(found.files, key=_counting_order), schema, "parquet", partitioning=partitioning)
+        return dataset.dataset(sorted(found.files, key=_counting_order), schema, reader, partitioning=partitioning)
     except InputError:
         raise
     except (OSError, ValueError, pyarrow.ArrowException) as error:
+        if "more than 64 bits" in str(error):  # Arrow stops before it gives any column's name
+            raise InputError(
+                f"{path} has a column of 128-bit integers (Int128), which Arrow lacks. Cast it to Int64 or String."
+            ) from error
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+
+
+def _with_types(schema: Any, keys: Any) -> Any:
+    """A categorical that names the folders has no dictionary there, so it takes the type of its values."""
+    for key in (key for key in keys if key.name in schema.names):
+        schema = schema.set(schema.get_field_index(key.name), key)
+    return schema
 
 
 def _one_schema(schemas: list[Any]) -> Any:
@@ -108,7 +122,7 @@ def _partition_keys(folders: list[Path], stored: list[Any]) -> Any:
     """The schema of the keys in folders named key=value. A key is a number only where that keeps its spelling."""
     import pyarrow
 
-    types = {item.name: item.type for schema in stored for item in schema}
+    types = {item.name: getattr(item.type, "value_type", item.type) for schema in stored for item in schema}
     values: dict[str, set[str]] = {}
     for part in (part for folder in folders for part in folder.parts if "=" in part):
         name, _, value = part.partition("=")

@@ -31,6 +31,12 @@ class Constraint:
     offset: float = 0.0  # what so few anchors leave out, on average
     ordered: bool = True  # false only to see what the order itself costs
 
+    @property
+    def evaluations(self) -> int:
+        """Of the fit, for each row that is predicted."""
+        rungs = [len(ladder) for ladder in self.ladders]
+        return math.prod(rungs) if self.anchors is None else len(self.anchors) * sum(rungs)
+
     def clamped(self, rows: Batch) -> Batch:
         for ladder in self.ladders:
             rows = ladder.clamped(rows)

@@ -257,7 +257,7 @@ def far_tail(fitted: Fitted, rows: Batch, largest: float | None) -> str | None:
     if largest is None or not family.never_negative or fitted.design.outcome.classes or family.needs_trials:
         return None
     predictive = fitted.predictive(rows[:: math.ceil(len(rows) / TAIL_ROWS)])
-    whole, within = predictive.mean().mean(), predictive.sample(TAIL_DRAWS).clip(max=largest).mean()
+    whole, within = predictive.mean().mean(), predictive.sample(TAIL_DRAWS, 0).clip(max=largest).mean()
     if within >= (1 - FAR_TAIL) * whole:
         return None
     return (

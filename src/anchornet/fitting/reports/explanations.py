@@ -63,7 +63,8 @@ class Explainer:
         own, usual = self.values(rows), self.values(self.background)
         found = np.empty((len(rows), len(players)))
         if players:
-            coalitions, quick = Coalitions.of(len(players), self.shares), replace(self, fitted=self.fitted.quick)
+            cost = self.fitted.constraint.evaluations if self.fitted.constraint else 1
+            coalitions, quick = Coalitions.of(len(players), self.shares, cost), replace(self, fitted=self.fitted.quick)
             step = max(1, MIXED_CELLS // max(coalitions.own.size, 1))
             for some in (slice(first, first + step) for first in range(0, len(rows), step)):
                 part = rows.iloc[some]

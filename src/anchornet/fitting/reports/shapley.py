@@ -7,6 +7,7 @@ import numpy as np
 
 WALKS = 32  # the fewest orders of the players, over all the background rows
 EXACT = 8  # up to so many players, every coalition is evaluated
+EXACT_COST = 2**11  # unless that takes more evaluations of the fit than this, for each background row
 
 
 class Coalitions(NamedTuple):
@@ -22,8 +23,10 @@ class Coalitions(NamedTuple):
     of_row: np.ndarray  # (players,)
 
     @classmethod
-    def of(cls, players: int, shares: np.ndarray) -> "Coalitions":
-        return cls._all(players, shares) if players <= EXACT else cls._walked(players, shares)
+    def of(cls, players: int, shares: np.ndarray, cost: int = 1) -> "Coalitions":
+        """One coalition takes `cost` evaluations."""
+        exact = players <= EXACT and cost * 2**players <= EXACT_COST
+        return cls._all(players, shares) if exact else cls._walked(players, shares)
 
     def contributions(self, mixed: np.ndarray, background: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """(rows, players), from values of the shapes (rows, coalitions), (background rows,) and (rows,)."""

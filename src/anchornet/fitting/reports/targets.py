@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,8 @@ from anchornet.errors import InputError, check_number
 from anchornet.families import Family
 from anchornet.predictive import Predictive
 
-NODES = 32  # of the rule for a restricted mean
+# The quantiles at which the panels of a restricted mean end, and the rule within each.
+PANELS, GAUSS = (1e-3, 0.2, 0.8, 0.99, 1 - 1e-4, 1 - 1e-7), np.polynomial.legendre.leggauss(5)
 SUMMED = 128  # up to this time, the steps of a count's curve are summed one by one
 
 
@@ -146,25 +149,34 @@ class RestrictedMean(Target):
         return f"mean of {response} up to {self.time:g}"
 
     def predicted(self, predictive: Predictive) -> np.ndarray:
-        times, widths = self._rule(predictive.family)
-        return predictive.survival(times) @ widths
+        quantiles = predictive.quantiles(PANELS)
+        return self._area(predictive.family, quantiles.T, lambda times: 1 - predictive.cdf(times))
 
     def at(self, family: Family, eta: Tensor) -> Tensor:
-        total = torch.zeros((), dtype=eta.dtype)
-        for time, width in zip(*self._rule(family), strict=True):
-            total = total + width * family.survival(eta.new_tensor(time), eta)
-        return total
+        typical = eta.reshape(-1, *eta.shape[-2:]).median(0).values
+        quantiles = np.array([family.quantile(eta.new_tensor(level), typical).numpy() for level in PANELS])
+        area = self._area(family, quantiles, lambda times: family.survival(torch.from_numpy(times), eta).numpy())
+        return torch.from_numpy(area)
 
     def reach(self, predictive: Predictive) -> float:
         return self.time
 
-    def _rule(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
-        if family.kind == "count" and self.time <= SUMMED:
-            times = np.arange(self.time, dtype=float)
-            return times, np.minimum(self.time - times, 1.0)
-        nodes, weights = np.polynomial.legendre.leggauss(NODES)
-        end = min(self.time, family.reach[1])
-        return end * (nodes + 1) / 2, end * weights / 2
+    def _area(self, family: Family, quantiles: np.ndarray, survival: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """By Gauss's rule between each row's own quantiles, (PANELS, rows), however far the limit lies beyond them.
+
+        A tail can span many decades, so the rule is applied to the fourth root of the time.
+        """
+        ones, start = np.ones(quantiles.shape[1]), 0.0
+        total = 0 * survival(0 * ones)
+        if family.kind == "count":
+            start = min(self.time, SUMMED, quantiles.max(initial=0.0) + 1)
+            total = sum((min(start - step, 1.0) * survival(step * ones) for step in np.arange(start)), total)
+        edges = np.vstack([start * ones, quantiles.clip(start, self.time), self.time * ones]) ** 0.25
+        for low, high in pairwise(edges):
+            for node, weight in zip(*GAUSS, strict=True) if (high > low).any() else ():
+                root = (high + low + node * (high - low)) / 2
+                total = total + 2 * weight * (high - low) * root**3 * survival(root**4)
+        return total
 
 
 def resolve(of: Any, classes: list | None) -> Target:

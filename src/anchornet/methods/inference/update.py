@@ -13,6 +13,7 @@ from anchornet.errors import InputError
 from anchornet.methods.contract import Field, Fields
 from anchornet.methods.problem import Problem
 from anchornet.methods.references import Cells, Precision, times
+from anchornet.methods.references.links import shared_terms
 from anchornet.runtime import Stream, generator
 
 NEWTON_STEPS = 25  # the second half are halved, which ends a see-saw
@@ -46,14 +47,20 @@ class Update:
         assert rows.group is not None
         groups = [codes.unique() for codes in rows.group.T]
         named, places = torch.cat(groups), _places(groups, rows.group)[0]
-        field, ends = predicting.loosened(named).field(rows), itertools.accumulate(map(len, groups), initial=0)
+        ends, q = itertools.accumulate(map(len, groups), initial=0), posterior.problem.q
         cells = Cells([range(*pair) for pair in itertools.pairwise(ends)], places)
-        search, parts = _Search(posterior.problem, cells, replace(rows, group=places)), []
+        members = len(predicting.field(rows[:1]).weights)
+        if (entries := members * len(named) * q * shared_terms(cells, q)) > MAX_SHARED:
+            raise InputError(
+                f"The given rows are in {len(named):,} groups of several factors, and this fit takes about "
+                f"{len(named) * MAX_SHARED // entries:,} at once. Give those of fewer groups, or fit again."
+            )
+        field, search = (
+            predicting.loosened(named).field(rows),
+            _Search(posterior.problem, cells, replace(rows, group=places)),
+        )
         assert field.loading is not None
-        for mean, loading in zip(field.mean.split(MEMBERS), field.loading.split(MEMBERS), strict=True):
-            parts.append(search.run(mean, loading))
-            if parts[0].shared[0].numel() * len(field.mean) > MAX_SHARED:
-                raise InputError(f"The given rows are in {len(named):,} groups, too many for this fit at once.")
+        parts = [*map(search.run, field.mean.split(MEMBERS), field.loading.split(MEMBERS))]
         return cls(posterior.loosened(named), groups, Given(*map(torch.cat, zip(*parts, strict=True))), field.weights)
 
     @property

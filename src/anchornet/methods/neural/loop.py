@@ -1,13 +1,14 @@
 """The one training loop, with its checkpoints."""
 
 import hashlib
+import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Protocol
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from anchornet import failures
@@ -44,15 +45,25 @@ class Checkpoint:
 
     def read(self) -> dict[str, Tensor] | None:
         try:
-            return load_file(self.path) if self.path and self.path.exists() else None
-        except SafetensorError as error:
-            raise InputError(f"The checkpoint {self.path} is damaged. Delete it to start again.") from error
+            return load_file(self.path) if self.path and os.path.isfile(self.path) else None
+        except (SafetensorError, OSError) as error:
+            raise InputError(
+                f"The checkpoint {self.path} is damaged or unreadable. Delete it to start again."
+            ) from error
 
     def write(self, state: dict[str, Tensor]) -> None:
-        if self.path:
+        if self.path is None:
+            return
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(self.path) as temporary:
-                temporary.parent.mkdir(parents=True, exist_ok=True)
-                save_file({name: value.detach().cpu().contiguous().clone() for name, value in state.items()}, temporary)
+                temporary.write_bytes(
+                    save({name: own.detach().cpu().contiguous().clone() for name, own in state.items()})
+                )
+        except (InputError, OSError) as error:
+            cause = getattr(error.__cause__ or error, "strerror", None) or "its name is taken"
+            message = f"A checkpoint could not be written ({cause}). The fit went on, but may not resume after a kill."
+            failures.record(failures.Setback(message), 1)
 
 
 def descend(

@@ -87,8 +87,7 @@ class Links(ABC):
 
 class DenseLinks(Links):
     @staticmethod
-    def suit(equations: Equations, most: int) -> bool:
-        cells, q = equations.cells, equations.root.shape[-1]
+    def suit(cells: Cells, q: int, most: int) -> bool:
         entries = cells.groups * q
         rest = entries - q * max(map(len, cells.factors))
         return rest * entries <= most and rest**2 * entries <= DENSE_SIDE * most
@@ -173,10 +172,10 @@ class SparseLinks(Links):
 
     def shared(self) -> Tensor:
         """Where that is too large, draws from the posterior by perturbed scores (Papandreou and Yuille 2010)."""
-        if DenseLinks.suit(self.equations, EXACT_ENTRIES):
+        if DenseLinks.suit(self.cells, self.q, EXACT_ENTRIES):
             return DenseLinks(self.equations).shared()
         (member,) = self.members
-        count = max(FEWEST_DRAWS, min(MOST_DRAWS, DRAWN_ENTRIES // self.prior.numel()))
+        count = shared_terms(self.cells, self.q)
         rest = self.parted(self.solve(self._perturbations(count)))[0].cpu().numpy() / math.sqrt(count)
         rest = member.steadied(rest)
         return self.joined(torch.from_numpy(rest), torch.from_numpy(-member.back @ rest)).to(self.root.device)
@@ -197,7 +196,15 @@ class SparseLinks(Links):
 
 
 def links_for(equations: Equations, tolerance: float) -> Links:
-    return DenseLinks(equations) if DenseLinks.suit(equations, QUICK_ENTRIES) else SparseLinks(equations, tolerance)
+    dense = DenseLinks.suit(equations.cells, equations.root.shape[-1], QUICK_ENTRIES)
+    return DenseLinks(equations) if dense else SparseLinks(equations, tolerance)
+
+
+def shared_terms(cells: Cells, q: int) -> int:
+    """The most columns that `Links.shared` has."""
+    if DenseLinks.suit(cells, q, EXACT_ENTRIES):
+        return q * (cells.groups - max(map(len, cells.factors)))
+    return max(FEWEST_DRAWS, min(MOST_DRAWS, DRAWN_ENTRIES // (cells.groups * q)))
 
 
 class Reduced:
