@@ -125,7 +125,7 @@ def judged(fit, series, test, steps):
         {"crps": crps(quantiles, test.y), "covered": test.y.between(*quantiles[:, [0, -1]].T), "third": third}
     )
     keys = [steps // series.total, *([test[series.group].to_numpy()] if series.group else [])]
-    totals = pd.DataFrame(fit.sample(test, 1_000).T).groupby(keys).sum().quantile([0.05, 0.95], axis=1)
+    totals = pd.DataFrame(fit.sample(test, 1_000, seed=0).T).groupby(keys).sum().quantile([0.05, 0.95], axis=1)
     return rows, test.y.groupby(keys).sum().between(*totals.to_numpy()).to_numpy()
 
 

@@ -41,7 +41,7 @@ def unseen_groups():
         fit = an.fit(FORMULA + " + z0 + z1 + z2 + z3 + z4", anchored(1_500, groups, seed, **options), group="g")
         new = anchored(4_000, 200, 100 + seed, first_group=1_000, **options)
         rows.append(np.mean(np.abs(fit.predict(new).cdf(new.y) - 0.5) <= 0.45))
-        draws = fit.sample(new, 400)
+        draws = fit.sample(new, 400, seed=0)
         for members in new.groupby("g").indices.values():
             lower, upper = np.quantile(draws[:, members].mean(1), [0.05, 0.95])
             means.append(lower <= new.y.iloc[members].mean() <= upper)

@@ -101,3 +101,30 @@ def test_a_prediction_imports_no_more_than_it_needs(tmp_path):
 def test_a_fit_imports_no_more_than_it_needs(tmp_path):
     unused = ["sympy", "torch._dynamo", "matplotlib", "sklearn", "scipy.stats", "arviz_stats"]
     assert imported(tmp_path, ["fit", "t.csv", "y ~ .", "--family", "normal"], unused) == b"0 set()"
+
+
+SCRIPT = """
+import multiprocessing, threading, numpy as np, pandas as pd, anchornet as an
+rows = pd.DataFrame(np.random.default_rng(0).normal(size=(30_000, 3)), columns=["a", "b", "y"])
+def process():
+    print(len(an.fit("y ~ .", rows[:400], method=an.NNGP(scales=False), threads=2).predict(rows[:400]).mean()), flush=True)
+def late():
+    threading.main_thread().join()
+    print(len(fit.predict(rows).mean()))
+"""
+
+
+def printed(script):
+    return subprocess.check_output([sys.executable, "-c", SCRIPT + script], text=True, timeout=120).split()
+
+
+def test_a_thread_that_outlives_the_main_one_still_predicts():
+    assert printed("fit = an.fit('y ~ .', rows[:99], method='linear')\nthreading.Thread(target=late).start()") == [
+        "30000"
+    ]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="It needs fork.")
+def test_a_forked_child_can_fit_after_its_parent_has():
+    child = "child = multiprocessing.get_context('fork').Process(target=process, daemon=True)"
+    assert printed(f"process()\n{child}\nchild.start()\nchild.join(60)") == ["400", "400"]

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+DETAIL = "\0"
+
 
 class InputError(ValueError):
     """A `ValueError` about the data or the options, which names its cause so that you can mend it.
@@ -32,11 +34,28 @@ class FitWarning(UserWarning):
     """
 
 
+class Revealing(str):
+    """A message that quotes one row's value or a rare name. A summary, a page, a file and a pickle get `public`."""
+
+    public: str
+
+    @classmethod
+    def of(cls, template: str, detail: str, otherwise: str = "") -> "Revealing":
+        """The detail goes in place of DETAIL."""
+        message = cls(template.replace(DETAIL, detail))
+        message.public = template.replace(DETAIL, otherwise)
+        return message
+
+
+def public(messages: Iterable[str]) -> list[str]:
+    return [message.public if isinstance(message, Revealing) else message for message in messages]
+
+
 def warn(message: str) -> None:
     """At the line of the user's own code that led here."""
     frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))  # noqa: SLF001
     inside = takewhile(lambda name: name.partition(".")[0] in ("anchornet", "contextlib"), frames)
-    warnings.warn(message, FitWarning, stacklevel=1 + len(list(inside)))
+    warnings.warn(str(message), FitWarning, stacklevel=1 + len(list(inside)))
 
 
 @dataclass(frozen=True)

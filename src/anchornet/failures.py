@@ -1,4 +1,4 @@
-"""What failed without stopping the work: numbers that came out infinite or undefined, and files that were not written."""
+"""What failed without stopping the work: numbers that came out undefined, and files that were not written."""
 
 from collections import Counter
 from collections.abc import Iterator

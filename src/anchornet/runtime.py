@@ -66,7 +66,7 @@ def derive_seed(*keys: int) -> int:
 def seed_or_fresh(seed: int | None) -> int:
     if seed is None:
         return secrets.randbits(62)
-    check_whole("seed", seed, 0, 2**62)
+    check_whole("seed", seed, 0, 2**63 - 1)
     return int(seed)
 
 

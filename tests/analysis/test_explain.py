@@ -61,7 +61,7 @@ def test_the_baseline_is_the_mean_prediction_under_a_log_link(six):
 @pytest.mark.parametrize("method", QUICK)
 @allow("not converged", "R-hat", "diverg", "intervals hold only", "mean prediction", "Pareto")
 def test_contributions_sum_to_the_prediction_after_a_file(method, tmp_path):
-    an.fit("y ~ .", table(), method=QUICK[method]).save(tmp_path / "m")
+    an.fit("y ~ .", table(), method=QUICK[method]).save(tmp_path / "m", keep_rows=True)
     fit, rows = an.load(tmp_path / "m"), table(3, 1).set_axis(list("pqr"))
     p = fit.predict(rows)
     for of, expected in ((None, p.mean()), ("sd", p.std()), (an.Quantile(0.9), p.quantile(0.9))):

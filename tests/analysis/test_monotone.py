@@ -72,7 +72,7 @@ def test_every_family(family):
 def test_every_method_with_groups_and_after_a_file(method, tmp_path):
     table = wavy(150, 0).assign(g=np.arange(150) % 5, k=np.arange(150) % 3)
     fit = an.fit("y ~ a + I(a ^ 2) + b + C(k)", table, group="g", method=QUICK[method], monotone={"a": 1})
-    fit.save(tmp_path / "model")
+    fit.save(tmp_path / "model", keep_rows=True)
     rows = table[:3].assign(g=[0, 1, 77], k=[0, 9, 1])
     loaded = an.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded.predict(rows).to_frame(), fit.predict(rows).to_frame())
@@ -95,7 +95,7 @@ def test_a_true_constraint_changes_little_and_all_reports_agree():
     means = held.predict(new * 3).mean()
     np.testing.assert_allclose(held.components(new * 3).sum(axis=1), means, atol=1e-6)
     np.testing.assert_allclose(held.parameters(new * 3)["mean"], means, atol=1e-6)
-    np.testing.assert_allclose(held.sample(new * 3, 4_000).mean(0), means, atol=0.06)
+    np.testing.assert_allclose(held.sample(new * 3, 4_000, seed=0).mean(0), means, atol=0.06)
 
 
 def test_a_false_constraint_is_kept_and_named():

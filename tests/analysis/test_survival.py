@@ -67,7 +67,9 @@ def test_both_at_once_under_each_method(method, family, tmp_path):
     method = {"svi": an.SVI(steps=200), "hmc": an.HMC(chains=2, warmup=60, draws=30, max_steps=8)}.get(
         method, QUICK[method]
     )
-    an.fit("low ~ x + arm", table, upper="high", entry="entry", family=family, method=method).save(tmp_path / "m")
+    an.fit("low ~ x + arm", table, upper="high", entry="entry", family=family, method=method).save(
+        tmp_path / "m", keep_rows=True
+    )
     p = an.load(tmp_path / "m").predict(table)
     assert stats.kstest(p.pit(table.low, upper=table.high, entry=table.entry), "uniform").statistic < 0.08
     assert p.survival(4).mean() == pytest.approx(TABLE.truth_at_4[table.index].mean(), abs=0.07)

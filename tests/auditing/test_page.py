@@ -139,7 +139,7 @@ def test_weights_and_censoring_skip_the_risk_certificate(data):
     assert "weights=" in record["risk"]["summary"]
     assert record["calibration"]["calibrated"]
     assert "(missing)" in [row["bin"] for row in record["gains"]["bins"]]
-    assert "censored" in found.figures()["predictions"].axes[0].get_legend_handles_labels()[1]
+    assert np.isfinite(found.figures()["predictions"].axes[0].lines[-1].get_ydata()).any()
 
 
 @pytest.mark.parametrize(

@@ -82,11 +82,12 @@ def test_ordered_classes(run):
 
 @pytest.mark.parametrize("out", ["", "p.csv", "p.parquet", "p.xlsx"])
 def test_predict(run, fitted, out):
-    DATA[:9].to_csv("few.csv", index=False, sep=";", decimal=",")
+    later = DATA[:9].assign(y=DATA.y + 1)
+    later.to_csv("few.csv", index=False, sep=";", decimal=",")
     text, _ = run("predict m t.csv --level 0.5 --given few.csv" + f" --out {out}" * bool(out))
     found = pd.read_csv(io.StringIO(text)) if not out else an.read_table(out)
     assert list(found) == ["mean", "sd", "lower", "upper", "extrapolating"]
-    np.testing.assert_allclose(found.iloc[:, :4], fitted.predict(DATA, given=DATA[:9]).to_frame(0.5), rtol=1e-12)
+    np.testing.assert_allclose(found.iloc[:, :4], fitted.predict(DATA, given=later).to_frame(0.5), rtol=1e-12)
 
 
 def test_predict_streams_parquet_and_warns_once(run, monkeypatch):

@@ -112,7 +112,9 @@ def test_every_method_fits_zeros_with_groups_and_censoring(method, tmp_path):
     train, test = costs(400), costs(1_000, 1)
     train = train.assign(y=train.y.clip(upper=500), seen=train.y < 500)
     options = {"svi": an.SVI(steps=400, draws=20), "erm": an.ERM(members=6, steps=200)}.get(method, QUICK[method])
-    an.fit("y ~ x", train, family="flexible", method=options, group="g", event="seen").save(tmp_path / "model")
+    an.fit("y ~ x", train, family="flexible", method=options, group="g", event="seen").save(
+        tmp_path / "model", keep_rows=True
+    )
     predictive = an.load(tmp_path / "model").predict(test)
     assert predictive.interval(0.9)[0].min() == 0
     assert predictive.cdf(0.0).mean() == pytest.approx((test.y == 0).mean(), abs=0.06)

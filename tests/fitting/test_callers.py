@@ -21,7 +21,7 @@ DATA = table(60).assign(site=np.arange(60) % 4)
 def everything(method):
     fitted = fit(DATA, method=method, group="site")
     tables = (fitted.predict(DATA, given=DATA[:5]).to_frame(), fitted.parameters(DATA), fitted.components(DATA))
-    return np.hstack([*tables, fitted.sample(DATA, 2).T])
+    return np.hstack([*tables, fitted.sample(DATA, 2, seed=0).T])
 
 
 @contextmanager

@@ -48,7 +48,7 @@ def test_predictions_and_joint_draws_are_those_of_a_dense_solve(table, dense, mo
     np.testing.assert_allclose(found["mean"], mean, atol=0.003)
     np.testing.assert_allclose(found.mean_sd, np.sqrt(covariance.diagonal()), rtol=0.005 if dense else 0.12)
     noise = found.scale.iloc[0] ** 2 * np.eye(len(new))
-    np.testing.assert_allclose(np.cov(fit.sample(new, 6_000).T), covariance + noise, atol=0.05, rtol=0.08)
+    np.testing.assert_allclose(np.cov(fit.sample(new, 6_000, seed=0).T), covariance + noise, atol=0.05, rtol=0.08)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_every_method_takes_nested_factors_with_slopes_and_all_components(method
         for rows, given in ((other_school, None), (other_school, raised), (district, raised))
     )
     assert before < after < own
-    fit.save(tmp_path / "model")
+    fit.save(tmp_path / "model", keep_rows=True)
     np.testing.assert_array_equal(numbers(an.load(tmp_path / "model"), school), numbers(fit, school))
 
 

@@ -175,7 +175,7 @@ def test_layout_of_the_new_table_does_not_matter(method):
     np.testing.assert_allclose(numbers(fitted, new), numbers(fitted, DATA)[order], rtol=1e-8)
     for rows in (0, 1):
         assert fitted.predict(DATA[:rows]).to_frame().shape == (rows, 4)
-        assert fitted.sample(DATA[:rows], 3).shape == (3, rows)
+        assert fitted.sample(DATA[:rows], 3, seed=0).shape == (3, rows)
         assert len(fitted.parameters(DATA[:rows])) == len(fitted.components(DATA[:rows])) == rows
 
 

@@ -85,7 +85,7 @@ def test_the_audit_gives_them_for_held_out_rows():
 def test_a_notebook_gets_tables_and_users_text_stays_text():
     data = table().rename(columns={"x": "<b>"}).assign(kind=lambda own: "<i>" + own.kind)
     fit = an.fit("kind ~ .", data, method="linear")
-    for shown in (fit, fit.summary(), fit.predict(data), fit.evaluate(data.assign(z=data.z + 0.01))):
+    for shown in (fit, fit.summary(), fit.predict(data), fit.evaluate(data.assign(z=data.z + 1))):
         page = shown._repr_html_()
         assert "<table" in page and "<b>" not in page and "<i>" not in page
 

@@ -40,7 +40,7 @@ def test_a_varying_slope_is_per_unit():
 
 def test_joint_draws_have_the_predictive_moments():
     fitted, new = fit(DATA, group="site"), DATA[:4]
-    draws, predictive = fitted.sample(new, 8_000), fitted.predict(new)
+    draws, predictive = fitted.sample(new, 8_000, seed=0), fitted.predict(new)
     np.testing.assert_allclose([draws.mean(0), draws.std(0)], [predictive.mean(), predictive.std()], atol=0.05)
 
 

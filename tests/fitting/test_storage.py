@@ -39,7 +39,7 @@ def path(tmp_path_factory):
 def test_a_new_process_gives_the_same_numbers(tmp_path):
     DATA.to_parquet(tmp_path / "data.parquet")
     for method in QUICK:
-        model(method).save(tmp_path / method)
+        model(method).save(tmp_path / method, keep_rows=True)
     script = (
         "import json, sys, anchornet as an; fits = map(an.load, sys.argv[1:]); "
         "print(json.dumps([[f.summary(), f.predict('data.parquet').to_frame().values.tolist()] for f in fits]))"
@@ -91,7 +91,7 @@ def test_a_custom_family_and_activation_are_supplied_by_name(path):
     [
         (lambda content: content[:-9], "truncated"),
         (lambda content: content[:-1] + b"\1", "altered"),
-        (lambda content: content.replace(b'"version":"2"', b'"version":"3"'), "newer anchornet"),
+        (lambda content: content.replace(b'"version":"3"', b'"version":"4"'), "newer anchornet"),
         (lambda content: pickle.dumps(DATA), "not an anchornet model"),
         (lambda content: b"", "not an anchornet model"),
         (lambda content: (2**60).to_bytes(8, "little") + content[8:], "header"),
@@ -148,7 +148,7 @@ def use(path):
 def test_an_empty_tensor_cannot_claim_the_memory(path):
     model("linear").save(path)
     record, tensors = storage.read(path)
-    storage.write(path, record, tensors | {"support.landmarks": torch.zeros(10**9, 0)})
+    storage.write(path, record, tensors | {"support.centres": torch.zeros(10**9, 0)})
     with pytest.raises(an.InputError, match="vast shape"):
         an.load(path)
 
@@ -157,7 +157,7 @@ def test_an_empty_tensor_cannot_claim_the_memory(path):
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.sampled_from(list(QUICK)), st.booleans(), st.data())
 def test_a_changed_record_with_a_valid_checksum(path, method, in_record, data):
-    model(method).save(path)
+    model(method).save(path, keep_rows=True)
     record, tensors = storage.read(path)
     if in_record:
         record = mutate(record, data.draw(st.sampled_from(list(places(record)))), data.draw(st.sampled_from(ODD)))

@@ -32,7 +32,7 @@ def single():
 def test_intervals_widen_with_the_horizon_and_draws_share_the_drift(single):
     fit, table = single
     future = table[600:].assign(x=0.0)
-    predictive, draws = fit.predict(future), fit.sample(future, 4_000)
+    predictive, draws = fit.predict(future), fit.sample(future, 4_000, seed=0)
     assert (np.diff(predictive.std()) > 0).all() and predictive.std()[-1] > 1.4 * predictive.std()[0]
     np.testing.assert_allclose(draws.std(0), predictive.std(), rtol=0.06)
     np.testing.assert_allclose(draws.mean(0), predictive.mean(), atol=0.1)
@@ -49,7 +49,9 @@ def test_given_rows_do_nearly_what_a_refit_would(single):
     np.testing.assert_allclose(ours.std(), refit.std(), rtol=0.1)
     assert ours.std()[0] < 0.7 * fit.predict(table[690:]).std()[0]
     np.testing.assert_allclose(fit.predict(table[690:], given=table[:690]).std(), ours.std())  # the past counts once
-    np.testing.assert_allclose(fit.sample(table[690:], 3_000, given=table[600:690]).std(0), ours.std(), rtol=0.06)
+    np.testing.assert_allclose(
+        fit.sample(table[690:], 3_000, given=table[600:690], seed=0).std(0), ours.std(), rtol=0.06
+    )
 
 
 def test_a_gap_is_bridged_and_the_time_before_the_table_is_less_certain():
@@ -104,7 +106,7 @@ def test_time_zones_files_and_the_order_of_rows_change_nothing(tmp_path):
     """The clocks go forward within these hours."""
     table = dated(drifting(400, 5)).assign(t=pd.date_range("2021-03-20", periods=400, freq="h", tz="Europe/Paris"))
     fit, future = forecaster(table[:380]), table[380:]
-    np.testing.assert_allclose(np.diff(fit._fitted.timeline.strands[0].tracks[0].observations.time), 1 / 379)
+    np.testing.assert_allclose(np.diff(fit._fitted.design.clock.encode(table)), 1 / 379)
     future.assign(t=future.t.dt.tz_convert("Asia/Tokyo")).to_csv(tmp_path / "future.csv")
     fit.save(tmp_path / "model")
     np.testing.assert_allclose(numbers(an.load(tmp_path / "model"), tmp_path / "future.csv"), numbers(fit, future))
@@ -132,7 +134,7 @@ def test_each_series_goes_on_from_where_it_stands(panel):
     fit, table = panel
     soon = table[(table.t == 100) & (table.g < 11)]
     assert np.std(fit.predict(soon).mean() - soon.x - soon.drift) < 0.45 < soon.drift.std() / 2
-    draws = fit.sample(table[table.g.isin([0, 1]) & (table.t >= 128)], 3_000)
+    draws = fit.sample(table[table.g.isin([0, 1]) & (table.t >= 128)], 3_000, seed=0)
     same, other = np.corrcoef(draws.T)[0, 1:3]
     assert same > 0.6 > 0.45 > other > 0
 
@@ -263,7 +265,7 @@ def test_forecasts_and_totals_cover_on_simulated_drift():
     for table in (drifting(440, seed) for seed in range(60)):
         fit, future = forecaster(table[:400]), table[400:]
         covered = np.abs(fit.predict(future).pit(future.y) - 0.5) < 0.45
-        low, high = np.quantile(fit.sample(future, 500).sum(1), [0.05, 0.95])
+        low, high = np.quantile(fit.sample(future, 500, seed=0).sum(1), [0.05, 0.95])
         hits.append([covered[:10].mean(), covered[-10:].mean(), low < future.y.sum() < high])
     np.testing.assert_allclose(np.mean(hits, 0), 0.9, atol=0.07)
 

@@ -44,7 +44,7 @@ def test_new_levels_are_covered():
 
 def test_the_rows_of_an_unseen_level_share_their_draws(fitted):
     new = pd.DataFrame({"shop": ["new", "new", "other"], "x": 0.0, "idle": 0.0})
-    draws = fitted.sample(new, 3_000)
+    draws = fitted.sample(new, 3_000, seed=0)
     np.testing.assert_allclose(draws.std(0), fitted.predict(new).std(), rtol=0.06)
     correlation = np.corrcoef(draws.T)[0]
     assert correlation[1] > 0.85 and abs(correlation[2]) < 0.1

@@ -15,6 +15,7 @@ from simulations import unseen_bound_fails
 import anchornet as an
 from anchornet.cli import main
 from anchornet.fitting.guarantees import reserve
+from anchornet.fitting.guarantees.training_rows import REFUSED
 
 DATA = base(500)
 
@@ -50,7 +51,9 @@ def test_the_reserved_rows_values_change_nothing_in_the_fit(reserved, group):
 def test_it_does_what_the_two_calls_do(reserved):
     fit = an.fit("y ~ .", DATA, reserve=0.2, method="linear")
     rows, seed = DATA[reserved[0]], int(re.search(r"fresh seed (\d+)", fit.notes[0])[1])
-    assert len(rows) == 100 and fit.guarantees["risk"]["bound"] == an.certify_risk(fit, rows, unseen=True).bound
+    assert (
+        len(rows) == 100 and 0 < an.certify_risk(fit, rows, unseen=True).bound - fit.guarantees["risk"]["bound"] < 1e-4
+    )
     np.testing.assert_array_equal(fit.predict(DATA).interval(), an.conformalize(fit, rows).predict(DATA).interval())
     again = an.fit("y ~ .", DATA, reserve=0.2, method="linear", seed=seed)
     assert again.guarantees == fit.guarantees and noted(again, "For a sorted table, leave seed= out")
@@ -82,7 +85,11 @@ def test_the_bound_is_clopper_and_pearsons_for_this_very_fit():
     found, wrong = an.certify_risk(fit, rows, unseen=True, delta=0.1), fit.predict(rows).to_frame().label != rows.y
 
     def upper(misses):
-        return stats.binomtest(int(misses.sum()), len(misses), alternative="less").proportion_ci(0.9).high
+        return (
+            stats.binomtest(int(misses.sum()), len(misses), alternative="less")
+            .proportion_ci(1 - 0.1 * (1 - REFUSED))
+            .high
+        )
 
     assert found.fit is found.holdout_fit is fit and found.empirical_risk == pytest.approx(wrong.mean())
     assert found.bound == found.holdout_bound == pytest.approx(upper(wrong)) and found.bound < found.mcallester

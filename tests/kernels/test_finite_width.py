@@ -73,7 +73,7 @@ def test_empirical_ntk_converges_as_the_root_of_the_width(activation):
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 def test_samples_have_the_nngp_covariance(activation):
     net, draws = an.Network(width=48, activation=activation, output_bias_var=0.1), 4000
-    f, kernel = net.sample(X, draws), an.nngp(net, X)
+    f, kernel = net.sample(X, draws, seed=0), an.nngp(net, X)
     error = ((torch.outer(kernel.diag(), kernel.diag()) + kernel**2) / draws).sqrt()
     assert ((f.T @ f / draws - kernel).abs() < 4 * error).all()
 
@@ -82,7 +82,7 @@ def test_samples_lose_their_excess_kurtosis_as_one_over_the_width():
     # With one relu layer the output is normal given its variance, whose relative variance is 5 / width.
     for width in (4, 16, 64):
         net = an.Network(width=width, depth=1, activation="relu")
-        fourth = net.sample([1.0], 200_000) ** 4 / an.nngp(net, [1.0])[0, 0] ** 2
+        fourth = net.sample([1.0], 200_000, seed=0) ** 4 / an.nngp(net, [1.0])[0, 0] ** 2
         assert fourth.mean() - 3 == pytest.approx(15 / width, abs=4 * fourth.std() / len(fourth) ** 0.5)
 
 

@@ -59,7 +59,7 @@ def test_learns_with_every_family(method, family):
     assert np.isfinite(right).all()
     assert right.mean() > wrong.mean() + (0.05 if method == "svi" else 0.2)  # a mean field underfits so few rows
     assert np.isfinite(model.parameters(data[:3]).to_numpy()).all()
-    assert model.sample(data[:3], 2).shape == (2, 3)
+    assert model.sample(data[:3], 2, seed=0).shape == (2, 3)
 
 
 @pytest.fixture(scope="module", params=METHODS)
@@ -71,7 +71,7 @@ def whole(request):
 
 def test_survives_save_and_load(whole, tmp_path):
     model, data = whole
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "model", keep_rows=True)
     loaded = an.load(tmp_path / "model")
     pd.testing.assert_frame_equal(loaded.predict(data[:9]).to_frame(), model.predict(data[:9]).to_frame())
     pd.testing.assert_frame_equal(loaded.references, model.references)
@@ -117,7 +117,7 @@ def test_components_and_joint_draws_agree_with_predictions(method):
     data = table("normal")
     model = fit(method, "normal", data, group="g")
     rows = pd.concat([data[:4], data[:4].assign(g=99)])
-    predictive, draws = model.predict(rows), model.sample(rows, 4_000)
+    predictive, draws = model.predict(rows), model.sample(rows, 4_000, seed=0)
     np.testing.assert_allclose(model.components(rows).sum(axis=1), predictive.mean(), atol=1e-5)
     np.testing.assert_allclose(draws.mean(0), predictive.mean(), atol=0.06)
     np.testing.assert_allclose(draws.std(0), predictive.std(), rtol=0.08)

@@ -121,7 +121,7 @@ def test_absent_components_are_dormant_and_unseen_groups_are_covered():
     spread = data.groupby("g").reference.first().std()
     best = np.mean(np.abs(new.y - new.additive) < 1.645 * np.hypot(spread, 0.5))
     assert np.mean(np.abs(fit.predict(new).cdf(new.y) - 0.5) < 0.45) == pytest.approx(best, abs=0.015)
-    draws, groups = fit.sample(new, 300), new.groupby("g").indices.values()
+    draws, groups = fit.sample(new, 300, seed=0), new.groupby("g").indices.values()
     ranks = np.array([np.mean(draws[:, rows].mean(1) < new.y.iloc[rows].mean()) for rows in groups])
     errors = (new.y - new.additive).groupby(new.g).agg(["mean", "size"])
     best = np.mean(errors["mean"].abs() < 1.645 * np.hypot(spread, 0.5 / np.sqrt(errors["size"])))

@@ -296,4 +296,4 @@ def test_a_wide_table_is_solved_in_the_span_of_its_rows(options, monkeypatch):
     assert len(wide._fitted.posterior.weights) < 0.6 * len(dense._fitted.posterior.weights)
     np.testing.assert_allclose(wide.predict(rows).to_frame(), dense.predict(rows).to_frame(), rtol=0.02, atol=0.02)
     np.testing.assert_allclose(wide.coefficients, dense.coefficients, rtol=0.02, atol=0.01)
-    np.testing.assert_allclose(wide.sample(rows[30:], 4_000).std(0), dense.predict(rows[30:]).std(), rtol=0.06)
+    np.testing.assert_allclose(wide.sample(rows[30:], 4_000, seed=0).std(0), dense.predict(rows[30:]).std(), rtol=0.06)

@@ -88,8 +88,8 @@ def test_samples_have_the_type_of_the_rows():
 
 def test_mean_field_output_shrinks_with_width():
     options = {"width": 64, "depth": 1}
-    shrunk = an.Network(**options, parametrization="mean_field").sample(X, 3)
-    np.testing.assert_allclose(8 * shrunk, an.Network(**options).sample(X, 3))
+    shrunk = an.Network(**options, parametrization="mean_field").sample(X, 3, seed=0)
+    np.testing.assert_allclose(8 * shrunk, an.Network(**options).sample(X, 3, seed=0))
 
 
 def test_impossible_samples_are_refused():

@@ -21,7 +21,7 @@ def test_frame_rows_and_repr():
     frame = p.to_frame(0.8)
     assert list(frame) == ["mean", "sd", "lower", "upper"] and list(frame.index) == [7, 7, 2]
     np.testing.assert_allclose(frame.iloc[0], [1, 2, *stats.norm.interval(0.8, 1, 2)])
-    np.testing.assert_allclose(p.quantile([0.1, 0.5, 0.7]), stats.norm.ppf([0.1, 0.5, 0.7], 1, 2))
+    np.testing.assert_allclose(p.quantile(np.array([0.1, 0.5, 0.7])), stats.norm.ppf([0.1, 0.5, 0.7], 1, 2))
     assert len(p[p.extrapolating]) == 1 and list(p[-1].index) == [2]
     assert repr(p).startswith("Predictive: normal, 3 rows, 1 extrapolating\n")
 
@@ -55,7 +55,7 @@ def test_each_row_has_its_own_trials():
     p = build("binomial", [0.0], trials=tensor(trials))
     np.testing.assert_array_equal(p.quantile(0.8), stats.binom.ppf(0.8, trials, 0.5))
     np.testing.assert_allclose(p[1:].log_prob(11), stats.binom.logpmf(11, trials[1:], 0.5))
-    np.testing.assert_allclose(p.sample(2000).mean(0), trials / 2, rtol=0.03)
+    np.testing.assert_allclose(p.sample(2000, seed=0).mean(0), trials / 2, rtol=0.03)
 
 
 def test_labels():
@@ -63,7 +63,7 @@ def test_labels():
     np.testing.assert_allclose(p.probabilities().iloc[0], [0.1, 0.2, 0.4, 0.3])
     assert list(p.to_frame()) == ["label", "p_a", "p_b", "p_<c>", "p_4"] and set(p.to_frame()["label"]) == {"<c>"}
     np.testing.assert_allclose(p.log_prob(["b", None, "4"]), np.log([0.2, np.nan, 0.3]))
-    assert set(p.sample(100).ravel()) == {"a", "b", "<c>", 4}
+    assert set(p.sample(100, seed=0).ravel()) == {"a", "b", "<c>", 4}
     for summary in (p.mean, p.std, p.interval, lambda: p.quantile(0.5), lambda: p.cdf("a"), lambda: p.crps("a")):
         with pytest.raises(InputError, match=r"Use probabilities\(\)"):
             summary()
@@ -76,7 +76,7 @@ def test_ordinal_scores_are_in_the_users_numbers():
     p, words = build("ordinal", eta, classes=scores.tolist()), build("ordinal", eta, classes=list("dcba"))
     masses = p.probabilities().to_numpy()[0]
     assert p.mean()[0] == pytest.approx(masses @ scores)
-    assert p.quantile([0.01, 0.6, 0.99]).tolist() == [0, 4, 10]
+    assert p.quantile(np.array([0.01, 0.6, 0.99])).tolist() == [0, 4, 10]
     assert words.quantile([0.01, 0.6, 0.99]).tolist() == ["d", "b", "a"]
     np.testing.assert_allclose(p.cdf([-1, 3, 10]), [0, masses[:2].sum(), 1])
     np.testing.assert_allclose(words.cdf("c"), masses[:2].sum())

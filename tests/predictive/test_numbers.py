@@ -52,7 +52,7 @@ def test_summaries_agree_with_samples(case, members):
 @every
 def test_a_row_does_not_depend_on_the_others(case, monkeypatch):
     p = uncertain(case, 2, 3)
-    y = p.sample(1)[0]
+    y = p.sample(1, seed=0)[0]
     whole, scores = p.to_frame().to_numpy(float), p.log_prob(y)
     np.testing.assert_allclose(p[[2]].to_frame().to_numpy(float), whole[2:], rtol=1e-8)
     monkeypatch.setattr(quadrature, "CELLS", 64)
@@ -76,7 +76,7 @@ def test_pit_is_uniform_under_the_truth(case):
 
 def test_pit_does_not_reuse_the_stream_of_sample():
     p = predictive(make("bernoulli"), np.zeros((1, 2000, 1)))
-    assert abs(np.corrcoef(p.pit(0), p.sample(1)[0])[0, 1]) < 0.1
+    assert abs(np.corrcoef(p.pit(0), p.sample(1, seed=0)[0])[0, 1]) < 0.1
 
 
 @pytest.mark.parametrize(

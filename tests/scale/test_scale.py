@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -134,6 +135,36 @@ def test_survives_a_killed_worker(client):
     killer.join()
     assert killed
     assert nll(spread) == pytest.approx(nll(an.fit(FORMULA, TRAIN, method=method)), abs=0.01)
+
+
+@pytest.mark.slow
+def test_work_goes_on_when_every_copy_of_its_data_is_lost(client, tmp_path):
+    """As happens when one worker dies after Dask has dropped the spare copies."""
+
+    def dies_once(folder, item, runtime):
+        if item == 3 and not (folder / "died").exists():
+            (folder / "died").touch()
+            time.sleep(1)
+            for pid in map(int, (folder / "pids").read_text().split()):
+                if pid != os.getpid():
+                    os.kill(pid, signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return 2 * item
+
+    client.wait_for_workers(2)
+    (tmp_path / "pids").write_text(" ".join(map(str, client.run(os.getpid).values())))
+    runtime, task = Runtime(client=client), partial(dies_once, tmp_path)
+    for _ in range(2):
+        assert runtime.map(task, runtime.spread("rows", lambda: range(5)), "doubling") == [0, 2, 4, 6, 8]
+    assert (tmp_path / "died").exists()
+
+
+@pytest.mark.parametrize("method", [an.ERM(members=3, steps=40), an.SVI(steps=40, draws=4)], ids=["erm", "svi"])
+def test_a_checkpoint_that_cannot_be_written_costs_only_itself(method, tmp_path):
+    (tmp_path / "taken").write_text("a file")
+    with pytest.warns(an.FitWarning, match="checkpoint could not be written"):
+        fit = an.fit(FORMULA, TRAIN[::9], method=method, checkpoint=tmp_path / "taken" / "run")
+    assert nll(fit) == nll(an.fit(FORMULA, TRAIN[::9], method=method))
 
 
 def test_asking_for_a_gpu_that_is_not_there():

@@ -81,7 +81,7 @@ def test_lower_bound_is_the_distance_of_drawn_networks(phi, width, bias):
     net = an.Network(width=width, depth=1, activation=phi, output_bias_var=bias)
     c, draws = an.certify_width(net, [[1.0]]), 400_000
     quantiles = c.size * stats.norm.ppf((np.arange(draws) + 0.5) / draws)
-    distance = np.sqrt(np.mean((np.sort(net.sample(np.ones(1), draws)[:, 0]) - quantiles) ** 2))
+    distance = np.sqrt(np.mean((np.sort(net.sample(np.ones(1), draws, seed=0)[:, 0]) - quantiles) ** 2))
     assert 0.85 * distance < c.lower < 1.05 * distance
     assert distance < c.coupling < c.bound
 

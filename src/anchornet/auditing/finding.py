@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,10 @@ class Picture(NamedTuple):
     title: str
     caption: str
     draw: Callable[[], Figure]
+
+    def __reduce__(self) -> tuple:
+        """A pickle holds what is drawn, and not the rows that it is drawn from."""
+        return Picture, (self.title, self.caption, partial(deepcopy, self.draw()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,10 @@ from scipy import special
 from anchornet.auditing.finding import Finding, Picture, skipped
 from anchornet.auditing.subject import FOLDS, LINEAR, Subject
 from anchornet.comparison import Comparison
-from anchornet.fitting.reports import errors, metrics
+from anchornet.data import disclosure
+from anchornet.data.batches import Batch
+from anchornet.fitting.guarantees.constant import Constant
+from anchornet.fitting.reports import errors, lifetimes, metrics
 from anchornet.fitting.reports.scores import Scores
 from anchornet.methods import inference
 from anchornet.plots import predictions
@@ -18,17 +21,16 @@ from anchornet.plots import predictions
 LEVELS = (0.5, 0.8, 0.95)
 TOLERANCE = 0.05
 FALSE_ALARMS = 0.02  # at most about this share of calibrated fits fail step 3 by chance
-SHOWN_ROWS = 250
+BINS = 12  # of the predictions, at most
 
 
 def misses(subject: Subject) -> Finding:
     """The held-out errors in the response's own terms."""
     problem, rows = subject.fitted.problem, subject.rows[subject.scored]
     training = subject.rows[~subject.scored] if subject.forwards else subject.rows
+    constant = Constant.learn(problem, training, None).predictive(problem, rows, None)
     scores = {f"the {name}": own for name, own in subject.held_out.items()}
-    scores[errors.CONSTANT] = errors.guesses(
-        problem, rows, errors.constant(problem, training, rows, None), subject.seed
-    )
+    scores[errors.CONSTANT] = errors.guesses(problem, rows, constant, subject.seed)
     found = {name: errors.figures(problem, rows, own) for name, own in scores.items()}
     how = "forecast by a refit to earlier rows" if subject.forwards else "predicted by a refit that never saw it"
     legend = errors.legend(problem, subject.fitted.design.outcome.name, found[errors.CONSTANT])
@@ -127,13 +129,27 @@ def _prediction_picture(subject: Subject) -> dict[str, Picture]:
         if len(classes) > predictions.CLASSES:
             caption += f" Only the {predictions.CLASSES} commonest are shown."
         return {"confusion": Picture("Confusion matrix", caption, partial(predictions.confusion, counts, classes))}
-    censored, centre = subject.rows.censored, errors.centre(subject.fitted.problem)
-    rows = pd.DataFrame(own["interval"], columns=[centre, "lower", "upper"])
-    rows = rows.assign(y=own["y"], censored=False if censored is None else censored.numpy()[subject.scored] != 0)
-    rows = rows.sample(min(len(rows), SHOWN_ROWS), random_state=np.random.default_rng(subject.seed))
-    draw = partial(predictions.against_truth, rows, subject.fitted.design.outcome.name, centre)
-    caption = f"{len(rows)} random rows, each predicted by a refit that never saw it."
+    rows, centre = subject.rows[subject.scored], errors.centre(subject.fitted.problem)
+    count = min(BINS, max(len(rows) // disclosure.CLUSTER_ROWS, 1))
+    parts = np.array_split(own["interval"][:, 0].argsort(kind="stable"), count)
+    lines = [[*np.median(own["interval"][part], 0), *_truths(rows[part], centre)] for part in parts]
+    bins = pd.DataFrame(lines, columns=["predicted", "lower", "upper", "first", "truth", "third"])
+    draw = partial(predictions.against_truth, bins, subject.fitted.design.outcome.name, centre)
+    caption = f"{len(rows):,} held-out rows, in {count} equal bins of their predicted {centre}."
     return {"predictions": Picture("Predictions against the truth", caption, draw)}
+
+
+def _truths(rows: Batch, centre: str) -> np.ndarray:
+    """The first quartile, the centre and the third; NaN where censoring hides one. None is a single row's value."""
+    spans = lifetimes.Spans.of(rows)
+    steps, ends = lifetimes.product_limit(spans), np.sort(spans.high[np.isfinite(spans.high)])
+    if len(ends) < disclosure.FEW_ROWS:
+        return np.full(3, np.nan)
+    times = np.r_[steps.times, np.nan][np.searchsorted(1 - steps.survival, np.array([0.25, 0.5, 0.75]) - 1e-9)]
+    found = np.interp(times, ends, disclosure.microaggregated(ends, np.ones(len(ends))))
+    if centre == "mean" and not rows.hides_responses:
+        found[1] = np.average(spans.high, weights=spans.weight)
+    return found
 
 
 def _calibration_pictures(subject: Subject, table: pd.DataFrame, labelled: bool) -> dict[str, Picture]:

@@ -9,6 +9,7 @@ import torch
 
 from anchornet.auditing.finding import Finding, Picture, skipped
 from anchornet.auditing.subject import LINEAR, Subject
+from anchornet.data import disclosure
 from anchornet.data.batches import MemorySource
 from anchornet.data.encoding.inputs import Input
 from anchornet.data.encoding.levels import LevelInput
@@ -52,6 +53,8 @@ def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
     follow_up = report_of(subject.fit).follow_up  # beyond it, the family's tail would decide a mean
     of = RestrictedMean(follow_up) if follow_up and follow_up > 0 and fitted.problem.family.never_negative else None
     study = Study(fitted.quick, subject.records.table, of=of, draws=DRAWS, seed=subject.seed, rows=ROWS)
+    for item in (own.public() for own in fitted.design.covariates if isinstance(own, LevelInput) and own.term.plain):
+        study.levels[item.term.name] = [level for level in item.levels if not disclosure.is_hidden(level)]
     pictures = {
         f"effect of {name}": Picture(
             f"Effect of {name}",
@@ -59,6 +62,7 @@ def columns(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
             partial(effect_curves, effects.curves(study, name), study.title),
         )
         for name in names
+        if study.levels[name] != []
     }
     table = pd.DataFrame([(item.term.name, rise) for item, rise in ranked[:10]], columns=["column", "importance"])
     text = f"The main columns are {', '.join(map(repr, names))}. Importance is the rise in NLL when one is shuffled."
@@ -71,10 +75,14 @@ def gains(subject: Subject, ranked: list[tuple[Input, float]]) -> Finding:
     values, records = subject.held_out[LINEAR]["nll"] - subject.held_out[subject.name]["nll"], []
     for item, _ in ranked[:MAIN_COLUMNS]:
         for name, rows in _bins(item, subject.frame[subject.scored]).items():
+            if rows.sum() < disclosure.FEW_ROWS:
+                continue
             gain = metrics.mean(values[rows], subject.scored_weight[rows])
             clusters = None if subject.clusters is None else pd.factorize(subject.clusters[rows])[0]
             records.append((item.term.name, name, int(rows.sum()), gain.value, gain.error(clusters)))
     table = pd.DataFrame(records, columns=["column", "bin", "rows", "gain", "se"])
+    if table.empty:
+        return skipped(f"No level or quartile of the main columns has {disclosure.FEW_ROWS} rows.")
     ahead, behind = ((sign * table["gain"] > 2 * table["se"]).sum() for sign in (1, -1))
     text = (
         f"Of {len(table)} quartiles or levels of the main columns, the {subject.name} is ahead of the linear fit by "
@@ -112,7 +120,7 @@ def _bins(item: Input, frame: pd.DataFrame) -> dict[str, np.ndarray]:
     values = item.read(frame)
     if isinstance(item, LevelInput):
         common = pd.Series(values[values >= 0]).value_counts().index[:LEVELS]
-        return {str(item.levels[code]): values == code for code in sorted(common)}
+        return {str(item.levels[code]): values == code for code in sorted(common) if code not in item.rare}
     known, bins, dates = np.isfinite(values), {}, isinstance(item, NumberInput) and item.date
     edges = np.unique(values[known])
     if len(edges) > LEVELS:
@@ -120,7 +128,7 @@ def _bins(item: Input, frame: pd.DataFrame) -> dict[str, np.ndarray]:
     position = np.searchsorted(edges, values)
     for index in np.unique(position[known]):
         rows = known & (position == index)
-        ends = values[rows].min(), values[rows].max()
+        ends = disclosure.outer_range(values[rows])
         texts = [f"{pd.Timestamp(end, unit='D'):%Y-%m-%d}" if dates else f"{end:.5g}" for end in ends]
         bins[" to ".join(dict.fromkeys(texts))] = rows
     return bins if known.all() else bins | {"(missing)": ~known}

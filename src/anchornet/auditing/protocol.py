@@ -10,7 +10,7 @@ from anchornet.auditing.result import Audit
 from anchornet.auditing.subject import FEWEST_ROWS, Subject
 from anchornet.auditing.verdict import decide, of_forecasts, on_a_part, within_dates
 from anchornet.comparison.folds import held_out_factor
-from anchornet.errors import InputError, check_whole
+from anchornet.errors import InputError, check_whole, public
 from anchornet.fitting import Fit, fitted_of, guarantees_of, report_of
 from anchornet.fitting.reports import summary_text
 from anchornet.runtime import Runtime, check_device
@@ -83,7 +83,10 @@ def audit(
     about |= {"rows": len(subject.records.table), "table_rows": subject.table_rows, "notes": _notes(subject)}
     proved = guarantees_of(fit)
     about |= {"guarantees": proved.claims if proved else [], "small_print": proved.small_print if proved else ""}
-    about |= {"unproved": "" if proved else summary_text.unproved(subject.fitted), "warnings": report_of(fit).warnings}
+    about |= {
+        "unproved": "" if proved else summary_text.unproved(subject.fitted),
+        "warnings": public(report_of(fit).warnings),
+    }
     verdict = decide(found, subject.name, is_linear=subject.is_linear)
     verdict = on_a_part(verdict) if len(subject.records.table) < subject.table_rows else verdict
     verdict = of_forecasts(verdict) if subject.forwards else verdict
@@ -117,4 +120,4 @@ def _notes(subject: Subject) -> list[str]:
         notes.append(f"Whole groups of {subject.factor.name!r} were held out, so the verdict is about new ones.")
     elif names := [repr(factor.name) for factor in subject.fitted.design.factors]:
         notes.append(f"Rows were held out, not groups. For new groups, audit it with by_group={' or '.join(names)}.")
-    return notes + report_of(subject.fit).warnings
+    return notes + public(report_of(subject.fit).warnings)

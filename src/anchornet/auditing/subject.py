@@ -119,7 +119,7 @@ class Subject:
     def trained_here(self) -> bool:
         """Whether the fit's own training rows had the number and the statistics of the audited ones."""
         own, again = fitted_of(self.fit), self.prepared
-        learnt = [(item.design.to_json(), item.problem.to_json()) for item in (own, again)]
+        learnt = [(item.design.public().to_json(), item.problem.to_json()) for item in (own, again)]
         return report_of(self.fit).rows == len(self.records.table) and learnt[0] == learnt[1]
 
     @cached_property

@@ -105,7 +105,7 @@ def _as_flag(match: re.Match[str]) -> str:
 
 def _say(kind: str, message: object) -> None:
     """One line, with the library's keywords spelt as flags."""
-    text = " ".join(str(message).splitlines())
+    text = " ".join(str(message).splitlines()).replace("keep_rows=True", "--keep-rows")
     for name, spelling in common.TARGETS.items():
         text = re.sub(rf"(of=)?an\.{spelling}\((\w+)\)", rf"--of {name}=\2", text)
     text = _KEYWORD.sub(_as_flag, text)

@@ -57,6 +57,10 @@ def add_running(parser: argparse.ArgumentParser, *, cluster: bool, seed: str = "
     return group
 
 
+def add_keep_rows(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--keep-rows", action="store_true", help="let nngp and ntk write their training rows")
+
+
 def add_target(parser: argparse.ArgumentParser) -> None:
     meaning = "mean (default), sd, quantile=LEVEL, survival=TIME or restricted-mean=TIME"
     parser.add_argument("--of", metavar="WHAT", help=meaning)

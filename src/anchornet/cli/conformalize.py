@@ -8,6 +8,7 @@ from anchornet.cli import common
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_model_and_table(parser)
     parser.add_argument("--out", metavar="MODEL", required=True, help="save the new model")
+    common.add_keep_rows(parser)
     parser.add_argument("--by", metavar="COLUMN", help="keep the promise within each level of this column")
 
 
@@ -16,5 +17,5 @@ def run(args: argparse.Namespace) -> None:
     import anchornet as an
 
     fit = an.conformalize(an.load(args.model), common.table(args, args.table), by=args.by)
-    fit.save(args.out)
+    fit.save(args.out, keep_rows=args.keep_rows)
     print(fit.summary())

@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_table(parser)
     parser.add_argument("formula", metavar="FORMULA", help="such as 'y ~ age + log(income)' or 'y ~ .'")
     parser.add_argument("--out", metavar="MODEL", help="save the model")
+    common.add_keep_rows(parser)
     parser.add_argument("--report", metavar="HTML", help="also audit the fit, which refits it, and write the page")
     model = parser.add_argument_group("model")
     model.add_argument(
@@ -80,10 +81,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.table, args.validation], model=args.out, page=args.report)
     import anchornet as an
+    from anchornet.fitting.result import check_keeps_rows
 
     options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "reserve", "checkpoint")
     options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
     options["monotone"] = {name: common.literal(sign) for name, sign in args.monotone or ()}
+    if args.out:
+        check_keeps_rows(options["method"], args.keep_rows)
     running = common.given(args, "seed", "threads", "device", "progress")
     data = common.table(args, args.table)
     if args.validation is not None:
@@ -91,7 +95,7 @@ def run(args: argparse.Namespace) -> None:
     with common.cluster(args.scheduler) as client:
         fit = an.fit(args.formula, data, client=client, **options, **running)
         if args.out:
-            fit.save(args.out)
+            fit.save(args.out, keep_rows=args.keep_rows)
         print(fit.summary(), flush=True)
         if args.report:
             audit = an.audit(fit, data, client=client, **running)

@@ -105,7 +105,7 @@ class Text:
             return "."
         if self.unreadable(",").sum() < self.unreadable(".").sum():
             return ","
-        if not self.unreadable(",").any():
+        if not self.unreadable(",").any() and self.ambiguous().any():
             raise InputError(
                 f"Column {self.name!r} has {self.first(self.ambiguous())}, where the comma may mark decimals or "
                 "thousands. Say which mark is the decimal one, with --decimal or read_table(..., decimal=)."

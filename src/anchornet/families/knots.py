@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from anchornet.data import disclosure
 from anchornet.families.base import Responses
 from anchornet.families.warp import Warp
 
@@ -59,6 +60,7 @@ def learn(responses: Responses) -> Warp:
     closed = [bool(heaped[0] and marginal.below[0] == 0), bool(heaped[-1] and marginal.above[-1] == 0)]
     if len(values) < 2 or values[0] == values[-1]:  # censoring has left one value
         return Warp([0.0, 1.0], [values[0], values[0] + float(np.ptp(responses.y) or 1.0)], [False, False], [])
+    values = _rounded(values, marginal.values[heaped], [floor, ceiling])
     if floor is not None and not closed[0] and values[0] > floor:
         scores, values, closed[0] = *_approaching(scores, values, floor), True
     if ceiling is not None and not closed[1] and values[-1] < ceiling:
@@ -112,6 +114,13 @@ def _knots(marginal: Marginal, heaped: np.ndarray) -> tuple[np.ndarray, np.ndarr
     order = np.lexsort([scores, at])
     order = order[np.isfinite(scores[order])]
     return np.maximum.accumulate(scores[order]), at[order]
+
+
+def _rounded(values: np.ndarray, heaps: np.ndarray, bounds: list[float | None]) -> np.ndarray:
+    """Knots are single rows' responses. Each is rounded by at most a twentieth of the way to its nearest neighbour."""
+    stops = np.unique([*values, *(bound for bound in bounds if bound is not None)])
+    gaps = np.minimum(np.diff(stops, prepend=-np.inf), np.diff(stops, append=np.inf))[stops.searchsorted(values)]
+    return np.where(np.isin(values, heaps), values, [*map(disclosure.rounded, values, gaps)])
 
 
 def _score(below: np.ndarray, above: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from anchornet import families, methods, storage
 from anchornet.data.encoding.design import numbered_in
 from anchornet.errors import InputError, warn
 from anchornet.families import Family
-from anchornet.fitting import soundness
+from anchornet.fitting import earlier, soundness
 from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.guarantees import reserve as reserving
 from anchornet.fitting.guarantees.api import with_reserved
@@ -142,7 +142,12 @@ def fit(
     reserving.check(recipe, reserve)
     table = TrainingTable.open(recipe, data, runtime, whole=True)
     reserved = reserving.chosen(recipe, table, reserve)
-    result = _trained(numbered_in(table.frame, prepared_from, table.frame[~reserved]), runtime)
+    result = _trained(
+        numbered_in(
+            table.frame, partial(prepared_from, reserved=table.frame[reserved & table.keep]), table.frame[~reserved]
+        ),
+        runtime,
+    )
     return with_reserved(result, table.frame, reserved, reserving.describe(reserved, recipe.seed, drawn=drawn))
 
 
@@ -159,7 +164,7 @@ def _trained(prepared: Prepared, runtime: Runtime) -> Fit:
 
 @own_settings()
 def finish(fitted: Fitted, prepared: Prepared) -> Fit:
-    return Fit(fitted, summary.describe(fitted, prepared))
+    return Fit(fitted.without_held_out_rows(), summary.describe(fitted, prepared))
 
 
 @own_settings()
@@ -187,6 +192,8 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
             unpack(record["report"], summary.Report),
             unpack(record.get("guarantees"), Guarantees | None),
         )
+        if record["version"] < storage.VERSION:
+            fitted, report, guarantees = earlier.completed(fitted, report, guarantees, record, unpack)
         result = Fit(fitted, report, guarantees)
         soundness.check(result)
     except InputError:

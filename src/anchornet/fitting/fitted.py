@@ -112,6 +112,11 @@ class Fitted:
         """See `Posterior.quick`."""
         return replace(self, posterior=self.posterior.quick())
 
+    def without_held_out_rows(self) -> "Fitted":
+        findings = self.posterior.findings
+        findings = replace(findings, held_out=findings.held_out and replace(findings.held_out, parts=[]))
+        return replace(self, posterior=replace(self.posterior, findings=findings))
+
     @property
     def unconstrained(self) -> "Fitted":
         return replace(self, constraint=None)
@@ -164,11 +169,9 @@ class Fitted:
     def observed(self, frame: pd.DataFrame, unseen: dict[str, int] | None = None) -> Batch:
         return response.observed(self.design, self.problem.family, frame, unseen)
 
-    def given(self, frame: pd.DataFrame, unseen: dict[str, int]) -> "Fitted":
+    def given(self, rows: Batch) -> "Fitted":
         """After these rows too. With a timeline it takes them in, and only new groups need their references found."""
-        if not self.design.factors and not self.timeline:
-            raise InputError("given= updates the references of groups or of time, and this fit has no group= or time=.")
-        rows, fitted = self.observed(frame, unseen), self
+        fitted = self
         if self.timeline:
             rows = rows[~self.timeline.is_observed(rows)]
         placing = rows if not self.timeline else rows[_in_new_groups(self.problem, rows)]
@@ -241,7 +244,7 @@ class Fitted:
 def _fit(prepared: Prepared, runtime: Runtime) -> tuple[Posterior, Timeline | None]:
     method, problem, source, seed = prepared.recipe.method, prepared.problem, prepared.source, prepared.recipe.seed
     if prepared.validation is not None:
-        source = MemorySource(splits.with_validation(source.sample, prepared.validation))
+        source = MemorySource(splits.with_validation(source.sample, prepared.validation.rows))
     if source.sample.time is None:
         return method.fit(problem, source, seed, runtime), None
     return fit_in_time(method, problem, source.sample, seed, runtime)

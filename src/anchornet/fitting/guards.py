@@ -70,7 +70,7 @@ def screen(recipe: Recipe, design: Design, problem: Problem, sample: Batch, reco
     rows, frame, outcome = sample[chosen], records.frame.iloc[chosen], design.outcome
     assert rows.y is not None
     x = rows.x.numpy()
-    notes.notes.extend(screening.duplicates(x, design.names))
+    notes.notes.extend(screening.duplicates(x, design.public().names))
     if problem.group_level:
         inputs = zip(design.inputs, design.spans, strict=True)
         names = [item.term.name for item, span in inputs if span[0] in problem.group_level]

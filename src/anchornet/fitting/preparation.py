@@ -18,12 +18,13 @@ from anchornet.data.encoding.levels import POOLED_FROM, level_codes, levels_of, 
 from anchornet.data.io import streaming
 from anchornet.data.readings import Origin, Reading, conform
 from anchornet.data.records import Records
-from anchornet.errors import InputError, Notes, unknown
+from anchornet.errors import DETAIL, InputError, Notes, Revealing, unknown
 from anchornet.families import Family
 from anchornet.families.flexible import Flexible
 from anchornet.fitting import choice, formulas, guards, monotone, response, seasons, validation
 from anchornet.fitting.recipe import Recipe
 from anchornet.fitting.training_table import TrainingTable
+from anchornet.fitting.validation import Validation
 from anchornet.methods import COMPONENTS, Problem
 from anchornet.runtime import Runtime
 
@@ -44,10 +45,19 @@ class Prepared:
     frame: pd.DataFrame  # a row for each record; of a streamed table, for those of its sample
     weight: np.ndarray  # of those
     notes: Notes
-    validation: Batch | None = None  # the user's own rows for stopping and calibration
+    validation: Validation | None = None  # the user's own rows for stopping and calibration
 
 
-def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True, validating: Any = None) -> Prepared:
+def prepare(
+    recipe: Recipe,
+    data: Any,
+    runtime: Runtime,
+    *,
+    screen: bool = True,
+    validating: Any = None,
+    reserved: pd.DataFrame | None = None,
+) -> Prepared:
+    """The `reserved` rows serve only to keep themselves out of the validation rows."""
     whole = recipe.time is not None or validating is not None
     notes, table = Notes(), TrainingTable.open(recipe, data, runtime, whole=whole)
     table.report(notes)
@@ -64,7 +74,12 @@ def prepare(recipe: Recipe, data: Any, runtime: Runtime, *, screen: bool = True,
     unit = table.weight_unit(records) if recipe.weight_type == "sampling" else 1.0
     terms = terms._replace(outcome=replace(terms.outcome, weight_unit=unit))
     weight = records.weight / unit
-    later = None if validating is None else validation.read(validating, terms, readings)
+    later = None
+    if validating is not None:
+        telling = {name: readings[name] for name in terms.telling}
+        parts = [records.frame] if reserved is None else [records.frame, conform(reserved, readings)]
+        own, later = pd.concat([part[list(telling)] for part in parts]), validation.read(validating, terms, readings)
+        later = validation.apart_from(own, later, telling, notes, reserving=reserved is not None)
     groups, clock = numbered_in(frame, partial(_references, terms, table, later, notes), frame[table.keep])
     if clock and screen:  # a refit to the rows before some origin may end just after a long gap
         numbered_in(frame, partial(refuse_stray_times, clock), frame[table.keep])
@@ -160,10 +175,11 @@ def _readings(terms: Terms, rows: pd.DataFrame, notes: Notes) -> dict[str, Readi
     origin, labelled = Origin.of(rows), formulas.label_columns(terms)
     for name in labelled & origin.merged.keys():
         first, second = origin.merged[name]
-        notes.warn(
-            f"{name!r} was read as numbers, which made {first!r} and {second!r} one label. If they differ, pass the "
+        text = (
+            f"{name!r} was read as numbers, which made {DETAIL} one label. If they differ, pass the "
             f"file's path, or read it with read_table(..., text=[{name!r}])."
         )
+        notes.warn(Revealing.of(text, f"{first!r} and {second!r}", "two spellings"))
     return {name: Reading.learn(rows[name], origin, as_label=name in labelled) for name in terms.columns}
 
 

@@ -13,7 +13,8 @@ from anchornet.data import formula
 from anchornet.data.columns import days, kind_of, numbers
 from anchornet.data.encoding import factors
 from anchornet.data.encoding.inputs import Remark
-from anchornet.errors import InputError, check_number, check_whole, unknown, warn
+from anchornet.errors import InputError, check_number, check_whole, public, unknown, warn
+from anchornet.fitting import earlier
 from anchornet.fitting.draws import joint_draws
 from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.guarantees.record import Guarantees
@@ -22,6 +23,7 @@ from anchornet.fitting.reports.evaluation import Evaluation, evaluate
 from anchornet.fitting.reports.explanations import Explainer
 from anchornet.fitting.reports.study import Study
 from anchornet.fitting.reports.summary import Report
+from anchornet.methods import Method
 from anchornet.predictive import Predictive
 from anchornet.predictive.distribution import MAX_SAMPLES
 from anchornet.runtime import seed_or_fresh
@@ -71,7 +73,7 @@ class Fit:
 
     @property
     def notes(self) -> list[str]:
-        """Everything that the fit noticed about the data, its warnings first."""
+        """Everything that the fit noticed about the data, its warnings first. Only here may a note quote a row."""
         return [*self._whole_report.warnings, *self._whole_report.notes]
 
     @property
@@ -434,21 +436,43 @@ class Fit:
             True
         """
         claims = [*self._guarantees.claims, self._guarantees.small_print] if self._guarantees else []
-        return summary_text.render(self._fitted, self._whole_report, claims)
+        return summary_text.render(self._fitted, self._whole_report.public(), claims)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file, which `load` opens.
+    def save(self, path: str | os.PathLike[str], *, keep_rows: bool = False) -> None:
+        """Write the model file, which `load` opens. It holds no training row, and no name of a level with few rows.
 
         Args:
-            path: where. A failure leaves an earlier file there intact.
+            path: where. It may replace an earlier model, which a failure leaves intact, but no other file.
+            keep_rows: must be True for "nngp" and "ntk", which predict from their training rows and so write them.
 
         Example:
             >>> fit.save("model.anchornet")
         """
-        record, tensors = self._fitted.to_record()
-        record["report"] = storage.pack(self._report, "report", tensors)
-        record["guarantees"] = storage.pack(self._guarantees, "guarantees", tensors)
+        check_keeps_rows(self._fitted.recipe.method, keep_rows)
+        shown = self._public()
+        record, tensors = shown._fitted.to_record()
+        record["report"] = storage.pack(shown._report, "report", tensors)
+        record["guarantees"] = storage.pack(shown._guarantees, "guarantees", tensors)
         storage.write(path, record, tensors)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what a file does."""
+        return vars(self._public())
+
+    def __deepcopy__(self, memo: dict) -> "Fit":
+        """It never changes, and a copy is not passed on as a pickle is."""
+        return self
+
+    def __copy__(self) -> "Fit":
+        return self
+
+    @own_settings()
+    def _public(self) -> "Fit":
+        fitted, report, guarantees = self._fitted, self._report, self._guarantees
+        if report.holds_rows:
+            fitted, report, guarantees = earlier.without_rows(fitted, report, guarantees)
+        guarantees = guarantees and replace(guarantees, warnings=public(guarantees.warnings))
+        return Fit(replace(fitted, design=fitted.design.public()), report.public(), guarantees)
 
     def __repr__(self) -> str:
         return f"Fit({self.formula!r}, family={self.family!r}, method={self.method!r})"
@@ -465,8 +489,19 @@ class Fit:
 
     def _given(self, given: Any) -> tuple[Fitted, dict[str, int]]:
         """The fit after those rows, and the numbers of the new groups among them."""
+        fitted, training = self._fitted, self._report.training
         unseen: dict[str, int] = {}
-        return self._fitted if given is None else self._fitted.given(self._frame(given), unseen), unseen
+        if given is None:
+            return fitted, unseen
+        if not fitted.design.factors and not fitted.timeline:
+            raise InputError("given= updates the references of groups or of time, and this fit has no group= or time=.")
+        frame = self._frame(given)
+        rows = fitted.observed(frame, unseen)
+        if training and not fitted.timeline and len(rows):  # a timeline knows its own past
+            if (overlap := training.overlap(frame, rows)) and not overlap.are_new_draws:
+                rows = rows[~overlap.matches]
+            training.doubts(fitted, rows, "They would count twice, so give only later rows as given=.")
+        return fitted.given(rows), unseen
 
     def _frame(self, data: Any) -> pd.DataFrame:
         return self._fitted.design.read(data)
@@ -476,6 +511,16 @@ class Fit:
         batch, _, remarks = self._fitted.design.encode(frame)
         _remark(remarks, "warn")
         return batch, frame.index
+
+
+def check_keeps_rows(method: Method, keep_rows: bool) -> None:
+    if not isinstance(keep_rows, bool | np.bool_):
+        raise InputError(f"keep_rows must be True or False, not {keep_rows!r:.60}.")
+    if method.posterior.keeps_rows and not keep_rows:
+        raise InputError(
+            f"The method {method.name!r} predicts from its training rows, so its file would give them away. If that "
+            "is acceptable, save it with keep_rows=True."
+        )
 
 
 def fitted_of(fit: Fit) -> Fitted:

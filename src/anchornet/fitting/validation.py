@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -13,12 +13,18 @@ from anchornet.data.encoding.clock import Clock
 from anchornet.data.encoding.design import Design, Terms, numbered_in
 from anchornet.data.formula import column
 from anchornet.data.io.files import as_frame
+from anchornet.data.overlap import Neighbours
 from anchornet.data.readings import Reading, conform
 from anchornet.errors import InputError, Notes
 from anchornet.families import Family
 from anchornet.fitting import response
 
 FEWEST_ROWS = 10
+
+
+class Validation(NamedTuple):
+    frame: pd.DataFrame
+    rows: Batch
 
 
 @contextmanager
@@ -44,13 +50,31 @@ def read(data: Any, terms: Terms, readings: dict[str, Reading]) -> pd.DataFrame:
 
 
 @_named()
+def apart_from(
+    table: pd.DataFrame, rows: pd.DataFrame, readings: dict[str, Reading], notes: Notes, *, reserving: bool
+) -> pd.DataFrame | None:
+    """Without the table's own rows, which can neither stop a fit of themselves nor bring reserved rows into it.
+
+    A proof leaves nothing to chance, so when `reserving` a row that only happens to be equal goes too.
+    """
+    overlap = Neighbours.of(table, readings).overlap(rows)
+    is_table = overlap.matches.all() and len(rows) == len(table)
+    if not overlap.matches.any() or (overlap.are_new_draws and not reserving and not is_table):
+        return rows
+    left = rows[~overlap.matches]
+    instead = "" if len(left) >= FEWEST_ROWS else " Too few remain, so rows were held out as usual."
+    notes.warn(f"{overlap.matches.sum():,} validation row(s) are in the table too, and were not used so.{instead}")
+    return None if instead else left
+
+
+@_named()
 def refuse_stray_times(clock: Clock, training: pd.DataFrame, rows: pd.DataFrame) -> None:
     columns = list(clock.term.columns)
     clocks.refuse_stray_times(clock, pd.concat([rows[columns], training[columns]], ignore_index=True))
 
 
 @_named()
-def encoded(frame: pd.DataFrame, design: Design, family: Family, notes: Notes) -> Batch:
+def encoded(frame: pd.DataFrame, design: Design, family: Family, notes: Notes) -> Validation:
     """Levels and gaps that training lacks count as the average row."""
     notes.note(f"{len(frame):,} validation rows stopped and calibrated the fit. No network was trained on them.")
-    return replace(response.observed(design, family, frame), unknown=None)
+    return Validation(frame, replace(response.observed(design, family, frame), unknown=None))

@@ -101,6 +101,8 @@ class Posterior(ABC):
     A row's result never depends on the other rows of its batch, and callers pass a few thousand rows at a time.
     """
 
+    keeps_rows: ClassVar[bool] = False  # whether it is its training rows, so that a file of it gives them away
+
     problem: Problem
     findings: Findings = field(default_factory=Findings)
 

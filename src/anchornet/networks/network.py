@@ -11,6 +11,7 @@ from torch import Tensor
 
 from anchornet.errors import InputError, check_number, check_whole, unknown
 from anchornet.networks.activations import Activation, Polynomial, resolve
+from anchornet.runtime import seed_or_fresh
 
 MAX_DEPTH = 1_000
 MAX_WIDTH = 10**15
@@ -91,19 +92,19 @@ class Network:
         last = Layer(sizes[-1], outputs, math.sqrt(self.output_weight_var / divisor), math.sqrt(self.output_bias_var))
         return [*hidden, last]
 
-    def sample(self, x: Any, draws: int, *, seed: int = 0) -> Any:
+    def sample(self, x: Any, draws: int, *, seed: int | None = None) -> Any:
         """Draw finite networks from the prior.
 
         Args:
             x: (rows, inputs).
             draws: how many networks.
-            seed: of the draws.
+            seed: of the draws. With None, every call draws afresh.
 
         Returns:
             Their outputs, (draws, rows).
         """
         check_whole("draws", draws, 1, 10**9)
-        check_whole("seed", seed, 0, 2**63 - 1)
+        seed = seed_or_fresh(seed)
         points = as_points(x)
         layers, phi = self.layers(points.shape[1]), self.phi.function
         largest = max(layer.fan_out * max(layer.fan_in, len(points)) for layer in layers)

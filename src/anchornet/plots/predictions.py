@@ -12,20 +12,17 @@ from anchornet.plots.text import clipped, tick
 CLASSES = 12  # in a confusion matrix, the commonest
 
 
-def against_truth(rows: pd.DataFrame, response: str, centre: str) -> Figure:
-    """`rows` has the columns y, lower, upper, censored and `centre`."""
+def against_truth(bins: pd.DataFrame, response: str, centre: str) -> Figure:
+    """`bins` has the columns predicted, lower and upper, and the truths' first quartile, centre (truth) and third."""
     figure, axes = canvas(f"predicted {centre}", clipped(response, 40))
-    axes.vlines(rows[centre], rows["lower"], rows["upper"], color=BLUE, alpha=0.2, label="90% interval")
-    inside, exact = rows["y"].between(rows["lower"], rows["upper"]), ~rows["censored"]
-    kinds = (inside & exact, "o", BLUE, "inside"), (~inside & exact, "o", ORANGE, "outside")
-    for chosen, marker, colour, label in (*kinds, (~exact, "+", GREY, "censored")):
-        if chosen.any():
-            axes.plot(rows[centre][chosen], rows["y"][chosen], marker, color=colour, markersize=3, label=label)
-    ends = [rows[centre].min(), rows[centre].max()]
-    axes.plot(ends, ends, color=GREY, linewidth=0.8)
-    if not exact.all() and (span := np.ptp(rows["y"])):  # intervals may reach far beyond the follow-up
-        axes.set_ylim(rows["y"].min() - 0.05 * span, rows["y"].max() + 0.1 * span)
-    axes.legend(frameon=False, fontsize="small", loc="upper left" if exact.all() else "lower right")
+    x = bins["predicted"]
+    axes.fill_between(x, bins["lower"], bins["upper"], color=BLUE, alpha=0.15, linewidth=0, label="90% interval")
+    axes.plot(x, x, color=GREY, linewidth=0.8)
+    axes.vlines(x, bins["first"], bins["third"], color=BLUE, label="middle half of the truths")
+    axes.plot(x, bins["truth"], "o", color=ORANGE, markersize=4, label=f"their {centre}")
+    if bins["third"].isna().any() and (top := bins[["first", "truth", "third"]].max(axis=None)) > 0:
+        axes.set_ylim(top=1.5 * top, bottom=min(0, bins["lower"].min()))  # intervals reach far beyond the follow-up
+    axes.legend(frameon=False, fontsize="small", loc="upper left")
     return figure
 
 

@@ -20,38 +20,51 @@ from anchornet.predictive.mixture import Mixture
 FAR = 1e-6  # a tail probability. Beyond it a cdf soon rounds to 0 or 1, so the score goes on in y itself
 SLACK = 1e-4  # of a threshold. Networks run in float32, and rounding must not put a tied score on the wrong side
 WHOLE = 1e-9  # so that 10 * (1 - 0.9) counts as 1
+# The levels whose thresholds are kept. Any other level takes the next one up.
+KEPT_LEVELS = np.r_[np.arange(5, 50, 5), np.arange(50, 100), 97.5, 99.5, 99.8, 99.9, 99.99, 99.999] / 100
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """The scores of some calibration rows, from the lowest, and the running total of their weights."""
+    """Scores of some calibration rows, from the lowest, and the total weight of the rows that score below the next."""
 
     scores: Tensor
     totals: Tensor
+    refused: float = 0.0  # the chance that honest rows were refused, for which each level makes up
 
     def __post_init__(self) -> None:
         in_order = all((own[1:] >= own[:-1]).all() for own in (self.scores, self.totals))
-        if self.scores.shape != self.totals.shape or not len(self.scores) or not in_order:
+        if self.scores.shape != self.totals.shape or not len(self.scores) or not in_order or not 0 <= self.refused < 1:
             raise ValueError("its conformal scores are out of order")
 
     @classmethod
-    def of(cls, scores: np.ndarray, weight: np.ndarray) -> "Ranking":
+    def of(cls, scores: np.ndarray, weight: np.ndarray, refused: float = 0.0) -> "Ranking":
         order = scores.argsort(kind="stable")
-        return cls(torch.from_numpy(scores[order]), torch.from_numpy(weight[order].cumsum()))
+        return cls(torch.from_numpy(scores[order]), torch.from_numpy(weight[order].cumsum()), refused).thinned()
 
     @property
     def size(self) -> float:
         return float(self.totals[-1])
 
+    def thinned(self) -> "Ranking":
+        """With a few quantiles of the scores in place of one for each row."""
+        kept = np.unique([0, *(max(self._place(level), 0) for level in KEPT_LEVELS)])
+        return Ranking(self.scores[kept], self.totals[np.r_[kept[1:] - 1, -1]], self.refused)
+
     def threshold(self, level: float) -> float:
-        """The highest score below which a new row falls with a chance of at most 1 - level."""
-        below = (self.size + 1) * (1 - level) - 1 + WHOLE  # the new row itself takes a weight of 1
-        at = int(np.searchsorted(self.totals.numpy(), below, side="right"))
-        return -math.inf if below < 0 else float(self.scores[min(at, len(self.scores) - 1)])
+        """A score below which a new row falls with a chance of at most 1 - level."""
+        return -math.inf if (at := self._place(level)) < 0 else float(self.scores[at])
 
+    def rows_needed(self, level: float) -> int:
+        return math.ceil(1 / ((1 - level) * (1 - self.refused)) - 1 - WHOLE)
 
-def rows_needed(level: float) -> int:
-    return math.ceil(level / (1 - level) - WHOLE)
+    def _place(self, level: float) -> int:
+        below = (self.size + 1) * (1 - level) * (1 - self.refused) - 1 + WHOLE  # the new row takes a weight of 1
+        return (
+            -1
+            if below < 0
+            else min(int(np.searchsorted(self.totals.numpy(), below, side="right")), len(self.scores) - 1)
+        )
 
 
 class Conformal(Predictive):
@@ -103,7 +116,7 @@ class Conformal(Predictive):
         if lacking := int(np.isneginf(found).sum()):
             warn(
                 f"For {lacking:,} row(s), the {100 * level:g}% {result}. That level takes at least "
-                f"{rows_needed(level):,} calibration rows of their kind, with labels that the fit knows."
+                f"{rankings[0].rows_needed(level):,} calibration rows of their kind, with labels that the fit knows."
             )
         return found
 

@@ -17,7 +17,7 @@ from anchornet.data.io import targets
 from anchornet.errors import InputError
 from anchornet.runtime import replacing
 
-VERSION = 2
+VERSION = 3
 MAX_BYTES, MAX_RECORD_BYTES = 2**31, 2**26
 MAX_HOLLOW = 2**24  # cells in an empty tensor's other sides. They take no room in the file, but would in its use
 

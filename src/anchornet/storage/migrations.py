@@ -15,7 +15,16 @@ def upgrade(record: Record, tensors: dict[str, Tensor]) -> tuple[Record, dict[st
     tensors = dict(tensors)
     if record["version"] == 1:
         record = _of_format_1(record, tensors)
-    return record if "factors" in record["design"] else _with_factors(record, tensors), tensors
+    if "factors" not in record["design"]:
+        record = _with_factors(record, tensors)
+    return (_of_format_2(record, tensors) if record["version"] < 3 else record), tensors
+
+
+def _of_format_2(record: Record, tensors: dict[str, Tensor]) -> Record:
+    """Each landmark, which is a training row, is a cluster with a spread of 1."""
+    support = record["support"]
+    tensors["support.spreads"] = torch.ones_like(tensors[support["landmarks"]])
+    return record | {"support": support | {"centres": support["landmarks"], "spreads": "support.spreads"}}
 
 
 def _with_factors(record: Record, tensors: dict[str, Tensor]) -> Record:

@@ -1,7 +1,7 @@
 """Typed state as JSON and named tensors, and back. Only the types that the caller asks for are ever built."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import Field, dataclass, fields, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
@@ -21,8 +21,7 @@ def pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, Network):
         return value.to_json()
     if is_dataclass(value):
-        stored = [item.name for item in fields(value) if item.metadata.get("stored", True)]
-        packed = {own: pack(getattr(value, own), f"{name}.{own}", tensors) for own in stored}
+        packed = {own.name: pack(getattr(value, own.name), f"{name}.{own.name}", tensors) for own in _stored(value)}
         return {"@": type(value).__name__, **packed}
     if isinstance(value, list):
         return [pack(item, f"{name}.{index}", tensors) for index, item in enumerate(value)]
@@ -52,7 +51,7 @@ class Unpacker:
         if isinstance(kind, type) and is_dataclass(kind):
             kinds = get_type_hints(kind)
             return kind(
-                **{own.name: self(packed[own.name], kinds[own.name]) for own in fields(kind) if own.name in packed}
+                **{own.name: self(packed[own.name], kinds[own.name]) for own in _stored(kind) if own.name in packed}
             )
         if origin is list and isinstance(packed, list):
             return [self(item, arguments[0]) for item in packed]
@@ -61,6 +60,10 @@ class Unpacker:
         if origin is None and _is_plain(packed, kind):
             return packed
         raise ValueError(f"{packed!r:.40} is no {kind}")
+
+
+def _stored(kind: Any) -> list[Field]:
+    return [item for item in fields(kind) if item.metadata.get("stored", True)]
 
 
 def _choice(packed: Any, kinds: tuple[Any, ...]) -> Any:

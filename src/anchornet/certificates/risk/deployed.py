@@ -41,19 +41,19 @@ class UnseenCertificate(RiskCertificate):
 def certify_unseen(fit: Fit, frame: pd.DataFrame, choice: Choice, delta: float) -> UnseenCertificate:
     fitted, report = fitted_of(fit), report_of(fit)
     unseen = Unseen.of(fitted, report, frame)
-    if unseen.scope.doubts or report.sketch is None:
+    if unseen.scope.doubts or report.constant is None:
         raise InputError(f"No bound is proved for these rows, since {' and '.join(unseen.scope.doubts)}.")
     for message in unseen.warnings:
         warn(message)
-    outcome, training, y = fitted.design.outcome, report.sketch.responses, unseen.rows.y
+    outcome, training, y = fitted.design.outcome, report.constant, unseen.rows.y
     assert y is not None
     loss, rule = choice.learn(outcome, fitted.problem, training), choice.rule(outcome.classes)
     values, units = unseen_losses(fitted, [loss] if rule is None else [loss, rule], unseen), unseen.units
-    risk = Risk.of(loss, values[0], units, delta, unseen.scope.words)
+    risk = Risk.of(loss, values[0], units, delta, unseen)
     rates: list[Rate | None] = [None, None]
     if rule is not None:
         positive = (y.numpy() == rule.code) & ~unseen.strange
-        rates = [_rate(rule, values[1, side], units[side], delta) for side in (~positive, positive)]
+        rates = [_rate(rule, values[1, side], units[side], delta, unseen) for side in (~positive, positive)]
     constant = np.where(unseen.strange, 1.0, loss(loss.constant(fitted.problem, training, unseen.rows), y))
     small_print = (
         f"It is about this very fit, from {len(y):,} rows that it never saw. Each proved figure fails with probability "
@@ -61,12 +61,12 @@ def certify_unseen(fit: Fit, frame: pd.DataFrame, choice: Choice, delta: float) 
     )
     return UnseenCertificate(
         bound=risk.bound,
-        mcallester=min(1.0, risk.estimate + math.sqrt(-math.log(delta) / (2 * risk.draws))),
+        mcallester=min(1.0, risk.estimate + math.sqrt(-math.log(delta * (1 - unseen.refused)) / (2 * risk.draws))),
         empirical_risk=risk.estimate,
         kl=0.0,
         holdout_bound=risk.bound,
         holdout_risk=risk.estimate,
-        constant_risk=Risk.of(loss, constant, units, delta, "").estimate,
+        constant_risk=Risk.of(loss, constant, units, delta, unseen).estimate,
         false_positive=rates[0],
         false_negative=rates[1],
         delta=delta,
@@ -85,8 +85,8 @@ def certify_unseen(fit: Fit, frame: pd.DataFrame, choice: Choice, delta: float) 
     )
 
 
-def _rate(rule: Loss, values: np.ndarray, units: np.ndarray, delta: float) -> Rate:
+def _rate(rule: Loss, values: np.ndarray, units: np.ndarray, delta: float, unseen: Unseen) -> Rate:
     if not len(values):
         return Rate(0, None, 1.0, None, 1.0)
-    found = Risk.of(rule, values, units, delta, "")
+    found = Risk.of(rule, values, units, delta, unseen)
     return Rate(len(values), found.estimate, found.bound, found.estimate, found.bound)

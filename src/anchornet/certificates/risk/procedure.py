@@ -20,10 +20,12 @@ from anchornet.fitting import Fit, fitted_of, report_of
 from anchornet.fitting.api import finish
 from anchornet.fitting.fitted import Fitted, own_settings
 from anchornet.fitting.guarantees import bounds
-from anchornet.fitting.guarantees.losses import SAMPLE, Choice, Loss
+from anchornet.fitting.guarantees.constant import Constant
+from anchornet.fitting.guarantees.losses import Choice, Loss
 from anchornet.fitting.guarantees.risk import row_losses
 from anchornet.fitting.preparation import Prepared, prepare, records_of
 from anchornet.fitting.recipe import Recipe
+from anchornet.fitting.validation import Validation
 from anchornet.methods import SVI
 from anchornet.methods.bayes.prior import Prior, linear_prior
 from anchornet.methods.bayes.svi import MeanField
@@ -172,7 +174,8 @@ def certify(
             raise InputError(
                 f"The prior is set by a random third of the rows, which is too few here: {error}"
             ) from error
-        loss = choice.learn(prepared.design.outcome, prepared.problem, prepared.source.subset(SAMPLE))
+        baseline = Constant.learn(prepared.problem, prepared.source.sample, prepared.design.outcome.classes)
+        loss = choice.learn(prepared.design.outcome, prepared.problem, baseline)
         rule = choice.rule(prepared.design.outcome.classes)
         method, model = _method(prepared)
         fixed = MeanField.standard(model.size)
@@ -198,7 +201,10 @@ def certify(
         sides = [] if rule is None else [rows.y != rule.code, rows.y == rule.code]
         rates: list[Rate | None] = [_rate(drawn[1, side], held[1, side], passes, kl, delta) for side in sides]
         rates = rates or [None, None]
-        constant = loss.constant(prepared.problem, prepared.source.subset(SAMPLE), rows)
+        constant = loss.constant(prepared.problem, baseline, rows)
+        with_bound_rows = replace(
+            prepared, validation=Validation(prepared.design.read(bound_rows).iloc[rows.row.numpy()], rows)
+        )
         return RiskCertificate(
             bound=proved.maurer,
             mcallester=proved.mcallester,
@@ -216,7 +222,7 @@ def certify(
             prior_rows=prepared.rows,
             bound_rows=len(rows),
             passes=passes,
-            fit=_averaged(method, predictor, prepared, len(rows), seed, runtime),
+            fit=_averaged(method, predictor, with_bound_rows, len(rows), seed, runtime),
             holdout_fit=holdout_fit,
             notes=_notes(prepared, rows, prior, rule),
             _loss=loss,

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from anchornet.data import disclosure
 from anchornet.data.batches import Batch
 from anchornet.data.columns import kind_of, numbers
 from anchornet.data.encoding import factors as grouping
@@ -67,6 +68,11 @@ class Terms(NamedTuple):
         first = 0 if self.outcome.upper else 1  # an upper end stands in for a response that is missing
         roles = replace(self.outcome, weights=None).terms[first:]
         return _columns([*roles, *self.covariates, *self.varying, *self.grouping_terms, self.time])
+
+    @property
+    def telling(self) -> list[str]:
+        """Those, and the response's."""
+        return list(dict.fromkeys([*self.outcome.terms[0].columns, *self.describing]))
 
 
 def _columns(terms: Sequence[Term | None]) -> list[str]:
@@ -224,8 +230,12 @@ class Design:
         unscaled = {slope.source: slope.read(frame) for slope in slopes}
         if terms.outcome.offset:
             unscaled[terms.outcome.offset] = terms.outcome.exposure(frame)["offset"]
-        ranges = {source: [float(values.min()), float(values.max())] for source, values in unscaled.items()}
+        ranges = {source: list(disclosure.outer_range(values)) for source, values in unscaled.items()}
         return cls(terms.outcome, inputs, slopes, factors, readings=readings, ranges=ranges, clock=clock)
+
+    def public(self) -> "Design":
+        """Without the names of rare levels. It encodes any table as this one does."""
+        return replace(self, inputs=[item.public() for item in self.inputs])
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"inputs": [_to_json(item) for item in self.inputs]}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -56,6 +56,10 @@ class Input(ABC):
     @abstractmethod
     def contrasts(self) -> dict[str, np.ndarray]:
         """By name, the changes of its columns that a table of coefficients reports, such as one unit of a number."""
+
+    def public(self) -> Self:
+        """Without any name that only a few rows have."""
+        return self
 
 
 def typical(values: np.ndarray, weight: np.ndarray) -> list:

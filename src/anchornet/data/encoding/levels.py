@@ -1,24 +1,26 @@
 """A category as inputs."""
 
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from anchornet.data import labels
+from anchornet.data import disclosure, labels
 from anchornet.data.batches import MISSING_NOW, lottery
 from anchornet.data.columns import words
 from anchornet.data.encoding.inputs import STAND_INS, Encoded, Input, Remark, typical
 from anchornet.data.formula import Term
-from anchornet.errors import InputError, Notes
+from anchornet.errors import DETAIL, InputError, Notes, Revealing
 
 MAX_LEVELS = 1_000_000
 INDICATORS = 128  # the commonest levels get one each; the others share CODE_SIZE columns of fixed random signs
 CODE_SIZE = 16
 POOLED_FROM = 128  # levels, beyond which a method that can pool them is asked to
 COMMON_ROWS = 100  # with which a level of such a column can be learnt by itself, and keeps its indicator
+LOOKALIKES = "labels that differ only in their case or their digits"
 CONTRASTED = 1_000  # levels in a table of coefficients
 
 
@@ -33,6 +35,8 @@ class LevelInput(Input):
     means: list[float]
     typical: list[int]  # empty in files of format 1, which predict an unseen level as if it were the average row
     common: int | None = None  # None unless the column is pooled
+    rare: list[int] = field(default_factory=list)  # the levels of few rows, whose names stay with those who fitted
+    salt: str = ""  # of the hashes that take the place of those names
 
     @property
     def coded(self) -> bool:
@@ -53,7 +57,32 @@ class LevelInput(Input):
         return names
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
-        return level_codes(self.term.evaluate(frame), self.levels)
+        values = self.term.evaluate(frame)
+        return level_codes(values, self.named_by(values))
+
+    def public(self) -> "LevelInput":
+        levels = list(self.levels)
+        for at in (at for at in self.rare if not disclosure.is_hidden(levels[at])):
+            levels[at] = self._hidden_names(levels[at])[isinstance(levels[at], str)]
+        return replace(self, levels=levels)
+
+    def _hidden_names(self, label: Any) -> list[str]:
+        """As a number, which has many spellings, and as text, which has one."""
+        return [
+            disclosure.hidden_name(key, self.salt) for key in (f"={labels.value_key(label)}", f"'{labels.key(label)}")
+        ]
+
+    def named_by(self, values: pd.Series) -> list:
+        """The levels, with the names of the hidden ones that these values have."""
+        hidden = {self.levels[at]: at for at in self.rare if disclosure.is_hidden(self.levels[at])}
+        if not hidden:
+            return self.levels
+        levels = list(self.levels)
+        for label in labels.distinct(words(values)):
+            names = reversed(self._hidden_names(label))
+            if (at := next((hidden[name] for name in names if name in hidden), None)) is not None:
+                levels[at] = label
+        return levels
 
     def columns(self, codes: np.ndarray) -> np.ndarray:
         """Before centring."""
@@ -101,6 +130,10 @@ class LevelInput(Input):
         first, *others = self.columns(np.arange(min(len(self.levels), CONTRASTED))).astype(float)
         return {f"{self.term.name}[{level}]": own - first for level, own in zip(self.levels[1:], others, strict=False)}
 
+    def with_rare(self, rare: list[int], entropy: object) -> "LevelInput":
+        """The salt follows from the table, so that one fit always gives one file, and no two tables share hashes."""
+        return replace(self, rare=rare, salt=disclosure.hashed(repr((self.levels, entropy))) if rare else "")
+
     @classmethod
     def learn(
         cls, term: Term, frame: pd.DataFrame, weight: np.ndarray, notes: Notes, pooled: list | None = None
@@ -110,7 +143,9 @@ class LevelInput(Input):
         levels, common = pooled or levels_of(values), None
         if len(levels) < 2:
             return None
-        note_lookalikes(term.name, levels, notes)
+        rows = np.bincount(level_codes(values, levels), minlength=len(levels))
+        rare = {level for level, count in zip(levels, rows, strict=True) if is_rare(level, count)}
+        note_lookalikes(term.name, levels, notes, rare)
         if labels.MISSING in levels:
             notes.note(f"{term.name!r} has missing values, which form a level of their own.")
         if pooled or len(levels) > INDICATORS:
@@ -120,9 +155,15 @@ class LevelInput(Input):
             notes.note(_many_levels(term.name, len(levels), common))
         codes = level_codes(values, levels)
         bare = cls(term.source, levels, [], typical(codes, weight), common)
+        bare = bare.with_rare([at for at, level in enumerate(levels) if level in rare], float(weight @ codes))
         shares = np.bincount(codes, weight, len(levels)) / weight.sum()
         with_columns = np.arange(len(levels) if common is None else common)
         return replace(bare, means=(shares[with_columns] @ bare.columns(with_columns)).tolist())
+
+
+def is_rare(level: Any, rows: float) -> bool:
+    """Truth values and the level of the gaps name nobody."""
+    return rows < disclosure.FEW_ROWS and labels.key(level) not in (labels.MISSING, "True", "False")
 
 
 def _many_levels(name: str, levels: int, common: int | None) -> str:
@@ -139,13 +180,12 @@ def _name_of_unseen(value: Any) -> int:
     return MISSING_NOW if pd.isna(value) else 1 + zlib.crc32(labels.key(value).encode(errors="replace"))
 
 
-def note_lookalikes(name: str, levels: list, notes: Notes) -> None:
+def note_lookalikes(name: str, levels: list, notes: Notes, rare: Collection = ()) -> None:
     if sets := labels.lookalikes(levels):
         more = f", and {len(sets) - 1:,} more such set(s)" if len(sets) > 1 else ""
-        notes.note(
-            f"{name!r} has the labels {' and '.join(map(repr, sets[0]))}{more}, which were kept apart. If they mean "
-            "the same, spell them alike."
-        )
+        text = f"{name!r} has {DETAIL}{more}, which were kept apart. If they mean the same, spell them alike."
+        named = f"the labels {' and '.join(map(repr, sets[0]))}"
+        notes.note(Revealing.of(text, named, LOOKALIKES if any(own in rare for own in sets[0]) else named))
 
 
 def levels_of(values: pd.Series) -> list:

@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from anchornet.data import labels
+from anchornet.data import disclosure, labels
 from anchornet.data.batches import MISSING_NOW
 from anchornet.data.columns import days, numbers
 from anchornet.data.encoding.inputs import STAND_INS, Encoded, Input, Remark, typical
 from anchornet.data.encoding.ranges import MANY_VALUES, Range, range_of_rows, range_of_values
 from anchornet.data.formula import Term
-from anchornet.errors import Notes
+from anchornet.errors import DETAIL, Notes, Revealing
 
 # What a method wants done with far-out numbers: "squashed" always, "straight" never, and "guarded" only in a column
 # whose training rows have outliers.
@@ -114,7 +114,7 @@ class NumberInput(Input):
         credible = usual.widened(ABSURD_IF_STRAIGHT if straight else ABSURD + UNBENT)
         unbent = None if straight else _finest(term, found, usual, notes).widened(UNBENT)
         known = finite & ~credible.excludes(raw)
-        least, most = float(raw[known].min()), float(raw[known].max())
+        least, most = disclosure.outer_range(raw[known])
         bare = cls(
             source=term.source,
             date=date,
@@ -124,10 +124,10 @@ class NumberInput(Input):
             most=most,
             centre=0.0,
             scale=1.0,
-            cycles=_cycles(found, most - least) if date else [],
+            cycles=_cycles(found, float(np.ptp(raw[known]))) if date else [],
             means=[],
             marked=not known.all(),
-            typical=typical(raw[known], weight[known]),
+            typical=typical(disclosure.microaggregated(raw[known], weight[known]), weight[known]),
         )
         centre, scale = _centre_and_scale(bare._squashed(raw[known]), weight[known], usual)
         means = np.average(bare._extras(raw), axis=0, weights=weight).tolist()
@@ -140,10 +140,11 @@ class NumberInput(Input):
         if np.isnan(raw).any():
             notes.note(f"{name!r} has {np.isnan(raw).sum():,} missing value(s), imputed by the mean and marked.")
         if absurd.any():
-            notes.warn(
-                f"{name!r} has {absurd.sum():,} infinite or absurdly distant value(s), such as {raw[absurd][0]:g}, "
-                "which were treated as missing."
+            text = (
+                f"{name!r} has {absurd.sum():,} infinite or absurdly distant value(s){DETAIL}, which were treated as "
+                "missing."
             )
+            notes.warn(Revealing.of(text, f", such as {raw[absurd][0]:g}"))
         if not far.any():
             return
         if self.unbent is not None:
@@ -151,10 +152,11 @@ class NumberInput(Input):
             return
         squares = weight * self.columns(raw)[:, 0] ** 2
         if squares[far].sum() > DECISIVE * squares.sum():
-            notes.warn(
-                f"{far.sum():,} row(s) decide the slope of {name!r}, with values as far out as "
-                f"{raw[squares.argmax()]:g}. Mend them if they are mistakes, or fit the column's logarithm."
+            text = (
+                f"{far.sum():,} row(s) decide the slope of {name!r}{DETAIL}. Mend them if they are mistakes, or fit "
+                "the column's logarithm."
             )
+            notes.warn(Revealing.of(text, f", with values as far out as {raw[squares.argmax()]:g}"))
 
 
 def beyond(values: np.ndarray, least: float, most: float) -> np.ndarray:
@@ -169,10 +171,11 @@ def _finest(term: Term, found: np.ndarray, usual: Range, notes: Notes) -> Range:
     if len(found) < MANY_VALUES or usual.width <= DWARFED * own.width:
         return usual
     far = usual.high if usual.high - own.high > own.low - usual.low else usual.low
-    notes.note(
-        f"{term.name!r} has rows at {far:g}, far from its other values. They count as lying just beyond those. If "
+    text = (
+        f"{term.name!r} has rows{DETAIL} far from its other values. They count as lying just beyond those. If "
         "that is a code for a missing value, empty those cells."
     )
+    notes.note(Revealing.of(text, f" at {far:g},"))
     return own
 
 

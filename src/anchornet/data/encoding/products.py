@@ -50,6 +50,9 @@ class ProductInput(Input):
         chosen = (zip(*pairs, strict=True) for pairs in product(*each))
         return {":".join(names): reduce(np.kron, steps) for names, steps in chosen}
 
+    def public(self) -> "ProductInput":
+        return replace(self, parts=[part.public() for part in self.parts])
+
     @classmethod
     def bare(cls, parts: list[NumberInput | LevelInput]) -> "ProductInput":
         return cls(joined([part.term for part in parts]).source, parts, [])

@@ -32,10 +32,9 @@ def from_memory(data: Any) -> pd.DataFrame:
 
 
 def _of_polars(table: Any) -> Any:
-    for name, kind in getattr(table, "schema", {}).items():
-        if str(kind) in ("Int128", "UInt128"):
-            raise InputError(f"Column {name!r} has 128-bit integers, which Arrow lacks. Cast it to Int64 or String.")
-    return table.to_arrow()
+    """Arrow has no 128-bit integers. As text they are read as numbers or, where they are long, as codes."""
+    wide = [name for name, kind in getattr(table, "schema", {}).items() if str(kind) in ("Int128", "UInt128")]
+    return (table.cast(dict.fromkeys(wide, str)) if wide else table).to_arrow()
 
 
 def from_arrow(table: Any) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -92,11 +93,23 @@ def _dataset(path: Path) -> Any:
     except InputError:
         raise
     except (OSError, ValueError, pyarrow.ArrowException) as error:
-        if "more than 64 bits" in str(error):  # Arrow stops before it gives any column's name
+        if "more than 64 bits" in str(error):
             raise InputError(
-                f"{path} has a column of 128-bit integers (Int128), which Arrow lacks. Cast it to Int64 or String."
+                f"Column {_widest_integers(path)} of {path} has 128-bit integers (Int128), which Arrow cannot read. "
+                "Cast it to Int64 or String."
             ) from error
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+
+
+def _widest_integers(path: Path) -> str:
+    """Arrow's error names no column, but its reader has the file's own schema by then."""
+    from pyarrow import ArrowException, parquet
+
+    reader = parquet.ParquetReader()
+    with suppress(ArrowException, OSError):
+        reader.open(str(min(path.rglob("*.parquet"), default=path) if path.is_dir() else path))
+    columns = reader.metadata.schema if reader.metadata else ()
+    return " or ".join(repr(own.name) for own in columns if own.length == 16 and own.logical_type.type == "NONE")
 
 
 def _with_types(schema: Any, keys: Any) -> Any:

@@ -1,5 +1,5 @@
 """What rows that a fit never saw can prove about that very fit.
 
-A `Sketch` of the training rows tells whether others are new. `Unseen` holds such rows, with what they stand for.
+`TrainingRows` tells whether others are new. `Unseen` holds such rows, with what they stand for.
 `Coverage` and `Risk` are what they prove, and `reserve` sets them aside.
 """

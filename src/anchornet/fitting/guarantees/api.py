@@ -56,12 +56,12 @@ def conformalize(fit: Fit, rows: Any, *, by: str | None = None) -> Fit:
 @own_settings()
 def with_reserved(fit: Fit, table: pd.DataFrame, reserved: np.ndarray, note: str) -> Fit:
     """`fit` was trained on the other rows of the table."""
-    fitted, sketch = fit._fitted, fit._report.sketch
-    assert sketch is not None
+    fitted, constant = fit._fitted, fit._report.constant
+    assert constant is not None
     frame = fitted.design.read(table)
     unseen = Unseen.of(fitted, fit._report, frame, reserved=reserved)
-    loss = Choice().learn(fitted.design.outcome, fitted.problem, sketch.responses)
-    risk = Risk.of(loss, unseen_losses(fitted, [loss], unseen)[0], unseen.units, DELTA, unseen.scope.words)
+    loss = Choice().learn(fitted.design.outcome, fitted.problem, constant)
+    risk = Risk.of(loss, unseen_losses(fitted, [loss], unseen)[0], unseen.units, DELTA, unseen)
     return _guaranteed(fit, unseen, frame, None, risk, [note])
 
 
@@ -71,7 +71,7 @@ def _guaranteed(
     predictive = fit._fitted.predictive(unseen.rows)
     predictive.floor = fit._report.floor
     coverage = Coverage.learn(unseen, predictive, frame, by)
-    found = Guarantees(coverage, risk, [*notes, *unseen.notes], [*unseen.warnings, *coverage.warnings])
+    found = Guarantees(coverage.public(), risk, [*notes, *unseen.notes], [*unseen.warnings, *coverage.warnings])
     for message in found.warnings:
         warn(message)
     if coverage.doubts:

@@ -1,18 +1,19 @@
 """A fit's conformal calibration, as its model file holds it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from anchornet.data import disclosure
 from anchornet.data.batches import Batch
 from anchornet.data.encoding.levels import level_codes, levels_of
 from anchornet.data.formula import column
-from anchornet.errors import InputError, warn
+from anchornet.errors import DETAIL, InputError, Revealing, warn
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.guarantees.unseen import Unseen, equal_units
 from anchornet.predictive import Predictive
-from anchornet.predictive.conformal import Conformal, Ranking, depths, rows_needed
+from anchornet.predictive.conformal import Conformal, Ranking, depths
 
 MAX_STRATA = 1_000
 SHOWN_LEVEL = 0.9
@@ -46,7 +47,7 @@ class Coverage:
         def ranked(scores: np.ndarray) -> list[Ranking]:
             scores, units = np.where(unseen.strange | np.isnan(scores), -np.inf, scores), unseen.units
             each = (strata == at for at in range(max(len(levels), 1)))
-            return [Ranking.of(scores[own], equal_units(units[own], rows.weight[own])) for own in each]
+            return [Ranking.of(scores[own], equal_units(units[own], rows.weight[own]), unseen.refused) for own in each]
 
         y, sets = rows.y.numpy(), []
         if predictive.classes is not None:
@@ -61,6 +62,15 @@ class Coverage:
             doubts=unseen.scope.doubts,
             new_factor=unseen.scope.new_factor,
         )
+
+    def public(self) -> "Coverage":
+        """A level of so few rows has no finite interval at the usual levels, so it goes, and its name with it."""
+        kept = [at for at, own in enumerate(self.intervals or self.sets) if own.size >= disclosure.FEW_ROWS]
+        if not self.levels or len(kept) == len(self.levels):
+            return self
+        levels = [self.levels[at] for at in kept] or [f"{disclosure.HIDDEN}levels)"]
+        intervals, sets = (own and [own[at] for at in kept or [0]] for own in (self.intervals, self.sets))
+        return replace(self, levels=levels, intervals=intervals, sets=sets)
 
     def applied(self, plain: Predictive, fitted: Fitted, frame: pd.DataFrame, batch: Batch) -> Conformal:
         strata = np.zeros(len(frame), dtype=np.int64)
@@ -89,12 +99,14 @@ class Coverage:
 
     @property
     def warnings(self) -> list[str]:
-        short = [at for at, own in enumerate(self.intervals or self.sets) if own.threshold(SHOWN_LEVEL) == -np.inf]
+        rankings = self.intervals or self.sets
+        short = [at for at, own in enumerate(rankings) if own.threshold(SHOWN_LEVEL) == -np.inf]
         if not short:
             return []
-        where = f" in {len(short):,} level(s) of {self.by!r}, such as {self.levels[short[0]]!r}" if self.by else ""
+        where = f" in {len(short):,} level(s) of {self.by!r}{DETAIL}" if self.by else ""
         units = "rows" if self.new_factor is None else "groups"
-        return [
+        text = (
             f"The {SHOWN_LEVEL:.0%} {'intervals' if self.intervals else 'sets'} rule out nothing{where}: they take at "
-            f"least {rows_needed(SHOWN_LEVEL)} unseen {units}."
-        ]
+            f"least {rankings[0].rows_needed(SHOWN_LEVEL)} unseen {units}."
+        )
+        return [Revealing.of(text, f", such as {self.levels[short[0]]!r}" if self.by else "")]

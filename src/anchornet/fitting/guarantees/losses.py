@@ -2,26 +2,23 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import numpy as np
-import scipy  # which loads its parts only when they are used
 import torch
 from torch import Tensor
 
-from anchornet import failures
 from anchornet.data import labels
 from anchornet.data.batches import Batch
 from anchornet.data.encoding.outcome import Outcome
 from anchornet.errors import InputError, check_number, unknown
 from anchornet.families import Family
+from anchornet.fitting.guarantees.constant import Constant
 from anchornet.methods import Problem
 from anchornet.predictive import Predictive
 
 LOSSES = ("zero_one", "brier", "absolute", "nll", "tolerance")
 NLL_ABOVE, NLL_BELOW = 3.0, 5.0  # the default range, in nats about a constant predictor's median
-SAMPLE = 5_000  # the rows that a constant predictor is fitted on
 
 
 class Loss(ABC):
@@ -56,11 +53,10 @@ class Loss(ABC):
         raw = self.raw(forecast, y)
         return raw.clamp(0, 1) + 0.1 * (raw - 1).relu().log1p()
 
-    def constant(self, problem: Problem, prior: Batch, rows: Batch) -> Tensor:
-        """The forecast at `rows` of a predictor that ignores the covariates, fitted on `prior`."""
+    def constant(self, problem: Problem, constant: Constant, rows: Batch) -> Tensor:
+        """The forecast at `rows` of a predictor that ignores the covariates."""
         assert rows.y is not None
-        z = likeliest_constant(problem, prior).expand(len(rows), -1)
-        return self.forecast(problem.family.given(rows.trials), problem.eta(z, rows), rows.y)
+        return self.forecast(problem.family.given(rows.trials), constant.eta(problem, rows), rows.y)
 
     def in_units(self, risk: float) -> float:
         return risk
@@ -154,10 +150,9 @@ class Absolute(Loss):
     def raw(self, forecast: Tensor, y: Tensor) -> Tensor:
         return self.errors(forecast, y) / self.size
 
-    def constant(self, problem: Problem, prior: Batch, rows: Batch) -> Tensor:
-        assert prior.y is not None
-        candidates = _values(prior.y, self.scores).quantile(torch.linspace(0, 1, 101, dtype=torch.float64))
-        return candidates[self(candidates[:, None], prior.y).mean(1).argmin()].expand(len(rows))
+    def constant(self, problem: Problem, constant: Constant, rows: Batch) -> Tensor:
+        values = constant.quantiles
+        return values[replace(self, scores=None)(values[:, None], values).mean(1).argmin()].expand(len(rows))
 
     def describe(self) -> str:
         return f"the absolute error of the predicted mean of {self.response!r}, counted up to {self.size:.4g} a row"
@@ -229,18 +224,6 @@ def _values(y: Tensor, scores: list[float] | None) -> Tensor:
     return y if scores is None else y.new_tensor(scores)[y.long()]
 
 
-def likeliest_constant(problem: Problem, rows: Batch) -> Tensor:
-    share = rows.weight / rows.weight.sum()
-
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        z = torch.tensor(point).expand(len(rows), -1)
-        value = -failures.finite(share @ problem.log_likelihood(z, rows), "likelihoods", -1e30)
-        return float(value), -(share @ problem.score(z, rows)).numpy()
-
-    limits = [(-8.0, 8.0)] * problem.p + [(0.0, 0.0)] * (problem.q - problem.p)
-    return torch.tensor(scipy.optimize.minimize(objective, np.zeros(problem.q), jac=True, bounds=limits).x)
-
-
 @dataclass(frozen=True)
 class Choice:
     """The user's options for the loss."""
@@ -275,8 +258,8 @@ class Choice:
         code = 1 if self.positive is None else keys.index(labels.key(self.positive))
         return Threshold(classes[code], code, float(self.threshold or 0.5))
 
-    def learn(self, outcome: Outcome, problem: Problem, rows: Batch) -> Loss:
-        """The loss, with its range set from these rows."""
+    def learn(self, outcome: Outcome, problem: Problem, constant: Constant) -> Loss:
+        """The loss, with its range set by how a constant did on other rows."""
         classes, name = outcome.classes, self.name
         if name == "auto":
             numeric = classes is None or self.clip is not None
@@ -286,15 +269,14 @@ class Choice:
         if self.clip is not None and name not in ("absolute", "nll"):
             raise InputError(f"clip= is for the losses 'absolute' and 'nll', not {name!r}.")
         if name == "nll":
-            return self._log_loss(problem, rows)
+            return self._log_loss(problem, constant.nll)
         if name in ("absolute", "tolerance"):
-            return self._error(outcome, problem.family, rows.y)
+            return self._error(outcome, problem.family, constant.sd)
         if classes is None:
             raise InputError(f"loss={name!r} is for classes. For numbers use 'absolute', 'tolerance' or 'nll'.")
         return Brier() if name == "brier" else self.rule(classes) or ZeroOne()
 
-    def _error(self, outcome: Outcome, family: Family, y: Tensor | None) -> Loss:
-        assert y is not None
+    def _error(self, outcome: Outcome, family: Family, sd: float) -> Loss:
         scores = outcome.classes
         if scores is not None:
             numbers = family.kind == "ordinal" and not any(isinstance(s, str | bool) for s in scores)
@@ -302,10 +284,9 @@ class Choice:
                 raise InputError("Labels have no size, so no error either. Use loss='zero_one', 'brier' or 'nll'.")
         if self.tolerance is not None:
             return Tolerance(outcome.name, float(self.tolerance), scores)
-        return Absolute(outcome.name, float(self.clip or _values(y, scores).std() or 1.0), scores)
+        return Absolute(outcome.name, float(self.clip or sd or 1.0), scores)
 
-    def _log_loss(self, problem: Problem, rows: Batch) -> Loss:
-        centre = -float(problem.log_likelihood(likeliest_constant(problem, rows).expand(len(rows), -1), rows).median())
+    def _log_loss(self, problem: Problem, centre: float) -> Loss:
         low = centre - NLL_BELOW if problem.family.kind in ("continuous", "mixed") else 0.0
         high = centre + NLL_ABOVE if self.clip is None else float(self.clip)
         if not high > low:

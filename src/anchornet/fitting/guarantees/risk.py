@@ -25,13 +25,13 @@ class Risk:
     claim: str
 
     @classmethod
-    def of(cls, loss: Loss, values: np.ndarray, units: np.ndarray, delta: float, scope: str) -> "Risk":
+    def of(cls, loss: Loss, values: np.ndarray, units: np.ndarray, delta: float, unseen: Unseen) -> "Risk":
         """Where the units are groups, each one's mean loss is one draw in [0, 1]."""
         places = np.unique(units, return_inverse=True)[1]
         means = np.bincount(places, values) / np.bincount(places)
         estimate, binary = float(means.mean()), loss.binary and len(means) == len(values)
-        bound = bounds.holdout(estimate, len(means), delta, binary=binary)
-        claim = f"On {scope}, {loss.promise(bound)} (proved, with {100 * (1 - delta):g}% confidence)."
+        bound = bounds.holdout(estimate, len(means), delta * (1 - unseen.refused), binary=binary)
+        claim = f"On {unseen.scope.words}, {loss.promise(bound)} (proved, with {100 * (1 - delta):g}% confidence)."
         return cls(estimate, bound, len(means), claim)
 
 

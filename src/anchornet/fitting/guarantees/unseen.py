@@ -11,13 +11,17 @@ from anchornet.data import labels
 from anchornet.data.batches import Batch
 from anchornet.data.columns import words
 from anchornet.data.encoding import factors
+from anchornet.data.overlap import UNLIKELY
 from anchornet.errors import InputError, Notes
 from anchornet.fitting.fitted import Fitted
-from anchornet.fitting.guarantees.sketch import UNLIKELY, Sketch
 from anchornet.fitting.preparation import records_of
 from anchornet.fitting.reports.summary import Report
 
-COARSE = 0.5  # where more new rows than this equal a training row by chance, a leak would not show
+REMEDY = "Give rows that it never saw, or fit with reserve=, which sets some aside."
+ON_TRUST = (
+    "A model file holds no training row. It can tell only most of its table, or rows that are fitted clearly better "
+    "than new ones, so beyond that it is taken on trust that the fit never saw these."
+)
 
 
 class Scope(NamedTuple):
@@ -33,6 +37,7 @@ class Unseen:
     scope: Scope
     notes: list[str]
     warnings: list[str]
+    refused: float  # the chance that honest rows would not have got so far, for which each promise makes up
 
     @property
     def units(self) -> np.ndarray:
@@ -56,12 +61,16 @@ class Unseen:
         rows = rows[np.sort(records.first)]
         if records.copies:
             said.note(f"{records.describe_copies()}, and counted once.")
-        if reserved is None and report.sketch:
-            rows = _without_training_rows(report.sketch, rows, said)
+        doubts, refused = [], 0.0
+        if reserved is None and (training := report.training):
+            rows = training.without(known, rows, said, REMEDY)
+            doubts, refused = training.doubts(fitted, rows, REMEDY), training.turned_away
+            if training.matcher is None:
+                said.note(ON_TRUST)
         if (strange := strange[rows.row]).any():
             said.warn(f"{strange.sum():,} unseen row(s) have a label that training lacked, and count as missed.")
         scope = _scope(fitted, report, rows, at_random=reserved is not None)
-        return cls(rows, strange, scope, said.notes, said.warnings)
+        return cls(rows, strange, scope._replace(doubts=scope.doubts + doubts), said.notes, said.warnings, refused)
 
 
 def _with_known_labels(fitted: Fitted, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
@@ -76,31 +85,13 @@ def _with_known_labels(fitted: Fitted, frame: pd.DataFrame) -> tuple[pd.DataFram
     return frame.assign(**{outcome.terms[0].columns[0]: known}), strange
 
 
-def _without_training_rows(sketch: Sketch, rows: Batch, said: Notes) -> Batch:
-    """As many matches as training rows have ties are new draws. As many as they have copies are left out."""
-    matches, by_chance, by_copies = sketch.overlap(rows)
-    new_draws = by_chance and sketch.chance > 0
-    if not new_draws and (matches.all() or not (by_chance or by_copies)):
-        raise InputError(
-            f"The fit was trained on {matches.sum():,} or more of these {len(rows):,} rows or on copies of them, the "
-            f"first being row {int(rows.row[matches.argmax()]) + 1}. Give rows that it never saw, or fit with "
-            "reserve=, which sets some aside."
-        )
-    if sketch.chance > COARSE:
-        said.note("Rows like these often recur by chance, so it is taken on trust that the fit never saw them.")
-    if new_draws or not matches.any():
-        return rows
-    said.warn(f"{matches.sum():,} row(s) equal a training row, and were left out.")
-    return rows[~matches]
-
-
 def _scope(fitted: Fitted, report: Report, rows: Batch, *, at_random: bool) -> Scope:
     recipe, doubts = fitted.recipe, []
     if recipe.time:
         doubts.append("rows in time order are not independent draws")
     if recipe.weights:
         doubts.append("weighted rows are not independent draws")
-    if report.sketch is None:
+    if report.training is None:
         doubts.append("this model file is too old to know its training rows")
     if report.serial and not at_random:
         doubts.append(f"the errors run on along {report.serial!r}")

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from anchornet.data import disclosure
 from anchornet.data.batches import Batch
 from anchornet.data.columns import kind_of, numbers
 from anchornet.data.encoding.design import Design, Terms
@@ -95,8 +96,9 @@ def _candidates(name: str, direction: int, design: Design, frame: pd.DataFrame) 
         assert isinstance(item, NumberInput)
         values = np.where(item.lacks(item.read(frame)), np.nan, values)
     values = values[np.isfinite(values)]
-    if len(rungs := np.unique(values)) < 2:
+    if len(np.unique(values)) < 2:
         return None
+    rungs = disclosure.rounded_knots(values)
     if len(rungs) > QUANTILES:
         common = np.quantile(values, np.linspace(0, 1, QUANTILES), method="nearest")
         rungs = np.union1d(common, rungs[rungs.searchsorted(np.linspace(rungs[0], rungs[-1], EVEN)[:-1])])

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from anchornet.data.batches import Batch
+from anchornet.errors import DETAIL, Revealing
 from anchornet.families import advice
 from anchornet.fitting import response
 from anchornet.fitting.fitted import Fitted
@@ -138,15 +139,14 @@ class Checks:
             wild = _decisive(problem, torch.tensordot(field.weights, field.mean, 1), sample)
         if not len(wild):
             return None
-        listed = ", ".join(f"{sample.y[at]:g} in row {self.prepared.positions[at] + 1}" for at in wild)
+        places = [f"in row {self.prepared.positions[at] + 1}" for at in wild]
+        listed = ", ".join(f"{sample.y[at]:g} {place}" for at, place in zip(wild, places, strict=True))
+        decided, robust = "the fit", advice.for_outliers(problem.family)
         if problem.family.warped:
-            return (
-                f"{len(wild)} row(s) decide the warp's tail, and with it the predicted means and sds: {self.name} is "
-                f"{listed}. Mend a mistake there, or else try family='student_t', which far values move less."
-            )
-        robust = advice.for_outliers(problem.family)
+            decided, robust = "the warp's tail, and with it the predicted means and sds", "student_t"
         remedy = f"try family={robust!r}, which far values move less" if robust else "leave those rows out"
-        return f"{len(wild)} row(s) decide the fit: {self.name} is {listed}. Mend a mistake there, or else {remedy}."
+        text = f"{len(wild)} row(s) decide {decided}: {self.name} is {DETAIL}. Mend a mistake there, or else {remedy}."
+        return Revealing.of(text, listed, f"far out {', '.join(places)}")
 
     def size(self) -> str | None:
         ran_away = not self.log_likelihood.isfinite().all()

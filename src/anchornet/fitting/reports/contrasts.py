@@ -54,7 +54,12 @@ def contrasts(study: Study, name: str, base: Any, step: float | None) -> Iterato
 def _was_flag(study: Study, name: str) -> bool:
     """Whether training had only 0 and 1, of which these rows may have just one."""
     numbers = (own for own in study.fitted.design.inputs if isinstance(own, NumberInput) and own.term.name == name)
-    return any({own.least, own.most, *own.typical} == {0, 1} and own.typical for own in numbers)
+    return any((own.least, own.most) == (0, 1) and own.typical and _is_two_valued(own.typical) for own in numbers)
+
+
+def _is_two_valued(typical: list[float]) -> bool:
+    """A few ones are averaged with the zeros beside them, in a single run."""
+    return len(set(typical) - {0, 1}) <= 1 and bool({0, 1} & set(typical))
 
 
 def _against_base(name: str, levels: list, base: Any) -> Iterator[Contrast]:

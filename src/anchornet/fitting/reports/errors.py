@@ -1,18 +1,16 @@
 """How far predictions miss, in the response's own terms: the figures that the summary and the audit lead with."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from anchornet import display
 from anchornet.data.batches import Batch
-from anchornet.fitting.guarantees.losses import likeliest_constant
 from anchornet.fitting.reports import lifetimes
 from anchornet.fitting.reports.scores import Scores, row_scores
 from anchornet.methods import Problem, inference
-from anchornet.predictive import Marginals, Predictive
+from anchornet.predictive import Predictive
 
 LEVEL = 0.9
 CONSTANT = "a constant"
@@ -27,13 +25,6 @@ HEADINGS = {
 SHARES = ("wrong", "likelihood", "concordance", "coverage")
 
 Figures = dict[str, float]  # by the keys of HEADINGS
-
-
-def constant(problem: Problem, training: Batch, rows: Batch, classes: list | None) -> Predictive:
-    """The same family without columns, but with the offset."""
-    z = likeliest_constant(problem, training).expand(1, len(rows), -1)
-    marginals = Marginals(z.new_ones(1), problem.eta(z, replace(rows, t=None)))
-    return Predictive(problem.family, marginals, trials=rows.trials, classes=classes)
 
 
 def centre(problem: Problem) -> str:

@@ -10,7 +10,8 @@ from anchornet import display
 from anchornet.data.batches import Batch
 from anchornet.errors import InputError, check_number, warn
 from anchornet.fitting.fitted import Fitted
-from anchornet.fitting.reports import errors, lifetimes, metrics, tallies
+from anchornet.fitting.guarantees.constant import Constant
+from anchornet.fitting.reports import lifetimes, metrics, tallies
 from anchornet.fitting.reports.experience import Experience
 from anchornet.fitting.reports.metrics import Estimate
 from anchornet.fitting.reports.scores import scores_with_crps
@@ -110,9 +111,10 @@ def evaluate(
     if len(rows) < 2:
         raise InputError(f"evaluate needs at least 2 rows with a value of {outcome.name!r}, and there are {len(rows)}.")
     predictive, time = predictive[rows.row.numpy()], _time(rows, time, numeric=outcome.classes is None)
-    _warn_of_training_rows(report, rows)
-    training = report.sketch.responses if report.sketch else rows
-    constant = errors.constant(fitted.problem, training, rows, outcome.classes)
+    _warn_of_training_rows(report, frame, rows)
+    constant = (report.constant or Constant.learn(fitted.problem, rows, None)).predictive(
+        fitted.problem, rows, outcome.classes
+    )
     (own, pit), (plain, _) = (_measured(fitted, rows, each, time) for each in (predictive, constant))
     clusters, chosen = _clusters(fitted, rows), chosen_classes(fitted, None, label)
     seen = Experience.of(fitted, rows, predictive, chosen[-1] if chosen else None, time, clusters)
@@ -129,10 +131,14 @@ def evaluate(
     )
 
 
-def _warn_of_training_rows(report: Report, rows: Batch) -> None:
-    if report.sketch is not None and not (overlap := report.sketch.overlap(rows)).by_chance:
+def _warn_of_training_rows(report: Report, frame: pd.DataFrame, rows: Batch) -> None:
+    if report.training is None:
+        return
+    if (overlap := report.training.overlap(frame, rows)) and not overlap.by_chance:
         count = "all" if overlap.matches.all() else f"{overlap.matches.sum():,} or more"
         warn(f"The fit was trained on {count} of these rows, which flatters it.")
+    elif report.training.are_mostly(rows):
+        warn("The fit was trained on all or most of these rows, which flatters it.")
 
 
 def _title(response: str, report: Report, rows: int, time: float | None) -> str:
@@ -140,7 +146,7 @@ def _title(response: str, report: Report, rows: int, time: float | None) -> str:
     if time is not None:
         title += f"\nThe Brier score is of survival to {time:g}, by which the rows are also ranked."
         title += " Actual and expected count the events in the whole follow-up."
-    if report.sketch is None:
+    if report.constant is None:
         title += " The constant was fitted to these rows, since the model file is too old to know its own."
     return title
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anchornet.data.encoding.design import Design
 from anchornet.errors import InputError
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.reports import targets
-from anchornet.fitting.reports.population import standing_for
+from anchornet.fitting.reports.population import players_of, standing_for
 from anchornet.fitting.reports.shapley import Coalitions
 from anchornet.fitting.reports.study import chosen_classes
 from anchornet.fitting.reports.summary import Report
@@ -44,7 +43,9 @@ class Explainer:
                 raise InputError("against= needs at least one row.")
             background, shares = standing_for(fitted, frame, weight, AGAINST)
         elif report.population is None:
-            raise InputError("This model file is too old to hold its training population. Give some rows as against=.")
+            raise InputError(
+                "This model holds no population, as in a file too old for one. Give some rows as against=."
+            )
         else:
             background, shares = report.population.frame(fitted), np.array(report.population.weight)
         return cls(fitted, report.floor, target, chosen[0] if chosen else None, background, shares)
@@ -89,17 +90,6 @@ class Explainer:
             for name in names:
                 columns[name] = _stacked(rows[name], self.background[name]).take(source.ravel()).array
         return pd.DataFrame(columns)
-
-
-def players_of(design: Design) -> dict[str, list[str]]:
-    """Each column is a player, except that nested factors move together, since a school has but one district."""
-    factors, teams = {own.name: own for own in design.factors}, [[name] for name in design.predicting]
-    for factor in design.factors:
-        terms = (term for own in (factor.name, *factor.parents) for term in factors[own].grouping.terms)
-        linked = {name for term in terms for name in term.columns}
-        together = sorted((name for team in teams if linked & set(team) for name in team), key=design.predicting.index)
-        teams = [team for team in teams if not linked & set(team)] + [together]
-    return {"/".join(team): team for team in teams}
 
 
 def _stacked(first: pd.Series, second: pd.Series) -> pd.Series:

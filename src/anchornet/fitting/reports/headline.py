@@ -12,6 +12,7 @@ from anchornet.data.batches import Batch, MemorySource, Source
 from anchornet.display import Block
 from anchornet.errors import InputError
 from anchornet.fitting.fitted import Fitted
+from anchornet.fitting.guarantees.constant import Constant
 from anchornet.fitting.reports import errors, importance
 from anchornet.fitting.reports.errors import Figures
 from anchornet.fitting.reports.scores import Scores
@@ -33,7 +34,7 @@ class Headline:
     columns: dict[str, float]  # each main column's share of how far shuffling moves the predictions
 
 
-def measure(fitted: Fitted, source: Source, trained_on: tuple[Predictive, Batch]) -> Headline:
+def measure(fitted: Fitted, source: Source, trained_on: tuple[Predictive, Batch], constant: Constant) -> Headline:
     """Some training rows' predictions serve where the method held none out."""
     problem, columns = fitted.problem, importance.main_columns(fitted, source)
     if fitted.timeline or source.rows < FEWEST_ROWS:
@@ -46,7 +47,7 @@ def measure(fitted: Fitted, source: Source, trained_on: tuple[Predictive, Batch]
         with suppress(InputError):  # too many groups for its solve
             rivals = [(own, _linear(problem, _without(training, own) if held else training, own)) for _, own in parts]
             scores[LINEAR] = _joined([guess(*pair) for pair in rivals])
-    scores[errors.CONSTANT] = guess(rows, errors.constant(problem, training, rows, None))
+    scores[errors.CONSTANT] = guess(rows, constant.predictive(problem, rows, None))
     found = {name: errors.figures(problem, rows, own) for name, own in scores.items()}
     cut = LINEAR in found and source.rows > len(training)
     return Headline(found, len(rows), bool(held), len(training) if cut else None, columns)

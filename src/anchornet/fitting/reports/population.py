@@ -7,50 +7,144 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from anchornet.data import labels
-from anchornet.data.columns import numbers
+from anchornet.data import disclosure, labels
+from anchornet.data.batches import Batch
+from anchornet.data.columns import days, numbers
+from anchornet.data.encoding.design import Design
+from anchornet.data.encoding.levels import LevelInput
+from anchornet.data.formula import parse_term
 from anchornet.fitting.fitted import Fitted
 from anchornet.fitting.reports.importance import rough_predictions
 from anchornet.methods import inference
 
+ROWS = 32  # that stand for the training table
 CANDIDATES, FEATURES = 2_000, 100  # the most rows to choose among, and columns of x to match
+CLUSTERS = 16  # within which columns are shuffled. So many keep most of a correlation
 PASSES = 3  # over the strata. A fourth seldom changes a choice
 TINY = 1e-12  # keeps a constant from being divided by 0
 
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """As a model file holds it."""
+    """Made-up rows, as a model file holds them. Each column's value comes from another row of a cluster, and a number
+    is the mean of several rows' values.
+    """
 
     columns: dict[str, list[str | float | None]]
     weight: list[float]
 
     @classmethod
-    def of(cls, fitted: Fitted, frame: pd.DataFrame, weight: np.ndarray, count: int) -> "Population":
-        frame, weight = standing_for(fitted, frame, weight, count)
-        return cls({name: _plain(frame[name]) for name in fitted.design.predicting}, weight.tolist())
+    def of(cls, fitted: Fitted, frame: pd.DataFrame, weight: np.ndarray) -> "Population | None":
+        """None where no made-up row has an offset, trials and slopes that can be worked out."""
+        design = fitted.design
+        frame, weight = _candidates(fitted, frame, weight, ROWS)
+        rows = design.encode(frame).batch
+        made = _shuffled(design, frame, weight, rows.x[:, :FEATURES].double().numpy())
+        usable = _usable(design, made)
+        if not usable.any():
+            return None
+        mean = float(np.average(_predicted(fitted, rows), weights=weight))
+        made, shares = standing_for(fitted, made[usable], np.ones(usable.sum()), ROWS, mean)
+        return cls({name: _plain(made[name]) for name in design.predicting}, shares.tolist())
 
     def frame(self, fitted: Fitted) -> pd.DataFrame:
         columns = {name: pd.Series(values, dtype=object).infer_objects() for name, values in self.columns.items()}
         return fitted.design.read(pd.DataFrame(columns)) if columns else pd.DataFrame(index=range(len(self.weight)))
 
 
+def players_of(design: Design) -> dict[str, list[str]]:
+    """Each column is a player, except that nested factors move together, since a school has but one district."""
+    factors, teams = {own.name: own for own in design.factors}, [[name] for name in design.predicting]
+    for factor in design.factors:
+        terms = (term for own in (factor.name, *factor.parents) for term in factors[own].grouping.terms)
+        linked = {name for term in terms for name in term.columns}
+        together = sorted((name for team in teams if linked & set(team) for name in team), key=design.predicting.index)
+        teams = [team for team in teams if not linked & set(team)] + [together]
+    return {"/".join(team): team for team in teams}
+
+
+def _shuffled(design: Design, frame: pd.DataFrame, weight: np.ndarray, x: np.ndarray) -> pd.DataFrame:
+    random, parts = np.random.default_rng(0), disclosure.clusters(x, CLUSTERS)
+    levelled = {item.term.name: item for item in design.inputs if isinstance(item, LevelInput) and item.term.plain}
+    kept = [*design.terms.grouping_terms, *(slope.term for slope in design.slopes if slope.levels)]
+    named, columns = {term.name for term in kept if term.plain}, {}  # a prediction needs these names anyway
+    for names in players_of(design).values():
+        source = np.empty(len(frame), dtype=np.int64)
+        for rows in parts:  # by weight, and each row once where the weights are equal
+            places = (np.arange(len(rows)) + 0.5) / len(rows) * weight[rows].sum()
+            source[rows] = random.permutation(rows[weight[rows].cumsum().searchsorted(places)])
+        for name in names:
+            values = frame[name].reset_index(drop=True)
+            if name in levelled:
+                values = _common(values, levelled[name], frame, random)
+            elif name not in named:
+                values = _averaged(values, weight)
+            columns[name] = values.take(source).reset_index(drop=True)
+    return pd.DataFrame(columns, index=range(len(frame)))
+
+
+def _common(values: pd.Series, item: LevelInput, frame: pd.DataFrame, random: np.random.Generator) -> pd.Series:
+    """A rare level gives way to a common one. Without any it is a gap, which is averaged over the levels."""
+    source, rare = np.arange(len(values)), np.isin(item.read(frame), item.rare)
+    if rare.all():
+        return pd.Series([None] * len(values), dtype=object)
+    source[rare] = random.choice(source[~rare], rare.sum())
+    return values.take(source)
+
+
+def _averaged(values: pd.Series, weight: np.ndarray) -> pd.Series:
+    """Whole numbers and whole days stay whole."""
+    is_date = types.is_datetime64_any_dtype(values)
+    found = days(values) if is_date else numbers(values).copy()
+    known = np.isfinite(found)
+    if known.any():
+        means = disclosure.microaggregated(found[known], weight[known])
+        found[known] = means if (found[known] % 1).any() else means.round()
+    found[~known] = np.nan
+    if not is_date:
+        return pd.Series(found)
+    stamps = pd.Series((found * 86_400).round().astype("datetime64[s]"))
+    return stamps.dt.tz_localize(values.dt.tz, ambiguous=np.ones(len(found), bool), nonexistent="shift_forward")
+
+
+def _usable(design: Design, frame: pd.DataFrame) -> np.ndarray:
+    """A role such as log(end - start) may fail once its columns come from different rows."""
+    sources = [design.outcome.offset, *(slope.source for slope in design.slopes if not slope.levels)]
+    usable = np.ones(len(frame), dtype=bool)
+    for source in filter(None, sources):
+        usable &= np.isfinite(numbers(parse_term(source).evaluate(frame)))
+    if design.outcome.trials:
+        trials = numbers(parse_term(design.outcome.trials).evaluate(frame))
+        usable &= (trials >= 0) & (trials % 1 == 0)
+    return usable
+
+
+def _candidates(fitted: Fitted, frame: pd.DataFrame, weight: np.ndarray, count: int) -> tuple[pd.DataFrame, np.ndarray]:
+    if len(frame) <= (most := max(count, inference.rows_for(fitted.problem, CANDIDATES))):
+        return frame, weight
+    some = np.random.default_rng(0).choice(len(frame), most, replace=False)
+    return frame.iloc[some], weight[some]
+
+
+def _predicted(fitted: Fitted, rows: Batch) -> np.ndarray:
+    return rough_predictions(fitted, rows)[:, 0].nan_to_num(0, 0, 0).numpy()
+
+
 def standing_for(
-    fitted: Fitted, frame: pd.DataFrame, weight: np.ndarray, count: int
+    fitted: Fitted, frame: pd.DataFrame, weight: np.ndarray, count: int, mean: float | None = None
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Up to `count` rows with their shares. One comes from each stratum of the prediction, and together they have
-    the candidates' mean of `rough_predictions`, and nearly their mean and variance in each input.
+    this `mean` of `rough_predictions`, or else the candidates' own, and nearly their mean and variance in each input.
     """
     if len(frame) <= count:
         return frame, weight / weight.sum()
-    if len(frame) > (most := max(count, inference.rows_for(fitted.problem, CANDIDATES))):
-        some = np.random.default_rng(0).choice(len(frame), most, replace=False)
-        frame, weight = frame.iloc[some], weight[some]
+    frame, weight = _candidates(fitted, frame, weight, count)
     rows, share = fitted.design.encode(frame).batch, weight / weight.sum()
-    predicted = rough_predictions(fitted, rows)[:, 0].nan_to_num(0, 0, 0).numpy()
+    predicted = _predicted(fitted, rows)
     x = rows.x[:, :FEATURES].double().numpy()
     features = np.column_stack([predicted, x, x**2])
     features -= share @ features
+    features[:, 0] = features[:, 0] if mean is None else predicted - mean
     features /= np.sqrt(share @ features**2).clip(TINY)
     features[:, 0] *= np.sqrt(features.shape[1])  # the prediction counts as much as all the inputs
     order = predicted.argsort(kind="stable")

@@ -68,7 +68,7 @@ class Study:
         self.title = parameter or self.target.title(outcome.name)
         if self.chosen:
             self.title = f"probability of {self.classes[self.chosen[-1]]}"
-        self.levels = _levels(fitted)
+        self.levels = _levels(fitted, frame)
         self.dates = {own.term.name: own for own in fitted.design.inputs if isinstance(own, NumberInput) and own.date}
         self.rows = self._encoded(self.frame)
 
@@ -199,10 +199,11 @@ def chosen_classes(fitted: Fitted, parameter: str | None, label: Any) -> list[in
     return [1] if len(classes) == 2 else list(range(len(classes)))
 
 
-def _levels(fitted: Fitted) -> dict[str, list | None]:
+def _levels(fitted: Fitted, frame: pd.DataFrame) -> dict[str, list | None]:
     """The levels of each column that the fit uses; None for numbers and dates."""
     found = [(slope.term, slope.levels) for slope in fitted.design.slopes]
-    found += [(item.term, item.levels if isinstance(item, LevelInput) else None) for item in fitted.design.covariates]
+    for item in fitted.design.covariates:
+        found.append((item.term, item.named_by(item.term.evaluate(frame)) if isinstance(item, LevelInput) else None))
     levels: dict[str, list | None] = {}
     for term, own in found:
         for name in term.columns:

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 import torch
 
+from anchornet.data import disclosure
 from anchornet.data.batches import Batch
+from anchornet.errors import public
 from anchornet.fitting import choice
 from anchornet.fitting.fitted import Fitted
-from anchornet.fitting.guarantees.sketch import Sketch
+from anchornet.fitting.guarantees.constant import Constant
+from anchornet.fitting.guarantees.training_rows import TrainingRows
 from anchornet.fitting.preparation import Prepared
 from anchornet.fitting.reports import checks, headline, serial, tables
 from anchornet.fitting.reports.headline import Headline
@@ -18,7 +21,6 @@ from anchornet.methods import COMPONENTS, inference
 from anchornet.runtime import Runtime
 
 ROWS = 2_000
-POPULATION = 32  # rows that stand for the training table in explanations
 DORMANT = 0.05
 
 
@@ -37,9 +39,15 @@ class Report:
     floor: float | None = None  # of the quantiles: see `choice.floor`
     shares: list[float] = field(default_factory=list)  # see `variance_shares`
     serial: str | None = None  # a column of dates along which the errors run on, in a fit without time=
-    sketch: Sketch | None = None  # files of format 1 have none
+    training: TrainingRows | None = None  # files of format 1 have none
+    constant: Constant | None = None  # nor this
     population: Population | None = None  # nor this
     headline: Headline | None = None  # nor this
+    holds_rows: bool = field(default=False, metadata={"stored": False})  # as a fit from a file before format 3 does
+
+    def public(self) -> "Report":
+        training = self.training and replace(self.training, matcher=None)
+        return replace(self, warnings=public(self.warnings), notes=public(self.notes), training=training)
 
 
 def describe(fitted: Fitted, prepared: Prepared) -> Report:
@@ -54,13 +62,14 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         scored = f"{len(rows):,} training rows, which flatter the fit"
         scores = checked.scores
     assert source.sample.y is not None
-    largest = float((source.sample.y if source.sample.upper is None else source.sample.upper).max())
+    largest = disclosure.outer_range((source.sample.y if source.sample.upper is None else source.sample.upper).numpy())[
+        1
+    ]
     numeric = predictive.classes is None
     far_tail = checks.far_tail(fitted, rows, largest)
     events = None if rows.censored is None else source.total(_censoring_counts, 2**16, Runtime())[0].tolist()
     along = serial.find(fitted, prepared.frame)
-    parts = [source.sample] if prepared.validation is None else [source.sample, prepared.validation]
-    seen = Batch.concatenate([replace(own, unknown=None) for own in parts])
+    constant = Constant.learn(fitted.problem, source.sample, fitted.design.outcome.classes)
     return Report(
         rows=prepared.rows,
         norms={name: (share @ value.square()).sqrt().tolist() for name, value in {**found, "whole": whole}.items()},
@@ -80,9 +89,10 @@ def describe(fitted: Fitted, prepared: Prepared) -> Report:
         notes=[*prepared.notes.notes, *findings.notes, *filter(None, [far_tail])],
         floor=choice.floor(fitted.recipe, source.sample),
         shares=variance_shares(fitted, rows, sum(found.values(), torch.zeros(()))),
-        sketch=Sketch.of(seen, copies=1 - source.rows / prepared.rows),
-        population=Population.of(fitted, prepared.frame, prepared.weight, POPULATION),
-        headline=headline.measure(fitted, source, (predictive, rows)),
+        training=TrainingRows.of(fitted, prepared, (predictive, rows)),
+        constant=constant,
+        population=Population.of(fitted, prepared.frame, prepared.weight),
+        headline=headline.measure(fitted, source, (predictive, rows), constant),
     )
 
 

@@ -56,7 +56,7 @@ def timeline_of(posterior: Posterior, rows: Batch, later: Tensor, held_out: Tens
     timeline = calibration.calibrated(timeline, problem, rows[later], Static(honest.z[later], honest.sd[later]))
     if held_out is not None:
         timeline = Observing(timeline, problem, rows, static).run()
-    return replace(timeline, slope_error=Slopes.of(timeline, problem, rows, static).error)
+    return replace(timeline, slope_error=Slopes.of(timeline, problem, rows, static).error).condensed(rows)
 
 
 def _trend(problem: Problem, rows: Batch, runtime: Runtime) -> Tensor:

@@ -2,7 +2,8 @@
 
 The state is (level, slope, passing), and an observation sees level + passing. `step` gives each observation's
 transition from the one before it, as a position in `moves` and `noises`; it is -1 at the start of a series. The shock
-to the passing part in that step is multiplied by the observation's `loading`.
+to the passing part in that step is multiplied by the observation's `loading`. An observation that is a mean over
+some time sees only a `share` of the passing part. One that is `known` is a state, by its position among those given.
 """
 
 import numpy as np
@@ -40,6 +41,10 @@ def forward(
     value: ndarray,
     variance: ndarray,
     loading: ndarray,
+    share: ndarray,
+    known: ndarray,
+    known_means: ndarray,
+    known_covariances: ndarray,
 ) -> tuple[ndarray, ndarray, ndarray, ndarray, ndarray]:
     """After each observation: the state's mean and covariance, the gain, the innovation and its variance."""
     count = len(value)
@@ -56,23 +61,27 @@ def forward(
                 covariance[i, j] = covariance[i, j] + noises[step[k], i, j] if step[k] >= 0 else initial[i, j]
         covariance[2, 2] += (loading[k] ** 2 - 1) * (noises[step[k], 2, 2] if step[k] >= 0 else initial[2, 2])
         for i in range(3):
-            gains[k, i] = covariance[i, 0] + covariance[i, 2]
-        totals[k] = max(gains[k, 0] + gains[k, 2], 0.0) + variance[k]
-        innovations[k] = value[k] - mean[0] - mean[2]
+            gains[k, i] = covariance[i, 0] + share[k] * covariance[i, 2]
+        totals[k] = max(gains[k, 0] + share[k] * gains[k, 2], 0.0) + variance[k]
+        innovations[k] = value[k] - mean[0] - share[k] * mean[2]
         for i in range(3):
             gains[k, i] /= totals[k]
         for i in range(3):
             mean[i] += gains[k, i] * innovations[k]
+            if known[k] >= 0:
+                mean[i] = known_means[known[k], i]
             means[k, i] = mean[i]
             for j in range(3):
                 covariance[i, j] -= gains[k, i] * gains[k, j] * totals[k]
+                if known[k] >= 0:
+                    covariance[i, j] = known_covariances[known[k], i, j]
                 covariances[k, i, j] = covariance[i, j]
     return means, covariances, gains, innovations, totals
 
 
 @_compiled
 def backward(
-    step: ndarray, moves: ndarray, gains: ndarray, innovations: ndarray, totals: ndarray
+    step: ndarray, moves: ndarray, gains: ndarray, innovations: ndarray, totals: ndarray, share: ndarray, known: ndarray
 ) -> tuple[ndarray, ndarray]:
     """The score and the information that each observation and the later ones give about the state just before it."""
     count = len(step)
@@ -80,6 +89,9 @@ def backward(
     score, information, seen = np.zeros(3), np.zeros((3, 3)), np.array([1.0, 0.0, 1.0])
     left, work = np.empty((3, 3)), np.empty((3, 3))
     for k in range(count - 1, -1, -1):
+        seen[2] = share[k]
+        if known[k] >= 0:  # a known state does not follow from the ones before it, so it says nothing of them
+            score[:], information[:] = 0.0, 0.0
         for i in range(3):
             for j in range(3):
                 left[i, j] = (1.0 if i == j else 0.0) - seen[i] * gains[k, j]

@@ -31,6 +31,10 @@ class Scoring(ABC):
     def track(self, centre: int, strand: Strand, depth: int, left: Residuals, seen: Observations) -> Track:
         """For one layer, given the strand of the last round."""
 
+    def smoothed(self, track: Track, seen: Observations) -> ndarray:
+        """The state's mean at these observations."""
+        return track.fitted
+
     def start(self) -> ndarray:
         return self.timeline.at(self.rows, self.static).mean
 
@@ -65,7 +69,7 @@ class Scoring(ABC):
         for depth, layer in enumerate(self.layers):
             seen = layer.observations(lefts[-1], 0.0 if depth else self.unsampled() * between)
             tracks.append(track := self.track(centre, strand, depth, lefts[-1], seen))
-            lefts.append(lefts[-1].less(track.fitted[track.last_before(layer.series, layer.time)][layer.cell]))
+            lefts.append(lefts[-1].less(self.smoothed(track, seen)[layer.cell]))
         of_groups = lefts[1].value - lefts[-1].value
         return Strand(tracks, self.between(strand, of_groups, rows.precision)), rows.value - lefts[-1].value
 
@@ -104,8 +108,10 @@ class Adding(Scoring):
     """With the same processes, and the rows beside their present observations."""
 
     def track(self, centre: int, strand: Strand, depth: int, left: Residuals, seen: Observations) -> Track:
-        before = self.timeline.strands[centre].tracks[depth]
-        return Track(before.process, before.observations.joined(seen))
+        return self.timeline.strands[centre].tracks[depth].extended(seen)
+
+    def smoothed(self, track: Track, seen: Observations) -> ndarray:
+        return track.state(seen.series.numpy(), seen.time.numpy(), seen.loading.numpy()).mean
 
     def unsampled(self) -> ndarray | float:
         """A few series say the same thing each time, so a run of their times counts as one."""

@@ -1,6 +1,6 @@
 """The drift of a fit's references: the population's, and then each factor's groups' about what the coarser leave."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,9 @@ from numpy import ndarray
 from torch import Tensor
 
 from anchornet.data.batches import Batch
-from anchornet.methods.drift.residuals import Static
-from anchornet.methods.drift.track import Track, keys_of
+from anchornet.methods.drift.condensing import condensed
+from anchornet.methods.drift.residuals import Layer, Static
+from anchornet.methods.drift.track import Track
 from anchornet.methods.problem import Problem
 
 
@@ -77,7 +78,15 @@ class Timeline:
 
     def is_observed(self, rows: Batch) -> ndarray:
         assert rows.time is not None
-        return np.isin(keys_of(self.series(rows)[-1], rows.time.numpy()), self.strands[0].tracks[-1].observations.keys)
+        return self.strands[0].tracks[-1].has_seen(self.series(rows)[-1], rows.time.numpy())
+
+    def condensed(self, rows: Batch | None) -> "Timeline":
+        """Without the training `rows`, each observation is taken to be of one."""
+        counts: list[ndarray] = [np.ones(len(track.observations)) for track in self.strands[0].tracks]
+        if rows is not None and rows.time is not None:
+            counts = [np.bincount(Layer(series, rows.time.numpy()).cell) for series in self.series(rows)]
+        strands = [replace(own, tracks=[*map(condensed, own.tracks, counts)]) for own in self.strands]
+        return replace(self, strands=strands)
 
     def at(self, rows: Batch, static: Static) -> Drift:
         totals = [np.sum(self._parts(strand, rows, static), 0) for strand in self.strands]

@@ -1,6 +1,6 @@
 """Some series that follow one process, with what was observed of them. It gives their state at any time."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,8 +22,11 @@ class Observations:
     precision: Tensor  # of that error, before the process's factor on the noise
     loading: Tensor  # see `Process.over`
     sampling: Tensor  # a further variance, where only some of the groups stand for the population
+    share: Tensor = field(default_factory=lambda: torch.ones(0))  # of the passing part that it sees; all, by default
 
     def __post_init__(self) -> None:
+        if not len(self.share):
+            object.__setattr__(self, "share", torch.ones_like(self.value))
         if self.time.ndim != 1 or any(getattr(self, item.name).shape != self.time.shape for item in fields(self)):
             raise ValueError("its observations differ in length")  # the compiled loops would read past the end
 
@@ -86,9 +89,47 @@ def _times(matrices: ndarray, vectors: ndarray) -> ndarray:
 
 
 @dataclass(frozen=True, eq=False)
+class Ends:
+    """Each series' state after its last training row. The observation at that time only marks its place."""
+
+    series: Tensor
+    time: Tensor
+    mean: Tensor
+    covariance: Tensor
+
+    def __post_init__(self) -> None:
+        count = len(self.series)
+        if (self.time.shape, self.mean.shape, self.covariance.shape) != ((count,), (count, 3), (count, 3, 3)):
+            raise ValueError("its states differ in length")  # as for observations
+
+    def cover(self, series: ndarray, time: ndarray) -> ndarray:
+        """Whether each time is no later than its series' end."""
+        at = np.searchsorted(self.series.numpy(), series).clip(max=len(self.series) - 1)
+        return (self.series.numpy()[at] == series) & (time <= self.time.numpy()[at])
+
+
+@dataclass(frozen=True, eq=False)
 class Track:
     process: Process
     observations: Observations
+    ends: Ends | None = None
+
+    def has_seen(self, series: ndarray, time: ndarray) -> ndarray:
+        found = np.isin(keys_of(series, time), self.observations.keys)
+        return found if self.ends is None else found | self.ends.cover(series, time)
+
+    def extended(self, later: Observations) -> "Track":
+        """A state already holds all that came before it."""
+        if self.ends is not None:
+            later = later[~self.ends.cover(later.series.numpy(), later.time.numpy())]
+        return Track(self.process, self.observations.joined(later), self.ends)
+
+    @cached_property
+    def _known(self) -> ndarray:
+        known = np.full(len(self.observations), -1)
+        if self.ends is not None:
+            known[self.last_before(self.ends.series.numpy(), self.ends.time.numpy())] = range(len(self.ends.series))
+        return known
 
     @cached_property
     def filtered(self) -> Filtered:
@@ -96,15 +137,20 @@ class Track:
 
         seen, process, (gaps, step) = self.observations, self.process, self.observations.steps
         variance = (process.noise / seen.precision + seen.sampling).numpy()
-        arrays = seen.value.numpy(), variance, seen.loading.numpy()
-        return Filtered(*kalman.forward(step, *process.over(gaps), process.initial(np.ones(())), *arrays))
+        arrays = seen.value.numpy(), variance, seen.loading.numpy(), seen.share.numpy(), self._known
+        states = np.zeros((0, 3)), np.zeros((0, 3, 3))
+        if self.ends is not None:
+            states = self.ends.mean.numpy(), self.ends.covariance.numpy()
+        return Filtered(*kalman.forward(step, *process.over(gaps), process.initial(np.ones(())), *arrays, *states))
 
     @cached_property
     def _later(self) -> tuple[ndarray, ndarray]:
         from anchornet.methods.drift import kalman
 
         gaps, step = self.observations.steps
-        return kalman.backward(step, self.process.over(gaps)[0], *self.filtered[2:])
+        return kalman.backward(
+            step, self.process.over(gaps)[0], *self.filtered[2:], self.observations.share.numpy(), self._known
+        )
 
     @property
     def log_likelihoods(self) -> ndarray:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ ANCHORS = 1_024
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ProcessPosterior(LatentPosterior):
+    keeps_rows: ClassVar[bool] = True
+
     level: float = 0.0  # the variance of the first parameter's mean that the weights leave out
 
     @property

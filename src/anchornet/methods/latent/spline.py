@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data.batches import Batch, Source
+from anchornet.data.disclosure import with_outer_ends
 from anchornet.errors import check_whole
 from anchornet.methods.contract import Method, Posterior
 from anchornet.methods.latent.bases import Curve, Curves, radial
@@ -39,7 +40,7 @@ def curves(sample: Batch, straight: list[int], numeric: list[int], count: int) -
     spans, curved = [slopes(len(straight))], []
     for index in numeric:
         values = sample.x[:, index].double()
-        if len(distinct := values.unique()) > 2:
+        if len(distinct := torch.from_numpy(with_outer_ends(values.numpy())).unique()) > 2:
             knots = distinct.quantile(torch.linspace(0, 1, min(count, len(distinct)), dtype=torch.float64))
             mixing = _bends(values, sample.weight, knots)
             spans.append(Span(mixing.shape[1], 0.3 / len(numeric)))

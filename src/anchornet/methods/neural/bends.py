@@ -10,6 +10,7 @@ from scipy import special
 from torch import Tensor
 
 from anchornet.data.batches import Batch
+from anchornet.data.disclosure import with_outer_ends
 
 RAMPS = 8  # of one input, between its quantiles (Gorishniy et al. 2022)
 MOST_RAMPS = 256  # over all inputs, beyond which they cost more time than the rest of the network
@@ -39,7 +40,7 @@ class Bends:
         scores: dict[int, list[float]] = {}
         ramps: list[tuple[int, list[float]]] = []
         for index in numeric:
-            quantiles = np.quantile(x[:, index], LEVELS, weights=weight, method="inverted_cdf")
+            quantiles = np.quantile(with_outer_ends(x[:, index]), LEVELS, weights=weight, method="inverted_cdf")
             values = len(np.unique(quantiles))
             if values < 3:  # any function of two values is a straight line
                 continue
