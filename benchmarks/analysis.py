@@ -84,10 +84,10 @@ def explain():
     for rows in (200, 1_000, 5_000):
         table, start = simulate(TRUTHS["smooth"][0], rows, 0, columns=20), time.perf_counter()
         fit = an.fit("y ~ .", table, progress=False)
-        fitted = time.perf_counter()
+        model = time.perf_counter()
         fit.explain(table[:100])
         if rows > 200:  # the first loads the compiled loops
-            print_row(f"{rows:,}", f"{fitted - start:.2f}", f"{time.perf_counter() - fitted:.2f}")
+            print_row(f"{rows:,}", f"{model - start:.2f}", f"{time.perf_counter() - model:.2f}")
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ import pandas as pd
 import torch
 
 import anchornet as an
-from anchornet.auditing import functions
-from anchornet.auditing.protocol import steps
-from anchornet.auditing.subject import Subject
-from anchornet.auditing.verdict import decide
+from anchornet.inspection.audit import functions
+from anchornet.inspection.audit.protocol import steps
+from anchornet.inspection.audit.subject import Subject
+from anchornet.inspection.audit.verdict import decide
 from anchornet.runtime import Runtime
 
 TRUTHS = {
@@ -77,9 +77,9 @@ def stability():
             data, new = (simulate(truth, count, columns, random) for count in (rows, 2_000))
             subject = subject_of(data, an.ERM(members=members))
             found, scores = functions.stability(subject).values, []
-            for fitted in (subject.linear, *subject.restarts):
-                batch = fitted.observed(new)
-                scores.append(float(fitted.predictive(batch).log_likelihood(batch.y).mean()))
+            for model in (subject.linear, *subject.restarts):
+                batch = model.observed(new)
+                scores.append(float(model.predictive(batch).log_likelihood(batch.y).mean()))
             ahead = sum(score > scores[0] for score in scores[1:])
             figures = f"{found['ratio']:.2f} | {found['distance']:.3f} | {ahead} of 5"
             print(f"| {truth} | {rows} | {columns} | {members} | {figures} |", flush=True)

@@ -21,9 +21,9 @@ class Rows:
         text = x.select_dtypes(exclude=["number", "bool"]).columns
         x[text] = x[text].fillna("missing").astype(str).astype("category")
         x.columns = [f"column{index}" for index in range(x.shape[1])]  # LightGBM refuses some characters
-        fitted = int(0.85 * len(train))
-        self.x, self.stop_x, self.test_x = x[:fitted], x[fitted : len(train)], x[len(train) :]
-        self.y, self.stop_y = train.y[:fitted], train.y[fitted:]
+        model = int(0.85 * len(train))
+        self.x, self.stop_x, self.test_x = x[:model], x[model : len(train)], x[len(train) :]
+        self.y, self.stop_y = train.y[:model], train.y[model:]
         self.test_y = test.y
 
 

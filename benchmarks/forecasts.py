@@ -17,8 +17,8 @@ from scipy import stats
 from statsmodels.tsa.exponential_smoothing.ets import ETSModel
 
 import anchornet as an
-from anchornet.methods.drift import calibration
-from anchornet.methods.erm import era
+from anchornet.model.predictors.ensemble import time_input
+from anchornet.training.stages.drift import calibration
 
 
 class Series(NamedTuple):
@@ -131,7 +131,7 @@ def judged(fit, series, test, steps):
 
 ABLATIONS = {
     "nothing": [],
-    "the era": [(era, "SCALE", 0.0)],
+    "the time input": [(time_input, "SCALE", 0.0)],
     "the width factors": [(calibration, "NEAR", (1.0, 1.0)), (calibration, "FAR", (1.0, 1.0))],
 }
 

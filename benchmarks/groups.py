@@ -13,7 +13,7 @@ from common import peak_megabytes, print_row
 from scipy import stats
 
 import anchornet as an
-from anchornet.methods.erm import training
+from anchornet.training.methods.erm import training
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from simulations import covered, layered

@@ -17,8 +17,8 @@ import torch
 from arviz_stats.base import array_stats
 
 import anchornet as an
-from anchornet.methods.bayes.hmc import NETWORK
-from anchornet.methods.bayes.prior import Prior
+from anchornet.training.methods.bayes.hmc import NETWORK
+from anchornet.training.methods.bayes.prior import Prior
 
 TABLES = ("yacht", "energy", "concrete", "wine", "kin8nm", "power", "naval", "protein")
 
@@ -50,11 +50,11 @@ def efficiency(options):
     x = random.normal(size=(300, 4))
     data = pd.DataFrame(x).add_prefix("x").assign(y=np.sin(2 * x[:, 0]) + x[:, 1] + 0.5 * random.normal(size=300))
     start = time.perf_counter()
-    fitted = an.fit("y ~ .", data, method="hmc", progress=False)._fitted
-    middle, prior, rows = time.perf_counter(), Prior(fitted.problem, NETWORK), fitted.observed(data)
+    model = an.fit("y ~ .", data, method="hmc", progress=False)._model
+    middle, prior, rows = time.perf_counter(), Prior(model.problem, NETWORK), model.observed(data)
     theirs = nuts(prior, rows, options)
     end = time.perf_counter()
-    ours = (fitted.posterior.networks.weights / prior.scales).nan_to_num(0.0).unflatten(0, (an.HMC().chains, -1))
+    ours = (model.predictor.networks.weights / prior.scales).nan_to_num(0.0).unflatten(0, (an.HMC().chains, -1))
     print("| sampler | chains x draws | seconds | least ESS | median ESS | least ESS/s | median ESS/s |")
     print("|---" * 7 + "|")
     rates = []

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from anchornet.kernels import both
-from anchornet.networks import Network
+from anchornet.theory.networks import Network
 
 ACTIVATIONS = ("relu", "gelu", "erf", "tanh")
 PEER_TANH_ROWS = 256

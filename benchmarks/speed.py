@@ -21,7 +21,7 @@ from common import print_row
 
 import anchornet as an
 from anchornet.families import FAMILIES
-from anchornet.predictive.mixture import Mixture
+from anchornet.model.distribution.mixture import Mixture
 from anchornet.threads import using
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import anchornet as an
+from anchornet.storage.serialiser import pack
 
 QUICK = {
     "erm": an.ERM(members=3, steps=60),
@@ -35,8 +36,8 @@ def base(rows=300, seed=0):
     return data.assign(y=2 * data.a + data.b + 0.5 * random.normal(size=rows))
 
 
-def coverage(fitted, data):
-    return np.mean(np.abs(fitted.predict(data).pit(data["y"]) - 0.5) <= 0.45)
+def coverage(model, data):
+    return np.mean(np.abs(model.predict(data).pit(data["y"]) - 0.5) <= 0.45)
 
 
 def allow(*messages):
@@ -44,9 +45,15 @@ def allow(*messages):
     return pytest.mark.filterwarnings(*(f"ignore:.*{words}:anchornet.FitWarning" for words in messages))
 
 
-def numbers(fitted, data):
-    return fitted.predict(data).to_frame().select_dtypes("number").to_numpy()
+def numbers(model, data):
+    return model.predict(data).to_frame().select_dtypes("number").to_numpy()
 
 
-def noted(fitted, text):
-    return any(text in note for note in fitted.notes)
+def noted(model, text):
+    return any(text in note for note in model.notes)
+
+
+def packed(value):
+    """As a model file holds it: a record and its tensors."""
+    tensors = {}
+    return pack(value, "own", tensors), tensors

@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from anchornet.data.batches import Batch, MemorySource
 from anchornet.families import resolve
-from anchornet.methods.problem import COMPONENTS, Problem
+from anchornet.families.base import Responses
+from anchornet.features.rows import Rows
+from anchornet.features.sources import MemorySource
+from anchornet.model.problem import Problem
 from anchornet.runtime import Runtime
+from anchornet.spec.spec import COMPONENTS
 
 
 def centred(x):
@@ -20,12 +23,12 @@ def rows(x, y=None, **columns):
     if "group" in arrays:
         arrays["group"] = arrays["group"].reshape(len(x), -1)
     arrays |= {} if y is None else {"y": np.asarray(y, float)}
-    return Batch(x=torch.tensor(x, dtype=torch.float32), **{k: torch.tensor(v) for k, v in arrays.items()})
+    return Rows(x=torch.tensor(x, dtype=torch.float32), **{k: torch.tensor(v) for k, v in arrays.items()})
 
 
 class Case(NamedTuple):
     problem: Problem
-    batch: Batch
+    batch: Rows
 
     def fit(self, method):
         return method.fit(self.problem, MemorySource(self.batch), 0, Runtime())
@@ -37,7 +40,8 @@ class Case(NamedTuple):
 def case(x, y, family="normal", *, constant=(), components=None, network=None, group_level=(), **columns):
     batch, family = rows(x, y, **columns), resolve(family)
     y = batch.y.numpy()
-    family = family.configured(family.settings_for(y, int(y.max()) + 1 if family.kind in ("label", "ordinal") else 0))
+    classes = int(y.max()) + 1 if family.kind in ("label", "ordinal") else 0
+    family = family.configured(family.settings_from(Responses(y, np.ones(len(y)), classes=classes)))
     origin, unit = family.given(batch.trials).start(y, batch.weight.numpy(), columns.get("offset", np.zeros(len(y))))
     groups = int(columns["group"].max()) + 1 if "group" in columns else 0
     shared = [index for index, parameter in enumerate(family.parameters) if parameter.shared]

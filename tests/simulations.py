@@ -148,7 +148,7 @@ WRONG_FAMILIES = {
 def conformal_coverage(kind, seed):
     """Of 90% intervals or sets: the fit's own, the conformal ones, and those by level within each level.
 
-    With 99 rows, or 49 in a level, the conformal coverage is 0.9 exactly.
+    With 100 rows the conformal coverage is 91/101, and with 50 in a level 46/51: each within 0.002 of 0.9.
     """
     random, (family, response) = np.random.default_rng(seed), WRONG_FAMILIES[kind]
     x, noisy = random.normal(size=(700, 2)), random.random(700) < 0.5
@@ -161,8 +161,8 @@ def conformal_coverage(kind, seed):
             return pd.Series(own.predict(new).label_sets().to_numpy()[range(len(new)), new.y], new.index)
         return new.y.between(*own.predict(new).interval())
 
-    within = held(an.conformalize(fit, rows.groupby("level").head(49), by="level")).groupby(new.level).mean()
-    return {"plain": held(fit).mean(), "conformal": held(an.conformalize(fit, rows[:99])).mean(), **within}
+    within = held(an.conformalize(fit, rows.groupby("level").head(50), by="level")).groupby(new.level).mean()
+    return {"plain": held(fit).mean(), "conformal": held(an.conformalize(fit, rows[:100])).mean(), **within}
 
 
 def unseen_bound_fails(seed, *, ordered):

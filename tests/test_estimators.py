@@ -21,7 +21,7 @@ X, Y = DATA[["x", "z"]].to_numpy(), DATA["y"].to_numpy()
 @parametrize_with_checks(
     [an.Regressor(method=QUICK["erm"]), an.Classifier(method=QUICK["erm"])],
 )
-@allow("only .* rows", "worth only", "were left out", "almost determines")
+@allow("only .* rows", "effective sample size", "were left out", "almost determines")
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -51,7 +51,7 @@ def test_group_and_offset_name_columns_of_x():
     counts = np.random.default_rng(0).poisson(3 * DATA["z"])
     model = an.Regressor(family="poisson", method="linear", group="kind", offset="log(z)")
     assert model.fit(DATA[["x", "z", "kind"]], counts).fit_.formula == "y ~ x"
-    assert np.exp(model.fit_.references.iloc[0, 0]) == pytest.approx(3, rel=0.15)
+    assert np.exp(model.fit_.references["log_mean"].iloc[0]) == pytest.approx(3, rel=0.15)
 
 
 @allow("never negative", "had not converged")
@@ -74,7 +74,7 @@ def test_labels_that_spell_missing_are_classes():
 def test_pickle_after_predicting(method):
     model = an.Regressor(method=QUICK[method]).fit(X, Y)
     before = model.predict(X)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), before)  # noqa: S301
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), before)
 
 
 def test_a_family_of_the_wrong_kind_is_refused():

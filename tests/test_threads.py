@@ -107,7 +107,8 @@ SCRIPT = """
 import multiprocessing, threading, numpy as np, pandas as pd, anchornet as an
 rows = pd.DataFrame(np.random.default_rng(0).normal(size=(30_000, 3)), columns=["a", "b", "y"])
 def process():
-    print(len(an.fit("y ~ .", rows[:400], method=an.NNGP(scales=False), threads=2).predict(rows[:400]).mean()), flush=True)
+    fit = an.fit("y ~ .", rows[:400], method=an.NNGP(scales=False), threads=2)
+    print(len(fit.predict(rows[:400]).mean()), flush=True)
 def late():
     threading.main_thread().join()
     print(len(fit.predict(rows).mean()))

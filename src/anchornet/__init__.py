@@ -9,34 +9,41 @@ from typing import TYPE_CHECKING, Any
 from anchornet.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
-    from anchornet.auditing.protocol import Audit, audit
-    from anchornet.certificates.risk import RiskCertificate, certify_risk
-    from anchornet.certificates.width import Ball, Box, WidthCertificate, certify_width
-    from anchornet.comparison import Backtest, Comparison, backtest, compare
+    from anchornet.api import conformalize, fit, load
     from anchornet.data.io.files import read_table
     from anchornet.estimators import Classifier, Regressor
     from anchornet.families import Family, Parameter
-    from anchornet.fitting import Evaluation, Fit, Quantile, RestrictedMean, Survival, conformalize, fit, load
+    from anchornet.inspection.audit.protocol import audit
+    from anchornet.inspection.audit.result import Audit
+    from anchornet.inspection.comparison import Backtest, Comparison, backtest, compare
+    from anchornet.inspection.effects.targets import Quantile, RestrictedMean, Survival
+    from anchornet.inspection.evaluation.evaluation import Evaluation
+    from anchornet.inspection.fit import Fit
+    from anchornet.inspection.risk import RiskCertificate, certify_risk
     from anchornet.kernels import empirical_ntk, nngp, ntk
-    from anchornet.methods import ERM, HMC, NNGP, NTK, SVI, Linear, Spline
-    from anchornet.networks import Network, Polynomial
-    from anchornet.predictive import Predictive
+    from anchornet.model.distribution.predictive import Predictive
+    from anchornet.theory.networks import Network, Polynomial
+    from anchornet.theory.width import Ball, Box, WidthCertificate, certify_width
+    from anchornet.training.methods import ERM, HMC, NNGP, NTK, SVI, Linear, Spline
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "auditing.protocol": ("Audit", "audit"),
-    "certificates.risk": ("RiskCertificate", "certify_risk"),
-    "certificates.width": ("Ball", "Box", "WidthCertificate", "certify_width"),
-    "comparison": ("Backtest", "Comparison", "backtest", "compare"),
+    "api": ("conformalize", "fit", "load"),
     "data.io.files": ("read_table",),
     "estimators": ("Classifier", "Regressor"),
     "families": ("Family", "Parameter"),
-    "fitting": ("Evaluation", "Fit", "Quantile", "RestrictedMean", "Survival", "conformalize", "fit", "load"),
+    "inspection.audit.protocol": ("Audit", "audit"),
+    "inspection.comparison": ("Backtest", "Comparison", "backtest", "compare"),
+    "inspection.effects.targets": ("Quantile", "RestrictedMean", "Survival"),
+    "inspection.evaluation.evaluation": ("Evaluation",),
+    "inspection.fit": ("Fit",),
+    "inspection.risk": ("RiskCertificate", "certify_risk"),
     "kernels": ("empirical_ntk", "nngp", "ntk"),
-    "methods": ("ERM", "HMC", "NNGP", "NTK", "SVI", "Linear", "Spline"),
-    "networks": ("Network", "Polynomial"),
-    "predictive": ("Predictive",),
+    "model.distribution.predictive": ("Predictive",),
+    "theory.networks": ("Network", "Polynomial"),
+    "theory.width": ("Ball", "Box", "WidthCertificate", "certify_width"),
+    "training.methods": ("ERM", "HMC", "NNGP", "NTK", "SVI", "Linear", "Spline"),
 }
 
 __all__ = [

@@ -12,11 +12,11 @@ class Heading(str):
 
 
 # A paragraph, whose lines are kept; a heading; or a table whose cells are ready to show.
-Block: TypeAlias = str | pd.DataFrame
+Section: TypeAlias = str | pd.DataFrame
 
 
-def as_text(blocks: Iterable[Block]) -> str:
-    def shown(block: Block) -> str:
+def as_text(blocks: Iterable[Section]) -> str:
+    def shown(block: Section) -> str:
         if isinstance(block, pd.DataFrame):
             # One space apart, headings of several words would run together.
             return block.to_string(col_space={name: len(str(name)) + 2 for name in block})
@@ -25,8 +25,8 @@ def as_text(blocks: Iterable[Block]) -> str:
     return "\n\n".join(map(shown, blocks))
 
 
-def as_html(blocks: Iterable[Block]) -> str:
-    def shown(block: Block) -> str:
+def as_html(blocks: Iterable[Section]) -> str:
+    def shown(block: Section) -> str:
         if isinstance(block, pd.DataFrame):
             return block.to_html(border=0)
         text = html.escape(block).replace("\n", "<br>")

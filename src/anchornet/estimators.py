@@ -12,17 +12,18 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from anchornet import families, fitting, methods
+from anchornet import api, families
 from anchornet.data import labels
-from anchornet.data.formula import quote
 from anchornet.data.io.frames import from_memory
 from anchornet.errors import InputError, unknown
 from anchornet.families import Family
-from anchornet.fitting.formulas import groupings, role_term
-from anchornet.fitting.recipe import factor_names
-from anchornet.methods import Method
-from anchornet.networks import Network
-from anchornet.predictive import Predictive
+from anchornet.model.distribution.predictive import Predictive
+from anchornet.spec.formula import quote
+from anchornet.spec.spec import factor_names
+from anchornet.theory.networks import Network
+from anchornet.training import methods
+from anchornet.training.methods import Method
+from anchornet.training.preparation.formulas import groupings, role_term
 
 
 class _Estimator(BaseEstimator):
@@ -96,7 +97,7 @@ class _Estimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{position}" for position in range(frame.shape[1])])
         return frame.set_axis(list(names), axis=1)
 
-    def _fit(self, frame: pd.DataFrame, y: Any, weights: Any, **options: Any) -> fitting.Fit:
+    def _fit(self, frame: pd.DataFrame, y: Any, weights: Any, **options: Any) -> api.Fit:
         check_consistent_length(frame, y, weights)
         response, added = _unused("y", frame), {}
         if weights is not None:
@@ -113,7 +114,7 @@ class _Estimator(BaseEstimator):
         options = self.get_params(deep=False) | options
         options["seed"] = _seed(options.pop("random_state"))
         table = pd.concat([frame.reset_index(drop=True), pd.DataFrame({response: y, **added})], axis=1)
-        return fitting.fit(f"{response} ~ {terms or 1}", table, progress=False, **options)
+        return api.fit(f"{response} ~ {terms or 1}", table, progress=False, **options)
 
 
 class Regressor(RegressorMixin, _Estimator):

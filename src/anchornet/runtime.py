@@ -189,3 +189,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         if temporary.is_file():
             temporary.unlink()
+
+
+def scrambled(ids: np.ndarray) -> np.ndarray:
+    """A pseudo-random 64-bit number for each id (SplitMix64)."""
+    z = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+def lottery(ids: np.ndarray, seed: int) -> np.ndarray:
+    """A uniform number for each id that does not depend on how rows are split into chunks."""
+    return (scrambled(ids.astype(np.uint64) + np.uint64(seed % 2**62 + 1)) >> np.uint64(11)) / 2.0**53

@@ -224,3 +224,10 @@ def in_turn(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
     items = iter(items)
     while some := list(islice(items, available())):
         yield from side_by_side(function, some)
+
+
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """One thread, and tensors that can enter a gradient later even if the caller is in inference mode."""
+    with single_thread(), torch.inference_mode(False), torch.no_grad():
+        yield

@@ -14,23 +14,23 @@ from fit_cases import fit, numbers, table
 
 import anchornet as an
 from anchornet import cli
-from anchornet.data.io import streaming
+from anchornet.features import streaming
 
 DATA = table(150).round(4).assign(site=np.arange(150) % 5)
 COMMAND = [sys.executable, "-m", "anchornet"]
 
 
 @pytest.fixture(scope="module")
-def fitted():
+def model():
     return fit(DATA, group="site")
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys, fitted):
+def run(tmp_path, monkeypatch, capsys, model):
     """In a folder with t.csv and its model m. Gives (standard output, the lines of standard error)."""
     monkeypatch.chdir(tmp_path)
     DATA.to_csv("t.csv", index=False)
-    fitted.save("m")
+    model.save("m")
 
     def run(line, status=0):
         assert cli.main(line.split()) == status
@@ -81,13 +81,13 @@ def test_ordered_classes(run):
 
 
 @pytest.mark.parametrize("out", ["", "p.csv", "p.parquet", "p.xlsx"])
-def test_predict(run, fitted, out):
+def test_predict(run, model, out):
     later = DATA[:9].assign(y=DATA.y + 1)
     later.to_csv("few.csv", index=False, sep=";", decimal=",")
     text, _ = run("predict m t.csv --level 0.5 --given few.csv" + f" --out {out}" * bool(out))
     found = pd.read_csv(io.StringIO(text)) if not out else an.read_table(out)
     assert list(found) == ["mean", "sd", "lower", "upper", "extrapolating"]
-    np.testing.assert_allclose(found.iloc[:, :4], fitted.predict(DATA, given=later).to_frame(0.5), rtol=1e-12)
+    np.testing.assert_allclose(found.iloc[:, :4], model.predict(DATA, given=later).to_frame(0.5), rtol=1e-12)
 
 
 def test_predict_streams_parquet_and_warns_once(run, monkeypatch):
@@ -109,9 +109,9 @@ def test_an_error_part_way_leaves_the_old_output(run, monkeypatch):
     assert Path("p.csv").read_text() == "old" and len(list(Path().iterdir())) == 4
 
 
-def test_effects(run, fitted):
+def test_effects(run, model):
     line = "effects m t.csv --columns x,kind --step x=2 --base kind=b --level 0.8 --draws 50"
-    expected = fitted.effects(DATA, columns=["x", "kind"], step={"x": 2}, base={"kind": "b"}, level=0.8, draws=50)
+    expected = model.effects(DATA, columns=["x", "kind"], step={"x": 2}, base={"kind": "b"}, level=0.8, draws=50)
     pd.testing.assert_frame_equal(pd.DataFrame(json.loads(run(line + " --json")[0])), expected)
     assert "a against b" in run(line)[0]
 

@@ -148,10 +148,10 @@ def test_columns_keep_their_training_types(tmp_path):
     data = table()
     data = data.assign(kind=data["kind"].map({"a": "10%", "b": "free", "c": "other"}))
     data.query("kind == '10%'").to_csv(tmp_path / "new.csv", index=False)
-    fitted = fit(data)
-    np.testing.assert_allclose(numbers(fitted, tmp_path / "new.csv"), numbers(fitted, data.query("kind == '10%'")))
+    model = fit(data)
+    np.testing.assert_allclose(numbers(model, tmp_path / "new.csv"), numbers(model, data.query("kind == '10%'")))
     with pytest.raises(an.InputError, match="'x' should hold numbers, but has 'high'"):
-        fitted.predict(data.assign(x="high"))
+        model.predict(data.assign(x="high"))
 
 
 def test_codes_keep_their_zeros(read):

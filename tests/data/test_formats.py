@@ -54,7 +54,7 @@ def test_128_bit_integers_are_read_from_memory_and_named_in_a_file(tmp_path):
     wide = pl.from_pandas(plain).cast({"a": pl.Int128})
     np.testing.assert_allclose(*(numbers(an.fit("y ~ a", own, method="linear"), own) for own in (wide, plain)))
     wide.write_parquet(tmp_path / "wide.parquet")
-    with pytest.raises(an.InputError, match="Column 'a' .* has 128-bit integers"):
+    with pytest.raises(an.InputError, match=r"Column 'a' .* has 128-bit integers"):
         an.read_table(tmp_path / "wide.parquet")
 
 

@@ -8,8 +8,8 @@ from fit_cases import base, fit
 from pyarrow import parquet
 
 import anchornet as an
-from anchornet.data.io import streaming
 from anchornet.data.io.parquet import pieces_of
+from anchornet.features import streaming
 
 
 def streamed(path):

@@ -30,17 +30,17 @@ def hourly(stamps):
 def test_times_are_read_on_the_clock_of_training(zone, tmp_path):
     data = hourly(HOURS.tz_localize(zone))
     fit(data).save(tmp_path / "model")
-    fitted = an.load(tmp_path / "model")
-    expected = numbers(fitted, data)
+    model = an.load(tmp_path / "model")
+    expected = numbers(model, data)
     assert (expected[:, 0] - data.y).std() < 0.32
     for times in (data.t.dt.tz_localize(None), data.t.dt.tz_convert("America/New_York"), data.t.astype(str)):
-        np.testing.assert_allclose(numbers(fitted, data.assign(t=times)), expected)
+        np.testing.assert_allclose(numbers(model, data.assign(t=times)), expected)
 
 
 def test_a_files_offset_is_its_zone(write):
     data = hourly(HOURS.tz_localize("Asia/Tokyo"))
-    fitted = fit(write(data.to_csv(index=False)))
-    np.testing.assert_allclose(numbers(fitted, data.assign(t=HOURS)), numbers(fitted, data))
+    model = fit(write(data.to_csv(index=False)))
+    np.testing.assert_allclose(numbers(model, data.assign(t=HOURS)), numbers(model, data))
 
 
 def test_times_that_cannot_be_matched_are_refused(write):
@@ -57,10 +57,10 @@ def test_times_that_cannot_be_matched_are_refused(write):
     [{"formula": "y ~ C(flag)"}, {"formula": "y ~ 1", "varying": ["flag"]}, {"formula": "y ~ 1", "group": "flag"}],
 )
 def test_truth_values_are_0_and_1(trained, role, write):
-    fitted = fit(DATA.assign(flag=np.array(trained)[(DATA.a > 0) * 1]), **role)
-    expected = numbers(fitted, {"flag": trained})
+    model = fit(DATA.assign(flag=np.array(trained)[(DATA.a > 0) * 1]), **role)
+    expected = numbers(model, {"flag": trained})
     for new in ({"flag": [0, 1]}, {"flag": [0.0, 1.0]}, {"flag": [False, True]}, write("flag\n0\n1\n")):
-        np.testing.assert_array_equal(numbers(fitted, new), expected)
+        np.testing.assert_array_equal(numbers(model, new), expected)
 
 
 def german():
@@ -75,20 +75,20 @@ def test_the_decimal_mark_and_the_date_order_are_those_of_training(write, tmp_pa
     path = write(german()[1])
     data = {"path": path, "read": an.read_table(path)[::-1], "text": pd.read_csv(path, sep=";", dtype=str)}[source]
     fit(data).save(tmp_path / "model")
-    fitted = an.load(tmp_path / "model")
-    expected = numbers(fitted, {"price": 250_000, "day": pd.Timestamp("2023-04-03")})
+    model = an.load(tmp_path / "model")
+    expected = numbers(model, {"price": 250_000, "day": pd.Timestamp("2023-04-03")})
     for new in (write("price;day\n250.000;03/04/2023\n"), {"price": "250.000", "day": "03/04/2023"}):
-        np.testing.assert_array_equal(numbers(fitted, new), expected)
+        np.testing.assert_array_equal(numbers(model, new), expected)
 
 
 def test_a_table_that_is_plainly_written_another_way(write):
     clean, text = german()
-    fitted = fit(write(text))
+    model = fit(write(text))
     with pytest.warns(an.FitWarning, match="had (a decimal comma|the day first) in training"):
-        found = numbers(fitted, write(clean.to_csv(date_format="%m/%d/%Y", index=False)))
-    np.testing.assert_allclose(found, numbers(fitted, clean))
+        found = numbers(model, write(clean.to_csv(date_format="%m/%d/%Y", index=False)))
+    np.testing.assert_allclose(found, numbers(model, clean))
     with pytest.raises(an.InputError, match="read with a decimal point"):
-        fitted.predict(an.read_table(write("price,day\n250.000,2023-04-03\n")))
+        model.predict(an.read_table(write("price,day\n250.000,2023-04-03\n")))
 
 
 def test_the_command_line_remembers_its_flags(write, tmp_path, capsys):
@@ -105,11 +105,11 @@ VERSIONS = DATA.assign(version=np.where(DATA.a > 0, "1.1", "1.10"))
 @pytest.mark.parametrize("role", [{"formula": "y ~ C(version)"}, {"formula": "y ~ 1", "group": "version"}])
 def test_labels_that_spell_one_number_stay_two(role, write):
     for data in (VERSIONS, write(VERSIONS.to_csv(index=False))):
-        fitted = fit(data, **role)
-        first, second = fitted.predict(write("version\n1.1\n1.10\n", "new.csv")).mean()
-        assert first - second > 2 and noted(fitted, "'1.1' and '1.10'")
+        model = fit(data, **role)
+        first, second = model.predict(write("version\n1.1\n1.10\n", "new.csv")).mean()
+        assert first - second > 2 and noted(model, "'1.1' and '1.10'")
     with pytest.raises(an.InputError, match=r"1\.1 could be the label"):
-        fitted.predict({"version": [1.1]})
+        model.predict({"version": [1.1]})
     with pytest.warns(an.FitWarning, match=r"made '1\.1.?' and '1\.1.?' one label"):
         fit(an.read_table(write(VERSIONS.to_csv(index=False))), "y ~ a + C(version)")
 
@@ -123,8 +123,8 @@ def test_classes_that_spell_one_number_stay_two(write):
 
 @allow("unseen in training")
 def test_another_spelling_of_a_text_label_is_unseen():
-    fitted = fit(DATA.assign(code=np.where(DATA.a > 0, "1.1", "2.5")), "y ~ C(code)")
-    assert fitted.predict({"code": ["1.1", "1.10", 1.1]}).extrapolating.tolist() == [False, True, False]
+    model = fit(DATA.assign(code=np.where(DATA.a > 0, "1.1", "2.5")), "y ~ C(code)")
+    assert model.predict({"code": ["1.1", "1.10", 1.1]}).extrapolating.tolist() == [False, True, False]
 
 
 def test_levels_that_differ_only_in_case_are_noted():

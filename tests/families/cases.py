@@ -10,7 +10,7 @@ from scipy import special, stats
 from anchornet.families import Family, Parameter, resolve
 
 TRIALS = 14
-SETTINGS = {
+CONFIGURATIONS = {
     "categorical": {"classes": 4},
     "ordinal": {"classes": 4},
     "tweedie": {"unit": 2.0},
@@ -31,14 +31,14 @@ def tensor(values):
 
 
 def make(name):
-    return resolve(name).configured(SETTINGS.get(name, {})).given(tensor(TRIALS))
+    return resolve(name).configured(CONFIGURATIONS.get(name, {})).given(tensor(TRIALS))
 
 
 class Logistic(Family):
     """What a user would write."""
 
     name = "logistic"
-    parameters = (Parameter("location"), Parameter("scale", "log", spread=True))
+    parameters = (Parameter("location"), Parameter("scale", "log", role="scale"))
 
     def log_prob(self, y, eta):
         z = (y - eta[..., 0]) / eta[..., 1].exp()
@@ -49,7 +49,7 @@ class Logistic(Family):
 
 
 class Geometric(Family):
-    name, kind, parameters = "geometric", "count", (Parameter("mean", "log"),)
+    name, kind, parameters = "geometric", "count", (Parameter("mean", "log", role="shape"),)
 
     def log_prob(self, y, eta):
         return y * eta[..., 0] - (y + 1) * eta[..., 0].exp().log1p()

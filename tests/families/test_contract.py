@@ -12,6 +12,7 @@ from scipy import optimize
 
 from anchornet.errors import InputError
 from anchornet.families import FAMILIES
+from anchornet.families.base import Responses
 
 LEVELS = tensor([1e-8, 1e-3, 0.11, 0.35, 0.55, 0.77, 0.99, 1 - 1e-8])
 
@@ -161,7 +162,7 @@ def test_start_follows_the_units(case, factor, shift):
     y, ones = case.sample(300).numpy(), np.ones(300)
 
     def moved(y):
-        family = case.family.configured(case.family.settings_for(y, 0))
+        family = case.family.configured(case.family.settings_from(Responses(y, np.ones(len(y)))))
         origin, unit = family.start(y, ones, 0 * ones)
         eta = tensor(origin + 0.3 * unit)
         return family.cdf(tensor(y), eta), family.log_prob(tensor(y), eta), family.quantile(tensor(0.9), eta).item()
@@ -188,7 +189,7 @@ def test_start_takes_weights_offsets_and_ties(case):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_settings_are_json_and_checked(name):
     family = make(name)
-    chosen = family.settings_for(np.array([0.0, 1.0]), 0)
+    chosen = family.settings_from(Responses(np.array([0.0, 1.0]), np.ones(2)))
     assert family.configured(json.loads(json.dumps(chosen))).parameters
     damaged = [{key: value} for key in chosen for value in (-1, float("nan"), "2", None, True, 10**400)]
     for bad in [None, {**chosen, "other": 1}, *damaged]:

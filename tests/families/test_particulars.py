@@ -8,6 +8,7 @@ from scipy import integrate, stats
 from anchornet.errors import InputError
 from anchornet.families import Family, Parameter, resolve
 from anchornet.families.advice import for_few_values
+from anchornet.families.base import Responses
 
 
 @pytest.mark.parametrize("log_dispersion", [-15.0, -20.0, -40.0, -700.0])
@@ -63,7 +64,7 @@ def test_absorb_is_the_convolution(name):
 def test_a_mixture_cannot_spike_on_ties():
     y = np.r_[np.repeat(np.arange(0, 5, 0.5), 20), 1.000001]
     family = resolve("normal_mixture")
-    family = family.configured(family.settings_for(y, 0))
+    family = family.configured(family.settings_from(Responses(y, np.ones(len(y)))))
     eta = tensor([0, -50, -50, -50, 0, 0, 0, 0])
     assert family.log_prob(tensor(0), eta).item() == pytest.approx(stats.norm.logpdf(0, scale=0.25))
     assert family.natural(eta)["scale_2"] == 0.25
@@ -113,7 +114,7 @@ def test_what_a_family_lacks_is_named():
     with pytest.raises(InputError, match="cannot be censored"):
         make("categorical").log_tail(tensor(1), tensor([0, 0, 0]), True)
     with pytest.raises(InputError, match="Use 'categorical'"):
-        make("bernoulli").settings_for(np.arange(3.0), 3)
+        make("bernoulli").settings_from(Responses(np.arange(3.0), np.ones(3), classes=3))
 
 
 def test_suggest():

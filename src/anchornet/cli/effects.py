@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from anchornet.fitting import load
+    from anchornet.api import load
 
     fit = load(args.model)
     table = fit.effects(

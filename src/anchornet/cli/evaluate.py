@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model, args.table], picture=args.plot)
-    from anchornet.fitting import load
+    from anchornet.api import load
 
     result = load(args.model).evaluate(common.table(args, args.table), **common.given(args, "by", "label", "time"))
     common.show(result, args)

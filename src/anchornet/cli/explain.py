@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model, args.table, args.against], table=args.out, picture=args.plot)
-    from anchornet.fitting import load
+    from anchornet.api import load
 
     fit, rows = load(args.model), common.table(args, args.table)
     against = None if args.against is None else common.table(args, args.against)

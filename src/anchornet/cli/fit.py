@@ -81,7 +81,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.table, args.validation], model=args.out, page=args.report)
     import anchornet as an
-    from anchornet.fitting.result import check_keeps_rows
+    from anchornet.storage.file import check_keeps_rows
 
     options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "reserve", "checkpoint")
     options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
@@ -104,7 +104,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _method(name: str, options: dict[str, str]) -> Any:
-    from anchornet.methods import resolve
+    from anchornet.training.methods import resolve
 
     method = resolve(name)
     known = [field.name for field in dataclasses.fields(method)]

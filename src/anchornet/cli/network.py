@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from anchornet.errors import InputError
 
 if TYPE_CHECKING:
-    from anchornet.networks import Network
+    from anchornet.theory.networks import Network
 
 _VARIANCES = {
     "weight_var": "of hidden weights, times the number of their inputs (default 1)",
@@ -37,7 +37,7 @@ def network_from(args: argparse.Namespace) -> "Network | None":
     given: dict[str, Any] = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     if not given:
         return None
-    from anchornet.networks import Network, Polynomial
+    from anchornet.theory.networks import Network, Polynomial
 
     if "width" in given:
         widths = [int(value) if value.is_integer() else value for value in numbers("--width", given["width"])]

@@ -33,8 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     check_number("--level", args.level, 0, 1)
     common.check_outputs([args.model, args.table, args.given], table=args.out)
-    from anchornet.data.io.streaming import streamed_pieces
-    from anchornet.fitting import load
+    from anchornet.api import load
+    from anchornet.features.streaming import streamed_pieces
 
     fit = load(args.model)
 
@@ -63,7 +63,7 @@ def _streamed(
     predict: Callable[["pd.DataFrame"], "pd.DataFrame"], pieces: Sequence["Piece"]
 ) -> Iterator["pd.DataFrame"]:
     """Each kind of warning is given once, for the first part of the table that has it."""
-    from anchornet.data.io.streaming import located
+    from anchornet.features.streaming import located
 
     seen = set()
     for frame in (frame for piece in pieces for frame in piece.frames()):

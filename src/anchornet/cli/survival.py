@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model, args.table], picture=args.plot)
-    from anchornet.fitting import load
+    from anchornet.api import load
 
     figure = load(args.model).plot_survival(common.table(args, args.table), **common.given(args, "by", "level"))
     common.save_figure(figure, args.plot)

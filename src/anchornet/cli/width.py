@@ -30,8 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from anchornet.certificates.width import certify_width
-    from anchornet.networks import Network
+    from anchornet.theory.networks import Network
+    from anchornet.theory.width import certify_width
 
     if args.tolerance is not None:
         check_number("--tolerance", args.tolerance)
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _where(args: argparse.Namespace) -> Any:
-    from anchornet.certificates.width import Ball, Box
+    from anchornet.theory.width import Ball, Box
 
     if args.center is not None and args.ball is None:
         raise InputError("--center goes with --ball.")
@@ -74,7 +74,7 @@ def _where(args: argparse.Namespace) -> Any:
 
 
 def _repeated(items: list[Any], inputs: int | None) -> list[Any]:
-    from anchornet.certificates.width.sets import MAX_INPUTS
+    from anchornet.theory.width.sets import MAX_INPUTS
 
     if inputs is None:
         return items

@@ -9,7 +9,7 @@ from anchornet.errors import InputError
 
 
 class Intervals(NamedTuple):
-    """As in a `Batch`."""
+    """As in `Rows`."""
 
     y: np.ndarray
     censored: np.ndarray

@@ -10,9 +10,9 @@ import pandas as pd
 import scipy  # which loads its parts only when they are used
 
 from anchornet.data import labels
-from anchornet.data.batches import lottery
 from anchornet.data.columns import days, numbers, words
 from anchornet.data.readings import Reading
+from anchornet.runtime import lottery
 
 CELLS, PROBES = 2**23, 2_000  # that are kept of a table; and its rows that show how often they lie close by chance
 # In sds of each column: the distance within which rows are equal, and those within which they may differ by rounding.

@@ -14,8 +14,8 @@ import pandas as pd
 from pandas.api import types
 
 from anchornet.data import labels
-from anchornet.data.batches import scrambled
 from anchornet.data.columns import days, numbers, words
+from anchornet.runtime import scrambled
 
 CHANCE = 0.01  # a row's repeats are copies if chance would give it fewer twins than this
 COARSE = 30  # values: any of so few can repeat by chance, however they are spaced

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,19 @@ from torch import Tensor
 from anchornet import failures
 from anchornet.errors import InputError, unknown
 from anchornet.families.inversion import from_line, invert, to_line
-from anchornet.families.numerics import differenced, hermite, in_front, log_odds, log_rate, moments, on_host
+from anchornet.families.numerics import (
+    differenced,
+    hermite,
+    in_front,
+    log_odds,
+    log_rate,
+    moments,
+    on_host,
+)
+
+# What fitting and scoring give a row that the settings rule out, as it does one beyond a bound that no training row
+# passed. Such a row does not pull on the fit, and leaves a mean score finite.
+RULED_OUT = math.log(1e-9)
 
 ROLES = ("mean", "location", "scale", "spread", "shape", "share")
 _INVERSE_LINKS: dict[str, Any] = {"identity": lambda eta: eta, "log": torch.exp, "logit": torch.sigmoid}
@@ -27,9 +39,8 @@ class Parameter:
         name: as results show it.
         link: "identity", "log" or "logit".
         shared: whether it has one value for all rows and groups.
-        spread: whether it sets the width and not the centre, so that calibration may adjust it.
-        role: "mean" (of y), "location" (any other centre), "scale" (a spread in the location's own units, on the log
-            link), "spread" (any other width), "shape" or "share". None reads it from the name.
+        role: "mean" (of y), "location" (any other centre), "scale" (a width in the location's own units, on the log
+            link), "spread" (any other width), "shape" or "share". None is a location, on the identity link.
 
     Example:
         >>> scale = an.Parameter("scale", "log", role="scale")
@@ -38,28 +49,20 @@ class Parameter:
     name: str
     link: str = "identity"
     shared: bool = False
-    spread: bool = False
+    _: KW_ONLY
     role: str | None = None
 
     def __post_init__(self) -> None:
         if self.link not in _INVERSE_LINKS:
             raise InputError(f"The link of {self.name!r} must be 'identity', 'log' or 'logit', not {self.link!r}.")
+        if self.role is None and self.link != "identity":
+            raise InputError(f"Say what {self.name!r} is with role=, one of {', '.join(map(repr, ROLES))}.")
         if self.role is None:
-            object.__setattr__(self, "role", self._role_by_name())
+            object.__setattr__(self, "role", "location")
         elif self.role not in ROLES:
             raise unknown("role", self.role, ROLES)
         elif self.role == "scale" and self.link != "log":
             raise InputError(f"The scale {self.name!r} needs the link 'log'.")
-        elif self.role in ("scale", "spread"):
-            object.__setattr__(self, "spread", True)
-
-    def _role_by_name(self) -> str:
-        """For families that were written before parameters had roles. Nothing else reads a parameter's name."""
-        if self.name == "mean":
-            return "mean"
-        if self.name.startswith("scale") and self.link == "log":
-            return "scale"
-        return "spread" if self.spread else "shape"
 
 
 class Responses(NamedTuple):
@@ -103,8 +106,9 @@ class Family:
     needs_trials: ClassVar[bool] = False
     capturable: ClassVar[bool] = True  # whether log_prob is free of host synchronisation
     slow_cdf: ClassVar[bool] = False  # whether a few values of its density cost far less than one of its cdf
-    by_axes: ClassVar[bool] = False  # whether a slight doubt about over three parameters can be taken one at a time
+    by_axes: ClassVar[bool] = False  # whether a slight variance of over three parameters can be taken one at a time
     swaps_roles: ClassVar[bool] = False  # whether two fits can agree on y yet not on the parameters
+    warped: ClassVar[bool] = False  # whether its parameters are on a scale of their own, and not in y's units
     parameters: tuple[Parameter, ...]
     trials: Tensor | None = None
 
@@ -132,10 +136,6 @@ class Family:
         return self
 
     @property
-    def warped(self) -> bool:
-        return self.latent is not self
-
-    @property
     def heaps(self) -> list[float]:
         """The values that have a mass of their own, where others have a density."""
         return [0.0] if self.kind == "mixed" else []
@@ -158,19 +158,15 @@ class Family:
         """A function that never falls."""
         return u
 
-    def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:
+    def settings_from(self, responses: Responses) -> dict[str, Any]:
         """The JSON settings that the training responses decide, such as their resolution."""
         return {}
-
-    def settings_from(self, responses: Responses) -> dict[str, Any]:
-        """The same, for a family whose settings also depend on weights or censoring."""
-        return self.settings_for(responses.y, responses.classes)
 
     def rewarped(self, settings: dict[str, Any], weight: Tensor, eta: Tensor) -> dict[str, Any]:
         """For a warped family: the settings for a finished fit, whose rows together are this mixture of etas."""
         return settings
 
-    def configured(self, settings: dict[str, Any]) -> Self:
+    def configured(self, settings: dict[str, Any]) -> "Family":
         """A copy with these settings. They may come from a stranger's model file, so they are checked."""
         self._expect(settings)
         return copy.copy(self)

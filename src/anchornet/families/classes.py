@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
 from anchornet.errors import InputError, check_whole
-from anchornet.families.base import Family, Parameter
+from anchornet.families.base import Family, Parameter, Responses
 
 MAX_CLASSES = 1000
 
@@ -49,9 +49,9 @@ class Bernoulli(Classes):
     support = "two labels, or 0 and 1"
     parameters = (Parameter("probability", "logit", role="share"),)
 
-    def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:
-        if classes > 2:
-            raise InputError(f"The family 'bernoulli' takes two labels, not {classes:,}. Use 'categorical'.")
+    def settings_from(self, responses: Responses) -> dict[str, Any]:
+        if responses.classes > 2:
+            raise InputError(f"The family 'bernoulli' takes two labels, not {responses.classes:,}. Use 'categorical'.")
         return {}
 
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
@@ -67,8 +67,8 @@ class Bernoulli(Classes):
 class ManyClasses(Classes):
     """A family whose parameters follow from the number of classes."""
 
-    def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:
-        return {"classes": classes or int(y.max()) + 1}
+    def settings_from(self, responses: Responses) -> dict[str, Any]:
+        return {"classes": responses.classes or int(responses.y.max()) + 1}
 
     def configured(self, settings: dict[str, Any]) -> Self:
         self._expect(settings, "classes")

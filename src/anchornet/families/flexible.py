@@ -11,14 +11,11 @@ from torch import Tensor
 
 from anchornet.errors import InputError, check_number
 from anchornet.families import knots
-from anchornet.families.base import Family, Parameter, Responses
+from anchornet.families.base import RULED_OUT, Family, Parameter, Responses
 from anchornet.families.numerics import LOG_ROOT_TWO_PI, moments, normal_density, robust_moments
 from anchornet.families.real import Normal, log_normal_cdf, normal_cdf
 from anchornet.families.warp import FAR, IDENTITY, Warp
 
-# What fitting and scoring give a row that the warp rules out, as it does one beyond a bound that no training row
-# passed. Such a row does not pull on the fit, and leaves a mean score finite.
-RULED_OUT = math.log(1e-9)
 GRID = (384, 48)  # locations and log scales
 
 
@@ -30,11 +27,8 @@ class Flexible(Family):
 
     name = "flexible"
     parameters = (Parameter("mean", role="location"), Parameter("scale", "log", role="scale"))
-    capturable = False
+    capturable, warped = False, True
     warp, middle, width = IDENTITY, 0.0, 1.0
-
-    def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:
-        return self.settings_from(Responses(y, np.ones(len(y))))
 
     def settings_from(self, responses: Responses) -> dict[str, Any]:
         middle, width = robust_moments(responses.y, responses.weight)

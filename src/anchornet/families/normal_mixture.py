@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from anchornet.errors import check_number
-from anchornet.families.base import Family, Parameter
+from anchornet.families.base import Family, Parameter, Responses
 from anchornet.families.numerics import LOG_ROOT_TWO_PI, hermite, in_front, moments, on_host, quantiles
 from anchornet.families.real import log_normal_cdf, normal_cdf
 
@@ -34,8 +34,8 @@ class NormalMixture(Family):
     swaps_roles = True
     resolution = 0.0
 
-    def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:
-        gaps = np.diff(np.unique(y))  # The median, since one stray value would set the smallest.
+    def settings_from(self, responses: Responses) -> dict[str, Any]:
+        gaps = np.diff(np.unique(responses.y))  # The median, since one stray value would set the smallest.
         return {"resolution": float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 0.0}
 
     def configured(self, settings: dict[str, Any]) -> Self:

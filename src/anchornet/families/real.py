@@ -1,18 +1,21 @@
 """Families for any real number."""
 
+import copy
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import special
 from torch import Tensor
 
-from anchornet.families.base import Family, Parameter
+from anchornet.families.base import RULED_OUT, Family, Parameter
 from anchornet.families.numerics import (
     LOG_ROOT_TWO_PI,
     LOG_SHAPE_LIMIT,
     diagonal,
     differenced,
+    normal_density,
     on_host,
     robust_moments,
     trigamma,
@@ -31,6 +34,12 @@ def normal_cdf(z: Tensor) -> Tensor:
 class Normal(Family):
     name = "normal"
     parameters = (Parameter("mean", role="mean"), Parameter("scale", "log", role="scale"))
+
+    def configured(self, settings: dict[str, Any]) -> "Normal":
+        if settings == {"floor": Floored.floor}:
+            return Floored()
+        self._expect(settings)
+        return copy.copy(self)
 
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
         mean, log_scale = eta.unbind(-1)
@@ -124,3 +133,59 @@ class StudentT(Family):
 
     def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
         return eta[..., 0] + eta[..., 1].exp() * on_host(generator.standard_t, _df(eta[..., 2]))
+
+
+class Floored(Normal):
+    """A normal whose mass below the floor lies at the floor, as in Tobin's model."""
+
+    floor = 0.0
+
+    @property
+    def latent(self) -> Family:
+        return Normal()
+
+    @property
+    def heaps(self) -> list[float]:
+        return [self.floor]
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        return self.floor, math.inf
+
+    def from_latent(self, u: Tensor) -> Tensor:
+        return u.clamp_min(self.floor)
+
+    def rules_out(self, y: np.ndarray) -> np.ndarray:
+        return y < self.floor
+
+    def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
+        at_floor = torch.where(y == self.floor, log_normal_cdf(standardised(y, eta)), RULED_OUT)
+        return torch.where(y > self.floor, super().log_prob(y, eta), at_floor)
+
+    def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
+        return torch.where(y < self.floor, 0.0 if upper else RULED_OUT, super().log_tail(y, eta, upper))
+
+    def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
+        return torch.where(y < self.floor, 0.0, super().cdf(y, eta))
+
+    def cdf_below(self, y: Tensor, eta: Tensor) -> Tensor:
+        return torch.where(y > self.floor, super().cdf(y, eta), 0.0)
+
+    def centre(self, eta: Tensor) -> Tensor:
+        return self.from_latent(eta[..., 0])
+
+    def mean(self, eta: Tensor) -> Tensor:
+        z = -standardised(eta.new_tensor(self.floor), eta)
+        return self.floor + eta[..., 1].exp() * (z * normal_cdf(z) + normal_density(z))
+
+    def variance(self, eta: Tensor) -> Tensor:
+        z = -standardised(eta.new_tensor(self.floor), eta)
+        above, below, density = normal_cdf(z), normal_cdf(-z), normal_density(z)
+        share = above + z * z * above * below + z * density * (below - above) - density.square()
+        return super().variance(eta) * share.clamp_min(0)
+
+    def quantile(self, q: Tensor, eta: Tensor) -> Tensor:
+        return self.from_latent(super().quantile(q, eta))
+
+    def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
+        return self.from_latent(super().sample(eta, generator))

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample, pad
 
 from anchornet.errors import check_number
-from anchornet.families.base import Family, Parameter
+from anchornet.families.base import Family, Parameter, Responses
 from anchornet.families.counts import poisson_draws
 from anchornet.families.numerics import LOG_SHAPE_LIMIT, in_front, log_rate, on_host
 from anchornet.families.tails import ByOuterTail
@@ -88,8 +88,8 @@ class Tweedie(ByOuterTail, Family):
     )
     unit = 1.0
 
-    def settings_for(self, y: np.ndarray, classes: int) -> dict[str, Any]:
-        return {"unit": float(np.abs(y).mean()) or 1.0}
+    def settings_from(self, responses: Responses) -> dict[str, Any]:
+        return {"unit": float(np.abs(responses.y).mean()) or 1.0}
 
     def configured(self, settings: dict[str, Any]) -> Self:
         self._expect(settings, "unit")

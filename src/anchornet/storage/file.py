@@ -16,6 +16,7 @@ from torch import Tensor
 from anchornet.data.io import targets
 from anchornet.errors import InputError
 from anchornet.runtime import replacing
+from anchornet.training.methods import Method
 
 VERSION = 3
 MAX_BYTES, MAX_RECORD_BYTES = 2**31, 2**26
@@ -81,3 +82,13 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
         digest.update(f"{name} {array.dtype} {list(array.shape)}\n".encode())
         digest.update(array.tobytes())
     return digest.hexdigest()
+
+
+def check_keeps_rows(method: Method, keep_rows: bool) -> None:
+    if not isinstance(keep_rows, bool | np.bool_):
+        raise InputError(f"keep_rows must be True or False, not {keep_rows!r:.60}.")
+    if method.predictor.keeps_rows and not keep_rows:
+        raise InputError(
+            f"The method {method.name!r} predicts from its training rows, so its file would give them away. If that "
+            "is acceptable, save it with keep_rows=True."
+        )

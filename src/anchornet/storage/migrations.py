@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from anchornet.data import labels
-from anchornet.data.formula import parse_term
+from anchornet.spec.formula import parse_term
 
 Record = dict[str, Any]
 
@@ -15,26 +15,67 @@ def upgrade(record: Record, tensors: dict[str, Tensor]) -> tuple[Record, dict[st
     tensors = dict(tensors)
     if record["version"] == 1:
         record = _of_format_1(record, tensors)
-    if "factors" not in record["design"]:
-        record = _with_factors(record, tensors)
-    return (_of_format_2(record, tensors) if record["version"] < 3 else record), tensors
+    if record["version"] <= 2:
+        record = _of_format_2(record if "factors" in record["design"] else _with_factors(record, tensors), tensors)
+    return record, tensors
 
 
 def _of_format_2(record: Record, tensors: dict[str, Tensor]) -> Record:
-    """Each landmark, which is a training row, is a cluster with a spread of 1."""
-    support = record["support"]
+    """What was wrapped round the posterior becomes the model's stages, in the order in which it acted."""
+    spec, support, guarantees = dict(record["recipe"]), record["support"], record.get("guarantees")
+    spec["method"] = {"@": spec["method"], **spec.pop("options")}
+    # Each landmark, which is a training row, is a cluster with a spread of 1.
     tensors["support.spreads"] = torch.ones_like(tensors[support["landmarks"]])
-    return record | {"support": support | {"centres": support["landmarks"], "spreads": "support.spreads"}}
+    coverage, floor = guarantees and guarantees["coverage"], record["report"].get("floor")
+    stages = [
+        record.get("timeline") and {"@": "drift", "timeline": record["timeline"]},
+        {"@": "unknowns"},
+        record["caution"] and {"@": "small_sample", "variance": record["caution"]},
+        record.get("constraint") and _monotone(record["constraint"]),
+        floor is not None and {"@": "quantile_floor", "floor": floor},
+        coverage and coverage | {"@": "coverage", "caveats": coverage["doubts"]},
+    ]
+    model = {
+        "spec": spec,
+        "encoder": _encoder(record["design"], coverage),
+        "settings": record["settings"],
+        "predictor": _predictor(record["posterior"]),
+        "support": support | {"centres": support["landmarks"], "spreads": "support.spreads"},
+        "stages": list(filter(None, stages)),
+    }
+    return record | {"model": model}
+
+
+def _encoder(design: Record, coverage: Record | None) -> Record:
+    strata = {"column": coverage["by"], "levels": coverage["levels"]} if coverage and coverage["by"] else None
+    return design | {"blocks": [*map(_block, design["inputs"])], "raw": design.get("held", []), "strata": strata}
+
+
+def _block(item: Record) -> Record:
+    return item | {"@": item["input"], "parts": [*map(_block, item.get("parts", []))]}
+
+
+def _monotone(constraint: Record) -> Record:
+    grids = [own | {"knots": own["rungs"], "blocks": own["inputs"]} for own in constraint["ladders"]]
+    return constraint | {"@": "monotone", "grids": grids}
+
+
+def _predictor(posterior: Record) -> Record:
+    if "features" not in posterior:
+        return posterior | {"unseen_groups": posterior.get("newcomers")}
+    features = posterior["features"]
+    bases = {name: own | {"@": own["@"].lower()} for name in "ab" if (own := features.get(name))}
+    return posterior | {"features": features | bases}
 
 
 def _with_factors(record: Record, tensors: dict[str, Tensor]) -> Record:
     """From a design that names at most one factor, whose spread has no axis for the factors."""
-    design = dict(record["design"])
-    group, groups = design.pop("group"), design.pop("groups")
+    encoder = dict(record["design"])
+    group, groups = encoder.pop("group"), encoder.pop("groups")
     factors = [] if group is None else [{"sources": [group], "labels": [groups], "parents": []}]
     for part in filter(None, map(record["posterior"].get, ("networks", "groups"))):
         tensors[part["spread"]] = tensors[part["spread"]][..., None, :][..., : len(factors), :]
-    return record | {"design": design | {"factors": factors}}
+    return record | {"design": encoder | {"factors": factors}}
 
 
 def _of_format_1(record: Record, tensors: dict[str, Tensor]) -> Record:
@@ -117,9 +158,9 @@ def _latent(record: Record, tensors: dict[str, Tensor]) -> Record:
     }
 
 
-def _design_of_format_1(design: Record) -> Record:
-    inputs = [_level(item) if "levels" in item else _number(item) for item in design["inputs"]]
-    return design | {"inputs": inputs, "readings": _readings(design), "ranges": {}}
+def _design_of_format_1(encoder: Record) -> Record:
+    inputs = [_level(item) if "levels" in item else _number(item) for item in encoder["inputs"]]
+    return encoder | {"inputs": inputs, "readings": _readings(encoder), "ranges": {}}
 
 
 def _level(item: Record) -> Record:
@@ -134,14 +175,14 @@ def _number(item: Record) -> Record:
     return item | {"input": "number", "unbent": [low, high], "credible": [low - reach, high + reach], "typical": []}
 
 
-def _readings(design: Record) -> Record:
+def _readings(encoder: Record) -> Record:
     """Format 1 kept every time in UTC, and matched text that spells a number by that number."""
-    labelled = [(item["source"], item["levels"]) for item in design["inputs"] + design["slopes"] if "levels" in item]
-    labelled += [(design["group"], design["groups"]), (design["outcome"]["response"], design["outcome"]["classes"])]
+    labelled = [(item["source"], item["levels"]) for item in encoder["inputs"] + encoder["slopes"] if "levels" in item]
+    labelled += [(encoder["group"], encoder["groups"]), (encoder["outcome"]["response"], encoder["outcome"]["classes"])]
     readings: Record = {
         parse_term(source).name: {"kind": "words", "aliases": list(filter(labels.spells_number, levels))}
         for source, levels in labelled
         if labels.has_words(levels or ())
     }
-    dates = [parse_term(item["source"]).name for item in design["inputs"] if item.get("date")]
+    dates = [parse_term(item["source"]).name for item in encoder["inputs"] if item.get("date")]
     return readings | {name: {"kind": "date", "zone": "UTC"} for name in dates}

@@ -1,1 +1,0 @@
-"""Bounds, each labelled as proved or estimated."""

@@ -1,6 +1,0 @@
-"""Bounds on the risk of a predictor, from the rows at hand."""
-
-from anchornet.certificates.risk.certificate import RiskCertificate
-from anchornet.certificates.risk.procedure import certify_risk
-
-__all__ = ["RiskCertificate", "certify_risk"]

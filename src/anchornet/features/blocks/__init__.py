@@ -1,0 +1,1 @@
+"""How each term of a formula becomes columns of x."""

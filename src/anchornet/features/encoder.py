@@ -1,0 +1,199 @@
+"""The encoder: everything learnt from a training table that turns any table into `Rows`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+
+from anchornet.data.columns import numbers
+from anchornet.data.io.files import as_frame
+from anchornet.data.readings import Reading, conform
+from anchornet.errors import InputError
+from anchornet.features import factors as grouping
+from anchornet.features.blocks.block import Block, Remark, TermBlock
+from anchornet.features.blocks.levels import LevelBlock, level_codes
+from anchornet.features.blocks.numbers import NumberBlock, beyond
+from anchornet.features.blocks.products import ProductBlock
+from anchornet.features.clock import CalendarBlock, Clock
+from anchornet.features.factors import Factor
+from anchornet.features.rows import Rows
+from anchornet.features.slopes import Slope
+from anchornet.spec.formula import parse_term
+from anchornet.spec.outcome import Outcome
+from anchornet.spec.terms import Terms, columns_of
+
+T = TypeVar("T")
+
+
+class Encoding(NamedTuple):
+    rows: Rows
+    outside: np.ndarray  # rows with a value, level or group unlike any in training
+    remarks: list[Remark]
+
+
+@dataclass(frozen=True)
+class Strata:
+    """A column within each of whose levels conformal coverage holds."""
+
+    column: str
+    levels: list
+
+
+@dataclass(frozen=True)
+class Encoder:
+    outcome: Outcome
+    blocks: list[Block]
+    slopes: list[Slope]
+    factors: list[Factor]
+    readings: dict[str, Reading]
+    ranges: dict[str, list[float]]  # the least and the most of the offset and of each varying column, by their terms
+    clock: Clock | None = None
+    raw: list[str] = field(default_factory=list)  # columns of numbers that a stage reads as the table has them
+    strata: Strata | None = None
+
+    @cached_property
+    def names(self) -> list[str]:
+        """One for each column of x."""
+        return [name for item in self.blocks for name in item.names]
+
+    @cached_property
+    def spans(self) -> list[range]:
+        """The columns of x that each input fills."""
+        ends = np.cumsum([len(item.names) for item in self.blocks]).tolist()
+        return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    @property
+    def numeric(self) -> list[int]:
+        return [span[0] for item, span in zip(self.blocks, self.spans, strict=True) if isinstance(item, NumberBlock)]
+
+    @cached_property
+    def pooled(self) -> dict[int, LevelBlock]:
+        """The input of each column of `Rows.levels`, by its place among the inputs."""
+        levelled = {at: item for at, item in enumerate(self.blocks) if isinstance(item, LevelBlock)}
+        return {at: item for at, item in levelled.items() if item.common is not None}
+
+    @property
+    def pooled_levels(self) -> list[int]:
+        """As `Problem.levels`."""
+        return [len(item.levels) - len(item.shown) for item in self.pooled.values()]
+
+    @property
+    def groups(self) -> int:
+        return sum(map(len, self.factors))
+
+    @property
+    def starts(self) -> list[int]:
+        """As `Problem.starts`."""
+        return list(accumulate(map(len, self.factors[:-1])))
+
+    @property
+    def terms(self) -> Terms:
+        covariates, varying = [item.term for item in self.covariates], [slope.term for slope in self.slopes]
+        groupings = [factor.grouping for factor in self.factors]
+        products = [[part.term for part in item.parts] for item in self.blocks if isinstance(item, ProductBlock)]
+        return Terms(self.outcome, covariates, varying, groupings, self.clock.term if self.clock else None, products)
+
+    @property
+    def covariates(self) -> list[TermBlock]:
+        """The inputs that the formula names, without their interactions."""
+        return [item for item in self.blocks if isinstance(item, TermBlock)]
+
+    @property
+    def has_calendar(self) -> bool:
+        """If so, it is the last input."""
+        return any(isinstance(item, CalendarBlock) for item in self.blocks)
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column of the table that the encoder reads."""
+        return self.terms.columns
+
+    @property
+    def predicting(self) -> list[str]:
+        """The columns that a prediction needs."""
+        terms, exposure = self.terms, [parse_term(own) for own in (self.outcome.offset, self.outcome.trials) if own]
+        return columns_of([*terms.covariates, *terms.varying, *exposure, terms.time, *terms.grouping_terms])
+
+    def with_products(self, rows: Rows) -> Rows:
+        """With the columns of each interaction worked out again, after those of its parts were changed."""
+        spans = {item.source: span for item, span in zip(self.blocks, self.spans, strict=True)}
+        for item in (own for own in self.blocks if isinstance(own, ProductBlock)):
+            x = rows.x.clone()
+            parts = [x[:, spans[part.source]].numpy() for part in item.parts]
+            x[:, spans[item.source]] = torch.from_numpy(item.product(parts) - item.means).to(x)
+            rows = replace(rows, x=x)
+        return rows
+
+    def read(self, data: Any) -> pd.DataFrame:
+        """A file or a table, with its columns read as they were in training."""
+        return conform(as_frame(data, self.readings), self.readings)
+
+    def encode(self, frame: pd.DataFrame, *, unseen: dict[str, int] | None = None) -> Encoding:
+        """The covariates of every row. `unseen` numbers new groups, so that two tables can agree on them.
+
+        A group that is already in `unseen` has been met, and gets no remark.
+        """
+        # An outlier that is not squashed leaves the other rows only the last digits of their column.
+        straight = any(isinstance(item, NumberBlock) and item.unbent is None for item in self.blocks)
+        x = np.empty((len(frame), len(self.names)), dtype=np.float64 if straight else np.float32)
+        outside, remarks, unknown, levels = np.zeros(len(frame), dtype=bool), [], {}, []
+        for at, (item, span) in enumerate(zip(self.blocks, self.spans, strict=True)):
+            found = item.encode(frame)
+            x[:, span.start : span.stop] = found.values
+            outside |= found.outside
+            remarks += found.remarks
+            if found.unknown.any():
+                unknown[at] = found.unknown
+            if found.levels is not None:
+                levels.append(found.levels)
+        arrays = {"row": np.arange(len(frame)), "weight": np.ones(len(frame)), **self.outcome.exposure(frame)}
+        if levels:
+            arrays["levels"] = np.column_stack(levels)
+        if unknown:
+            arrays["unknown"] = np.zeros((len(frame), len(self.blocks)), dtype=np.int64)
+            arrays["unknown"][:, list(unknown)] = np.column_stack(list(unknown.values()))
+        unscaled = {slope.source: slope.read(frame) for slope in self.slopes}
+        if self.slopes:
+            arrays["t"] = np.column_stack([(unscaled[own.source] - own.origin) / own.scale for own in self.slopes])
+        for source, (least, most) in self.ranges.items():
+            outside |= beyond(unscaled[source] if source in unscaled else arrays["offset"], least, most)
+        if self.raw:
+            arrays["raw"] = np.column_stack([numbers(frame[name]) for name in self.raw])
+        if self.strata and self.strata.column in frame.columns:
+            arrays["stratum"] = level_codes(frame[self.strata.column], self.strata.levels)
+        if self.clock:
+            arrays["time"] = self.clock.encode(frame)
+        if self.factors:
+            arrays["group"], of_groups = grouping.encode(self.factors, frame, {} if unseen is None else unseen)
+            outside |= (arrays["group"] >= self.groups).any(1)
+            remarks += of_groups
+        tensors = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in arrays.items()}
+        return Encoding(Rows(x=torch.from_numpy(x), **tensors), outside, remarks)
+
+    def observed(self, frame: pd.DataFrame, *, unseen: dict[str, int] | None = None) -> Rows:
+        """The rows that have a response and a positive weight. `row` keeps their positions in the frame."""
+        y, weight = self.outcome.y(frame), self.outcome.weight(frame)
+        keep = ~np.isnan(y) & (weight > 0) & ~self.outcome.vacuous(frame)
+        arrays = {"y": y, "weight": weight, "row": np.arange(len(y)), **self.outcome.window(frame, keep)}
+        fields = {name: torch.from_numpy(array[keep]) for name, array in arrays.items() if array is not None}
+        encode = partial(self.encode, unseen=unseen)
+        encoding = encode(frame) if keep.all() else numbered_in(frame, encode, frame[keep])
+        return replace(encoding.rows, **fields)
+
+    def public(self) -> "Encoder":
+        """Without the names of rare levels. It encodes any table as this one does."""
+        return replace(self, blocks=[item.public() for item in self.blocks])
+
+
+def numbered_in(whole: pd.DataFrame, function: Callable[[pd.DataFrame], T], part: pd.DataFrame) -> T:
+    """function(part), where an error gives its row's number in the whole table."""
+    try:
+        return function(part)
+    except InputError:
+        function(whole)
+        raise

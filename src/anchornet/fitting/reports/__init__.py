@@ -1,1 +1,0 @@
-"""What users ask of a fit: its summary and checks, its tables, and its effects."""

@@ -1,0 +1,1 @@
+"""What columns do to predictions: on average, and in one row."""

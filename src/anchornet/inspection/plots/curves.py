@@ -1,0 +1,46 @@
+"""Survival curves and centile charts."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from anchornet.figures import BLUE, GREEN, GREY, ORANGE, RED, canvas, clipped, tick
+
+COLOURS = (BLUE, ORANGE, GREEN, RED, *(colormaps["tab10"](index) for index in (4, 5, 6, 7, 8, 9)))
+
+
+def survival(
+    model: Mapping[str, pd.DataFrame], observed: Mapping[str, pd.Series], response: str, estimator: str
+) -> Figure:
+    """A fitted curve has the columns time, survival, lower and upper. An observed one is steps, indexed by time."""
+    figure, axes = canvas(clipped(response, 40), "share surviving")
+    handles = []
+    for (name, curve), colour in zip(model.items(), COLOURS, strict=False):
+        axes.fill_between(curve["time"], curve["lower"], curve["upper"], color=colour, alpha=0.15, linewidth=0)
+        handles += axes.plot(curve["time"], curve["survival"], color=colour)
+        if name in observed:
+            axes.step(observed[name].index, observed[name], where="post", color=colour, linewidth=0.8)
+    labels = [tick(name, 28) for name in model]
+    if observed:
+        handles += axes.step([], [], color=GREY, linewidth=0.8)
+        labels.append(f"steps: {estimator}")
+    axes.set_ylim(0, 1.02)
+    axes.legend(handles, labels, frameon=False, fontsize="small")
+    return figure
+
+
+def centiles(
+    x: np.ndarray, quantiles: np.ndarray, levels: np.ndarray, y: np.ndarray | None, column: str, response: str
+) -> Figure:
+    figure, axes = canvas(clipped(column, 40), clipped(response, 40))
+    if y is not None:
+        axes.plot(x, y, ".", color=GREY, markersize=3, alpha=0.5, markeredgewidth=0)
+    order = np.argsort(x, kind="stable")
+    for at in np.argsort(-levels):
+        colour = "black" if levels[at] == 0.5 else colormaps["coolwarm"](0.8 * levels[at] + 0.2 * (levels[at] > 0.5))
+        axes.plot(x[order], quantiles[order, at], color=colour, linewidth=1.2, label=f"{100 * levels[at]:g}%")
+    axes.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure

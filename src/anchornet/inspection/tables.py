@@ -1,0 +1,141 @@
+"""A fit's parameters, components, references and coefficients as tables in the user's units."""
+
+import math
+from statistics import NormalDist
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchornet.errors import InputError
+from anchornet.features.rows import Rows
+from anchornet.model.latent import marginals_of, total_covariance
+from anchornet.model.model import Model
+from anchornet.model.predictor import References
+from anchornet.model.stages.drift.stage import timeline_in
+from anchornet.spec.spec import COMPONENTS
+
+NODES = 600  # over all members
+
+
+def natural(model: Model, eta: Tensor, z: Tensor) -> Tensor:
+    """The family's parameters off the link scale, then the slopes: (..., q)."""
+    p = model.problem.p
+    values = torch.stack(list(model.family.natural(eta).values()), -1)
+    return torch.cat([values, z[..., p:] * model.scaling[1, p:]], -1)
+
+
+def parameters(model: Model, batch: Rows, level: float) -> pd.DataFrame:
+    table = torch.cat([_parameters(model, chunk, level) for chunk in batch.chunks(max(16, 2_048 // model.problem.q))])
+    names = [name + suffix for name in model.names for suffix in ("", "_sd", "_lower", "_upper")]
+    return pd.DataFrame(table.flatten(1).numpy(), columns=names)
+
+
+def _parameters(model: Model, batch: Rows, level: float) -> Tensor:
+    """Each member's Gaussian becomes equally likely nodes, and the summaries are those of all the nodes."""
+    latent = model.latent(batch)
+    marginals, covariance = marginals_of(model.problem, latent, batch), total_covariance(latent)
+    eta, z, weights = marginals.mean, latent.mean, latent.weights
+    if covariance is not None and marginals.covariance is not None:
+        count = max(6, NODES // len(weights))
+        nodes = torch.special.ndtri((torch.arange(count, dtype=torch.float64) + 0.5) / count)[:, None, None, None]
+        nodes = nodes / nodes.square().mean().sqrt()
+        eta = (eta + nodes * marginals.covariance.diagonal(0, -2, -1).clamp_min(0).sqrt()).flatten(0, 1)
+        z = (z + nodes * covariance.diagonal(0, -2, -1).clamp_min(0).sqrt()).flatten(0, 1)
+        weights = weights.repeat(count) / count
+    values, order = natural(model, eta, z).movedim(0, -1).sort(-1)
+    weights = weights[order]
+    mean = (weights * values).sum(-1, keepdim=True)
+    sd = (weights * (values - mean).square()).sum(-1, keepdim=True).sqrt()
+    levels = (weights.cumsum(-1) - weights / 2).contiguous()
+    tails = values.new_tensor([(1 - level) / 2, (1 + level) / 2]).expand(*mean.shape[:-1], 2).contiguous()
+    above = torch.searchsorted(levels, tails).clamp_max(values.shape[-1] - 1)
+    below = (above - 1).clamp_min(0)
+    share = (tails - levels.gather(-1, below)) / (levels.gather(-1, above) - levels.gather(-1, below))
+    ends = values.gather(-1, below).lerp(values.gather(-1, above), torch.where(share > 0, share.clamp_max(1), 0.0))
+    return torch.cat([mean, sd, ends], -1)
+
+
+def components(model: Model, batch: Rows, parameter: str | None) -> pd.DataFrame:
+    at = 0 if parameter is None else model.position(parameter)
+    (origin, unit), found = model.scaling[:, at], model.components(batch)
+    columns = {name: unit * found[name][:, at] for name in ("reference", *COMPONENTS)}
+    columns["reference"] = columns["reference"] + origin
+    return _with_scale(model, pd.DataFrame({name: values.numpy() for name, values in columns.items()}))
+
+
+def _with_scale(model: Model, table: pd.DataFrame) -> pd.DataFrame:
+    """Says so above the table, where its figures are not in the response's own units."""
+    return table.rename_axis(columns="warped scale") if model.family.warped else table
+
+
+def _average_references(model: Model) -> References:
+    """With time=, over the training rows, and with the noise that the drift leaves."""
+    found, timeline = model.predictor.references(), timeline_in(model)
+    shifts = timeline.shifts if timeline else 0.0
+    return found._replace(population=found.population + shifts, group=found.group + shifts)
+
+
+def references(model: Model) -> pd.DataFrame:
+    found, (origin, unit), factors = _average_references(model), model.scaling, model.encoder.factors
+    means, sds = [origin + unit * found.population[None]], [unit * found.population_sd[None]]
+    if factors:
+        means += [unit * found.spread, origin + unit * found.group]
+        sds += [torch.full_like(found.spread, torch.nan), unit * found.group_sd]
+    table = torch.stack([torch.cat(means), torch.cat(sds)], -1).flatten(1).numpy()
+    names = ["(population)", *["(s)"] * len(factors), *(group for factor in factors for group in factor.groups)]
+    columns = [name + suffix for name in model.link_names for suffix in ("", "_sd")]
+    frame = pd.DataFrame(table, pd.Index(names, dtype=object, name="group"), columns)
+    of_groups = (factor.name for factor in factors for _ in factor.groups)
+    frame.insert(0, "factor", ["", *(factor.name for factor in factors), *of_groups])
+    return _with_scale(model, frame)
+
+
+def references_by_factor(model: Model, parameter: str | None) -> dict[str, pd.DataFrame]:
+    """For each factor, its groups' references for one parameter: a column with the means, and one with their sds."""
+    if not model.encoder.factors:
+        raise InputError("Only a fit with group= has references that differ.")
+    at = 0 if parameter is None else model.position(parameter)
+    name, factors = model.link_names[at], model.encoder.factors
+    table = references(model)[[name, f"{name}_sd"]].iloc[1 + len(factors) :]
+    parts = zip(factors, model.problem.factors, strict=True)
+    return {own.name: table.iloc[groups.start : groups.stop].rename_axis(own.name) for own, groups in parts}
+
+
+def drift(model: Model) -> pd.DataFrame:
+    """Times are in days for dates. With groups, the sds are those of a group with a typical noise."""
+    timeline, clock, factors = timeline_in(model), model.encoder.clock, model.encoder.factors
+    if timeline is None or clock is None:
+        raise InputError("Only a fit with time= has a drift.")
+    names, lines = ["(population)", *(factors[at].name for at in timeline.order)], {}
+    for at, (parameter, strand) in enumerate(zip(model.link_names, timeline.strands, strict=False)):
+        unit = model.problem.unit[at] * timeline.usual_unit
+        for name, process in zip(names, (track.process for track in strand.tracks), strict=True):
+            lines[parameter, name] = {
+                "walk_sd": unit * (process.walk / clock.span) ** 0.5,
+                "slope_sd": unit * process.slope**0.5 / clock.span,
+                "passing_sd": unit * process.passing**0.5,
+                "half_life": math.log(2) * process.memory * clock.span,
+            }
+    return _with_scale(model, pd.DataFrame.from_dict(lines, orient="index").rename_axis(["parameter", "of"]))
+
+
+def coefficients(model: Model) -> pd.DataFrame:
+    (mean, covariance), encoder = model.predictor.coefficients(), model.encoder
+    if (timeline := timeline_in(model)) and (root := timeline.slope_error) is not None:
+        covariance[: len(root), : root.shape[1], : root.shape[1]] += root @ root.mT
+    found, (origin, unit), rows = _average_references(model), model.scaling.numpy(), {}
+    for at, parameter in enumerate(model.link_names):
+        reference = origin[at] + unit[at] * float(found.population[at])
+        rows[parameter, "(reference)"] = reference, unit[at] * float(found.population_sd[at])
+        if not model.problem.varies[at]:
+            continue
+        for item, span in zip(encoder.blocks, encoder.spans, strict=True):
+            block = slice(span.start, span.stop)
+            for name, contrast in item.contrasts().items():
+                variance = max(contrast @ covariance[at, block, block].numpy() @ contrast, 0.0)
+                rows[parameter, name] = unit[at] * contrast @ mean[at, block].numpy(), unit[at] * variance**0.5
+    index = pd.MultiIndex.from_tuples(list(rows), names=["parameter", "term"])
+    table = pd.DataFrame(list(rows.values()), index, ["estimate", "sd"])
+    margin = NormalDist().inv_cdf(0.95) * table["sd"]
+    return _with_scale(model, table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin))

@@ -1,7 +1,0 @@
-"""Methods with a Gaussian prior on z: linear and spline fits, and the two infinite-width limits."""
-
-from anchornet.methods.latent.linear import Linear
-from anchornet.methods.latent.process import NNGP, NTK
-from anchornet.methods.latent.spline import Spline
-
-__all__ = ["NNGP", "NTK", "Linear", "Spline"]

@@ -1,0 +1,1 @@
+"""What predicts. It imports nothing that trains."""

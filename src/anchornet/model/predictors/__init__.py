@@ -1,0 +1,1 @@
+"""What the methods learn: from rows to a distribution of their parameters."""

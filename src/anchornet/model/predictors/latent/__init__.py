@@ -1,0 +1,1 @@
+"""Gaussian posteriors over the weights of fixed features."""

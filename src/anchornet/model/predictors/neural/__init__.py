@@ -1,0 +1,1 @@
+"""The anchored network, and what the predictors that are made of it share."""

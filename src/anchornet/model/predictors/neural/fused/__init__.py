@@ -1,0 +1,1 @@
+"""The default network as compiled loops."""

@@ -1,0 +1,1 @@
+"""The corrections that follow a predictor."""

@@ -1,0 +1,5 @@
+"""`monotone=`: predicted means that never fall, or never rise, along some columns. docs/constraints.md has the method.
+
+A `Grid` holds one column's knots. `Monotone` sets a row on each knot, puts its means there in order, reads off the mean
+that the row is to have, and moves it there.
+"""

@@ -1,0 +1,1 @@
+"""What the user asks for: a formula, roles and options."""

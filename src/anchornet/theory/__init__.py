@@ -1,0 +1,1 @@
+"""Networks' priors, their kernels, and proved bounds on width and risk."""

@@ -1,0 +1,6 @@
+"""How far a network's prior is from its Gaussian process. docs/width.md states and proves each result."""
+
+from anchornet.theory.width.certificate import WidthCertificate, certify_width
+from anchornet.theory.width.regions import Ball, Box
+
+__all__ = ["Ball", "Box", "WidthCertificate", "certify_width"]

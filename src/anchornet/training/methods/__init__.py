@@ -1,0 +1,34 @@
+"""Ways to fit the anchored model, all with the contract of `Method`."""
+
+from typing import Any
+
+from anchornet.errors import InputError, unknown
+from anchornet.training.methods.bayes import HMC, SVI
+from anchornet.training.methods.erm import ERM
+from anchornet.training.methods.latent import NNGP, NTK, Linear, Spline
+from anchornet.training.methods.method import Method
+
+__all__ = [
+    "ERM",
+    "HMC",
+    "METHODS",
+    "NNGP",
+    "NTK",
+    "SVI",
+    "Linear",
+    "Method",
+    "Spline",
+    "resolve",
+]
+
+METHODS: dict[str, type[Method]] = {method.name: method for method in (ERM, SVI, HMC, NNGP, NTK, Linear, Spline)}
+
+
+def resolve(method: Any) -> Method:
+    if isinstance(method, str):
+        if method not in METHODS:
+            raise unknown("method", method, METHODS)
+        return METHODS[method]()
+    if not isinstance(method, Method):
+        raise InputError(f"method must be a name or options such as an.ERM(members=16), not {method!r}.")
+    return method

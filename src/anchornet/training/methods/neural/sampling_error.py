@@ -1,0 +1,74 @@
+"""A Laplace approximation of the networks' sampling error, with the references integrated out."""
+
+import torch
+from torch import Tensor
+
+from anchornet.features.rows import Rows
+from anchornet.features.sources import Source
+from anchornet.model.predictors.neural.anchored import Anchored
+from anchornet.model.predictors.neural.networks import Networks, member_at
+from anchornet.model.predictors.neural.sampling_error import CELLS, SamplingError, linear_regressors
+from anchornet.runtime import GOLDEN
+from anchornet.training.methods import sandwich
+from anchornet.training.references.elimination import Elimination
+from anchornet.training.references.precision import Precision
+from anchornet.training.references.statistics import Cells, add_by_group
+
+MAX_TERMS = 600  # of beta; inputs beyond them get none
+MAX_GROUP_TERMS = 2**24  # groups x q x terms
+INTERCEPT_PRECISION = 0.25  # of its prior: an sd of 2 on the scale of z
+
+
+def learn_sampling_error(
+    function: Anchored, networks: Networks, shares: Tensor, source: Source, rows: int
+) -> SamplingError:
+    """From the information of at most so many `rows`, scaled up to that of the source."""
+    problem, q = function.problem, function.problem.q
+    terms = min(MAX_TERMS, MAX_GROUP_TERMS // (q * max(problem.groups, 1)))
+    columns = max(0, min(problem.inputs, terms // q - 1)) if function.has_a else 0
+    sample, size = source.subset(rows), (1 + columns) * q
+    scale = source.weight / float(sample.weight.sum())
+    precision = torch.zeros(1 + columns, q, 1 + columns, q, dtype=torch.float64)
+    cross = precision.new_zeros(problem.groups, 1 + columns, q, q)
+    cells = Cells.of(problem, [sample])
+    of_cells = precision.new_zeros(len(cells), q, q)
+    for batch in sample.chunks(max(16, CELLS // (size * q))):
+        centre = centre_of(function, networks, shares, batch)
+        information = problem.information(centre, batch, problem.score(centre, batch))
+        x = linear_regressors(batch, columns)
+        weighted = (scale * batch.weight[:, None] * x)[..., None, None] * information[:, None]
+        precision += torch.einsum("nijk,nl->ijlk", weighted, x)
+        add_by_group(cross, weighted, batch.group)
+        add_by_group(of_cells, weighted[:, 0], cells.position(batch.group))
+    references = Precision(cells, of_cells, torch.tensordot(shares, networks.spread.double(), 1))
+    groups = Elimination.of(references, cross.flatten(1, 2).mT)
+    free = torch.cat([torch.ones(1, q), problem.varies.expand(columns, q)]).flatten().double()
+    precision = free[:, None] * (precision.view(size, size) - groups.absorbed) * free
+    values, vectors = torch.linalg.eigh(precision + prior_precision(columns, q))
+    root = free[:, None] * vectors / values.clamp_min(INTERCEPT_PRECISION).sqrt()
+    return SamplingError(root.view(1 + columns, q, size), groups.coupling @ root)
+
+
+def sampling_excess(
+    error: SamplingError, function: Anchored, networks: Networks, shares: Tensor, source: Source
+) -> Tensor:
+    """What sampling weights add to the variance of e."""
+    rows, total = source.subset(sandwich.ROWS), error.root.new_zeros(error.terms, error.terms)
+    for batch in rows.chunks(max(16, CELLS // error.root[0].numel())):
+        centre = centre_of(function, networks, shares, batch)
+        total += sandwich.excess(function.problem, batch, centre, error.factor(batch))
+    return total * source.rows / len(rows)
+
+
+def prior_precision(columns: int, q: int) -> Tensor:
+    """Of beta. The slopes' prior gives their sum over the columns a variance of 1."""
+    return torch.diag(torch.tensor([INTERCEPT_PRECISION] * q + [columns] * (columns * q), dtype=torch.float64))
+
+
+def centre_of(function: Anchored, networks: Networks, shares: Tensor, batch: Rows) -> Tensor:
+    """The members' average z. Where that fits nothing, each row takes its z from one member, by their shares."""
+    z = networks.at(function, batch)[0].double()
+    if not function.problem.family.swaps_roles:
+        return torch.tensordot(shares, z, 1)
+    rows = torch.arange(len(batch))
+    return z[member_at(shares, rows.double() * GOLDEN % 1), rows]

@@ -1,0 +1,1 @@
+"""From a spec and a table to what a method needs."""

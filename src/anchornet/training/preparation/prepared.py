@@ -1,0 +1,294 @@
+"""From a spec and a table to what a method needs."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from anchornet.data.readings import Origin, Reading, conform
+from anchornet.data.records import Records
+from anchornet.errors import DETAIL, InputError, Notes, Revealing, unknown
+from anchornet.families import Family
+from anchornet.families.flexible import Flexible
+from anchornet.features import factors, streaming
+from anchornet.features.blocks.block import kind_of_term
+from anchornet.features.blocks.levels import POOLED_FROM, level_codes, levels_of, note_lookalikes
+from anchornet.features.clock import Clock, refuse_stray_times
+from anchornet.features.encoder import Encoder, numbered_in
+from anchornet.features.factors import Factor
+from anchornet.features.observed import check_support, observed
+from anchornet.features.rows import Rows
+from anchornet.features.sources import MemorySource, Source
+from anchornet.model.problem import Problem
+from anchornet.runtime import Runtime
+from anchornet.spec.spec import COMPONENTS, Spec
+from anchornet.spec.terms import Terms
+from anchornet.training.folds.folds import unit_column, units_in
+from anchornet.training.methods.method import Method, method_of
+from anchornet.training.preparation import choice, formulas, guards, response, seasons, validation
+from anchornet.training.preparation.blocks import learn_encoder
+from anchornet.training.preparation.table import TrainingTable
+from anchornet.training.preparation.validation import Validation
+
+RARELY_TIED = 0.05  # where fewer streamed rows repeat by chance, rows that are alike can all be held out together
+
+
+@dataclass(frozen=True)
+class Prepared:
+    spec: Spec
+    encoder: Encoder
+    settings: dict[str, Any]  # of the family
+    problem: Problem
+    source: Source  # its rows are records: see `Records`
+    rows: int  # usable rows of the table, copies included
+    positions: np.ndarray  # where each row of the source's sample stands in the table
+    effective_rows: float  # how many independent rows of equal weight would tell as much
+    left_normal: bool  # whether "auto" made it normal without trying the flexible family
+    frame: pd.DataFrame  # a row for each record; of a streamed table, for those of its sample
+    weight: np.ndarray  # of those
+    notes: Notes
+    validation: Validation | None = None  # the user's own rows for stopping and calibration
+
+    @property
+    def method(self) -> Method:
+        return method_of(self.spec)
+
+
+def prepare(
+    spec: Spec,
+    data: Any,
+    runtime: Runtime,
+    *,
+    screen: bool = True,
+    validating: Any = None,
+    reserved: pd.DataFrame | None = None,
+) -> Prepared:
+    """The `reserved` rows serve only to keep themselves out of the validation rows."""
+    whole = spec.time is not None or validating is not None
+    notes, table = Notes(), TrainingTable.open(spec, data, runtime, whole=whole)
+    table.report(notes)
+    family, classes = response.settle(spec, table.responses, table.roles.outcome.name, notes)
+    note_lookalikes(table.roles.outcome.name, classes or [], notes)
+    roles = table.roles._replace(outcome=replace(table.roles.outcome, classes=classes))
+    check_support(roles.outcome, family, table.frame)
+    terms = roles._replace(covariates=formulas.covariates(spec, roles, table.frame, notes))
+    terms = terms._replace(products=formulas.products(spec, terms.covariates, notes))
+    guards.check_monotone(spec.monotone or {}, terms, family, table.frame)
+    readings = _readings(terms, table.frame[table.keep], notes)
+    frame = conform(table.frame, readings)
+    records = records_of(terms, frame[table.keep])
+    unit = table.weight_unit(records) if spec.weight_type == "sampling" else 1.0
+    terms = terms._replace(outcome=replace(terms.outcome, weight_unit=unit))
+    weight = records.weight / unit
+    later = None
+    if validating is not None:
+        telling = {name: readings[name] for name in terms.telling}
+        parts = [records.frame] if reserved is None else [records.frame, conform(reserved, readings)]
+        own, later = pd.concat([part[list(telling)] for part in parts]), validation.read(validating, terms, readings)
+        later = validation.apart_from(own, later, telling, notes, reserving=reserved is not None)
+    groups, clock = numbered_in(frame, partial(_references, terms, table, later, notes), frame[table.keep])
+    if clock and screen:  # a refit to the rows before some origin may end just after a long gap
+        numbered_in(frame, partial(refuse_stray_times, clock), frame[table.keep])
+        if later is not None:
+            validation.refuse_stray_times(clock, frame[table.keep], later)
+    pooled = numbered_in(frame, partial(_pooled, spec, terms, groups, table, runtime), records.frame)
+
+    def learn(rows: pd.DataFrame) -> tuple[Encoder, Rows]:
+        shares = weight if rows is records.frame else np.ones(len(rows))
+        encoder = learn_encoder(
+            terms,
+            rows,
+            shares,
+            notes,
+            readings=readings,
+            tails=spec.method.tails,
+            factors=groups,
+            clock=clock,
+            pooled=pooled,
+        )
+        encoder = replace(encoder, raw=[name for name in spec.monotone or () if name in encoder.columns])
+        return encoder, encoder.observed(rows)
+
+    encoder, sample = numbered_in(frame, learn, records.frame)
+    sample = sample.weighted(torch.from_numpy(weight))
+    source, positions = _source(table, encoder, family, sample, records, unit_column(spec, records.frame))
+    _check_variation(encoder, source.sample)
+    guards.check_dot(spec.formula, encoder, notes)
+    settings, problem = _settled(spec, encoder, family, source)
+    if seasons.is_idle(spec, encoder, problem, source):
+        notes.note(f"The calendar of {spec.time!r} was left out, since no weekday, season or hour showed in the rows.")
+        encoder = replace(encoder, blocks=encoder.blocks[:-1])
+        sample = encoder.observed(records.frame).weighted(sample.weight)
+        source = MemorySource(sample)
+        settings, problem = _settled(spec, encoder, family, source)
+    evidence = None
+    if picked := choice.is_open(spec, numeric=classes is None):
+        warp, flexible = _settled(spec, encoder, Flexible(), source)
+        if evidence := choice.Evidence.gather(spec, problem, flexible, source):
+            notes.note(evidence.describe())
+            if evidence.prefers_flexible:
+                family, settings, problem = Flexible(), warp, flexible
+    left_normal = spec.family is None and family.name == "normal"
+    if left_normal:
+        response.advise(spec, table.responses, encoder.outcome.name, notes)
+    picked = picked or spec.picked
+    spec = replace(spec, formula=formulas.spelt_out(terms), family=family, classes=classes, picked=picked)
+    guards.check_offset(encoder, problem, sample, notes)
+    if screen:
+        guards.screen(spec, encoder, problem, sample, records, notes)
+    effective_rows = (
+        source.weight if table.pieces or records.coarse else weight.sum() / np.average(weight, weights=weight)
+    )
+    return Prepared(
+        spec=spec,
+        encoder=encoder,
+        settings=settings,
+        problem=problem,
+        source=source,
+        rows=table.usable,
+        positions=positions,
+        effective_rows=float(effective_rows),
+        left_normal=left_normal and evidence is None,
+        frame=records.frame,
+        weight=weight,
+        notes=notes,
+        validation=None if later is None else validation.encoded(later, encoder, problem.family, notes),
+    )
+
+
+def records_of(terms: Terms, rows: pd.DataFrame) -> Records:
+    """Of rows that all have a response and a positive weight."""
+    if rows.empty:
+        raise InputError(f"No row of the table has a value of {terms.outcome.name!r} and a positive weight.")
+    y = pd.Series(terms.outcome.y(rows))
+    return Records.of(rows, y, terms.describing, terms.outcome.weight(rows))
+
+
+def _references(
+    terms: Terms, table: TrainingTable, later: pd.DataFrame | None, notes: Notes, rows: pd.DataFrame
+) -> tuple[list[Factor], Clock | None]:
+    """The groups and the times that have references, which includes those of the validation rows."""
+    clock = None
+    if later is not None:
+        rows = pd.concat([rows[terms.columns], later[terms.columns]], ignore_index=True)
+    if terms.time:
+        clock = Clock.learn(terms.time, rows)
+    values = [table.distinct(own) if table.pieces else own.evaluate(rows) for own in terms.groupings]
+    return factors.learn(terms.groupings, values, rows, notes), clock
+
+
+def _readings(terms: Terms, rows: pd.DataFrame, notes: Notes) -> dict[str, Reading]:
+    origin, labelled = Origin.of(rows), formulas.label_columns(terms)
+    for name in labelled & origin.merged.keys():
+        first, second = origin.merged[name]
+        text = (
+            f"{name!r} was read as numbers, which made {DETAIL} one label. If they differ, pass the "
+            f"file's path, or read it with read_table(..., text=[{name!r}])."
+        )
+        notes.warn(Revealing.of(text, f"{first!r} and {second!r}", "two spellings"))
+    return {name: Reading.learn(rows[name], origin, as_label=name in labelled) for name in terms.columns}
+
+
+def _pooled(
+    spec: Spec, terms: Terms, groups: list[Factor], table: TrainingTable, runtime: Runtime, rows: pd.DataFrame
+) -> dict[str, list]:
+    """The levels of each column that has many, where the method pools them. A user's own network sees x alone.
+
+    A column that is constant within groups is not pooled, since the references already say what its rows would.
+    """
+    if not spec.method.pools_levels or spec.network is not None:
+        return {}
+    positions, many = [factor.positions(factor.grouping.evaluate(rows)) for factor in groups], []
+    for term in (term for term in terms.covariates if kind_of_term(term, rows) == "category"):
+        levels = levels_of(term.evaluate(rows))
+        codes = level_codes(term.evaluate(rows), levels)
+        if len(levels) > POOLED_FROM and not any(factors.lies_within(own, codes) for own in positions):
+            many.append(term)
+    return {source: levels_of(values) for source, values in table.listing(many, rows, runtime).items()}
+
+
+def _source(
+    table: TrainingTable, encoder: Encoder, family: Family, sample: Rows, records: Records, unit: str | None
+) -> tuple[Source, np.ndarray]:
+    if table.pieces is None:
+        return MemorySource(_with_units(sample, records.frame, unit)), np.flatnonzero(table.keep)[records.first]
+    encode = partial(_encode_piece, encoder, family, unit)
+    columns = list(dict.fromkeys([*encoder.columns, *filter(None, [unit])]))
+    reader = streaming.Reader(table.pieces, columns, encode, by_content=records.tied < RARELY_TIED)
+    weight = table.weight / encoder.outcome.weight_unit
+    return streaming.ParquetSource(reader, table.frame, table.usable, weight), table.frame.index.to_numpy()
+
+
+def _encode_piece(encoder: Encoder, family: Family, unit: str | None, frame: pd.DataFrame) -> Rows:
+    """Levels and gaps that the sample missed are rare, and train as the average row."""
+    rows = observed(encoder, family, conform(frame, encoder.readings))
+    return _with_units(replace(rows, unknown=None), frame, unit)
+
+
+def _with_units(rows: Rows, frame: pd.DataFrame, unit: str | None) -> Rows:
+    return rows if unit is None else replace(rows, unit=torch.from_numpy(units_in(frame, unit))[rows.row])
+
+
+def _check_variation(encoder: Encoder, rows: Rows) -> None:
+    outcome = encoder.outcome
+    assert rows.y is not None
+    if rows.y.min() == rows.y.max() and not outcome.trials and rows.upper is None:
+        why = " (it has one class)" if outcome.classes else ""
+        raise InputError(f"The response {outcome.name!r} is constant{why}, so there is nothing to fit.")
+    if rows.censored is not None and (rows.censored.abs() == 1).all() and not _both_sides(rows):
+        raise InputError(f"Every value of {outcome.name!r} is censored, so there is nothing to fit.")
+
+
+def _both_sides(rows: Rows) -> bool:
+    """Whether each row was examined once, and some had had their event by then while others had not."""
+    return rows.upper is not None and rows.censored is not None and len(rows.censored.unique()) > 1
+
+
+def _settled(spec: Spec, encoder: Encoder, family: Family, source: Source) -> tuple[dict[str, Any], Problem]:
+    """The family's settings, and the problem under them."""
+    settings = family.settings_from(response.responses(source.sample, encoder.outcome.classes))
+    return settings, _problem(spec, encoder, family.configured(settings), source)
+
+
+def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Problem:
+    response.check_roles(spec, family)
+    names = [item.name for item in family.parameters]
+    for name in spec.constant:
+        if name not in names:
+            raise unknown(f"parameter of {family.name!r} called", name, names)
+    constant = [index for index, item in enumerate(family.parameters) if item.shared or item.name in spec.constant]
+    rows = source.sample
+    assert rows.y is not None
+    guards.refuse_wild_offset(encoder, family, rows)
+    origin, unit = response.start(family, rows)
+    squarable = 1e-140 < (np.ptp(rows.y.numpy()) or 1) < 1e140
+    if not squarable or not all(map(math.isfinite, origin + unit)):
+        raise InputError(f"The values of {encoder.outcome.name!r} are too extreme for {family.name!r}. Rescale them.")
+    level: list[int] = []
+    if rows.group is not None:
+        steady = np.stack([factors.constant_within(rows.x.numpy(), codes) for codes in rows.group.T.numpy()])
+        level = [index for span in encoder.spans if steady[:, list(span)].all(1).any() for index in span]
+    components = list(COMPONENTS if spec.components is None else spec.components)
+    if rows.group is None or len(level) == len(encoder.names):
+        components = [name for name in components if name == "additive"]
+    return Problem(
+        family=family,
+        network=spec.network,
+        origin=origin,
+        unit=unit,
+        inputs=len(encoder.names),
+        numeric=encoder.numeric,
+        groups=encoder.groups,
+        group_level=level,
+        slope_means=[slope.mean for slope in encoder.slopes],
+        constant=constant,
+        components=components,
+        shrink=spec.components is None,
+        sampled=spec.weight_type == "sampling" and spec.weights is not None,
+        levels=encoder.pooled_levels,
+        starts=encoder.starts,
+    )

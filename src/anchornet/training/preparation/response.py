@@ -1,0 +1,107 @@
+"""Settling the family and the classes, and checking that the response suits them."""
+
+import numpy as np
+import pandas as pd
+
+from anchornet import families
+from anchornet.data import labels
+from anchornet.data.columns import numbers
+from anchornet.errors import InputError, Notes
+from anchornet.families import Family, advice
+from anchornet.families.base import Responses
+from anchornet.features.rows import Rows
+from anchornet.runtime import GOLDEN
+from anchornet.spec.spec import Spec
+
+MAX_CLASSES = 100
+
+
+def has_classes(spec: Spec, *, numeric: bool) -> bool:
+    if spec.family is None:
+        return spec.classes is not None or not numeric
+    return spec.family.kind in ("label", "ordinal")
+
+
+def settle(spec: Spec, values: pd.Series, name: str, notes: Notes) -> tuple[Family, list | None]:
+    """The family and its classes, from the values of the response."""
+    if not has_classes(spec, numeric=values.dtype == np.float64):
+        if spec.classes is not None:
+            raise InputError("classes= is for the families bernoulli, categorical and ordinal.")
+        return spec.family or families.resolve("binomial" if spec.trials else "normal"), None
+    classes = labels.distinct(values)
+    if spec.classes is not None:
+        spelling = {labels.key(label): label for label in classes}
+        given = pd.Series(spec.classes, dtype=object)
+        if values.dtype == np.float64:  # the command line gives text
+            given = pd.Series(numbers(given.rename("classes=")))
+        classes = [spelling.get(labels.key(label), labels.plain(label)) for label in given]
+        if len({labels.key(label) for label in classes}) < len(classes):
+            raise InputError("classes= names a class twice.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"The response {name!r} has {len(classes):,} different labels; the limit is {MAX_CLASSES}.")
+    if len(classes) < 2:
+        raise InputError(f"The response {name!r} is constant (it has one class), so there is nothing to fit.")
+    family = spec.family or families.resolve("bernoulli" if len(classes) == 2 else "categorical")
+    if family.name == "bernoulli" and len(classes) > 2:
+        row = int((labels.codes(values, classes[:2] if 0 not in classes else [0, 1]) == labels.UNSEEN).argmax())
+        raise InputError(
+            f"Column {name!r} has {len(classes)} labels, with {labels.key(values.iloc[row])!r} in row {row + 1}, and "
+            "'bernoulli' takes two. Try family='categorical'."
+        )
+    if family.kind == "ordinal" and spec.classes is None and len(classes) > 2:
+        _check_order(values, classes, name, notes)
+    return family, classes
+
+
+def advise(spec: Spec, values: pd.Series, name: str, notes: Notes) -> None:
+    """For a response that "auto" has left normal."""
+    y = values.to_numpy()
+    lifetimes = spec.censors and np.nanmin(y) >= 0
+    if better := "weibull" if lifetimes else advice.for_few_values(y):
+        notes.warn(f"{name!r} was fitted as normal, but family={better!r} probably suits it better.")
+
+
+def _check_order(values: pd.Series, classes: list, name: str, notes: Notes) -> None:
+    if not any(isinstance(label, str) for label in classes):
+        return
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        raise InputError(f"The labels of {name!r} have no known order. List them from low to high in classes=.")
+    if not values.dtype.ordered:
+        notes.warn(
+            f"The labels of {name!r} have no stated order, and were taken as {' < '.join(map(str, classes))}. To "
+            "choose it, make the response an ordered pandas Categorical."
+        )
+
+
+def responses(rows: Rows, classes: list | None) -> Responses:
+    """For a family's settings, which need only be rough: rows with an upper end are spread evenly up to it."""
+    assert rows.y is not None
+    y, censored = rows.y.numpy(), None if rows.censored is None else rows.censored.numpy()
+    if rows.upper is not None and censored is not None:
+        within = (censored == labels.INTERVAL) | (censored == -1) * (y.min() > 0)
+        low = np.where(censored == -1, 0.0, y)
+        y = np.where(within, low + (rows.upper.numpy() - low) * (np.arange(1, len(y) + 1) * GOLDEN % 1), y)
+        censored = np.where(within, 0, censored)
+    return Responses(y, rows.weight.numpy(), censored, len(classes or ()))
+
+
+def start(family: Family, rows: Rows) -> tuple[list[float], list[float]]:
+    """The origin and the unit of each parameter."""
+    assert rows.y is not None
+    offset = np.zeros(len(rows)) if rows.offset is None else rows.offset.numpy()
+    y = rows.y if rows.upper is None or family.kind == "count" else (rows.y + rows.upper) / 2
+    origin, unit = family.given(rows.trials).start(y.numpy(), rows.weight.numpy(), offset)
+    return origin.tolist(), unit.tolist()
+
+
+def check_roles(spec: Spec, family: Family) -> None:
+    if family.needs_trials != bool(spec.trials):
+        raise InputError(f"The family {family.name!r} {'needs' if family.needs_trials else 'takes no'} trials=.")
+    if family.kind == "label" and spec.censors:
+        raise InputError("Labels have no order, so they cannot be censored.")
+    if family.kind == "ordinal" and (spec.upper or spec.entry):
+        raise InputError("upper= and entry= are for numbers, and 'ordinal' has classes.")
+    if family.leading > 1 and (spec.offset or spec.varying):
+        raise InputError(
+            "An offset or a varying slope acts on one predictor, and 'categorical' has one for each class."
+        )

@@ -1,0 +1,20 @@
+"""The spread s between the groups, by empirical Bayes."""
+
+from torch import Tensor
+
+from anchornet.training.references.statistics import by_factor
+
+NO_FREEDOM = 1e-14  # stands for a count of zero, where the data say nothing and the squares are zero too
+
+
+def determined(factors: list[range], variance: Tensor, prior_variance: Tensor, counted: Tensor | float = 1.0) -> Tensor:
+    """For each factor, how many of its references with these posterior variances the data decide, and not the prior."""
+    return by_factor(factors, (1 - variance / prior_variance) * counted).clamp_min(0)
+
+
+def mackay(squares: Tensor, freedom: Tensor) -> Tensor:
+    """The next s^2, from the references' sum of squares and how many of them are `determined`.
+
+    Its fixed point is that of expectation maximisation, which it reaches in far fewer steps (MacKay 1992).
+    """
+    return squares / freedom.clamp_min(NO_FREEDOM)

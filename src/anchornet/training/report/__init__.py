@@ -1,0 +1,1 @@
+"""What a fit records about itself, and its checks of itself."""

@@ -1,0 +1,97 @@
+"""What a summary leads with: the fit's error beside a linear fit's and a constant's, and the columns that matter."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from anchornet.errors import InputError
+from anchornet.features.rows import Rows
+from anchornet.features.sources import MemorySource, Source
+from anchornet.model import importance, scoring
+from anchornet.model.distribution.predictive import Predictive
+from anchornet.model.latent import marginals_of
+from anchornet.model.model import Model
+from anchornet.model.scoring import Predicted
+from anchornet.runtime import Runtime
+from anchornet.training.methods import Linear
+from anchornet.training.report import errors
+from anchornet.training.report.constant import Constant
+from anchornet.training.report.errors import Figures
+
+OWN, LINEAR = "this fit", "a linear fit"
+ROWS, FEWEST_ROWS = 500, 20  # that are scored: enough for two digits, and the fewest that say anything
+LINEAR_ROWS, LINEAR_WEIGHTS = 3_000, 400  # so that the linear fit costs little beside a network's
+
+
+@dataclass(frozen=True)
+class Headline:
+    figures: dict[str, Figures]  # by the fit's name. None are given for a fit with time=
+    rows: int
+    unseen: bool  # whether training never saw those rows
+    linear_rows: int | None  # where the linear fit had only a part of the table
+    columns: dict[str, float]  # each main column's share of how far shuffling moves the predictions
+
+
+def measure(model: Model, source: Source, trained_on: Predicted, held: list[Predicted], constant: Constant) -> Headline:
+    """Some training rows' predictions serve where none were held out."""
+    columns = importance.main_columns(model, source)
+    if model.encoder.clock or source.rows < FEWEST_ROWS:
+        return Headline({}, 0, False, None, columns)
+    return scored(model, held or [trained_on], source, constant, columns, unseen=bool(held))
+
+
+def scored(
+    model: Model,
+    parts: list[Predicted],
+    source: Source | None,
+    constant: Constant,
+    columns: dict[str, float],
+    *,
+    unseen: bool = True,
+) -> Headline:
+    problem, parts, linear_rows = model.problem, _enough(parts), None
+    rows, guess = Rows.concatenate([own for _, own in parts]), partial(errors.guesses, problem)
+    scores = {OWN: scoring.joined(guess(own, predictive) for predictive, own in parts)}
+    if source is not None and _has_linear_rival(model, source):
+        training = source.subset(LINEAR_ROWS)
+        with suppress(InputError):  # too many groups for its solve
+            rivals = [(own, _linear(model, _without(training, own) if unseen else training, own)) for _, own in parts]
+            scores[LINEAR] = scoring.joined(guess(*pair) for pair in rivals)
+            linear_rows = len(training) if source.rows > len(training) else None
+    scores[errors.CONSTANT] = guess(rows, constant.predictive(problem, rows, None))
+    found = {name: errors.figures(problem, rows, own) for name, own in scores.items()}
+    return Headline(found, len(rows), unseen, linear_rows, columns)
+
+
+def _enough(parts: list[Predicted]) -> list[Predicted]:
+    """Each part costs a linear fit."""
+    found: list[Predicted] = []
+    for predictive, rows in parts:
+        if sum(len(own) for _, own in found) < ROWS // 2:
+            kept = slice(None, None, math.ceil(len(rows) / ROWS))
+            found.append((predictive[kept], rows[kept]))
+    return found
+
+
+def _has_linear_rival(model: Model, source: Source) -> bool:
+    """A part of the rows would leave each group with too few, which is no fair rival."""
+    problem = model.problem
+    fair = source.rows <= LINEAR_ROWS or not problem.groups
+    return fair and not model.spec.method.linear and 0 < problem.inputs * problem.family.leading <= LINEAR_WEIGHTS
+
+
+def _without(training: Rows, rows: Rows) -> Rows:
+    return training[~torch.isin(training.row, rows.row)]
+
+
+def _linear(model: Model, training: Rows, rows: Rows) -> Predictive:
+    """An ordinary GLM or mixed model: only the mean varies by row."""
+    problem = model.problem
+    constant = sorted({*problem.constant, *range(problem.family.leading, problem.p)})
+    problem = replace(problem, network=None, components=problem.components[:1], constant=constant)
+    posterior = Linear().fit(problem, MemorySource(training), 0, Runtime(progress=False))
+    marginals = marginals_of(problem, posterior.latent(rows), rows)
+    return Predictive(problem.family, marginals, trials=rows.trials)

@@ -1,0 +1,172 @@
+"""A few rows that stand for many, for `explain` to compare a row with."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from anchornet.data import disclosure, labels
+from anchornet.data.columns import days, numbers
+from anchornet.features.blocks.levels import LevelBlock
+from anchornet.features.encoder import Encoder
+from anchornet.features.rows import Rows
+from anchornet.model.importance import rough_predictions
+from anchornet.model.latent import rows_for
+from anchornet.model.model import Model
+from anchornet.spec.formula import parse_term
+
+ROWS = 32  # that stand for the training table
+CANDIDATES, FEATURES = 2_000, 100  # the most rows to choose among, and columns of x to match
+CLUSTERS = 16  # within which columns are shuffled. So many keep most of a correlation
+PASSES = 3  # over the strata. A fourth seldom changes a choice
+TINY = 1e-12  # keeps a constant from being divided by 0
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Made-up rows, as a model file holds them. Each column's value comes from another row of a cluster, and a number
+    is the mean of several rows' values.
+    """
+
+    columns: dict[str, list[str | float | None]]
+    weight: list[float]
+
+    @classmethod
+    def of(cls, model: Model, frame: pd.DataFrame, weight: np.ndarray) -> "Population | None":
+        """None where no made-up row has an offset, trials and slopes that can be worked out."""
+        encoder = model.encoder
+        frame, weight = _candidates(model, frame, weight, ROWS)
+        rows = encoder.encode(frame).rows
+        made = _shuffled(encoder, frame, weight, rows.x[:, :FEATURES].double().numpy())
+        usable = _usable(encoder, made)
+        if not usable.any():
+            return None
+        mean = float(np.average(_predicted(model, rows), weights=weight))
+        made, shares = standing_for(model, made[usable], np.ones(usable.sum()), ROWS, mean)
+        return cls({name: _plain(made[name]) for name in encoder.predicting}, shares.tolist())
+
+    def frame(self, model: Model) -> pd.DataFrame:
+        columns = {name: pd.Series(values, dtype=object).infer_objects() for name, values in self.columns.items()}
+        return model.encoder.read(pd.DataFrame(columns)) if columns else pd.DataFrame(index=range(len(self.weight)))
+
+
+def players_of(encoder: Encoder) -> dict[str, list[str]]:
+    """Each column is a player, except that nested factors move together, since a school has but one district."""
+    factors, sets = {own.name: own for own in encoder.factors}, [[name] for name in encoder.predicting]
+    for factor in encoder.factors:
+        terms = (term for own in (factor.name, *factor.parents) for term in factors[own].grouping.terms)
+        linked = {name for term in terms for name in term.columns}
+        together = sorted(
+            (name for columns in sets if linked & set(columns) for name in columns), key=encoder.predicting.index
+        )
+        sets = [columns for columns in sets if not linked & set(columns)] + [together]
+    return {"/".join(columns): columns for columns in sets}
+
+
+def _shuffled(encoder: Encoder, frame: pd.DataFrame, weight: np.ndarray, x: np.ndarray) -> pd.DataFrame:
+    random, parts = np.random.default_rng(0), disclosure.clusters(x, CLUSTERS)
+    levelled = {item.term.name: item for item in encoder.blocks if isinstance(item, LevelBlock) and item.term.plain}
+    kept = [*encoder.terms.grouping_terms, *(slope.term for slope in encoder.slopes if slope.levels)]
+    named, columns = {term.name for term in kept if term.plain}, {}  # a prediction needs these names anyway
+    for names in players_of(encoder).values():
+        source = np.empty(len(frame), dtype=np.int64)
+        for rows in parts:  # by weight, and each row once where the weights are equal
+            places = (np.arange(len(rows)) + 0.5) / len(rows) * weight[rows].sum()
+            source[rows] = random.permutation(rows[weight[rows].cumsum().searchsorted(places)])
+        for name in names:
+            values = frame[name].reset_index(drop=True)
+            if name in levelled:
+                values = _common(values, levelled[name], frame, random)
+            elif name not in named:
+                values = _averaged(values, weight)
+            columns[name] = values.take(source).reset_index(drop=True)
+    return pd.DataFrame(columns, index=range(len(frame)))
+
+
+def _common(values: pd.Series, item: LevelBlock, frame: pd.DataFrame, random: np.random.Generator) -> pd.Series:
+    """A rare level gives way to a common one. Without any it is a gap, which is averaged over the levels."""
+    source, rare = np.arange(len(values)), np.isin(item.read(frame), item.rare)
+    if rare.all():
+        return pd.Series([None] * len(values), dtype=object)
+    source[rare] = random.choice(source[~rare], rare.sum())
+    return values.take(source)
+
+
+def _averaged(values: pd.Series, weight: np.ndarray) -> pd.Series:
+    """Whole numbers and whole days stay whole."""
+    is_date = types.is_datetime64_any_dtype(values)
+    found = days(values) if is_date else numbers(values).copy()
+    known = np.isfinite(found)
+    if known.any():
+        means = disclosure.microaggregated(found[known], weight[known])
+        found[known] = means if (found[known] % 1).any() else means.round()
+    found[~known] = np.nan
+    if not is_date:
+        return pd.Series(found)
+    stamps = pd.Series((found * 86_400).round().astype("datetime64[s]"))
+    return stamps.dt.tz_localize(values.dt.tz, ambiguous=np.ones(len(found), bool), nonexistent="shift_forward")
+
+
+def _usable(encoder: Encoder, frame: pd.DataFrame) -> np.ndarray:
+    """A role such as log(end - start) may fail once its columns come from different rows."""
+    sources = [encoder.outcome.offset, *(slope.source for slope in encoder.slopes if not slope.levels)]
+    usable = np.ones(len(frame), dtype=bool)
+    for source in filter(None, sources):
+        usable &= np.isfinite(numbers(parse_term(source).evaluate(frame)))
+    if encoder.outcome.trials:
+        trials = numbers(parse_term(encoder.outcome.trials).evaluate(frame))
+        usable &= (trials >= 0) & (trials % 1 == 0)
+    return usable
+
+
+def _candidates(model: Model, frame: pd.DataFrame, weight: np.ndarray, count: int) -> tuple[pd.DataFrame, np.ndarray]:
+    if len(frame) <= (most := max(count, rows_for(model.problem, CANDIDATES))):
+        return frame, weight
+    some = np.random.default_rng(0).choice(len(frame), most, replace=False)
+    return frame.iloc[some], weight[some]
+
+
+def _predicted(model: Model, rows: Rows) -> np.ndarray:
+    return rough_predictions(model, rows)[:, 0].nan_to_num(0, 0, 0).numpy()
+
+
+def standing_for(
+    model: Model, frame: pd.DataFrame, weight: np.ndarray, count: int, mean: float | None = None
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Up to `count` rows with their shares. One comes from each stratum of the prediction, and together they have
+    this `mean` of `rough_predictions`, or else the candidates' own, and nearly their mean and variance in each input.
+    """
+    if len(frame) <= count:
+        return frame, weight / weight.sum()
+    frame, weight = _candidates(model, frame, weight, count)
+    rows, share = model.encoder.encode(frame).rows, weight / weight.sum()
+    predicted = _predicted(model, rows)
+    x = rows.x[:, :FEATURES].double().numpy()
+    features = np.column_stack([predicted, x, x**2])
+    features -= share @ features
+    features[:, 0] = features[:, 0] if mean is None else predicted - mean
+    features /= np.sqrt(share @ features**2).clip(TINY)
+    features[:, 0] *= np.sqrt(features.shape[1])  # the prediction counts as much as all the inputs
+    order = predicted.argsort(kind="stable")
+    ends = share[order].cumsum().searchsorted(np.linspace(0, 1, count + 1)).clip(max=len(order) - 1)
+    strata = [order[first : last + 1] for first, last in pairwise(ends)]
+    chosen = np.array([own[len(own) // 2] for own in strata])
+    for at in [*range(count)] * PASSES:
+        others = features[chosen].sum(0) - features[chosen[at]]
+        chosen[at] = strata[at][np.square(others + features[strata[at]]).sum(1).argmin()]
+    return frame.iloc[chosen], _balanced(features[chosen, 0])
+
+
+def _balanced(errors: np.ndarray) -> np.ndarray:
+    """The shares nearest to equal ones under which these average to 0, as far as no share is negative."""
+    spread = errors - errors.mean()
+    shares = (1 - errors.mean() * spread / max(spread.var(), TINY)).clip(min=0)
+    return shares / shares.sum()
+
+
+def _plain(values: pd.Series) -> list:
+    if types.is_timedelta64_dtype(values):
+        values = pd.Series(numbers(values))
+    return [None if pd.isna(value) else labels.plain(value) for value in values]

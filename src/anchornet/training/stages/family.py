@@ -1,0 +1,39 @@
+"""A family's last settings, which only a finished predictor can decide."""
+
+import torch
+
+from anchornet.model.distribution import quadrature
+from anchornet.model.model import Model
+from anchornet.runtime import GOLDEN
+from anchornet.training.preparation import choice
+from anchornet.training.stages.training import Training
+
+WARP_ROWS, WARP_NODES = 2_000, 8  # rows, evenly spaced in y, and points of each, which place a mean within about 1%
+FLOOR_ROWS = 500  # whose predictions tell how much of the normal lies below zero
+MISSED = 2.0  # negative responses that the normal expects of the table. Seeing none of so many is a sign of a floor
+
+
+def rewarped(model: Model, training: Training) -> Model:
+    """With the warp under which the predictions of the training rows together have their distribution of y."""
+    sample, family = training.prepared.source.sample, model.family
+    # A drift is learnt on the warped scale as it stands. The other two hide y's distribution.
+    if not family.warped or sample.time is not None or sample.upper is not None or sample.entry is not None:
+        return model
+    assert sample.y is not None
+    ranks = (torch.arange(count := min(len(sample), WARP_ROWS)) + 0.5).double() * len(sample) / count
+    rows = sample[sample.y.argsort(stable=True)[ranks.long()]]
+    shares, eta = quadrature.nodes(family, model.quick.predictive(rows).marginals)
+    places = torch.arange(WARP_NODES * count).double().view(count, -1).T * GOLDEN % 1
+    chosen = torch.searchsorted(shares.cumsum(0)[:-1].contiguous(), places.contiguous())
+    weight = (rows.weight / rows.weight.sum()).repeat(WARP_NODES) / WARP_NODES
+    return model.with_settings(family.rewarped(model.settings, weight, eta[chosen, torch.arange(count)].flatten(0, 1)))
+
+
+def floored(model: Model, training: Training) -> Model:
+    """Where "auto" picked the normal for a response that is never negative, its mass below zero goes to zero."""
+    source = training.source
+    assert source.sample.y is not None
+    if not model.spec.picked or model.family.warped or source.rows < choice.FEWEST_ROWS or source.sample.y.min() < 0:
+        return model
+    below = model.quick.predictive(source.subset(FLOOR_ROWS)).cdf(0.0)
+    return model.with_settings({"floor": 0.0}) if source.rows * below.mean() >= MISSED else model
