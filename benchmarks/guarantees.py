@@ -1,8 +1,12 @@
-"""Conformal coverage under a wrong family, the unseen-row bound's failures, and widths beside MAPIE's."""
+"""Conformal coverage under a wrong family, the unseen-row bound's failures, and widths beside MAPIE's.
+
+With --uci FOLDER, also how often a loaded fit takes a part of its own training rows for unseen ones.
+"""
 
 import argparse
 import logging
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -19,6 +23,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from simulations import WRONG_FAMILIES, conformal_coverage, unseen_bound_fails
 
 TABLES, BOUNDS = 500, 500
+LEAK_SEEDS = {"concrete": 3, "energy": 3, "yacht": 3, "wine": 3, "power": 1, "kin8nm": 1}
 
 
 def coverage():
@@ -55,12 +60,34 @@ def widths():
     print(f"\nMean ratio {np.mean(ratios):.3f}; geometric mean {stats.gmean(ratios):.3f}")
 
 
+def leaks(folder):
+    """Each fit trains on half of a table. Saved and loaded, it is conformalized on a fifth of those very rows."""
+    covered = []
+    for name, seed in ((name, seed) for name, seeds in LEAK_SEEDS.items() for seed in range(seeds)):
+        table = pd.read_csv(Path(folder) / f"{name}.csv.gz").drop_duplicates().sample(frac=1, random_state=seed)
+        train, test = table[: len(table) // 2], table[len(table) // 2 :]
+        with tempfile.TemporaryDirectory() as scratch:
+            an.fit("y ~ .", train, seed=seed, progress=False).save(path := Path(scratch) / "model")
+            loaded = an.load(path)
+        try:
+            leaked = an.conformalize(loaded, train[: len(train) // 5])
+        except an.InputError:
+            continue
+        if leaked.guarantees["coverage"]["status"] == "proved":
+            covered.append(f"{test.y.between(*leaked.predict(test).interval(0.9)).mean():.3f} on {name}")
+    print(f"{len(covered)} of {sum(LEAK_SEEDS.values())} passed as unseen. New rows were covered: {', '.join(covered)}")
+
+
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (coverage, bound, widths)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--parts", nargs="*", choices=parts, default=list(parts))
+    parser.add_argument("--uci", help="the folder of the UCI tables")
+    args = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.INFO)  # MAPIE reports every crossing of its quantiles
-    for part in parser.parse_args().parts:
+    for part in args.parts:
         parts[part]()
         print()
+    if args.uci:
+        leaks(args.uci)

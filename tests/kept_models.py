@@ -1,14 +1,15 @@
-"""What a kept model file must answer. `python tests/kept_models.py NAME ...` records the answers of new files."""
+"""What a kept model file must answer. `python tests/kept_models.py` writes the newest format's missing files."""
 
 import json
-import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import anchornet as an
+from anchornet.storage.file import VERSION
 
 FOLDER = Path(__file__).parent / "models"
 FILES = sorted(FOLDER.glob("*.anchornet"))
@@ -64,12 +65,42 @@ def planted(rows=300, seed=0):
     return data
 
 
+def newest():
+    """By name, the makers of fits that between them hold every part of the format."""
+    data, quick, narrow = planted()[:-1], an.ERM(members=3, steps=60), an.Network(width=8, depth=1)
+    place, noise = np.arange(len(data)), np.random.default_rng(1).normal(size=len(data))
+    data = data.assign(t=place % 2, long=data.y > 5, size=np.abs(data.dose - 0.6 + 0.7 * noise))
+    sites = data.assign(site=np.resize([*"nsew", *map(str, range(36))], len(data)), dose=place % 40 / 10)
+    sites = sites.assign(x=sites.x + 2 * sites.dose, y=sites.y - 9 * sites.dose)  # x tells of a new site's level
+    weekly = data.assign(y=data.y + 5 * (data.day.dt.weekday > 4))
+
+    def maker(formula="y ~ x + dose + kind", rows=data, **options):
+        return partial(an.fit, formula, rows, **options)
+
+    return {
+        "flexible": maker(family="flexible", method=quick, monotone={"x": 1}, reserve=0.3, seed=0),
+        "floored": maker("size ~ dose", method=quick),
+        "pooled": maker("y ~ x + C(floor(50 * dose))", family="normal", method=quick),
+        "small": maker("y ~ x", data[:12], method=quick, network=narrow),
+        "panel": maker(rows=weekly, group="site", time="day", method=quick, network=narrow),
+        "factors": maker("y ~ x", sites, group=["site", "kind"], varying=["t"], method=quick),
+        "interactions": maker("y ~ x * kind + day", method="linear", group="site"),
+        "strata": lambda: an.conformalize(maker(rows=data[:150], method="linear")(), data[150:], by="t"),
+        "spline": maker(method="spline", family="weibull", event="long"),
+        "nngp": maker(rows=data[:60], method="nngp"),
+        "ntk": maker("long ~ x + kind", data[:60], method="ntk"),
+        "svi": maker(method=an.SVI(steps=60, draws=8), network=narrow),
+        "hmc": maker(method=an.HMC(chains=2, warmup=20, draws=8), network=narrow),
+    }
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", an.FitWarning)
-    for path in (FOLDER / f"{name}.anchornet" for name in sys.argv[1:]):
-        fit = an.load(path)
-        if not path.with_suffix(".json").exists():
-            found = {name: own.tolist() for name, own in predictions(fit, FOLDER / "rows.csv").items()}
-            path.with_suffix(".json").write_text(json.dumps(found) + "\n")
-        with (FOLDER / "inspections" / f"{path.stem}.json").open("x") as file:
-            print(json.dumps(inspections(fit, rows_of(path))), file=file)
+    for name, make in newest().items():
+        if (path := FOLDER / f"v{VERSION}-{name}.anchornet").exists():
+            continue
+        make().save(path, keep_rows=True)
+        fit, rows = an.load(path), FOLDER / "rows.csv"
+        answers = {name: own.tolist() for name, own in predictions(fit, rows).items()}
+        path.with_suffix(".json").write_text(json.dumps(answers) + "\n")
+        (FOLDER / "inspections" / f"{path.stem}.json").write_text(json.dumps(inspections(fit, rows)) + "\n")

@@ -3,8 +3,8 @@
 import doctest
 import inspect
 import re
-from dataclasses import replace
 from difflib import SequenceMatcher
+from itertools import zip_longest
 
 import api_page
 import manual
@@ -32,11 +32,9 @@ def marked(pages):
 
 
 @marked(page for page in manual.PAGES if manual.has_examples(page) and page not in SHOWING)
-def test_examples_run_with_a_short_budget(page, tmp_path, monkeypatch):
-    plan, minimise = an.ERM.plan, an.SVI.minimise
-    monkeypatch.setattr(an.ERM, "plan", lambda self, *rest: plan(replace(self, steps=40), *rest))
-    monkeypatch.setattr(an.SVI, "minimise", lambda self, *a, **k: minimise(replace(self, steps=60), *a, **k))
-    assert manual.run(page, tmp_path)[0] == manual.read(page)
+def test_examples_run_with_a_short_budget(page, tmp_path):
+    with manual.brief_training():
+        assert manual.run(page, tmp_path)[0] == manual.read(page)
 
 
 def effects(found):
@@ -65,19 +63,51 @@ def centiles(found):
 CLAIMS = {f"docs/{check.__name__}.md": check for check in (effects, tariff, trial, centiles)}
 
 
-def outputs(text):
-    return "".join(code for kind, code in manual.BLOCK.findall(text) if kind == "output")
+def differences(fresh, recorded):
+    """The lines that differ in a word, or in a figure by more than 1% and its last digit."""
+
+    def agree(new, old):
+        digits, _, power = old.partition("e")
+        unit = 10.0 ** (int(power or 0) - len(digits.partition(".")[2]))
+        whole = "." not in old and float(old.replace(",", "")) > 100  # a count, and not a rounded percentage
+        new, old = (float(own.replace(",", "")) for own in (new, old))
+        return new == old if whole else abs(new - old) <= 0.01 * abs(old) + 1.01 * unit
+
+    return [
+        (new, old)
+        for new, old in zip_longest(fresh.splitlines(), recorded.splitlines(), fillvalue="(no line)")
+        if NUMBER.sub("0", new).split() != NUMBER.sub("0", old).split()
+        or not all(map(agree, NUMBER.findall(new), NUMBER.findall(old)))
+    ]
+
+
+def test_one_wrong_word_figure_or_line_is_a_difference():
+    text = "family normal, 1,030 rows\nthis fit   2.82   92%   -1.2e-05\n"
+    assert not differences(text.replace("2.82   92", "2.83  93"), text)
+    changes = [("normal", "flexible"), ("1,030", "1,031"), ("2.82", "2.92"), ("92%", "95%"), ("-1.2", "1.2")]
+    for old, new in [*changes, ("2.82   92", "92   2.82"), ("-05\n", "-05\nmore\n")]:
+        assert len(differences(text.replace(old, new), text)) == 1, new
+
+
+@pytest.mark.parametrize("page", SHOWING)
+def test_a_pages_outputs_are_as_they_were_printed(page):
+    assert manual.record_of(page).read_text("utf-8").startswith(manual.seal(page)), f"Run tools/manual.py {page}."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", SHOWING)
+def test_every_figure_is_still_what_the_examples_print(page):
+    """See tools/manual.py, which also mends it."""
+    recorded = manual.record_of(page).read_text("utf-8").partition("\n")[2]
+    assert not differences(manual.printed_briefly(page), recorded)
 
 
 @pytest.mark.slow
 @marked(SHOWING)
-def test_a_page_shows_what_its_examples_print(page, tmp_path):
-    """Another processor rounds otherwise, which moves a network's figures a little. Mend it by tools/manual.py."""
+def test_fully_trained_examples_bear_out_their_page(page, tmp_path):
     text, names = manual.run(page, tmp_path)
-    fresh, shown = outputs(text), outputs(manual.read(page))
-    assert SequenceMatcher(None, *(NUMBER.sub("0", own).split() for own in (fresh, shown)), False).ratio() > 0.93
-    new, old = (np.array([float(x.replace(",", "")) for x in NUMBER.findall(own)]) for own in (fresh, shown))
-    assert np.isclose(old[:, None], new, rtol=0.05, atol=0.005).any(1).mean() > 0.8
+    words = (NUMBER.sub("0", manual.outputs(own)).split() for own in (text, manual.read(page)))
+    assert SequenceMatcher(None, *words, False).ratio() > 0.93
     if page in CLAIMS:
         CLAIMS[page](names)
 

@@ -1,6 +1,9 @@
 """Rebuild what the manual generates: the API page, and what its examples print and draw.
 
 python tools/manual.py [api | PAGE ...]. A fence marked `output` holds what the example before it printed.
+
+Long training magnifies a processor's rounding, so no test can expect a page's own figures. Brief training does not. So each
+page also gets a record of what it prints after that, which is sealed to the page's outputs and which tests compare in full.
 """
 
 import io
@@ -10,8 +13,11 @@ import shutil
 import sys
 import tempfile
 import warnings
-from contextlib import chdir, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
+from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
+from unittest.mock import patch
 
 import api_page
 import pandas as pd
@@ -25,6 +31,7 @@ BLOCK = re.compile(r"^```(python|sh|output)\n(.*?)^```", re.M | re.S)
 COMMAND = re.compile(r"(?:^|\.venv/bin/)anchornet (.*)", re.M)
 IMAGE = re.compile(r"\]\((?:docs/)?images/(.*?)\)")
 CUT = "...\n"  # an output that ends so is shown up to its details
+BRIEF_STEPS = 40
 DISPLAY = ("display.width", 120, "display.max_columns", 20, "display.precision", 3)
 
 
@@ -60,6 +67,34 @@ def run(page, folder):
         return BLOCK.sub(visit, read(page)), names
 
 
+@contextmanager
+def brief_training():
+    plan, minimise = an.ERM.plan, an.SVI.minimise
+    with (
+        patch.object(an.ERM, "plan", lambda self, *rest: plan(replace(self, steps=BRIEF_STEPS), *rest)),
+        patch.object(an.SVI, "minimise", lambda self, *a, **k: minimise(replace(self, steps=BRIEF_STEPS), *a, **k)),
+    ):
+        yield
+
+
+def outputs(text):
+    return "".join(code for kind, code in BLOCK.findall(text) if kind == "output")
+
+
+def seal(page):
+    return sha256(outputs(read(page)).encode()).hexdigest()
+
+
+def record_of(page):
+    """Its first line is the seal."""
+    return ROOT / "tests" / "manual" / f"{Path(page).stem}.txt"
+
+
+def printed_briefly(page):
+    with tempfile.TemporaryDirectory() as name, brief_training(), warnings.catch_warnings(action="ignore"):
+        return outputs(run(page, Path(name))[0])
+
+
 def refresh(page):
     with tempfile.TemporaryDirectory() as name, warnings.catch_warnings(action="always", category=an.FitWarning):
         text, _ = run(page, folder := Path(name))
@@ -67,6 +102,7 @@ def refresh(page):
         for image in IMAGE.findall(text):
             if (folder / image).exists():
                 shutil.copy(folder / image, ROOT / "docs" / "images")
+    record_of(page).write_text(f"{seal(page)}\n{printed_briefly(page)}", "utf-8")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Model files that a release has written must open in every later one. Add to them, and never replace them."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from fit_cases import allow
 from kept_models import DRAWS, FILES, FOLDER, inspections, predictions, rows_of
 
 import anchornet as an
+from anchornet.storage import file
+from anchornet.storage.names import NAMES
 from anchornet.training.methods import METHODS
 
 pytestmark = allow("unseen in training", "missing or absurd", "follow", "assumed tail", "extreme draws")
@@ -40,3 +43,9 @@ def test_its_effects_draws_explanations_and_guarantees_are_as_they_were(path):
     for name, values in expected.items():
         scale = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).max(axis=-1, keepdims=True)
         assert np.isclose(found[name], values, rtol=0, atol=1e-3 * scale + 1e-5, equal_nan=True).all(), name
+
+
+def test_the_newest_files_hold_every_stated_kind():
+    records = [file.read(path)[0] for path in FILES if path.stem.startswith(f"v{file.VERSION}-")]
+    held = set(re.findall(r'"@": "(\w+)"', json.dumps(records)))
+    assert {name for name, _ in NAMES.values()} - held == {"quantile_floor"}  # which only a migration makes

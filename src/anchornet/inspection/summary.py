@@ -136,7 +136,7 @@ def _remarks(model: Model, report: Report) -> list[str]:
         lines.append(_describe_warp(family))
     elif family.latent is not family:
         lines.append(f"The response was never below {family.reach[0]:g}, so the normal's mass below that lies there.")
-    lines.append(f"After the predictor come: {', '.join(stage.title for stage in model.stages)}.")
+    lines.append(f"Its stages, in order: {', '.join(stage.title for stage in model.stages)}.")
     if model.encoder.clock:  # its training rows' scores say nothing
         return lines
     second = "error rate" if family.kind == "label" else "90% intervals cover"

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from anchornet.errors import InputError
 from anchornet.features.rows import Rows
-from anchornet.model.latent import CHUNK_ROWS
+from anchornet.model.latent import CHUNK_ROWS, symmetric_root
 from anchornet.model.model import Model
 from anchornet.runtime import Stream, derive_seed
 
@@ -44,8 +44,7 @@ def _fill(result: np.ndarray, model: Model, rows: Rows, seed: int, shared: list[
         for noise in shared:
             z[..., : noise.shape[-1]] += noise[:, chunk.row]
         if covariance is not None:
-            values, vectors = torch.linalg.eigh(covariance)
-            noise = torch.from_numpy(random.standard_normal(z.shape)) * values.clamp_min(0).sqrt()
-            z = z + (vectors * noise[..., None, :]).sum(-1)
+            noise = torch.from_numpy(random.standard_normal(z.shape))
+            z = z + (symmetric_root(covariance) * noise[..., None, :]).sum(-1)
         result[:, chunk.row.numpy()] = problem.family.given(chunk.trials).sample(problem.eta(z, chunk), random).numpy()
     return result

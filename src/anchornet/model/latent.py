@@ -98,3 +98,9 @@ def at_rows(values: Tensor, group: Tensor) -> Tensor:
 
 def times(matrices: Tensor, vectors: Tensor) -> Tensor:
     return (matrices @ vectors[..., None])[..., 0]
+
+
+def symmetric_root(variance: Tensor) -> Tensor:
+    """Of its positive part. Other roots turn with the processor's rounding, and so would the draws of one seed."""
+    values, vectors = torch.linalg.eigh(variance)
+    return vectors * values.clamp_min(0).sqrt()[..., None, :] @ vectors.mT

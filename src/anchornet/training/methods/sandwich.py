@@ -25,9 +25,3 @@ def excess(problem: Problem, rows: Rows, z: Tensor, factor: Tensor) -> Tensor:
     pulls = rows.weight[:, None] * score / (1 - leverage.clamp_max(MOST_LEVERAGE))
     pulls = torch.einsum("nq,nqt->nt", pulls, factor)
     return pulls.T @ pulls - factor.flatten(0, 1).T @ (information @ factor).flatten(0, 1)
-
-
-def root(variance: Tensor) -> Tensor:
-    """The symmetric square root of a matrix's positive part."""
-    values, vectors = torch.linalg.eigh(variance)
-    return vectors * values.clamp_min(0).sqrt() @ vectors.T

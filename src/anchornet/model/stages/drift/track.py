@@ -9,6 +9,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from anchornet.model.latent import symmetric_root
 from anchornet.model.stages.drift.process import Process
 
 
@@ -214,8 +215,7 @@ class Track:
         starts = np.diff(stretch, axis=0, prepend=-2).any(1)
         move, noise = self.process.over(np.where(starts, 0.0, np.diff(time, prepend=0.0)))
         noise[starts] = self.forecast(series, time, time, np.ones(len(time))).covariance[starts]
-        values, vectors = np.linalg.eigh(noise)
-        errors = (vectors * np.sqrt(values.clip(0))[:, None]) @ random.standard_normal((len(keys), 3, count))
+        errors = symmetric_root(torch.from_numpy(noise)).numpy() @ random.standard_normal((len(keys), 3, count))
         for at in np.flatnonzero(~starts):
             errors[at] += move[at] @ errors[at - 1]
         return errors[position].transpose(2, 0, 1)

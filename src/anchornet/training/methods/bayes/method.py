@@ -6,6 +6,7 @@ from typing import ClassVar
 import torch
 
 from anchornet.features.sources import Source
+from anchornet.model.latent import symmetric_root
 from anchornet.model.predictor import Findings, Predictor
 from anchornet.model.predictors.neural.draws import Draws, equal_shares
 from anchornet.model.predictors.neural.networks import Networks
@@ -59,7 +60,7 @@ def draws_of(
     function, error = prior.function, None
     if prior.problem.sampled:
         error = learn_sampling_error(function, networks, equal_shares(networks), source, sandwich.ROWS)
-        error = error.times(sandwich.root(sampling_excess(error, function, networks, equal_shares(networks), source)))
+        error = error.times(symmetric_root(sampling_excess(error, function, networks, equal_shares(networks), source)))
     return Draws(
         problem=prior.problem,
         findings=findings,

@@ -37,7 +37,7 @@ def loosening(problem: Problem, error: SamplingError) -> Tensor:
     root, columns = error.root.flatten(0, 1), len(error.root) - 1
     eased = prior_precision(columns, problem.q) - vague_precision(problem, columns)
     values, vectors = torch.linalg.eigh(torch.eye(error.terms) - root.T @ eased @ root)
-    return vectors / values.sqrt()
+    return vectors / values.sqrt() @ vectors.T
 
 
 def correction(function: Anchored, networks: Networks, error: SamplingError, rows: Rows) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from anchornet.features.sources import MemorySource, Source
+from anchornet.model.latent import symmetric_root
 from anchornet.model.predictors.ensemble.calibration import Calibration
 from anchornet.model.predictors.ensemble.time_input import with_time_input
 from anchornet.model.predictors.ensemble.within import Within
@@ -14,7 +15,6 @@ from anchornet.model.predictors.joint_error import JointError
 from anchornet.model.predictors.neural.anchored import Anchored
 from anchornet.model.predictors.neural.networks import Networks
 from anchornet.model.predictors.neural.sampling_error import SamplingError
-from anchornet.training.methods import sandwich
 from anchornet.training.methods.erm import debiasing
 from anchornet.training.methods.erm.plan import Plan
 from anchornet.training.methods.erm.within import learn_within
@@ -77,7 +77,7 @@ def _errors(function: Anchored, members: Networks, shares: Tensor, source: Sourc
         return Errors(error, loosening, correction)
 
     def robust(own: SamplingError) -> Tensor:
-        return sandwich.root(torch.eye(own.terms) + sampling_excess(own, function, members, shares, source))
+        return symmetric_root(torch.eye(own.terms) + sampling_excess(own, function, members, shares, source))
 
     root = robust(error)
     # The loosening and the correction multiply the error that is kept, so they must first take this root out again.

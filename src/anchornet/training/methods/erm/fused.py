@@ -172,9 +172,9 @@ def _responses(family: Family, batch: Rows) -> Tensor:
             low.masked_fill(batch.censored == -1, -scores.OPEN),
             high.masked_fill(batch.censored == 1, scores.OPEN),
         )
-    configuration = 0.0
+    setting = 0.0
     if isinstance(family, NormalMixture):
-        configuration = (family.resolution / 2) ** 2
+        setting = (family.resolution / 2) ** 2
     elif isinstance(family, Tweedie):
-        configuration = math.log(family.unit)
-    return torch.stack([low, high, torch.full_like(low, configuration) if batch.trials is None else batch.trials], 1)
+        setting = math.log(family.unit)
+    return torch.stack([low, high, torch.full_like(low, setting) if batch.trials is None else batch.trials], 1)

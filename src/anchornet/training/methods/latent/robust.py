@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from anchornet.features.sources import Source
+from anchornet.model.latent import symmetric_root
 from anchornet.model.predictors.latent.linalg import identity
 from anchornet.model.predictors.latent.posterior import LatentPosterior
 from anchornet.training.methods import sandwich
@@ -26,4 +27,4 @@ def robust(posterior: P, source: Source) -> P:
 
 def with_variance(posterior: P, variance: Tensor) -> P:
     """With this variance for the weights' noise, in place of the identity."""
-    return replace(posterior, root=posterior.root @ sandwich.root(variance))
+    return replace(posterior, root=posterior.root @ symmetric_root(variance))

@@ -45,7 +45,7 @@ def learn_sampling_error(
     free = torch.cat([torch.ones(1, q), problem.varies.expand(columns, q)]).flatten().double()
     precision = free[:, None] * (precision.view(size, size) - groups.absorbed) * free
     values, vectors = torch.linalg.eigh(precision + prior_precision(columns, q))
-    root = free[:, None] * vectors / values.clamp_min(INTERCEPT_PRECISION).sqrt()
+    root = free[:, None] * vectors / values.clamp_min(INTERCEPT_PRECISION).sqrt() @ vectors.T  # see symmetric_root
     return SamplingError(root.view(1 + columns, q, size), groups.coupling @ root)
 
 

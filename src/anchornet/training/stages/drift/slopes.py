@@ -11,11 +11,11 @@ from numpy import ndarray
 from torch import Tensor
 
 from anchornet.features.rows import Rows
+from anchornet.model.latent import symmetric_root
 from anchornet.model.problem import Problem
 from anchornet.model.stages.drift.static import Static
 from anchornet.model.stages.drift.timeline import Timeline
 from anchornet.model.stages.drift.track import Track
-from anchornet.training.methods import sandwich
 from anchornet.training.stages.drift.residuals import Layer, Residuals
 
 BLOCKS = 100  # the first so many, since each takes a pass of the smoother
@@ -49,7 +49,7 @@ class Slopes(NamedTuple):
 
 
 def _root(variance: ndarray) -> ndarray:
-    return sandwich.root(torch.from_numpy(variance)).numpy()
+    return symmetric_root(torch.from_numpy(variance)).numpy()
 
 
 def _passing_variance(pulls: ndarray, layer: Layer, track: Track) -> ndarray:
