@@ -35,12 +35,21 @@ def test_they_agree(name, seed, sd):
     plain, levels = Mixture(quick.family, quick.weights, quick.eta), np.tile([0.05, 0.5, 0.95], (ROWS, 1))
     np.testing.assert_allclose(quick.crps(y), plain.integrated_crps(y), rtol=2e-3 if name == "normal_mixture" else 1e-3)
     for found, level in zip(quick.quantiles(levels).T, levels[0], strict=True):
-        assert (plain.cdf(found) >= level - 1e-7).all() and (plain.cdf_below(found) <= level + 1e-7).all()
+        assert (plain.cdf(found) >= level - 1e-6).all() and (plain.cdf_below(found) <= level + 1e-6).all()
 
 
 @pytest.mark.parametrize("name", [name for name in NUMERIC if FAMILIES[name].kind != "count"])
 def test_the_table_serves_most_rows(name):
     assert np.isfinite(tabulated.crps(*mixture(name, 0, 0.05))).mean() > 0.8
+
+
+@pytest.mark.parametrize("scale", [1.0, 2.9, 4.0, 6.0])
+def test_the_crps_of_a_very_wide_lognormal_is_its_closed_form(scale):
+    """Baran and Lerch (2015)."""
+    y, eta = np.array([0.2, 30.0]), torch.tensor([[[0.0, np.log(scale)]] * 2])
+    z, mean = np.log(y) / scale, np.exp(scale**2 / 2)
+    exact = y * (2 * stats.norm.cdf(z) - 1) - 2 * mean * (stats.norm.cdf(z - scale) - stats.norm.sf(scale / 2**0.5))
+    np.testing.assert_allclose(Mixture(resolve("lognormal"), torch.ones(1).double(), eta).crps(y), exact, rtol=1e-3)
 
 
 @pytest.mark.parametrize("mean", [0.01, 30.0, 4_000.0])

@@ -196,11 +196,12 @@ class Mixture:
         """The integral of (cdf(t) - [y <= t])**2, in panels that end at quantiles, at heaps and at y."""
         counting = self.family.kind == "count"
         knots = self.searched(np.broadcast_to(_KNOTS, (len(y), len(_KNOTS))), close=0.2)
+        middle = knots[:, len(_KNOTS) // 2, None]
         split = np.floor(y)[:, None] + [0, 1] if counting else y[:, None]
         split = np.hstack([split, np.clip(np.tile(self.family.heaps, (len(y), 1)), knots[:, :1], knots[:, -1:])])
         knots, total = np.sort(np.hstack([knots, split, knots[:, -1:] + (1 if counting else 0)])), np.zeros(len(y))
         for low, high in zip(knots.T[:-1, :, None], knots.T[1:, :, None], strict=True):
-            t, widths = _blocks(low, high) if counting else _panel(low, high, self.family.bounds)
+            t, widths = _blocks(low, high) if counting else _panel(low, high, self.family.bounds, low >= middle)
             rows, columns = np.nonzero(widths > 0)
             at = t[rows, columns]
             (cdf,) = self._at(rows, at, type(self).cdf)
@@ -279,7 +280,7 @@ def _mean_absolute(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return mean * special.erf(z) + np.sqrt(2 * variance / math.pi) * np.exp(-z * z)
 
 
-def _panel(low: np.ndarray, high: np.ndarray, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
+def _panel(low: np.ndarray, high: np.ndarray, bounds: Bounds, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Gauss's rule. A positive response's upper tail can span many decades, so there it is applied to log y."""
     shares, weights = 0.5 * (1 + _LEGENDRE[0]), 0.5 * _LEGENDRE[1]
     t, widths = low + (high - low) * shares, (high - low) * weights
@@ -287,7 +288,7 @@ def _panel(low: np.ndarray, high: np.ndarray, bounds: Bounds) -> tuple[np.ndarra
         return t, widths
     with np.errstate(all="ignore"):
         span = np.log(high / low)
-        geometric, usable = low * np.exp(span * shares), (low > 0) & (span < 4)
+        geometric, usable = low * np.exp(span * shares), (low > 0) & (upper | (span < 4))
         return np.where(usable, geometric, t), np.where(usable, geometric * span * weights, widths)
 
 

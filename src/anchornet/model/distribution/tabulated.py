@@ -21,7 +21,8 @@ PROBES = np.linspace(-12, 12, 25)  # where the ends are looked for, which reache
 PROBED_NODES = 4
 FAINT = 1e-6  # of the mass: what may lie beyond the ends
 MISSED = 2e-4  # and the most that a table's sum may miss
-ROUGH = 5e-3  # the most that it may hold in its highest frequencies, which move its integral 50 times less
+ROUGH = 2e-3  # the most that it may hold in its highest frequencies, which then move the CRPS by under 0.1%
+WIDEST = 3.0  # sd of log y, beyond which the CRPS comes from a tail too faint for a table
 
 
 class Densities(Protocol):
@@ -74,7 +75,7 @@ def crps(mixture: Densities, y: np.ndarray) -> np.ndarray:
     for size in SIZES:
         width = (high - low)[rows]
         table = width / size * _densities(latent.rows(rows), line.of(rows), low[rows] + width * _places(size))
-        sound = _is_sound(table / inside[rows])
+        sound = _is_sound(table / inside[rows]) & ((line.sd[rows, 0] < WIDEST) | (bounds != (0, math.inf)))
         done, table, rows = rows[sound], table[sound], rows[~sound]
         within = table @ _integrals(size) / table.sum(1, keepdims=True)
         within = np.where(within < MISSED / 10, 0.0, np.where(within > 1 - MISSED / 10, 1.0, within))
