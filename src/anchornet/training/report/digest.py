@@ -1,5 +1,6 @@
 """One digest of a whole table, by which it is known again even if it was rounded, or a good part of it was dropped."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,11 @@ class Digest:
     scale: float
     means: Tensor
 
+    def __post_init__(self) -> None:
+        sized = self.rows > 0 and self.means.ndim == 1 and 0 < len(self.means) <= WAVES
+        if not (sized and 0 < self.scale < math.inf and math.isfinite(self.centre) and self.means.isfinite().all()):
+            raise ValueError("its digest makes no sense")
+
     @classmethod
     def of(cls, rows: Rows) -> "Digest":
         assert rows.y is not None
@@ -35,7 +41,7 @@ class Digest:
 
     def matches(self, rows: Rows) -> bool:
         means, covariance = self._moments(rows)
-        if len(rows) == self.rows and torch.allclose(means, self.means, rtol=0, atol=1e-6):
+        if len(rows) == self.rows and torch.allclose(means, self.means.double(), rtol=0, atol=1e-6):
             return True
         variances, axes = torch.linalg.eigh(covariance * (1 / len(rows) + 1 / self.rows))
         kept = variances > 1e-4 * variances[-1]
