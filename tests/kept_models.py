@@ -72,6 +72,7 @@ def newest():
     data = data.assign(t=place % 2, long=data.y > 5, size=np.abs(data.dose - 0.6 + 0.7 * noise))
     sites = data.assign(site=np.resize([*"nsew", *map(str, range(36))], len(data)), dose=place % 40 / 10)
     sites = sites.assign(x=sites.x + 2 * sites.dose, y=sites.y - 9 * sites.dose)  # x tells of a new site's level
+    counts = data.assign(y=np.exp(4 + data.x).round())
     weekly = data.assign(y=data.y + 5 * (data.day.dt.weekday > 4))
 
     def maker(formula="y ~ x + dose + kind", rows=data, **options):
@@ -81,12 +82,13 @@ def newest():
         "flexible": maker(family="flexible", method=quick, monotone={"x": 1}, reserve=0.3, seed=0),
         "floored": maker("size ~ dose", method=quick),
         "pooled": maker("y ~ x + C(floor(50 * dose))", family="normal", method=quick),
+        "counts": maker("y ~ x", counts, family="poisson", method=an.ERM(members=3, steps=8)),
         "small": maker("y ~ x", data[:12], method=quick, network=narrow),
         "panel": maker(rows=weekly, group="site", time="day", method=quick, network=narrow),
         "factors": maker("y ~ x", sites, group=["site", "kind"], varying=["t"], method=quick),
         "interactions": maker("y ~ x * kind + day", method="linear", group="site"),
         "strata": lambda: an.conformalize(maker(rows=data[:150], method="linear")(), data[150:], by="t"),
-        "spline": maker(method="spline", family="weibull", event="long"),
+        "spline": maker(rows=data.assign(x=data.x.mask(place < 4)), method="spline", family="weibull", event="long"),
         "nngp": maker(rows=data[:60], method="nngp"),
         "ntk": maker("long ~ x + kind", data[:60], method="ntk"),
         "svi": maker(method=an.SVI(steps=60, draws=8), network=narrow),

@@ -45,6 +45,7 @@ def test_a_full_disk_costs_only_the_cache(monkeypatch):
     assert compiler()(double)(1j) == 2j
 
 
+@pytest.mark.slow
 def test_neither_an_upgrade_nor_damage_leaves_the_old_loops_running(tmp_path):
     package = tmp_path / "anchornet"
     package.mkdir()

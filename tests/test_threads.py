@@ -29,6 +29,7 @@ GROUPED = layered(2_500, [200], 0, nested=False)
         ("y ~ x1 + x2", {"group": "g0", "method": "spline"}),
     ],
 )
+@pytest.mark.slow
 def test_a_fit_does_not_depend_on_the_count(formula, options):
     def predictions(count):
         fit = an.fit(formula, GROUPED, threads=count, **{"method": METHOD} | options)
@@ -126,6 +127,7 @@ def test_a_thread_that_outlives_the_main_one_still_predicts():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="It needs fork.")
+@pytest.mark.slow
 def test_a_forked_child_can_fit_after_its_parent_has():
     child = "child = multiprocessing.get_context('fork').Process(target=process, daemon=True)"
     assert printed(f"process()\n{child}\nchild.start()\nchild.join(60)") == ["400", "400"]

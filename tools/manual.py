@@ -2,8 +2,8 @@
 
 python tools/manual.py [api | PAGE ...]. A fence marked `output` holds what the example before it printed.
 
-Long training magnifies a processor's rounding, so no test can expect a page's own figures. Brief training does not. So each
-page also gets a record of what it prints after that, which is sealed to the page's outputs and which tests compare in full.
+Long training magnifies a processor's rounding, so no test can expect a page's own figures. Brief training does not.
+So each page also gets a record of what it prints after that. It is sealed to the page, and tests compare all of it.
 """
 
 import io

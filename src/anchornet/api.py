@@ -51,7 +51,7 @@ def fit(
     validation: Any = None,
     reserve: float | None = None,
     weights: str | None = None,
-    weight_type: str = "frequency",
+    weight_type: str = "auto",
     offset: str | None = None,
     trials: str | None = None,
     varying: Sequence[str] = (),
@@ -87,7 +87,8 @@ def fit(
         validation: a table of your own rows for the summary's scores, and for any stopping and calibration.
         reserve: the share of the rows to set aside, to prove this fit's coverage and a bound on its error.
         weights: the role of the rows' weights.
-        weight_type: "frequency" where a weight of 2 counts a row twice, or "sampling" for survey weights.
+        weight_type: "frequency" where a weight of 2 counts a row twice, or "sampling" for survey weights. "auto"
+            tells them apart where it can, and otherwise asks.
         offset: the role that is added to the first parameter, on its link scale.
         trials: the role of a binomial response's number of trials.
         varying: columns, such as a treatment, whose slope is estimated for each row.

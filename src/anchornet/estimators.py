@@ -40,7 +40,7 @@ class _Estimator(BaseEstimator):
         monotone: Mapping[str, int] | None = None,
         constant: Sequence[str] = (),
         components: str | Sequence[str] = "auto",
-        weight_type: str = "frequency",
+        weight_type: str = "auto",
         random_state: Any = 0,
         threads: int | None = None,
         device: str = "cpu",

@@ -116,12 +116,14 @@ def test_effects(run, model):
     assert "a against b" in run(line)[0]
 
 
+@pytest.mark.slow
 def test_certify(run):
     run("fit t.csv y~x --option members=3 --option steps=60 --width 8 --out new")
     found = json.loads(run("certify new t.csv --loss absolute --clip 4 --delta 0.1 --json")[0])
     assert found["delta"] == 0.1 and found["empirical_risk"] < found["bound"]
 
 
+@pytest.mark.slow
 def test_audit_and_report(run):
     assert "Verdict: inconclusive" in run("fit t.csv y~x+z --method linear --out new --report fit.html")[0]
     verdict = json.loads(run("audit new t.csv --json --out audit.html")[0])["verdict"]
@@ -155,6 +157,7 @@ def test_a_mistake_gives_one_line_and_changes_no_file(run, line, cause):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet(run):
     process = subprocess.Popen([*COMMAND, "predict", "m", "t.csv"], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     process.stdout.close()

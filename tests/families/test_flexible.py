@@ -108,6 +108,7 @@ def test_censored_rows_shape_the_warp_as_they_do_a_survival_curve():
 
 @pytest.mark.parametrize("method", QUICK)
 @allow("not converged", "longest follow-up")
+@pytest.mark.slow
 def test_every_method_fits_zeros_with_groups_and_censoring(method, tmp_path):
     train, test = costs(400), costs(1_000, 1)
     train = train.assign(y=train.y.clip(upper=500), seen=train.y < 500)

@@ -82,6 +82,7 @@ def test_given_rows_inform_each_factor_as_a_refit_at_the_same_variances_would():
 
 
 @pytest.mark.parametrize("method", QUICK)
+@pytest.mark.slow
 def test_every_method_takes_nested_factors_with_slopes_and_all_components(method, tmp_path):
     table = NESTED[:200].assign(t=np.arange(200) % 2)
     options = {"varying": ["t"], "components": ["additive", "multiplicative", "modulated"]}

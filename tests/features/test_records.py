@@ -34,6 +34,7 @@ def test_copies_do_not_narrow_the_intervals(data):
 @settings(derandomize=True, max_examples=14, deadline=None)
 @given(st.sampled_from(list(QUICK)), st.integers(0, 99), st.booleans())
 @allow("not converged")
+@pytest.mark.slow
 def test_the_order_of_the_rows_changes_nothing(method, seed, labelled):
     data = base(60, seed).round(1).assign(site=np.arange(60) % 5, c=lambda rows: rows.c > 0)
     data = data.assign(y=data.y > 0) if labelled else data

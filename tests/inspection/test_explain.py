@@ -136,3 +136,13 @@ def test_the_command_and_its_figures(tmp_path, monkeypatch):
     labels = [label.get_text() for label in fit.plot_explanation(data[:1]).axes[0].get_yticklabels()]
     assert labels[-1] == f"prediction: {fit.predict(data[:1]).mean()[0]:.4g}"
     assert any(label.startswith(r"\$x\$ = ") for label in labels)
+
+
+@pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+@pytest.mark.parametrize("rows", [2_000, 20_000])
+def test_a_flag_that_few_rows_have_gets_its_exact_contribution(rows):
+    random, slopes = np.random.default_rng(0), pd.Series({"a": 2, "b": 1, "flag": 200})
+    table = pd.DataFrame(random.normal(size=(rows, 2)), columns=["a", "b"]).assign(flag=np.arange(rows) % 200 // 199)
+    fit = an.fit("y ~ .", table.assign(y=table @ slopes + random.normal(size=rows)), method="linear", family="normal")
+    exact = (table - table.mean()) * slopes
+    np.testing.assert_allclose(fit.explain(table[:10])[slopes.index], exact[:10], atol=0.2)

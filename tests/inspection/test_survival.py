@@ -157,6 +157,13 @@ def test_concordance_brier_score_and_expected_events():
     assert visits.by.ratio.item() == pytest.approx(1, abs=0.08)
 
 
+def test_a_study_has_a_brier_score_at_its_own_end():
+    fit, new = an.fit("time ~ x + arm", TABLE, event="event", **CLASSICAL), lifetimes(1_000, 1)
+    new = new.assign(time=new.true.clip(upper=5), event=new.true <= 5)
+    exact = np.mean((fit.predict(new).survival(5)[:, 0] - ~new.event) ** 2)
+    assert fit.evaluate(new, time=5).table.fit.brier == pytest.approx(exact)
+
+
 @pytest.mark.parametrize(
     ("options", "change", "message"),
     [

@@ -48,6 +48,7 @@ def assert_holds(fit, rows, directions, **options):
     directions=st.dictionaries(st.sampled_from("abc"), st.sampled_from([-1, 1]), min_size=1, max_size=2),
     far=st.sampled_from([1, 10, 1e4]),
 )
+@pytest.mark.slow
 def test_no_violation_over_random_tables_rows_and_values(seed, method, family, directions, far):
     table = wavy(150, seed)
     table["y"] = response_for(family, table.y.to_numpy() / 2)
@@ -69,6 +70,7 @@ def test_every_family(family):
 
 @quiet
 @pytest.mark.parametrize("method", QUICK)
+@pytest.mark.slow
 def test_every_method_with_groups_and_after_a_file(method, tmp_path):
     table = wavy(150, 0).assign(g=np.arange(150) % 5, k=np.arange(150) % 3)
     fit = an.fit("y ~ a + I(a ^ 2) + b + C(k)", table, group="g", method=QUICK[method], monotone={"a": 1})
@@ -80,6 +82,7 @@ def test_every_method_with_groups_and_after_a_file(method, tmp_path):
 
 
 @quiet
+@pytest.mark.slow
 def test_with_time_and_with_many_columns():
     series = drifting(120, 0)
     assert_holds(an.fit("y ~ x", series, time="t", method="spline", monotone={"x": -1}), series[-2:], {"x": -1})
@@ -140,3 +143,21 @@ def test_the_command_and_the_estimator(tmp_path):
     regressor = an.Regressor(method="spline", monotone={"a": -1}).fit(table.drop(columns="y"), table.y)
     for fit in (an.load(tmp_path / "m"), regressor.fit_):
         assert_holds(fit, table[:2], {"a": -1})
+
+
+@pytest.mark.parametrize("method", ["linear", "erm"])
+def test_it_goes_on_rising_beyond_the_training_range(method):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.uniform(0, 10, 400)}).assign(y=lambda own: 2 * own.x + random.normal(size=400))
+    fit = an.fit("y ~ x", table, family="normal", method=method, monotone={"x": 1})
+    free, new = an.fit("y ~ x", table, family="normal", method=method), {"x": [10, 11, 13]}
+    assert fit.predict(new).mean() == pytest.approx(free.predict(new).mean(), rel=0.03)
+    assert np.diff(fit.predict(new).mean()).min() > 1
+
+
+def test_a_column_of_mostly_zeros_keeps_its_curve_above_zero():
+    random, gains = np.random.default_rng(0), np.geomspace(1, 400, 30)
+    table = pd.DataFrame({"gain": random.lognormal(3, 1.8, 2_000) * (random.random(2_000) > 0.95)})
+    table["y"] = 2 * np.log1p(table.gain) + random.normal(0, 0.3, 2_000)
+    fit = an.fit("y ~ log1p(gain)", table, method="linear", family="normal", monotone={"gain": 1})
+    assert np.abs(fit.predict({"gain": gains}).mean() - 2 * np.log1p(gains)).max() < 0.35

@@ -62,6 +62,19 @@ def test_a_gap_is_bridged_and_the_time_before_the_table_is_less_certain():
     assert sds[0] > 2 * sds[50] > 2 * sds[150]
 
 
+def test_the_dot_keeps_a_price_that_only_rises_and_drops_what_counts_the_time():
+    random, date = np.random.default_rng(0), pd.Series(pd.date_range("2021-10-01", periods=700))
+    price = 10 + (random.uniform(0.2, 1.5, 700) * (random.random(700) < 0.02)).cumsum()
+    table = pd.DataFrame({"t": date, "price": price, "y": 200 - 8 * price + random.normal(0, 2, 700)})
+    clocks = {
+        "year": date.dt.year,
+        "month": 100 * date.dt.year + date.dt.month,
+        "worked": (date.dt.weekday < 5).cumsum(),
+    }
+    fit = forecaster(table.assign(**clocks), "y ~ .")
+    assert fit.formula == "y ~ price" and fit.coefficients.estimate["mean", "price"] == pytest.approx(-8, abs=0.7)
+
+
 def test_a_steady_rise_is_carried_on_and_not_credited_to_a_column_that_rises_too():
     table = drifting(500, 2, walk=0.02, passing=0.2).assign(y=lambda rows: rows.y + 0.05 * rows.t)
     table = table.assign(year=table.t // 50, price=0.02 * table.t + np.random.default_rng(0).normal(size=500))

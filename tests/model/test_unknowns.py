@@ -90,3 +90,17 @@ def test_a_handful_of_rows_gives_wide_intervals_and_a_warning(method):
         with pytest.warns(an.FitWarning, match=f"only {5 + seed % 4} rows"):
             covered.append(coverage(an.fit("y ~ .", base(5 + seed % 4, seed), method=method), test))
     assert np.mean(covered) > 0.85 and np.median(covered) > 0.88
+
+
+@pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
+@pytest.mark.parametrize("gaps", [2, 8, 25])
+@pytest.mark.parametrize("shift", [0, 10], ids=["at random", "telling"])
+def test_gaps_that_were_rare_in_training_get_their_mean_and_intervals_that_cover(gaps, shift):
+    new, found = base(500, 99), []
+    for seed in range(8):
+        data = base(400, seed)
+        data.loc[: gaps - 1, "a"], data.loc[: gaps - 1, "y"] = np.nan, data.y[:gaps] + shift
+        lower, upper = an.fit("y ~ .", data, method="linear", family="normal").predict(new.assign(a=np.nan)).interval()
+        found.append([(new.y + shift).between(lower, upper).mean(), np.mean(upper - lower)])
+    covered, width = np.mean(found, 0)
+    assert covered > 0.84 and width < 7.5 + 8 / gaps  # the truth's is 6.8, were the gaps' mean known

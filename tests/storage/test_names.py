@@ -23,7 +23,7 @@ def stored(kind):
 
 
 def reachable(kind):
-    """A method and a network go by the names of their arguments, and no finished fit has an update or left-out features."""
+    """A method and a network go by the names of their arguments, and no saved fit has an Update or a LeftOut."""
     for own in get_args(kind):
         yield from reachable(own)
     if (

@@ -36,6 +36,7 @@ def path(tmp_path_factory):
     return tmp_path_factory.mktemp("models") / "model.anchornet"
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_numbers(tmp_path):
     DATA.to_parquet(tmp_path / "data.parquet")
     for method in QUICK:

@@ -21,7 +21,7 @@ pytestmark = allow("not converged")
 @pytest.mark.parametrize("method", QUICK)
 def test_a_wild_response_is_named(method):
     with pytest.warns(an.FitWarning, match="999999 in row 18.*student_t"):
-        fit(DATA.assign(y=DATA.y.mask(DATA.index == 17, 999_999)), method=method)
+        fit(DATA.assign(y=DATA.y.mask(DATA.index == 17, 999_999)), method=method, family="normal")
 
 
 def test_a_wild_response_is_named_though_a_warp_hides_it():

@@ -161,6 +161,17 @@ def test_identifiers_are_left_out_of_the_dot():
     assert "n" in fit(data, "y ~ . + n").formula.split()
 
 
+def test_a_counter_stays_only_where_it_measures_something():
+    worn = DATA.assign(cycle=np.arange(80), y=DATA.y - 0.06 * np.arange(80))
+    assert fit(worn.sample(frac=1, random_state=0)).coefficients.estimate["mean", "cycle"] == pytest.approx(
+        -0.06, abs=0.01
+    )
+    assert "id" not in fit(worn.rename(columns={"cycle": "unit_id"})).formula
+    curved = DATA.assign(y=DATA.y + DATA.z**2 + 9 * (DATA.kind == "c"))
+    for column in ("y", "z", "kind"):
+        assert fit(curved.sort_values(column).assign(cycle=np.arange(80))).formula == "y ~ x + z + kind"
+
+
 def test_memory_does_not_grow_as_rows_times_levels():
     shapes = [
         prepared("y ~ C(n)", table(4_000).assign(n=np.arange(4_000) % n)).source.sample.x.shape for n in (200, 2_000)

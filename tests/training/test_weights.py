@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from fit_cases import QUICK, allow, base, fit, numbers
+from fit_cases import QUICK, allow, base, fit, noted, numbers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,12 +20,22 @@ def survey(seed, rows=300):
     return data.assign(y=2 * data.a + data.b + noise, w=(600 * (1 + np.abs(data.a)) * random.lognormal(0, 0.3, rows)))
 
 
-@allow("not converged", "not finite", "Check the weights", "mean prediction")
-@pytest.mark.parametrize("method", ["linear", "svi", "erm"])
-@pytest.mark.parametrize("weights", [1 / 300, survey(0).w, survey(0).w.round()], ids=["shares", "survey", "rounded"])
-def test_weights_that_cannot_be_counts_name_the_remedy(method, weights):
-    with pytest.warns(an.FitWarning, match="weight_type='sampling'"):
-        fit(base().assign(w=weights), method=method, weights="w")
+@pytest.mark.parametrize("method", ["linear", "erm"])
+@pytest.mark.parametrize("weights", [1 / 300, survey(0).w], ids=["shares", "survey"])
+def test_weights_that_cannot_be_counts_are_sampling_weights(method, weights):
+    data = base().assign(w=weights)
+    found = fit(data, method=method, weights="w")
+    np.testing.assert_array_equal(numbers(found, data), numbers(fit(data, method=method, **SAMPLING), data))
+    (line,) = found.effects(data, columns="a").itertuples()
+    assert 0.7 < (line.upper - line.lower) / (3.29 * 0.5 / np.sqrt(300)) < 2.5 and noted(found, "as sampling weights")
+
+
+def test_large_whole_weights_are_refused_until_their_type_is_given():
+    data = base().assign(w=survey(0).w.round())
+    with pytest.raises(an.InputError, match=r"two ways.*weight_type='frequency'.*weight_type='sampling'"):
+        fit(data, weights="w")
+    counted, sampled = (fit(data, weights="w", weight_type=own).coefficients.sd for own in ("frequency", "sampling"))
+    assert sampled["mean", "a"] > 20 * counted["mean", "a"]
 
 
 def test_a_table_of_counts_gets_no_warning():
@@ -57,7 +67,7 @@ def test_the_linear_fit_has_the_sandwich_errors():
 @pytest.mark.slow
 def test_every_method_widens_an_effect_to_about_the_sandwich(method):
     data = survey(1)
-    found = an.fit("y ~ a + b", data, method=method, constant=["scale"], **SAMPLING).effects(data).iloc[0]
+    found = an.fit("y ~ a + b", data, method=method, constant=["scale"], **SAMPLING).effects(data, draws=4_000).iloc[0]
     robust = smf.wls("y ~ a + b", data, weights=data.w).fit(cov_type="HC3")
     assert 0.8 < (found.upper - found.lower) / (3.29 * robust.bse.a) < 1.8
 

@@ -68,8 +68,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     model.add_argument(
         "--weight-type",
-        choices=("frequency", "sampling"),
-        help="counts (default), or survey weights, whose scale does not matter",
+        choices=("auto", "frequency", "sampling"),
+        help="counts, or survey weights, whose scale does not matter; by default it tells which, or asks",
     )
     for name, meaning in _LISTS.items():
         model.add_argument(f"--{name}", type=common.names, action="extend", metavar="A[,B...]", help=meaning)

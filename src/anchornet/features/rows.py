@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MISSING_NOW = -1  # marks a value that is missing from a column that had no gaps in training
+MISSING_NOW = -1  # marks a value that is missing from a column that had few or no gaps in training
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,11 @@
-"""Looks at the columns that end in a note: identifiers, duplicates and leaks."""
+"""Looks at the columns that end in a note: identifiers, counts of the time, duplicates and leaks."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from anchornet.data.columns import days, kind_of, numbers
 from anchornet.features.blocks.block import Block
@@ -15,17 +16,59 @@ from anchornet.features.clock import CalendarBlock
 MOST_COPIES = 10  # a value that recurs more often than this is a level, even if its rows are all alike
 # The share of the target's variance that a leak leaves unexplained. An honest column can leave little of a number's.
 LEAKED_LABELS, LEAKED_RANKS = 0.03, 0.004
-_ID_NAME = re.compile(r"(.*[_ .])?(id|index|idx)|row.?(names?|num(ber)?)?|unnamed: \d+|__index_level_\d+__", re.I)
+_ID_NAME = re.compile(
+    r"(.*[_ .])?(id|index|idx|no|nr|key)|row.?(names?|num(ber)?)?|x|obs|case|serial|unnamed: \d+|__index_level_\d+__",
+    re.I,
+)
+STRAIGHT = 0.999  # the correlation with time from which a column tells nothing else
+UNEVEN = 1.25  # times the shortest stretch between two steps, that the longest may be. Months differ by a tenth
+CHANCE = 1e-4  # that the response seems to follow a counter which it does not
+OTHER_COLUMNS = 50  # that are allowed for in that test
 
 
-def identifiers(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str]) -> list[str]:
+def identifiers(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str], y: np.ndarray) -> list[str]:
     """Those of `names` that count or name the rows. Copies of a row, judged with the columns `others`, count once."""
     candidates = [name for name in names if kind_of(frame[name]) != "date"]
     candidates = [name for name in candidates if frame[name].nunique() >= len(frame) / MOST_COPIES]
     if not candidates:
         return []
     distinct = frame[~frame.duplicated([*names, *others])]
-    return [name for name in candidates if _is_identifier(distinct[name])]
+    found = [name for name in candidates if _is_identifier(distinct[name])]
+    rest = frame[[name for name in names if name not in found][:OTHER_COLUMNS]]
+    return [name for name in found if not _measures(frame[name], rest, y)]
+
+
+def _measures(counter: pd.Series, rest: pd.DataFrame, y: np.ndarray) -> bool:
+    """Whether it counts something that the response follows, such as cycles of wear.
+
+    In a table that is sorted by the response or by another column, a mere row number would seem to.
+    """
+    if kind_of(counter) != "number" or _ID_NAME.fullmatch(str(counter.name)):
+        return False
+    order = numbers(counter).argsort(kind="stable")
+    order = order[~np.isnan(y[order])]
+    columns = [*(rest[name].iloc[order] for name in rest), pd.Series(y[order])]
+    if len(order) < len(columns) + 20 or any(map(_is_sorted, columns)):
+        return False
+    *ranks, target = (_ranks(own) for own in columns if kind_of(own) != "category")
+    errors = []
+    for degree in (0, 3):
+        x = np.column_stack([*ranks, np.vander(np.linspace(-1, 1, len(order)), degree + 1)])
+        errors.append(np.square(target - x @ np.linalg.lstsq(x, target)[0]).sum())
+    freedom = len(order) - x.shape[1]
+    return bool(errors[1] < errors[0] * special.betaincinv(freedom / 2, 3 / 2, CHANCE))  # the F test of the cubic
+
+
+def _ranks(values: pd.Series) -> np.ndarray:
+    return pd.Series((days if kind_of(values) == "date" else numbers)(values)).rank(pct=True).fillna(0.5).to_numpy()
+
+
+def _is_sorted(values: pd.Series) -> bool:
+    if kind_of(values) == "category":
+        codes = pd.factorize(values)[0]
+        return 0 < codes.max() < len(codes) / 2 and bool((np.diff(codes) >= 0).all())
+    steps = np.diff(_ranks(values.dropna()))
+    return bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
 
 
 def _is_identifier(values: pd.Series) -> bool:
@@ -45,15 +88,24 @@ def _is_identifier(values: pd.Series) -> bool:
 
 
 def trends(frame: pd.DataFrame, names: Sequence[str], time: np.ndarray) -> list[str]:
-    """Those of `names` that never fall as time passes, such as the year. A switch with two values is no trend."""
+    """Those of `names` that only count the time, such as the year. A price that rises now and then does not."""
     order, found = np.argsort(time, kind="stable")[: np.isfinite(time).sum()], []
     for name in names:
         if (kind := kind_of(frame[name])) != "category" and frame[name].nunique() > 2:
             values = (days if kind == "date" else numbers)(frame[name])[order]
             steps = np.diff(values)
-            if (steps >= 0).all() and not steps[np.diff(time[order]) == 0].any():
+            if (steps >= 0).all() and not steps[np.diff(time[order]) == 0].any() and _keeps_time(values, time[order]):
                 found.append(name)
     return found
+
+
+def _keeps_time(values: np.ndarray, time: np.ndarray) -> bool:
+    """Whether it is a straight line in the time, or steps at even intervals, as a year does and 202401."""
+    (changes,), line = np.nonzero(np.diff(values)), np.corrcoef(values, time)[0, 1]
+    steps, stretches = np.diff(values)[changes], np.diff(time[changes + 1])
+    longest = np.diff(np.r_[time[0], time[changes + 1], time[-1]]).max()
+    even = longest <= UNEVEN * stretches.min() and (len(changes) > 3 or np.ptp(steps) == 0)
+    return bool(line > STRAIGHT or even)
 
 
 def duplicates(x: np.ndarray, names: Sequence[str]) -> list[str]:

@@ -70,9 +70,8 @@ def _with_scale(model: Model, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _average_references(model: Model) -> References:
-    """With time=, over the training rows, and with the noise that the drift leaves."""
-    found, timeline = model.predictor.references(), timeline_in(model)
-    shifts = timeline.shifts if timeline else 0.0
+    """With what the stages add to them."""
+    found, shifts = model.predictor.references(), sum(stage.level for stage in model.stages)
     return found._replace(population=found.population + shifts, group=found.group + shifts)
 
 

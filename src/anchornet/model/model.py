@@ -66,6 +66,11 @@ class Stage(ABC):
         """How many rows it asks the earlier model about, for each of its own."""
         return 1
 
+    @property
+    def level(self) -> Tensor | float:
+        """What it adds to the z of the average row, which tables count in the references."""
+        return 0.0
+
     def for_effects(self) -> Self | None:
         """The stage as it acts on averages over rows; None if it is only about single rows."""
         return self

@@ -16,12 +16,12 @@ from anchornet.theory.networks import Network
 COMPONENTS = ("additive", "multiplicative", "modulated")
 
 OUTCOME_ROLES = ("weights", "offset", "trials", "event", "censored", "upper", "entry")
-WEIGHT_TYPES = ("frequency", "sampling")
+WEIGHT_TYPES = ("auto", "frequency", "sampling")
 
 
 @dataclass(frozen=True)
 class Spec:
-    """In a finished fit the formula has "." spelt out, and the family and the classes are settled."""
+    """In a finished fit "." is spelt out, and the family, the classes and the weights' type are settled."""
 
     formula: str
     family: Family | None  # None is "auto"
@@ -38,7 +38,7 @@ class Spec:
     components: Sequence[str] | None = None  # None is "auto"
     classes: Sequence[Any] | None = None
     seed: int = 0
-    weight_type: str = "frequency"
+    weight_type: str = "auto"
     picked: bool = False  # whether the rows, and not the user, chose between "normal" and "flexible"
     time: str | None = None
     upper: str | None = None

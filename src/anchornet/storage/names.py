@@ -34,6 +34,7 @@ from anchornet.model.predictors.neural.networks import Networks
 from anchornet.model.predictors.neural.predictor import Centring
 from anchornet.model.predictors.neural.sampling_error import SamplingError
 from anchornet.model.problem import Problem
+from anchornet.model.stages.balance import Balance
 from anchornet.model.stages.coverage import Coverage
 from anchornet.model.stages.drift.process import Process
 from anchornet.model.stages.drift.stage import Drift
@@ -66,7 +67,7 @@ NAMES: dict[type, tuple[str, str]] = {
     Encoder: ("encoder", "outcome blocks slopes factors readings ranges clock raw strata"),
     Outcome: ("outcome", "response classes weights offset trials event censored weight_unit floor ceiling upper entry"),
     LevelBlock: ("level", "source levels means typical common rare salt"),
-    NumberBlock: ("number", "source date unbent credible least most centre scale cycles means marked typical"),
+    NumberBlock: ("number", "source date unbent credible least most centre scale cycles means marked typical gaps"),
     ProductBlock: ("product", "source parts means"),
     CalendarBlock: ("calendar", "source weekdays waves means"),
     Slope: ("slope", "source levels origin scale mean"),
@@ -111,6 +112,7 @@ NAMES: dict[type, tuple[str, str]] = {
     Ends: ("ends", "series time mean covariance"),
     Monotone: ("monotone", "grids direction anchors offset"),
     Grid: ("grid", "place direction blocks columns knots x shares slopes t"),
+    Balance: ("balance", "shift"),
     SmallSample: ("small_sample", "variance"),
     Coverage: ("coverage", "intervals sets by rows scope caveats new_factor"),
     Ranking: ("ranking", "scores totals refused"),

@@ -19,6 +19,7 @@ from anchornet.spec.spec import Spec
 from anchornet.threads import single_thread, torch_threads
 from anchornet.training.folds.stopping import with_validation
 from anchornet.training.preparation.prepared import Prepared, prepare
+from anchornet.training.stages.balance import learn_balance
 from anchornet.training.stages.drift.fitting import detrended, learn_drift
 from anchornet.training.stages.family import floored, rewarped
 from anchornet.training.stages.monotone import learn_monotone
@@ -28,7 +29,7 @@ from anchornet.training.stages.training import Training
 Learner = Callable[[Model, Training], Stage | None]  # is given the model with the stages before its own
 
 # In the order of their stages. One that keeps a promise must see the others' work, so a new learner goes before it.
-LEARNERS: list[Learner] = [learn_drift, lambda *_: Unknowns(), learn_small_sample, learn_monotone]
+LEARNERS: list[Learner] = [learn_drift, learn_balance, lambda *_: Unknowns(), learn_small_sample, learn_monotone]
 
 
 class Learnt(NamedTuple):

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from fit_cases import allow
 
 import anchornet as an
 
@@ -122,6 +121,7 @@ def test_a_browser_shows_the_verdict_the_plots_and_odd_names_as_text(grouped, pa
     assert (np.abs(255 * pixels - [0x21, 0x66, 0xAC]).max(-1) < 2).sum() > 300
 
 
+@pytest.mark.slow
 def test_labels_get_reliability_and_a_confusion_matrix(data, tmp_path):
     found = an.audit(an.fit(f"label ~ `{MATH}` + day", data, method="linear"), data)
     assert list(found.figures()) == ["confusion", "reliability", f"effect of {MATH}", "effect of day", "components"]
@@ -130,7 +130,7 @@ def test_labels_get_reliability_and_a_confusion_matrix(data, tmp_path):
     assert "$_$" in Document((tmp_path / "labels.html").read_text("utf-8")).drawings()["Confusion matrix"]
 
 
-@allow("weights are read as counts")
+@pytest.mark.slow
 def test_weights_and_censoring_skip_the_risk_certificate(data):
     fit = an.fit(f"time ~ `{MATH}` + day", data, method="spline", family="lognormal", event="seen", weights="w")
     found = an.audit(fit, data, max_rows=100, subsets=True)

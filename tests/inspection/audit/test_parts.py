@@ -88,6 +88,7 @@ def test_an_untrained_network_has_an_architecture_gap(data):
     assert (table.gap[["nngp", "ntk"]] > 4 * table.se[["nngp", "ntk"]]).all()
 
 
+@pytest.mark.slow
 def test_subsets_find_slopes_that_follow_the_reference(data):
     found = gaps.subsets(subject(data, "slopes ~ x", method="linear", group="g", constant=["scale"]))
     assert len(found.tables["scores"]) == 8

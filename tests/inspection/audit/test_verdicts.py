@@ -84,6 +84,7 @@ def test_mixed_by_miscalibration():
     assert "its 50% intervals cover 2" in verdict.reason and verdict.advice == "Use its point predictions only."
 
 
+@pytest.mark.slow
 def test_mixed_by_a_dormant_component():
     """The curve is real, but it is a hundredth of the differences between groups."""
     group = np.arange(300) % 6

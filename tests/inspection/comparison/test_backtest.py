@@ -116,6 +116,7 @@ def test_the_audit_goes_forwards(fits, seen, tmp_path):
     audit.to_html(tmp_path / "audit.html")
 
 
+@pytest.mark.slow
 def test_without_time_the_audit_says_how_far_its_advice_goes(fits):
     audit = an.audit(fits["plain"], TABLE, seed=0)
     assert "time='t'" in audit.advice and "not later ones" in " ".join(audit.to_dict()["risk"]["certificate"]["notes"])

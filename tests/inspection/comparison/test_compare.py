@@ -35,7 +35,7 @@ def linear(formula, data, **options):
 @pytest.mark.parametrize(
     ("response", "options"), [("y", {"weights": "w"}), ("time", {"event": "seen", "family": "lognormal"})]
 )
-@allow("weights are read as counts", "longest follow-up")
+@allow("longest follow-up")
 def test_scores_match_a_loop_over_folds(data, response, options):
     formulas = {"noise": f"{response} ~ z", "signal": f"{response} ~ x"}
     fits = {name: linear(formula, data, **options) for name, formula in formulas.items()}
@@ -92,7 +92,7 @@ def test_whole_groups_take_away_what_a_reference_knows(data):
     assert abs(groups["plain"] - groups["pooled"]) < 0.3
 
 
-@allow("weights are read as counts", "were left out")
+@allow("were left out")
 def test_rows_without_a_response_or_a_weight_are_left_out(data):
     extra = pd.concat([data.head(5).assign(y=np.nan), data.head(5).assign(w=0.0, y=1e6), data])
     fits = {"only": linear("y ~ x", data, weights="w")}
@@ -120,7 +120,7 @@ def test_a_cluster_gives_the_same_table(data):
         ("count ~ x", {}, {"folds": 1}, "folds must be"),
     ],
 )
-@allow("fitted as normal", "weights are read as counts", "'poisson' probably does not suit", "never negative")
+@allow("fitted as normal", "'poisson' probably does not suit", "never negative")
 def test_refusals(data, formula, options, call, message):
     with pytest.raises(an.InputError, match=message):
         an.compare({"a": linear("count ~ x", data), "b": linear(formula, data, **options)}, data, **call)

@@ -25,6 +25,7 @@ SQUARE, CUBE = an.Polynomial([0, 0, 1]), an.Polynomial([0, 0, 0, 1])
         ("relu", 50, (0.00464, 1.09e-4)),
     ],
 )
+@pytest.mark.slow
 def test_points_on_a_line(phi, n, expected, monkeypatch):
     """The table has up to eight leading directions. Two more improve on it for relu."""
     monkeypatch.setattr(rate, "LEADING", 8)

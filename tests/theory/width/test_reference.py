@@ -101,11 +101,13 @@ def test_random_points_in_eight_inputs(phi, two_point, spectral):
 
 
 @pytest.mark.parametrize(("phi", "expected"), [("tanh", 0.022), ("gelu", 0.045), ("relu", 0.053)])
+@pytest.mark.slow
 def test_sobolev_on_an_interval(phi, expected):
     assert an.certify_width(wide(phi), cube(1)).bound == pytest.approx(expected, rel=0.06)
 
 
 @pytest.mark.parametrize(("phi", "d", "expected"), [("tanh", 2, 0.067), ("gelu", 2, 0.088), ("gelu", 3, 0.19)])
+@pytest.mark.slow
 def test_sampled_sobolev(phi, d, expected):
     c = an.certify_width(wide(phi), cube(d))
     assert (c.bound is None) == (d == 3)

@@ -59,6 +59,7 @@ def response(name, random, x):
 
 @pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_the_calibration_rows_are_covered_to_the_row(family):
     """With n rows, floor((n + 1)(1 - level)) - 1 of them score too low. That tests score and interval together."""
     table = DATA.assign(y=response(family, np.random.default_rng(0), DATA.a.to_numpy()), n=9)

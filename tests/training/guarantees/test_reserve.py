@@ -31,6 +31,7 @@ def reserved(monkeypatch):
 
 @allow("no better than a constant")
 @pytest.mark.parametrize("group", [None, "g"])
+@pytest.mark.slow
 def test_the_reserved_rows_values_change_nothing_in_the_fit(reserved, group):
     data, random = (
         table(600).assign(g=np.arange(600) % 7, user=[f"u{at % 150}" for at in range(600)]),

@@ -144,6 +144,7 @@ def test_elimination_of_references_equals_a_dense_solve():
     assert_allclose(total[:, 0, 2], (first @ covariance[:11, 11:] * first).sum(1), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_ten_thousand_groups():
     x, y, group, _ = clustered(0, groups=10_000, n=30_000)
     data = case(x, y, constant=[1], components=["additive"], group=group)
@@ -209,6 +210,7 @@ def test_censoring_in_small_groups():
     assert slopes(fitted)[0][0] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_group_level_columns_stay_out_of_b_and_w():
     x, y, group, _ = clustered(0, b=0.8, w=0.5)
     x = np.c_[x, centred(np.random.default_rng(1).normal(size=50))[group]]
@@ -221,6 +223,7 @@ def test_group_level_columns_stay_out_of_b_and_w():
 
 @pytest.mark.parametrize("method", [Linear(), FLAT, Spline(), NNGP()])
 @pytest.mark.parametrize("kind", ["separable", "rare class", "wide", "no noise", "no inputs"])
+@pytest.mark.slow
 def test_hard_tables_give_finite_fits(method, kind):
     rng, x = table(40, {"wide": 45, "no inputs": 0}.get(kind, 2))
     y, family = {
@@ -284,6 +287,7 @@ def test_refusals():
 
 
 @pytest.mark.parametrize("options", [{}, {"group": "g", "components": ["additive"]}])
+@pytest.mark.slow
 def test_a_wide_table_is_solved_in_the_span_of_its_rows(options, monkeypatch):
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.normal(size=(40, 60))).add_prefix("x").assign(g=np.arange(40) % 4)

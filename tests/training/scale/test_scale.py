@@ -62,6 +62,7 @@ def client():
 
 
 @pytest.mark.parametrize("method", STREAMING, ids=lambda method: method.name)
+@pytest.mark.slow
 def test_a_streamed_fit_matches_a_loaded_one(folder, method):
     streamed, loaded = (an.fit(FORMULA, data, group="g", method=method) for data in (folder, TRAIN))
     assert any("streamed" in note for note in streamed.notes)
@@ -79,6 +80,7 @@ def test_streaming_finds_rare_classes_and_places_errors(folder):
 
 
 @pytest.mark.parametrize("method", [an.ERM(members=3, steps=120), an.SVI(steps=120, draws=4)], ids=["erm", "svi"])
+@pytest.mark.slow
 def test_resumes_to_the_same_result(method, tmp_path, monkeypatch):
     def fit(**options):
         return an.fit(FORMULA, TRAIN[::4], group="g", method=method, **options).predict(TEST[:20]).mean()
@@ -110,6 +112,7 @@ def test_a_cluster_matches_a_local_run(folder, client, method):
 
 
 @allow("chains have not converged")
+@pytest.mark.slow
 def test_chains_and_folds_run_on_a_cluster(client):
     rows, method = TRAIN[::20], an.HMC(chains=2, warmup=5, draws=8, max_steps=2)
     local, spread = (an.fit(FORMULA, rows, method=method, client=where) for where in (None, client))
@@ -118,6 +121,7 @@ def test_chains_and_folds_run_on_a_cluster(client):
     pd.testing.assert_frame_equal(an.compare(fits, rows, client=client).table, an.compare(fits, rows).table)
 
 
+@pytest.mark.slow
 def test_survives_a_killed_worker(client):
     pids, killed = client.run(os.getpid), []
 

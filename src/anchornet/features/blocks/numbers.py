@@ -16,6 +16,7 @@ from anchornet.spec.formula import Term
 CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 LARGEST = 1e290  # sums of larger values could overflow
 MARK = 2.0  # of a missing value: as high as a level's indicator
+MANY_GAPS = 40  # from which a fit has learnt both the mean and the wider spread of rows that lack a value
 MARGIN = 0.05  # of the training range: a value further outside it is an extrapolation
 UNBENT = 2.0  # widths of the usual range, beyond each of its ends, before squashing starts
 ABSURD = 1e3  # widths beyond which a value is taken as a mistake, and treated as missing
@@ -42,6 +43,7 @@ class NumberBlock(TermBlock):
     means: list[float]  # of the columns after the first
     marked: bool
     typical: list[float]  # empty in files of format 1, which predict a missing value as if it were the mean
+    gaps: int = MANY_GAPS  # training rows that are marked, up to so many
 
     @property
     def names(self) -> list[str]:
@@ -61,14 +63,21 @@ class NumberBlock(TermBlock):
         raw = self.read(frame)
         untrained = self.lacks(raw) & ~np.isnan(raw) if self.marked else self.lacks(raw)
         outside = untrained | beyond(raw, self.least, self.most)
-        averaged = untrained if self.typical and not self.marked else np.zeros(len(raw), dtype=bool)
+        averaged = self.lacks(raw) & bool(self.typical and (not self.marked or self.gaps < MANY_GAPS))
         text = f"{self.term.name!r} is missing or absurd in {untrained.sum():,} row(s)"
         remarks = [Remark(text, untrained)] if untrained.any() else []
         return Encoded(self.columns(raw), outside, np.where(averaged, MISSING_NOW, 0), remarks)
 
     def stand_ins(self, *, unseen: bool) -> np.ndarray:
+        """A marked gap keeps its mark, and so the mean that training showed for it. That mean is unsure by one in
+        `gaps` of the values' variance, and the more gaps there were, the more of that variance the fit has itself.
+        """
         columns = self.columns(np.resize(self.typical, STAND_INS))
-        return columns - columns.mean(0)
+        columns -= columns.mean(0)
+        if not self.marked:
+            return columns
+        share = (1 + 1 / self.gaps) * (1 - self.gaps / MANY_GAPS) ** 2
+        return self.columns(np.full(1, np.nan)) + share**0.5 * columns
 
     def contrasts(self) -> dict[str, np.ndarray]:
         steps = [1 / self.scale, *[1.0] * (2 * len(self.cycles)), MARK]
@@ -125,6 +134,7 @@ class NumberBlock(TermBlock):
             cycles=_cycles(found, float(np.ptp(raw[known]))) if date else [],
             means=[],
             marked=not known.all(),
+            gaps=min(int((~known).sum()), MANY_GAPS),
             typical=typical(disclosure.microaggregated(raw[known], weight[known]), weight[known]),
         )
         centre, scale = _centre_and_scale(bare._squashed(raw[known]), weight[known], usual)

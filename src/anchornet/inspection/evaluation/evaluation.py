@@ -175,9 +175,9 @@ def _time(rows: Rows, time: Any, *, numeric: bool) -> float | None:
     if time is None:
         return float(np.median(followed))
     check_number("time", time, -np.inf)
-    if time >= followed.max():
+    if time > followed.max():
         raise InputError(
-            f"time={time:g} needs rows that were followed beyond it, and the longest ends at {followed.max():g}."
+            f"time={time:g} needs rows that were followed up to it, and the longest ends at {followed.max():g}."
         )
     return float(time)
 

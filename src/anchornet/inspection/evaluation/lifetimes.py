@@ -113,15 +113,14 @@ def brier(spans: Spans, predictive: Predictive, time: float) -> Estimate:
     # An event at the time of a censoring comes first, so such a row is no longer at risk of it.
     earlier = np.nextafter(left, -np.inf)
     staying = product_limit(Spans(np.where(lost, left, earlier), np.where(lost, left, np.inf), entry, weight))
-    stayed = np.where(left > time, staying.at(np.array(time)), staying.at(left, "left"))
-    chance = stayed / staying.at(entry).clip(UNLIKELY)
-    known = (entry < time) & ((left > time) | ~lost)
+    chance = staying.at(np.minimum(left, time), "left") / staying.at(entry).clip(UNLIKELY)
+    known = (entry < time) & ((left >= time) | ~lost)  # a row that is censored at the time has outlived it
     if not known.any():
         return Estimate(np.nan, np.full(len(low), np.nan))
     predicted = predictive.survival(time, entry=entry)[:, 0]
     from_low, to_high, to_time = (predictive.cdf(own) for own in (low, high, time))
     beyond = ((to_high - to_time) / (to_high - from_low).clip(1e-300)).clip(0, 1)
-    alive = np.select([low > time, high <= time], [1.0, 0.0], beyond)
+    alive = np.select([high <= time, low >= time], [0.0, 1.0], beyond)
     errors = alive * (1 - predicted) ** 2 + (1 - alive) * predicted**2
     return metrics.mean(errors, known * weight / chance.clip(UNLIKELY))
 

@@ -1,4 +1,4 @@
-"""The stage for what a row leaves unknown: an unseen level, or a gap where training had none.
+"""The stage for what a row leaves unknown: an unseen level, or a gap where training had few.
 
 The model is asked at stand-ins, taken from the training rows, and their differences join the row's uncertainty. So a
 column that matters widens the interval, and one that does not leaves it alone.

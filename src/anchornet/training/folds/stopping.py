@@ -23,7 +23,9 @@ def blocks_in_time(time: Tensor) -> Tensor:
 
 def with_validation(training: Rows, validation: Rows) -> Rows:
     """Both, with the validation rows as the one fold that is held out. The others only part the level effects."""
-    rows = Rows.concatenate([replace(training, unit=None), replace(validation, row=validation.row + len(training))])
+    rows = Rows.concatenate(
+        [replace(training, unit=None, unknown=None), replace(validation, row=validation.row + len(training))]
+    )
     return replace(
         rows, fold=torch.where(torch.arange(len(rows)) < len(training), -1 - rows.row % (TIME_BLOCKS - 1), 0)
     )

@@ -1,6 +1,7 @@
 """How family="auto" chooses between the normal and the flexible family, by a pilot fit of each on the same rows."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from anchornet.training.methods.method import method_of
 
 FEWEST_ROWS, ROWS = 100, 4_000  # fewer could not show a warp, and more would seldom change the choice
 CLEAR = 2.0  # paired standard errors
-STRAYS, STRAY = 3, 50.0  # up to so many rows, so many times as far out as the rest. Even a Cauchy tail seldom is
 STRAIGHT = 0.995  # the correlation of y with its warped value, above which a warp has nothing to change
 
 
@@ -61,20 +61,15 @@ class Evidence:
     def gather(cls, spec: Spec, normal: Problem, flexible: Problem, source: Source) -> "Evidence | None":
         """None where there is nothing to choose."""
         some = MemorySource(source.subset(ROWS))
-        if some.rows < FEWEST_ROWS or _is_straight(flexible, some.sample) or _has_strays(source.sample):
+        if some.rows < FEWEST_ROWS or _is_straight(flexible, some.sample):
             return None
-        found = side_by_side(lambda problem: method_of(spec).pilot(problem, some, spec.seed), (normal, flexible))
-        rows = Rows.concatenate([own for _, own in found[0]])
-        assert rows.y is not None
-        weight = rows.weight.numpy()
-        plain, warped = (scoring.joined(scoring.with_crps(*part) for part in parts) for parts in found)
+        plain, warped = side_by_side(partial(_piloted, spec, some), (normal, flexible))
+        weight = plain["weight"]
         usual = np.average(plain["crps"], weights=weight)
-        means = [np.hstack([predictive.mean() for predictive, _ in parts]) for parts in found]
-        plain_error, warped_error = ((own - rows.y.numpy()) ** 2 for own in means)
         return cls(
-            rows=len(rows),
+            rows=len(weight),
             crps=Gain.of(plain["crps"] / usual, warped["crps"] / usual, weight),
-            squared_error=Gain.of(plain_error, warped_error, weight),
+            squared_error=Gain.of(plain["error"] ** 2, warped["error"] ** 2, weight),
             nll=None if flexible.family.heaps else Gain.of(plain["nll"], warped["nll"], weight),
         )
 
@@ -94,13 +89,15 @@ class Evidence:
         )
 
 
+def _piloted(spec: Spec, source: Source, problem: Problem) -> scoring.Scores:
+    parts = []
+    for predictive, rows in method_of(spec).pilot(problem, source, spec.seed):
+        y = scoring.responses(predictive, rows)
+        scores = {"crps": predictive.crps(y), "error": predictive.mean() - y, "weight": rows.weight.numpy()}
+        parts.append(scoring.likelihoods(predictive, rows) | scores)
+    return scoring.joined(parts)
+
+
 def _is_straight(flexible: Problem, rows: Rows) -> bool:
     assert isinstance(flexible.family, Flexible) and rows.y is not None
     return not flexible.family.heaps and np.corrcoef(rows.y, flexible.family.to_latent(rows.y)[0])[0, 1] > STRAIGHT
-
-
-def _has_strays(rows: Rows) -> bool:
-    """A warp would make a tail of a mistake, whereas under the normal it is named with a remedy."""
-    assert rows.y is not None
-    distances = (rows.y - rows.y.median()).abs().topk(1 + STRAYS).values
-    return bool(distances[0] > STRAY * distances[-1])

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from anchornet.errors import InputError, Notes
@@ -84,7 +85,9 @@ def covariates(spec: Spec, roles: Terms, frame: pd.DataFrame, notes: Notes) -> l
         others = roles._replace(covariates=[]).columns
         taken = {*excluded, *terms, *others}
         free = [name for name in frame.columns if name not in taken]
-        dropped = screening.identifiers(frame, free, others)
+        y = roles.outcome.values(frame)
+        y = y.to_numpy() if y.dtype == float else np.where(y.isna(), np.nan, pd.factorize(y)[0])
+        dropped = screening.identifiers(frame, free, others, y)
         for name in dropped:
             notes.note(f"{name!r} looks like a row counter or identifier, and was left out. Name it to use it.")
         if roles.time:

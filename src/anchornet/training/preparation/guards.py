@@ -17,15 +17,12 @@ from anchornet.features.encoder import Encoder
 from anchornet.features.rows import Rows
 from anchornet.model.problem import Problem
 from anchornet.spec.formula import parse, parse_term
-from anchornet.spec.spec import Spec
 from anchornet.spec.terms import Terms, columns_of
 from anchornet.training.preparation import response
 
 SCREENED_ROWS = 20_000
 WILD_OFFSET = 50.0  # as a logarithm, this range would make one row's exposure 1e21 times another's
 CLEAR_GAIN = 10.0  # nats, by which the offset's logarithm must fit better than the offset
-LARGE_COUNT = 10.0  # the mean weight from which rows that could not recur by chance are unlikely to be counts
-MISCOUNT = 1.25  # how far the weights' total may be from their effective sample size: 12% of an interval's width
 _LOGGED = re.compile(r"log|(\b|_)ln(\b|_)", re.IGNORECASE)
 
 
@@ -61,15 +58,13 @@ def _null_fit(problem: Problem, rows: Rows) -> float:
     return float(replace(problem, origin=origin, unit=unit).log_likelihood(z, rows) @ rows.weight)
 
 
-def screen(spec: Spec, encoder: Encoder, problem: Problem, sample: Rows, records: Records, notes: Notes) -> None:
+def screen(encoder: Encoder, problem: Problem, sample: Rows, records: Records, notes: Notes) -> None:
     """`sample` has a row for each record. None of this changes the fit, so refits skip it."""
     if records.copies:
         notes.note(
             f"{records.describe_copies()}. They add to its weight, and are held out with it. If they are not separate "
             "observations, drop them, or effects will seem more certain than they are."
         )
-    if spec.weights and spec.weight_type == "frequency":
-        _check_counts(encoder, records, notes)
     chosen = slice(None, None, -(-len(records) // SCREENED_ROWS))
     rows, frame, outcome = sample[chosen], records.frame.iloc[chosen], encoder.outcome
     assert rows.y is not None
@@ -97,22 +92,6 @@ def check_dot(formula: str, encoder: Encoder, notes: Notes) -> None:
         notes.warn(
             "The '.' of the formula found no usable column, so every row gets the same prediction. The other notes "
             "say which were left out. If they hold numbers, check the file's decimal mark and delimiter."
-        )
-
-
-def _check_counts(encoder: Encoder, records: Records, notes: Notes) -> None:
-    """Frequency weights say how often a row occurred. Warn where these cannot be that."""
-    weight = encoder.outcome.weight(records.table)
-    total, effective_rows = weight.sum(), weight.sum() / np.average(weight, weights=weight / weight.max())
-    if (weight % 1 == 0).all():
-        is_tally = records.coarse and not records.tied  # each combination of a few values stands once, with its count
-        doubtful = weight.mean() >= LARGE_COUNT and not is_tally
-    else:
-        doubtful = not 1 / MISCOUNT <= total / effective_rows <= MISCOUNT
-    if doubtful:
-        notes.warn(
-            f"The weights are read as counts, so these {len(weight):,} rows count as {total:,.6g} observations, which "
-            "sets the width of every interval. For survey or importance weights, pass weight_type='sampling'."
         )
 
 

@@ -29,7 +29,7 @@ from anchornet.spec.spec import COMPONENTS, Spec
 from anchornet.spec.terms import Terms
 from anchornet.training.folds.folds import unit_column, units_in
 from anchornet.training.methods.method import Method, method_of
-from anchornet.training.preparation import choice, formulas, guards, response, seasons, validation
+from anchornet.training.preparation import choice, formulas, guards, response, seasons, strays, validation, weights
 from anchornet.training.preparation.blocks import learn_encoder
 from anchornet.training.preparation.table import TrainingTable
 from anchornet.training.preparation.validation import Validation
@@ -81,6 +81,7 @@ def prepare(
     readings = _readings(terms, table.frame[table.keep], notes)
     frame = conform(table.frame, readings)
     records = records_of(terms, frame[table.keep])
+    spec = replace(spec, weight_type=weights.settled_type(spec, terms.outcome, records, notes))
     unit = table.weight_unit(records) if spec.weight_type == "sampling" else 1.0
     terms = terms._replace(outcome=replace(terms.outcome, weight_unit=unit))
     weight = records.weight / unit
@@ -117,6 +118,8 @@ def prepare(
     sample = sample.weighted(torch.from_numpy(weight))
     source, positions = _source(table, encoder, family, sample, records, unit_column(spec, records.frame))
     _check_variation(encoder, source.sample)
+    if screen and spec.family is None and family.name == "normal":
+        strays.refuse(source.sample, positions, encoder.outcome.name)
     guards.check_dot(spec.formula, encoder, notes)
     settings, problem = _settled(spec, encoder, family, source)
     if seasons.is_idle(spec, encoder, problem, source):
@@ -139,7 +142,7 @@ def prepare(
     spec = replace(spec, formula=formulas.spelt_out(terms), family=family, classes=classes, picked=picked)
     guards.check_offset(encoder, problem, sample, notes)
     if screen:
-        guards.screen(spec, encoder, problem, sample, records, notes)
+        guards.screen(encoder, problem, sample, records, notes)
     effective_rows = (
         source.weight if table.pieces or records.coarse else weight.sum() / np.average(weight, weights=weight)
     )

@@ -23,6 +23,7 @@ from anchornet.training.report.errors import Figures
 
 OWN, LINEAR = "this fit", "a linear fit"
 ROWS, FEWEST_ROWS = 500, 20  # that are scored: enough for two digits, and the fewest that say anything
+SCORED_SHARE = 0.02  # of the table, where that is more rows. A large table's response is often rare
 LINEAR_ROWS, LINEAR_WEIGHTS = 3_000, 400  # so that the linear fit costs little beside a network's
 
 
@@ -52,7 +53,7 @@ def scored(
     *,
     unseen: bool = True,
 ) -> Headline:
-    problem, parts, linear_rows = model.problem, _enough(parts), None
+    problem, parts, linear_rows = model.problem, _enough(parts, source), None
     rows, guess = Rows.concatenate([own for _, own in parts]), partial(errors.guesses, problem)
     scores = {OWN: scoring.joined(guess(own, predictive) for predictive, own in parts)}
     if source is not None and _has_linear_rival(model, source):
@@ -66,12 +67,13 @@ def scored(
     return Headline(found, len(rows), unseen, linear_rows, columns)
 
 
-def _enough(parts: list[Predicted]) -> list[Predicted]:
+def _enough(parts: list[Predicted], source: Source | None) -> list[Predicted]:
     """Each part costs a linear fit."""
+    most = max(ROWS, SCORED_SHARE * source.rows if source else 0)
     found: list[Predicted] = []
     for predictive, rows in parts:
-        if sum(len(own) for _, own in found) < ROWS // 2:
-            kept = slice(None, None, math.ceil(len(rows) / ROWS))
+        if sum(len(own) for _, own in found) < most // 2:
+            kept = slice(None, None, math.ceil(len(rows) / most))
             found.append((predictive[kept], rows[kept]))
     return found
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+import scipy  # which loads its parts only when they are used
 from pandas.api import types
 
 from anchornet.data import disclosure, labels
@@ -21,6 +22,8 @@ ROWS = 32  # that stand for the training table
 CANDIDATES, FEATURES = 2_000, 100  # the most rows to choose among, and columns of x to match
 CLUSTERS = 16  # within which columns are shuffled. So many keep most of a correlation
 PASSES = 3  # over the strata. A fourth seldom changes a choice
+SPARE = 4  # of the rows, for what no stratum shows, such as a flag that few rows have
+EXACTLY = 1e3  # times the weight of the other means, with which the shares' sum and the mean prediction are matched
 TINY = 1e-12  # keeps a constant from being divided by 0
 
 
@@ -39,7 +42,9 @@ class Population:
         encoder = model.encoder
         frame, weight = _candidates(model, frame, weight, ROWS)
         rows = encoder.encode(frame).rows
-        made = _shuffled(encoder, frame, weight, rows.x[:, :FEATURES].double().numpy())
+        x = rows.x[:, :FEATURES].double().numpy()
+        weight = _centring(x, weight)
+        made = _shuffled(encoder, frame, weight, x)
         usable = _usable(encoder, made)
         if not usable.any():
             return None
@@ -135,7 +140,7 @@ def _predicted(model: Model, rows: Rows) -> np.ndarray:
 def standing_for(
     model: Model, frame: pd.DataFrame, weight: np.ndarray, count: int, mean: float | None = None
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """Up to `count` rows with their shares. One comes from each stratum of the prediction, and together they have
+    """Up to `count` rows with their shares. Most come one from each stratum of the prediction, and together they have
     this `mean` of `rough_predictions`, or else the candidates' own, and nearly their mean and variance in each input.
     """
     if len(frame) <= count:
@@ -150,20 +155,32 @@ def standing_for(
     features /= np.sqrt(share @ features**2).clip(TINY)
     features[:, 0] *= np.sqrt(features.shape[1])  # the prediction counts as much as all the inputs
     order = predicted.argsort(kind="stable")
-    ends = share[order].cumsum().searchsorted(np.linspace(0, 1, count + 1)).clip(max=len(order) - 1)
+    ends = share[order].cumsum().searchsorted(np.linspace(0, 1, count - SPARE + 1)).clip(max=len(order) - 1)
     strata = [order[first : last + 1] for first, last in pairwise(ends)]
     chosen = np.array([own[len(own) // 2] for own in strata])
-    for at in [*range(count)] * PASSES:
+    for at in [*range(len(strata))] * PASSES:
         others = features[chosen].sum(0) - features[chosen[at]]
         chosen[at] = strata[at][np.square(others + features[strata[at]]).sum(1).argmin()]
-    return frame.iloc[chosen], _balanced(features[chosen, 0])
+    for _ in range(SPARE):
+        missed = _shares(features[chosen], 1.0) @ features[chosen]
+        chosen = np.append(chosen, (features @ missed / np.linalg.norm(features, axis=1).clip(TINY)).argmin())
+    return frame.iloc[chosen], _shares(features[chosen], EXACTLY)
 
 
-def _balanced(errors: np.ndarray) -> np.ndarray:
-    """The shares nearest to equal ones under which these average to 0, as far as no share is negative."""
-    spread = errors - errors.mean()
-    shares = (1 - errors.mean() * spread / max(spread.var(), TINY)).clip(min=0)
+def _shares(features: np.ndarray, first: float) -> np.ndarray:
+    """Near equal ones, none negative, under which each feature averages to 0. The `first` counts so much more."""
+    count = len(features)
+    equations = np.vstack([first * features[:, 0], features[:, 1:].T, np.eye(count), np.full(count, EXACTLY)])
+    targets = np.r_[np.zeros(features.shape[1]), np.full(count, 1 / count), EXACTLY]
+    shares = scipy.optimize.nnls(equations, targets, maxiter=100 * count)[0]
     return shares / shares.sum()
+
+
+def _centring(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Weights under which a sample's inputs average to 0, as the whole table's do (the regression estimator)."""
+    share = weight / weight.sum()
+    centred = x - share @ x
+    return weight * (1 - centred @ np.linalg.lstsq(centred.T * share @ centred, share @ x, rcond=1e-6)[0]).clip(TINY)
 
 
 def _plain(values: pd.Series) -> list:

@@ -11,8 +11,10 @@ from torch import Tensor
 from anchornet.data import disclosure
 from anchornet.data.columns import numbers
 from anchornet.errors import InputError
+from anchornet.features.blocks.block import Block
 from anchornet.features.blocks.numbers import NumberBlock
 from anchornet.features.encoder import Encoder
+from anchornet.features.slopes import Slope
 from anchornet.model.model import Model
 from anchornet.model.stages.monotone.constraint import Monotone, on_knots
 from anchornet.model.stages.monotone.grid import Grid
@@ -21,7 +23,9 @@ from anchornet.runtime import generator
 from anchornet.training.stages.training import Training
 
 ROWS = 200  # whose curves decide the knots
-QUANTILES, EVEN = 49, 17  # candidates: where the rows are, and across a long tail
+QUANTILES, EVEN = 25, 17  # candidates: where the rows are, where the distinct values are, and across a long tail
+BEYOND = np.array([0.25, 1.0])  # and so many training ranges past each end, up to which the free fit is followed
+LEAST_SHARE = 0.003  # that a candidate counts for when knots are chosen, since a rare value's rows need their mean too
 MOST_KNOTS = 33
 MOST_COMBINATIONS = 256  # each costs one evaluation of the fit, for every row that is predicted
 MOST_ANCHORS = 6
@@ -78,9 +82,11 @@ def _candidates(name: str, direction: int, encoder: Encoder, frame: pd.DataFrame
     if len(np.unique(values)) < 2:
         return None
     knots = disclosure.rounded_knots(values)
-    if len(knots) > QUANTILES:
-        common = np.quantile(values, np.linspace(0, 1, QUANTILES), method="nearest")
-        knots = np.union1d(common, knots[knots.searchsorted(np.linspace(knots[0], knots[-1], EVEN)[:-1])])
+    if len(knots) > 2 * QUANTILES:
+        common = [np.quantile(own, np.linspace(0, 1, QUANTILES)) for own in (values, knots)]
+        wanted = np.concatenate([*common, np.linspace(knots[0], knots[-1], EVEN)])
+        knots = np.unique(knots[knots.searchsorted(wanted).clip(max=len(knots) - 1)])
+    knots = np.union1d(knots, _beyond(knots, name, [*inputs.values(), *slopes.values()]))
     at_knots = pd.DataFrame({name: knots})
     x = np.hstack([np.empty((len(knots), 0)), *(item.encode(at_knots).values for item in inputs.values())])
     t = [torch.from_numpy((own.read(at_knots) - own.origin) / own.scale) for own in slopes.values()]
@@ -93,6 +99,15 @@ def _candidates(name: str, direction: int, encoder: Encoder, frame: pd.DataFrame
     )
 
 
+def _beyond(knots: np.ndarray, name: str, readers: list[Block | Slope]) -> np.ndarray:
+    """A column of one sign keeps it, and each of its terms must have a value there."""
+    found = np.r_[knots[0] - BEYOND * np.ptp(knots), knots[-1] + BEYOND * np.ptp(knots)]
+    found = found[np.isin(np.sign(found), np.sign(knots))]
+    for item in readers:
+        found = found[np.isfinite(numbers(item.term.evaluate(pd.DataFrame({name: found}))))]
+    return found
+
+
 def _thinned(grids: list[Grid], curves: list[Tensor], allowed: float) -> list[Grid]:
     """From each one's ends, add the knot at which interpolation is worst, while any is needed and affordable."""
     kept = [[0, len(grid) - 1] for grid in grids]
@@ -101,7 +116,7 @@ def _thinned(grids: list[Grid], curves: list[Tensor], allowed: float) -> list[Gr
         grid, curve, count = grids[at], curves[at], len(kept[at])
         affordable = count < MOST_KNOTS and math.prod(map(len, kept)) // count * (count + 1) <= MOST_COMBINATIONS
         drawn = curve[:, kept[at]] @ grid.only(kept[at]).between(grid.knots).T
-        return affordable * grid.shares * (drawn - curve).square().mean(0)
+        return affordable * grid.shares.clamp_min(LEAST_SHARE) * (drawn - curve).square().mean(0)
 
     while True:
         at, worst = max(enumerate(map(errors, range(len(grids)))), key=lambda pair: float(pair[1].sum()))

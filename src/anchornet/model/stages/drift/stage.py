@@ -42,6 +42,10 @@ class Drift(Stage):
             )
         return found._replace(latent=latent)
 
+    @property
+    def level(self) -> Tensor:
+        return self.timeline.shifts
+
     def for_effects(self) -> "Drift":
         return replace(self, forecasts=False)
 

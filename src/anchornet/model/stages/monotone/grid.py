@@ -15,7 +15,7 @@ class Grid:
     direction: int
     blocks: list[int]  # those of the encoder that read the column
     columns: list[int]  # of x, which those fill
-    knots: Tensor  # rising values, from the least in training to the most
+    knots: Tensor  # rising values, which reach beyond those in training
     x: Tensor  # (knots, columns)
     shares: Tensor  # of the training rows near each knot
     slopes: list[int] = field(default_factory=list)  # the columns of t that read the column
