@@ -51,6 +51,8 @@ def architecture(subject: Subject) -> Finding:
     training = min(KERNEL_ROWS, len(order) * 7 // 10)
     rank = order.argsort()
     used = rank < training + SCORED_ROWS
+    if (units := subject.clusters) is not None:  # the cut may fall inside a fold, and so inside its groups
+        used &= (rank < training) | ~np.isin(units, units[rank < training])
     records, fold = subject.records.only(used), np.where(rank[used] < training, -1, 0)
     scores = cross_validate(limits | {method: subject.spec}, records, Folds(fold), subject.seed, subject.runtime, _nll)
     found = {name: metrics.mean(own["nll"], records.weight[fold == 0]) for name, own in scores.items()}

@@ -162,16 +162,18 @@ def standing_for(
         others = features[chosen].sum(0) - features[chosen[at]]
         chosen[at] = strata[at][np.square(others + features[strata[at]]).sum(1).argmin()]
     for _ in range(SPARE):
-        missed = _shares(features[chosen], 1.0) @ features[chosen]
+        missed = _shares(features[chosen], len(strata), 1.0) @ features[chosen]
         chosen = np.append(chosen, (features @ missed / np.linalg.norm(features, axis=1).clip(TINY)).argmin())
-    return frame.iloc[chosen], _shares(features[chosen], EXACTLY)
+    return frame.iloc[chosen], _shares(features[chosen], len(strata), EXACTLY)
 
 
-def _shares(features: np.ndarray, first: float) -> np.ndarray:
-    """Near equal ones, none negative, under which each feature averages to 0. The `first` counts so much more."""
+def _shares(features: np.ndarray, strata: int, first: float) -> np.ndarray:
+    """Under which each feature averages to 0, and the `first` counts so much more. None is negative, those of the
+    strata's rows are nearly equal, and the spare rows get only what is needed.
+    """
     count = len(features)
     equations = np.vstack([first * features[:, 0], features[:, 1:].T, np.eye(count), np.full(count, EXACTLY)])
-    targets = np.r_[np.zeros(features.shape[1]), np.full(count, 1 / count), EXACTLY]
+    targets = np.r_[np.zeros(features.shape[1]), np.full(strata, 1 / strata), np.zeros(count - strata), EXACTLY]
     shares = scipy.optimize.nnls(equations, targets, maxiter=100 * count)[0]
     return shares / shares.sum()
 
