@@ -166,7 +166,8 @@ def test_a_counter_stays_only_where_it_measures_something():
     assert fit(worn.sample(frac=1, random_state=0)).coefficients.estimate["mean", "cycle"] == pytest.approx(
         -0.06, abs=0.01
     )
-    assert "id" not in fit(worn.rename(columns={"cycle": "unit_id"})).formula
+    for name in ("unit_id", "X", "No"):
+        assert fit(worn.rename(columns={"cycle": name})).formula == "y ~ x + z + kind"
     curved = DATA.assign(y=DATA.y + DATA.z**2 + 9 * (DATA.kind == "c"))
     for column in ("y", "z", "kind"):
         assert fit(curved.sort_values(column).assign(cycle=np.arange(80))).formula == "y ~ x + z + kind"

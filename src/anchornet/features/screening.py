@@ -16,10 +16,8 @@ from anchornet.features.clock import CalendarBlock
 MOST_COPIES = 10  # a value that recurs more often than this is a level, even if its rows are all alike
 # The share of the target's variance that a leak leaves unexplained. An honest column can leave little of a number's.
 LEAKED_LABELS, LEAKED_RANKS = 0.03, 0.004
-_ID_NAME = re.compile(
-    r"(.*[_ .])?(id|index|idx|no|nr|key)|row.?(names?|num(ber)?)?|x|obs|case|serial|unnamed: \d+|__index_level_\d+__",
-    re.I,
-)
+_ID_NAME = re.compile(r"(.*[_ .])?(id|index|idx)|row.?(names?|num(ber)?)?|unnamed: \d+|__index_level_\d+__", re.I)
+_NUMBERING = re.compile(r"X|(?i:(.*[_ .])?(no|nr|key)|obs|case|serial)")  # what a row counter is called. X is R's
 STRAIGHT = 0.999  # the correlation with time from which a column tells nothing else
 UNEVEN = 1.25  # times the shortest stretch between two steps, that the longest may be. Months differ by a tenth
 CHANCE = 1e-4  # that the response seems to follow a counter which it does not
@@ -43,7 +41,7 @@ def _measures(counter: pd.Series, rest: pd.DataFrame, y: np.ndarray) -> bool:
 
     In a table that is sorted by the response or by another column, a mere row number would seem to.
     """
-    if kind_of(counter) != "number" or _ID_NAME.fullmatch(str(counter.name)):
+    if kind_of(counter) != "number" or any(own.fullmatch(str(counter.name)) for own in (_ID_NAME, _NUMBERING)):
         return False
     order = numbers(counter).argsort(kind="stable")
     order = order[~np.isnan(y[order])]
