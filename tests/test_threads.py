@@ -75,6 +75,7 @@ def test_a_failure_ends_the_other_tasks(error):
         threads.side_by_side(task, [0, 1])
 
 
+@pytest.mark.slow
 def test_a_workers_limit_is_heeded():
     code = "from anchornet import threads; print(threads.available())"
     found = subprocess.run([sys.executable, "-c", code], env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True)
@@ -120,6 +121,7 @@ def printed(script):
     return subprocess.check_output([sys.executable, "-c", SCRIPT + script], text=True, timeout=120).split()
 
 
+@pytest.mark.slow
 def test_a_thread_that_outlives_the_main_one_still_predicts():
     assert printed("fit = an.fit('y ~ .', rows[:99], method='linear')\nthreading.Thread(target=late).start()") == [
         "30000"

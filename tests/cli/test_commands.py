@@ -64,6 +64,7 @@ def test_every_option_has_a_flag(run, command, function):
         assert item.kind != item.KEYWORD_ONLY or f"--{renamed.get(item.name, item.name).replace('_', '-')}" in words
 
 
+@pytest.mark.slow
 def test_fit_is_the_librarys(run):
     flags = "--option members=3 --option steps=60 --width 8,4 --varying z --constant scale --group site --seed 2"
     out, _ = run(f"fit t.csv y~. {flags} --out new")
@@ -164,6 +165,7 @@ def test_a_closed_pipe_is_quiet(run):
     assert (process.communicate()[1], process.returncode) == (b"", 141)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_fit_and_leaves_no_file(run):
     DATA.assign(y=DATA["y"].shift()).to_csv("t.csv", index=False)
     line = "fit t.csv y~x --method svi --option steps=10000000 --out new"

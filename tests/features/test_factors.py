@@ -226,6 +226,7 @@ def test_the_plot_shows_each_factors_references(schools):
 
 
 @pytest.mark.parametrize("method", ["linear", "erm"])
+@pytest.mark.slow
 def test_streamed_factors_match_loaded_ones(method, schools, tmp_path, monkeypatch):
     table = schools[1]
     table.to_parquet(tmp_path / "rows.parquet", row_group_size=100)

@@ -51,6 +51,7 @@ def test_a_line_goes_on(method):
 @allow("decide", "never negative")
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(st.tuples(st.floats(-3, 4), st.booleans(), st.sampled_from([1, 2, 30])), min_size=1, max_size=6))
+@pytest.mark.slow
 def test_a_flat_prior_gives_least_squares_on_any_spacing(arms):
     x = np.concatenate([[0.0, 1.0] * 12, *([10**power * (-1 if minus else 1)] * count for power, minus, count in arms)])
     data = pd.DataFrame({"x": x, "y": np.tanh(x) + np.random.default_rng(len(x)).normal(size=len(x))})

@@ -45,6 +45,7 @@ def test_the_order_of_the_rows_changes_nothing(method, seed, labelled):
 
 @settings(derandomize=True, max_examples=10, deadline=None)
 @given(st.sampled_from(["erm", "linear", "svi"]), st.integers(2, 5), st.sampled_from([0, 3]))
+@pytest.mark.slow
 def test_repeating_a_table_is_a_weight(method, times, digits):
     data = DATA[:90].round(digits).assign(y=DATA.y + 0.01)
     repeated, weighted = (
@@ -91,6 +92,7 @@ def test_a_repeated_table_keeps_its_identifier_out():
     assert fit(pd.concat([named, named])).formula == "y ~ a + b + c"
 
 
+@pytest.mark.slow
 def test_compare_holds_copies_out_together():
     fits = {"all": fit(DATA, method="erm"), "one": fit(DATA, "y ~ a")}
     found, shuffled = (an.compare(fits, rows, folds=3) for rows in (TWICE, TWICE.sample(frac=1, random_state=0)))
@@ -99,6 +101,7 @@ def test_compare_holds_copies_out_together():
     assert "300 of the 600 rows are copies" in str(found)
 
 
+@pytest.mark.slow
 def test_the_audit_holds_copies_out_together():
     once, twice = (Subject.of(fit(DATA), rows, 5_000, 0, Runtime()) for rows in (DATA[::-1], TWICE))
     assert (once.folds(10).fold == twice.folds(10).fold).all() and (twice.weight == 2).all()

@@ -179,6 +179,7 @@ def test_refusals(options, change, message):
         an.fit("time ~ x", TABLE.assign(**change), **{"family": "weibull", "method": "linear"} | options)
 
 
+@pytest.mark.slow
 def test_the_commands(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     ENTERED.to_csv("t.csv", index=False)

@@ -36,6 +36,7 @@ def test_a_column_that_does_not_matter_widens_nothing(model):
     assert unknown == pytest.approx(known, rel=0.05)
 
 
+@pytest.mark.slow
 def test_new_levels_are_covered():
     random = np.random.default_rng(9)
     new = pd.DataFrame({"shop": "new", "x": 0.0, "idle": 0.0, "y": np.sqrt(26) * random.normal(size=500)})
@@ -84,6 +85,7 @@ def test_a_service_refuses_an_unseen_group_unless_its_rows_are_given():
 
 @pytest.mark.parametrize("method", ["erm", "linear", "spline", "nngp", an.Linear(prior="flat")], ids=str)
 @allow("no maximum", "decide")
+@pytest.mark.slow
 def test_a_handful_of_rows_gives_wide_intervals_and_a_warning(method):
     covered, test = [], base(400, 99)
     for seed in range(8):

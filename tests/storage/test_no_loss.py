@@ -37,6 +37,7 @@ def folder(tmp_path, monkeypatch, fit):
     assert tables == {path: path.read_bytes() for path in tables}
 
 
+@pytest.mark.slow
 def test_neither_a_model_nor_a_page_replaces_a_table(fit, folder):
     audit = an.audit(fit, DATA, seed=0)
     for write, own in ((fit.save, "model"), (audit.to_html, "page")):
@@ -148,6 +149,7 @@ def test_too_many_given_groups_are_refused_before_any_solve(monkeypatch):
         fit.predict(table, given=given)
 
 
+@pytest.mark.slow
 def test_joint_draws_of_a_forecast_take_little_more_than_their_own_memory():
     table = drifting(2_500, 0)
     fit = an.fit("y ~ x", table[:500], time="t", method="linear")
@@ -159,6 +161,7 @@ def test_joint_draws_of_a_forecast_take_little_more_than_their_own_memory():
     np.testing.assert_allclose(draws.std(0), fit.predict(table[500:]).std(), rtol=0.06)
 
 
+@pytest.mark.slow
 def test_horizons_at_the_edges():
     table = drifting(120, 0).assign(t=pd.date_range("2024-01-01", periods=120))
     fit = an.fit("y ~ x", table, time="t", method="linear")

@@ -155,6 +155,7 @@ def test_an_empty_tensor_cannot_claim_the_memory(path):
 
 
 @pytest.mark.slow
+@allow("unseen in training")  # a level may have been given another name
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.sampled_from(list(QUICK)), st.booleans(), st.data())
 def test_a_changed_record_with_a_valid_checksum(path, method, in_record, data):

@@ -46,6 +46,7 @@ def usual(method):
 
 @pytest.mark.parametrize("method", QUICK)
 @pytest.mark.parametrize("setting", [doubles, torch.no_grad, torch.inference_mode])
+@pytest.mark.slow
 def test_the_callers_torch_settings_change_nothing_and_are_kept(method, setting):
     expected = usual(method)
     with setting():

@@ -113,6 +113,7 @@ def test_a_fit_recovers_the_drift(method):
     assert fit.components(table).reference.corr(table.drift) > 0.98
 
 
+@pytest.mark.slow
 def test_groups_drift_apart_from_the_population():
     table = drifting(300, 3, walk=0.0, groups=30, own=0.08)
     fit = an.fit("y ~ x", table, time="t", group="g", method="linear", constant=["scale"])

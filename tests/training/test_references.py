@@ -143,6 +143,7 @@ def data():
     return table.assign(y=table.y - table.additive + 2 * table.z0 + 0.1 * table.x1)
 
 
+@pytest.mark.slow
 def test_pooling_gives_a_mixed_model(data):
     plan, networks = silent("y ~ z0", data, group="g")
     mixed = smf.mixedlm("y ~ z0", data, groups="g").fit()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from anchornet.features.blocks.numbers import NumberBlock
 from anchornet.features.factors import Factor
 from anchornet.features.rows import Rows
 from anchornet.model.model import Model
@@ -41,6 +42,7 @@ def check(contents: Contents) -> None:
     _require(all(map(_is_whole, encoder.factors)), "its groups")
     for item in encoder.blocks:
         _require(np.isfinite(item.stand_ins(unseen=False)).all(), "its typical values")
+        _require(not isinstance(item, NumberBlock) or not item.lacks(np.array(item.typical)).any(), "its ranges")
     times = {name: "datetime64[us, UTC]" for name, reading in encoder.readings.items() if reading.kind == "date"}
     empty = encoder.observed(
         encoder.read(pd.DataFrame(columns=[*{*encoder.columns, *times}], dtype=object).astype(times))

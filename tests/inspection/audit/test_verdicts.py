@@ -117,6 +117,7 @@ def test_no_advice_trusts_a_miscalibrated_fit_or_a_skipped_step():
 
 
 @pytest.mark.parametrize("rows", [60, 400])
+@pytest.mark.slow
 def test_calibrated_predictions_rarely_fail_and_others_do(rows):
     random, weight = np.random.default_rng(1), np.random.default_rng(2).uniform(0.2, 3, rows)
 

@@ -62,6 +62,7 @@ def test_the_table_sums_the_rows_by_horizon(result):
     assert len(axes.collections) == 12 and len(axes.lines[-1].get_xdata()) == 48
 
 
+@pytest.mark.slow
 def test_numbers_groups_labels_and_gaps():
     table = drifting(80, 1, groups=6, own=0.1).query("t < 60 or t > 72")
     fit = an.fit("y ~ x", table, time="t", group="g", method="linear")
@@ -122,6 +123,7 @@ def test_without_time_the_audit_says_how_far_its_advice_goes(fits):
     assert "time='t'" in audit.advice and "not later ones" in " ".join(audit.to_dict()["risk"]["certificate"]["notes"])
 
 
+@pytest.mark.slow
 def test_the_command_line(tmp_path, capsys):
     table, later, model, out, plot = (
         str(tmp_path / name) for name in ("a.csv", "b.csv", "model", "out.csv", "fan.png")

@@ -29,6 +29,7 @@ def rows(count, noise):
         pytest.param("relu", 256, 0.1, 150, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_the_shift_is_that_of_drawn_networks(phi, width, bias, batches):
     net, (x, y) = shallow(phi, width, output_bias_var=bias), rows(20, 0.3)
     found = an.certify_width(net, [1.8], given=(x, y), noise=0.3).posterior.shift.iloc[0]

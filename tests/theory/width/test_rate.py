@@ -109,6 +109,7 @@ def test_a_coupling_above_the_bound_is_explained():
 
 
 @pytest.mark.parametrize(("phi", "expected"), [("gelu", 0.08983), pytest.param("tanh", 0.068, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_smooth_activation_on_a_rectangle(phi, expected):
     c = an.certify_width(shallow(phi, 10**4), an.Box([-1, -1], 1))
     assert c.bound == pytest.approx(expected, rel=0.01)

@@ -119,6 +119,7 @@ def test_sampled_sobolev(phi, d, expected):
     ("phi", "variance", "depth", "expected"),
     [("tanh", 1, 2, 0.027), ("tanh", 1, 10, 0.072), ("relu", 2, 2, 0.12), ("relu", 2, 5, 0.60)],
 )
+@pytest.mark.slow
 def test_depth(phi, variance, depth, expected):
     net = wide(phi, depth=depth, weight_var=variance, output_weight_var=variance)
     c = an.certify_width(net, np.random.default_rng(0).uniform(-1, 1, (50, 8)))

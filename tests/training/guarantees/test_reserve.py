@@ -71,6 +71,7 @@ def test_copies_go_to_one_side_and_count_once(reserved):
     assert fit.guarantees["coverage"]["rows"] == reserved[0][:500].sum()
 
 
+@pytest.mark.slow
 def test_the_summary_and_the_audit_lead_with_the_two_figures(tmp_path, capsys):
     DATA[:150].to_csv(tmp_path / "table.csv", index=False)
     files = ["--out", str(tmp_path / "model"), "--report", str(tmp_path / "page.html")]

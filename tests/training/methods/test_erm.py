@@ -110,6 +110,7 @@ def test_recovers_each_component():
 
 
 @allow("unseen in training")
+@pytest.mark.slow
 def test_absent_components_are_dormant_and_unseen_groups_are_covered():
     options = {"b": 0, "w": 0, "noise_columns": 5}
     data = anchored(1_800, 60, 1, **options)

@@ -96,6 +96,7 @@ def test_more_chains_leave_the_first_ones_as_they_were(conjugate):
 
 
 @allow("chains have not converged")
+@pytest.mark.slow
 def test_it_recovers_the_references_of_groups():
     data, truth = grouped()
     method, network = an.HMC(warmup=50, draws=30, max_steps=32), an.Network(width=4, depth=1)

@@ -71,6 +71,7 @@ def test_it_survives_save_and_load(fit, tmp_path):
     np.testing.assert_allclose(fit.components(rows).sum(axis=1), fit.predict(rows).mean(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_five_thousand_levels_of_noise_gain_nothing_and_still_cover():
     train, test = table(10_000, 5_000, spread=0), table(4_000, 5_000, spread=0, seed=1)
     noisy, plain = (an.fit(formula, train, method=SMALL) for formula in ("y ~ x + level", "y ~ x"))

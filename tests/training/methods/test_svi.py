@@ -49,6 +49,7 @@ def test_fresh_weights_for_each_row_have_the_law_of_whole_draws():
     assert agree(prior.z(u, batch[2:3]), unseen)
 
 
+@pytest.mark.slow
 def test_it_recovers_the_references_of_groups():
     data, truth = grouped()
     references = an.fit("y ~ x", data, group="g", method=an.SVI(steps=500)).references
