@@ -55,8 +55,8 @@ def no_error(self, batch, factor=SamplingError.factor):
     return 0 * factor(self, batch)
 
 
-def no_correction(function, networks, error, rows):
-    return error.root.new_zeros(len(networks), error.terms)
+def no_correction(fitted, error):
+    return error.root.new_zeros(len(fitted.networks), error.terms)
 
 
 # What each variant replaces: an owner, the name of its attribute, and the new value.

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,7 @@ from anchornet.training.guarantees.record import Guarantees
 from anchornet.training.guarantees.risk import Risk, unseen_losses
 from anchornet.training.guarantees.unseen import Unseen
 from anchornet.training.methods import Method
+from anchornet.training.preparation.dependence import Search
 from anchornet.training.preparation.prepared import Prepared, prepare
 from anchornet.training.preparation.table import TrainingTable
 from anchornet.training.report.report import rescored
@@ -46,8 +47,8 @@ def fit(
     family: str | Family = "auto",
     method: str | Method = "erm",
     network: Network | None = None,
-    group: str | Sequence[str] | None = None,
-    time: str | None = None,
+    group: str | Sequence[str] | Literal[False] | None = None,
+    time: str | Literal[False] | None = None,
     validation: Any = None,
     reserve: float | None = None,
     weights: str | None = None,
@@ -77,13 +78,14 @@ def fit(
     Args:
         formula: such as "y ~ a + b", or "y ~ ." for every other column.
         data: a table or the path of one.
-        family: a name such as "poisson", or a `Family`. "auto" is "bernoulli" for two labels, "categorical" for more,
-            and "normal" or "flexible" for numbers.
+        family: a name such as "poisson", or a `Family`. "auto" tries those that the response's values allow, and
+            keeps the simplest that predicts held-out rows about as well as any.
         method: "erm", "linear", "spline", "nngp", "ntk", "svi" or "hmc"; or its options, such as `ERM(members=24)`.
         network: a `Network` to use exactly as given. None suits the table.
         group: a column whose groups each get a reference; a list of them; or "district/school" where ids repeat across
-            parents.
-        time: a column of dates or numbers. Later rows are then what will be predicted, and the references drift.
+            parents. With None the fit looks for rows that belong together, and with False it does not.
+        time: a column of dates or numbers. Later rows are then what will be predicted, and the references drift. With
+            None the fit looks for errors that run on along a date, and with False it does not.
         validation: a table of your own rows for the summary's scores, and for any stopping and calibration.
         reserve: the share of the rows to set aside, to prove this fit's coverage and a bound on its error.
         weights: the role of the rows' weights.
@@ -123,8 +125,8 @@ def fit(
         family=None if family == "auto" else families.resolve(family),
         method=methods.resolve(method),
         network=network,
-        group=group,
-        time=time,
+        group=None if group is False else group,
+        time=None if time is False else time,
         weights=weights,
         weight_type=weight_type,
         offset=offset,
@@ -143,7 +145,14 @@ def fit(
     if client is not None and not hasattr(client, "submit"):
         raise InputError(f"client= takes a Dask client, such as distributed.Client(address), not {client!r:.60}.")
     runtime = Runtime(check_device(device), client, progress, folder)
-    prepared_from = own_settings()(partial(prepare, spec, runtime=runtime, validating=validation))
+
+    @own_settings()
+    def prepared_from(rows: Any, reserved: pd.DataFrame | None = None) -> Prepared:
+        under = partial(prepare, runtime=runtime, validating=validation, reserved=reserved)
+        first = under(spec, rows)
+        search = Search(spec, partial(under, data=rows if first.table.pieces else first.table.frame), reserve is None)
+        return search.run(first, units=group is None, dates=time is None)
+
     if reserve is None:
         return _trained(prepared_from(data), runtime)
     reserving.check(spec, reserve)

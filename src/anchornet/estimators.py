@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -33,8 +33,8 @@ class _Estimator(BaseEstimator):
         family: str | Family = "auto",
         method: str | Method = "erm",
         network: Network | None = None,
-        group: str | Sequence[str] | None = None,
-        time: str | None = None,
+        group: str | Sequence[str] | Literal[False] | None = None,
+        time: str | Literal[False] | None = None,
         offset: str | None = None,
         varying: Sequence[str] = (),
         monotone: Mapping[str, int] | None = None,
@@ -107,7 +107,11 @@ class _Estimator(BaseEstimator):
             options["weights"] = _unused("sample_weight", frame)
             added[options["weights"]] = weights
         # Spelt out, since "." would drop a column that looks like a row counter.
-        used = [term for own in groupings(factor_names(self.group), frame.columns) for term in own.terms]
+        used = [
+            term
+            for own in groupings(factor_names(None if self.group is False else self.group), frame.columns)
+            for term in own.terms
+        ]
         used += [role_term(name, frame.columns) for name in (self.time, self.offset) if name]
         roles = [name for term in used for name in term.columns]
         terms = " + ".join(quote(name) for name in frame.columns if name not in roles)
@@ -121,9 +125,8 @@ class Regressor(RegressorMixin, _Estimator):
     """`fit` as a scikit-learn regressor, which uses every column of X.
 
     Args:
-        family: as in `fit`, but "auto" is the normal.
-        method, network, group, time, offset, varying, monotone, constant, components, weight_type, threads, device: as
-            in `fit`.
+        family, method, network, group, time, offset, varying, monotone, constant, components, weight_type, threads,
+            device: as in `fit`.
         random_state: its seed.
 
     Attributes:
@@ -138,10 +141,9 @@ class Regressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         frame = self._frame(X, reset=True)
         y = _target(y, np.float64)
-        family = families.resolve("normal" if self.family == "auto" else self.family)
-        if family.kind == "label":
+        if self.family != "auto" and (family := families.resolve(self.family)).kind == "label":
             raise InputError(f"The family {family.name!r} is for labels. Use an.Classifier.")
-        self.fit_ = self._fit(frame, y, sample_weight, family=family)
+        self.fit_ = self._fit(frame, y, sample_weight)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

@@ -52,6 +52,7 @@ class Stream(IntEnum):
     RESERVED_ROWS = 19
     AUDITED_ROWS = 20
     PRIOR_DRAWS = 21
+    BLOCK_ERRORS = 22
 
 
 def generator(*keys: int, device: torch.device | str = "cpu") -> torch.Generator:

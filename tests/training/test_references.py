@@ -166,7 +166,7 @@ def test_the_sampling_error_is_that_of_a_mixed_model(data):
     scales = np.array([1, *(data[["x1", "x2"]].std() / plan.source.sample.x.std(0).numpy())])
     np.testing.assert_allclose(unit * error.root[:, 0].norm(dim=1).numpy() / scales, mixed.bse_fe, rtol=0.03)
     error = error.times(debiasing.loosening(plan.function.problem, error))
-    e = debiasing.correction(plan.function, networks, error, plan.source.sample)[0]
+    e = debiasing.correction(debiasing.Fitted(plan.function, networks, plan.source), error)[0]
     shrunk = (unit * networks.offsets[0, 1:, 0]).numpy() / scales[1:]
     assert 0.002 < mixed.fe_params.x1 - shrunk[0] < 0.01
     np.testing.assert_allclose(

@@ -52,6 +52,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     for name, meaning in _COLUMNS.items():
         model.add_argument(f"--{name}", metavar="COLUMN", help=meaning)
+    model.add_argument("--no-group", action="store_true", help="do not look for rows that belong together")
+    model.add_argument("--no-time", action="store_true", help="do not look for errors that run on along a date")
     model.add_argument(
         "--monotone",
         type=common.assignment,
@@ -85,6 +87,7 @@ def run(args: argparse.Namespace) -> None:
 
     options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "reserve", "checkpoint")
     options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
+    options = {role: False for role in ("group", "time") if getattr(args, f"no_{role}")} | options
     options["monotone"] = {name: common.literal(sign) for name, sign in args.monotone or ()}
     if args.out:
         check_keeps_rows(options["method"], args.keep_rows)

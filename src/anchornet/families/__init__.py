@@ -3,6 +3,7 @@
 from typing import Any
 
 from anchornet.errors import InputError, unknown
+from anchornet.families.amounts import HurdleGamma, HurdleLogNormal
 from anchornet.families.base import Family, Parameter
 from anchornet.families.beta_binomial import BetaBinomial
 from anchornet.families.classes import Bernoulli, Categorical, Ordinal
@@ -31,6 +32,8 @@ _BUILT_IN: tuple[type[Family], ...] = (
     Gamma,
     Weibull,
     Tweedie,
+    HurdleGamma,
+    HurdleLogNormal,
     Beta,
     ZeroOneInflatedBeta,
     Binomial,

@@ -5,24 +5,6 @@ import numpy as np
 from anchornet.families.base import Family
 
 
-def for_few_values(y: np.ndarray) -> str | None:
-    """The name of a family that suits these numbers better than the normal, if they are 0/1, scores or counts."""
-    values, counts = np.unique(y[np.isfinite(y)], return_counts=True)
-    if len(values) < 2:
-        return None
-    if len(values) == 2 and (counts.sum() >= 10 or values.tolist() == [0, 1]):
-        return "bernoulli"
-    whole = values[0] >= 0 and bool((values == np.floor(values)).all())
-    # Counts start at zero and thin out; a score's top values are about as common as the others.
-    thinning = whole and values[0] == 0 and counts[-1] < 0.02 * counts.sum()
-    if len(values) <= 10 and counts.sum() >= 5 * len(values) and not thinning:
-        return "ordinal"
-    # Whole numbers far from zero, such as prices or years, are served well by the normal.
-    if whole and values[0] <= 1 and np.median(np.repeat(values, counts)) <= 30:
-        return "negative_binomial"
-    return None
-
-
 def for_bounds(y: np.ndarray) -> str | None:
     """The name of a family whose support ends where these numbers do, if they are never negative."""
     if y.min() < 0:

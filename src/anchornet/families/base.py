@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -136,6 +137,21 @@ class Family:
         return self
 
     @property
+    def plain(self) -> "Family":
+        """The family of which this is a mixture, with the same `parts` for every row."""
+        return self
+
+    def parts(self, eta: Tensor) -> tuple[Tensor, Tensor]:
+        """Their shares, and their eta along a new first dimension."""
+        return eta.new_ones(1), eta[None]
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether adding d to the first parameter multiplies the mean by exp(d)."""
+        first = self.parameters[0]
+        return first.link == "log" or (first.link == "identity" and self.bounds == (0, math.inf))
+
+    @property
     def heaps(self) -> list[float]:
         """The values that have a mass of their own, where others have a density."""
         return [0.0] if self.kind == "mixed" else []
@@ -178,6 +194,9 @@ class Family:
         family = copy.copy(self)
         family.trials = trials
         return family
+
+    def with_offset(self, eta: Tensor, offset: Tensor) -> Tensor:
+        return torch.cat([(eta[..., 0] + offset)[..., None], eta[..., 1:]], -1)
 
     def valid(self, y: np.ndarray) -> np.ndarray:
         """Which finite values lie in the support."""
@@ -357,8 +376,8 @@ class Family:
         y, stretch = (torch.as_tensor(part, device=t.device) for part in from_line(t.cpu().numpy(), self.bounds))
         return self.log_prob(y, eta) + stretch.log()
 
-    def _expect(self, settings: Any, *names: str) -> None:
-        if not isinstance(settings, dict) or set(settings) != set(names):
+    def _expect(self, settings: Any, *names: str, optional: Sequence[str] = ()) -> None:
+        if not isinstance(settings, dict) or set(settings) - set(optional) != set(names):
             raise InputError(f"The family {self.name!r} takes the settings {list(names)}, not {settings!r:.80}.")
 
     def _lacks(self, method: str, purpose: str) -> InputError:

@@ -3,7 +3,7 @@
 import copy
 import math
 from dataclasses import asdict, fields
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +12,17 @@ from torch import Tensor
 from anchornet.errors import InputError, check_number
 from anchornet.families import knots
 from anchornet.families.base import RULED_OUT, Family, Parameter, Responses
-from anchornet.families.numerics import LOG_ROOT_TWO_PI, moments, normal_density, robust_moments
-from anchornet.families.real import Normal, log_normal_cdf, normal_cdf
+from anchornet.families.noise import reshaped
+from anchornet.families.numerics import (
+    LOG_ROOT_TWO_PI,
+    log_normal_cdf,
+    log_normal_mass,
+    moments,
+    normal_cdf,
+    normal_density,
+    robust_moments,
+)
+from anchornet.families.real import Normal
 from anchornet.families.warp import FAR, IDENTITY, Warp
 
 GRID = (384, 48)  # locations and log scales
@@ -38,16 +47,16 @@ class Flexible(Family):
         centre, sd = (own.numpy() for own in self._of_score(eta))
         return settings | {"scores": knots.matched(self.warp, weight.numpy(), centre, sd)}
 
-    def configured(self, settings: dict[str, Any]) -> Self:
+    def configured(self, settings: dict[str, Any]) -> Family:
         names = [item.name for item in fields(Warp)]
-        self._expect(settings, "middle", "width", *names)
+        self._expect(settings, "middle", "width", *names, optional=["noise"])
         warp = Warp(**{name: settings[name] for name in names})
         if not warp.is_sound() or not isinstance(settings["middle"], float) or not math.isfinite(settings["middle"]):
             raise InputError("The settings of 'flexible' do not make a rising warp.")
         check_number("The width of 'flexible'", settings["width"], 0, 1e300)
         family = copy.copy(self)
         family.warp, family.middle, family.width = warp, settings["middle"], settings["width"]
-        return family
+        return reshaped(family, settings.get("noise"))
 
     @property
     def latent(self) -> Family:
@@ -71,6 +80,10 @@ class Flexible(Family):
         low, high = (torch.where(found.ruled_out, math.nan, end) for end in (found.low, found.high))
         return self.middle + self.width * low, self.middle + self.width * high
 
+    def up_to(self, y: Tensor) -> Tensor:
+        """The most u that gives y or less."""
+        return self.middle + self.width * self.warp.inverse(y).high
+
     def rules_out(self, y: np.ndarray) -> np.ndarray:
         return self.warp.inverse(torch.tensor(y)).ruled_out.numpy()
 
@@ -87,7 +100,7 @@ class Flexible(Family):
         result = -LOG_ROOT_TWO_PI - sd.log() - stretch - 0.5 * high.square()
         if self.heaps:
             low = (torch.where(found.heaped, found.low, found.high - 1) - centre) / sd
-            result = torch.where(found.heaped, _log_mass(low, high), result)
+            result = torch.where(found.heaped, log_normal_mass(low, high), result)
         return torch.where(found.ruled_out, RULED_OUT, result)
 
     def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
@@ -99,7 +112,7 @@ class Flexible(Family):
         """The normal's, less the variance of its score within each heap, which the heap hides."""
         centre, sd = (own[..., None] for own in self._of_score(eta))
         low, high = ((end.to(eta.device) - centre) / sd for end in self.warp.heap_scores)
-        mass = _log_mass(low, high).exp()
+        mass = log_normal_mass(low, high).exp()
         d0, d1, d2, d3 = (low**power * normal_density(low) - high**power * normal_density(high) for power in range(4))
         share = torch.where(mass > 1e-300, 1 / mass, 0.0)
         of_mean = 1 - (mass + d1 - d0 * d0 * share).sum(-1)
@@ -156,10 +169,3 @@ class Flexible(Family):
     def _of_score(self, eta: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the sd of the warp's score."""
         return (eta[..., 0] - self.middle) / self.width, eta[..., 1].exp() / self.width
-
-
-def _log_mass(low: Tensor, high: Tensor) -> Tensor:
-    """Of a standard normal between two points, mirrored into the lower tail, where its cdf keeps its precision."""
-    mirrored = low + high > 0
-    near, far = log_normal_cdf(torch.where(mirrored, -low, high)), log_normal_cdf(torch.where(mirrored, -high, low))
-    return near + (-(far - near).clamp_max(-1e-300).expm1()).log()

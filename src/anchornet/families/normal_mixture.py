@@ -11,8 +11,16 @@ from torch.nn.functional import pad
 
 from anchornet.errors import check_number
 from anchornet.families.base import Family, Parameter, Responses
-from anchornet.families.numerics import LOG_ROOT_TWO_PI, hermite, in_front, moments, on_host, quantiles
-from anchornet.families.real import log_normal_cdf, normal_cdf
+from anchornet.families.numerics import (
+    LOG_ROOT_TWO_PI,
+    hermite,
+    in_front,
+    log_normal_cdf,
+    moments,
+    normal_cdf,
+    on_host,
+    quantiles,
+)
 
 BLOCKS = [1, 3, 2, 2]  # of the parameters: the location, the log scales, the shifts and the logits
 

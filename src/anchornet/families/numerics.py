@@ -37,6 +37,25 @@ def normal_density(z: Tensor) -> Tensor:
     return (-LOG_ROOT_TWO_PI - 0.5 * z.square()).exp()
 
 
+def normal_cdf(z: Tensor) -> Tensor:
+    """torch's ndtr rounds the lower tail to zero beyond eight standard deviations."""
+    return 0.5 * torch.erfc(z * -math.sqrt(0.5))
+
+
+def log_normal_cdf(z: Tensor) -> Tensor:
+    """The gradient of torch's log_ndtr cancels far in the lower tail, so the leading terms take over there."""
+    far = z.clamp(max=-1e3)
+    limit = -0.5 * far.square() - (-far).log() - LOG_ROOT_TWO_PI
+    return torch.where(z < -1e3, limit, torch.special.log_ndtr(z.clamp(min=-1e3)))
+
+
+def log_normal_mass(low: Tensor, high: Tensor) -> Tensor:
+    """Of a standard normal between two points, mirrored into the lower tail, where its cdf keeps its precision."""
+    mirrored = low + high > 0
+    near, far = log_normal_cdf(torch.where(mirrored, -low, high)), log_normal_cdf(torch.where(mirrored, -high, low))
+    return near + (-(far - near).clamp_max(-1e-300).expm1()).log()
+
+
 def trigamma(x: Tensor) -> Tensor:
     return torch.special.zeta(2.0, x)  # torch's polygamma(1, x) is good to only 1e-9.
 

@@ -10,11 +10,14 @@ from scipy import special
 from torch import Tensor
 
 from anchornet.families.base import RULED_OUT, Family, Parameter
+from anchornet.families.noise import reshaped
 from anchornet.families.numerics import (
     LOG_ROOT_TWO_PI,
     LOG_SHAPE_LIMIT,
     diagonal,
     differenced,
+    log_normal_cdf,
+    normal_cdf,
     normal_density,
     on_host,
     robust_moments,
@@ -26,20 +29,14 @@ def standardised(y: Tensor, eta: Tensor) -> Tensor:
     return (y - eta[..., 0]) / eta[..., 1].exp()
 
 
-def normal_cdf(z: Tensor) -> Tensor:
-    """torch's ndtr rounds the lower tail to zero beyond eight standard deviations."""
-    return 0.5 * torch.erfc(z * -math.sqrt(0.5))
-
-
 class Normal(Family):
     name = "normal"
     parameters = (Parameter("mean", role="mean"), Parameter("scale", "log", role="scale"))
 
-    def configured(self, settings: dict[str, Any]) -> "Normal":
-        if settings == {"floor": Floored.floor}:
-            return Floored()
-        self._expect(settings)
-        return copy.copy(self)
+    def configured(self, settings: dict[str, Any]) -> Family:
+        floored = settings.get("floor") == Floored.floor
+        self._expect(settings, *["floor"] * floored, optional=["noise"])
+        return reshaped(Floored() if floored else copy.copy(self), settings.get("noise"))
 
     def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
         mean, log_scale = eta.unbind(-1)
@@ -67,13 +64,6 @@ class Normal(Family):
 
     def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
         return on_host(generator.normal, eta[..., 0], eta[..., 1].exp())
-
-
-def log_normal_cdf(z: Tensor) -> Tensor:
-    """The gradient of torch's log_ndtr cancels far in the lower tail, so the leading terms take over there."""
-    far = z.clamp(max=-1e3)
-    limit = -0.5 * far.square() - (-far).log() - LOG_ROOT_TWO_PI
-    return torch.where(z < -1e3, limit, torch.special.log_ndtr(z.clamp(min=-1e3)))
 
 
 def _df(log_excess: Tensor) -> Tensor:

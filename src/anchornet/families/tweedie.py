@@ -87,16 +87,22 @@ class Tweedie(ByOuterTail, Family):
         Parameter("power", "logit", shared=True, role="shape"),
     )
     unit = 1.0
+    adds_up = False  # whether an offset is an exposure, over which the amounts add up. Files of format 2 lack it
 
     def settings_from(self, responses: Responses) -> dict[str, Any]:
-        return {"unit": float(np.abs(responses.y).mean()) or 1.0}
+        return {"unit": float(np.abs(responses.y).mean()) or 1.0, "adds_up": True}
 
     def configured(self, settings: dict[str, Any]) -> Self:
-        self._expect(settings, "unit")
+        self._expect(settings, "unit", optional=["adds_up"])
         check_number("The unit of 'tweedie'", settings["unit"], 0, 1e300)
         family = copy.copy(self)
-        family.unit = float(settings["unit"])
+        family.unit, family.adds_up = float(settings["unit"]), bool(settings.get("adds_up"))
         return family
+
+    def with_offset(self, eta: Tensor, offset: Tensor) -> Tensor:
+        """Twice the exposure gives twice as many amounts of the same size, and so twice the mean and the variance."""
+        of_dispersion = (1 - _power(eta)) * offset * self.adds_up
+        return torch.stack([eta[..., 0] + offset, eta[..., 1] + of_dispersion, eta[..., 2]], -1)
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rate = log_rate(y, weights, offset)

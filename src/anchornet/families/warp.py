@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anchornet.families.numerics import normal_density
-from anchornet.families.real import normal_cdf
+from anchornet.families.numerics import normal_cdf, normal_density
 
 FAR = 1e9  # a score that stands for infinity, whose powers and gradients stay finite
 CELLS = 2**16  # rows x pieces, at a time

@@ -84,6 +84,10 @@ class Hurdle(Altered):
     """`zero_probability` is the chance of a zero, and the count is truncated to 1, 2, ..."""
 
     @property
+    def multiplies(self) -> bool:
+        return False
+
+    @property
     def rising(self) -> list[float]:
         """The count alone cannot take the mean below the chance of passing the hurdle."""
         return [*super().rising[:-1], -1.0]

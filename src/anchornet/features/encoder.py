@@ -187,7 +187,8 @@ class Encoder:
 
     def public(self) -> "Encoder":
         """Without the names of rare levels. It encodes any table as this one does."""
-        return replace(self, blocks=[item.public() for item in self.blocks])
+        blocks, factors = [item.public() for item in self.blocks], [own.public() for own in self.factors]
+        return replace(self, blocks=blocks, factors=factors)
 
 
 def numbered_in(whole: pd.DataFrame, function: Callable[[pd.DataFrame], T], part: pd.DataFrame) -> T:

@@ -1,17 +1,25 @@
 """Grouping factors: from the names in `group=` to each row's group in each factor."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from anchornet.data import labels
+from anchornet.data import disclosure, labels
 from anchornet.data.columns import words
 from anchornet.errors import InputError, Notes, unknown
 from anchornet.features.blocks.block import Remark
-from anchornet.features.blocks.levels import MAX_LEVELS, level_codes, levels_of, note_lookalikes
+from anchornet.features.blocks.levels import (
+    MAX_LEVELS,
+    hidden,
+    is_rare,
+    level_codes,
+    levels_of,
+    named_by,
+    note_lookalikes,
+)
 from anchornet.spec.formula import parse_term
 from anchornet.spec.terms import Grouping
 
@@ -21,6 +29,8 @@ class Factor:
     sources: list[str]  # of its grouping's terms
     labels: list[list]  # for each of those, its label in each group
     parents: list[str]  # the other factors in which every group of this one has a single group
+    rare: list[int] = field(default_factory=list)  # as a `LevelBlock` has them. Only a factor of one term may
+    salt: str = ""
 
     def __len__(self) -> int:
         return len(self.labels[0])
@@ -51,8 +61,18 @@ class Factor:
 
     def positions(self, values: pd.DataFrame) -> np.ndarray:
         """Among its groups, negative where unseen. `values` has a column for each term."""
+        if len(self.labels) == 1:
+            return level_codes(values.iloc[:, 0], named_by(values.iloc[:, 0], self.labels[0], self.rare, self.salt))
         codes = [level_codes(values.iloc[:, at], levels) for at, levels in enumerate(self._levels)]
-        return codes[0] if len(codes) == 1 else self._paths.get_indexer(pd.MultiIndex.from_arrays(codes))
+        return self._paths.get_indexer(pd.MultiIndex.from_arrays(codes))
+
+    def with_rare(self, rows: pd.DataFrame) -> "Factor":
+        counts = np.bincount(self.positions(self.grouping.evaluate(rows)), minlength=len(self))
+        rare = [at for at, label in enumerate(self.labels[0]) if is_rare(label, counts[at])]
+        return replace(self, rare=rare, salt=disclosure.hashed(repr((self.labels, counts.tolist()))) if rare else "")
+
+    def public(self) -> "Factor":
+        return replace(self, labels=[hidden(self.labels[0], self.rare, self.salt), *self.labels[1:]])
 
     def names_of_unseen(self, values: pd.DataFrame) -> list[str]:
         """One name for each group, however its labels are spelt, and unlike any name in another factor."""

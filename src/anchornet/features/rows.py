@@ -22,6 +22,7 @@ class Inputs:
     unknown: Tensor | None = None  # (rows, blocks): 0, MISSING_NOW, or a positive name for an unseen level
     raw: Tensor | None = None  # (rows, the encoder's raw columns), as the table has them
     focus: Tensor | None = None  # like `levels`: true for a column whose levels an effect compares
+    change: Tensor | None = None  # how an effect has moved x from its own values
     regressors: Tensor | None = None  # stand in for x in the linear term of a sampling error
     drift: Tensor | None = None  # (rows, centres): added to z while a method is fitted
 

@@ -12,6 +12,7 @@ from anchornet.data.columns import days, kind_of, numbers
 from anchornet.errors import InputError, check_number, check_whole, public, unknown, warn
 from anchornet.features import factors
 from anchornet.features.blocks.block import Remark
+from anchornet.features.observed import observed
 from anchornet.inspection import tables, tallies
 from anchornet.inspection.effects import effects
 from anchornet.inspection.effects.explanations import Explainer
@@ -501,7 +502,7 @@ class Fit:
         if not model.encoder.factors and not model.encoder.clock:
             raise InputError("given= updates the references of groups or of time, and this fit has no group= or time=.")
         frame = self._frame(given)
-        rows = model.observed(frame, unseen)
+        rows = observed(model.encoder, model.family, frame, unseen)
         if training and not model.encoder.clock and len(rows):  # a timeline knows its own past
             if (overlap := training.overlap(frame, rows)) and not overlap.are_new_draws:
                 rows = rows[~overlap.matches]

@@ -134,8 +134,10 @@ def _remarks(model: Model, report: Report) -> list[str]:
         lines.append(f"The probability is that of {classes[1]!r}; its reference is a mean of logits.")
     if family.warped:
         lines.append(_describe_warp(family))
-    elif family.latent is not family:
+    elif family.heaps and family.kind == "continuous":
         lines.append(f"The response was never below {family.reach[0]:g}, so the normal's mass below that lies there.")
+    if family.plain is not family:
+        lines.append("The noise has the shape of the held-out errors, as a mixture of normals.")
     lines.append(f"Its stages, in order: {', '.join(stage.title for stage in model.stages)}.")
     if model.encoder.clock:  # its training rows' scores say nothing
         return lines

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from anchornet.errors import unknown
 from anchornet.families import Family
+from anchornet.families.real import Normal
 from anchornet.features.encoder import Encoder
 from anchornet.features.observed import observed
 from anchornet.features.rows import Rows
@@ -159,8 +160,10 @@ class Model:
         """eta at each row's mean z. It spares the variances, which are most of a Gaussian process's work."""
         return self.problem.eta(torch.stack(list(self.components(rows).values())).sum(0), rows)
 
-    def observed(self, frame: pd.DataFrame, unseen: dict[str, int] | None = None) -> Rows:
-        return observed(self.encoder, self.family, frame, unseen)
+    def observed(self, frame: pd.DataFrame) -> Rows:
+        """A family that the rows picked is no rule for other rows. It gives a value outside its support no chance."""
+        checked = Normal() if self.spec.picked and not self.family.needs_trials else self.family
+        return observed(self.encoder, checked, frame)
 
     def stage(self, kind: type[S]) -> S | None:
         return next((own for own in self.stages if isinstance(own, kind)), None)

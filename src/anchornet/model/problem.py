@@ -37,6 +37,7 @@ class Problem:
     sampled: bool = False  # whether the weights are sampling weights, which do not say how much a row tells
     levels: list[int] = field(default_factory=list)  # how many each column of Rows.levels has
     starts: list[int] = field(default_factory=list)  # the number of the first group in each factor after the first
+    block_starts: list[int] = field(default_factory=list, metadata=UNSTORED)  # the first input of each of the encoder's
 
     @property
     def p(self) -> int:
@@ -83,12 +84,10 @@ class Problem:
         if batch.drift is not None:
             z = z + torch.nn.functional.pad(batch.drift, (0, self.q - batch.drift.shape[-1]))
         eta = torch.addcmul(origin, z[..., : self.p].double() if self.slope_means else z.double(), unit)
-        if batch.t is None and batch.offset is None:
-            return eta
-        first = eta[..., 0] if batch.offset is None else eta[..., 0] + batch.offset
         if batch.t is not None:
-            first = first + self.unit[0] * (z[..., self.p :] * batch.t).sum(-1)
-        return torch.cat([first[..., None], eta[..., 1:]], -1)
+            first = eta[..., 0] + self.unit[0] * (z[..., self.p :] * batch.t).sum(-1)
+            eta = torch.cat([first[..., None], eta[..., 1:]], -1)
+        return eta if batch.offset is None else self.family.with_offset(eta, batch.offset)
 
     def jacobian(self, batch: Rows) -> Tensor:
         """d eta / d z, broadcastable to (rows, p, q)."""

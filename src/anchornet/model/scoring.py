@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from anchornet.families.base import RULED_OUT
+from anchornet.families.noise import Errors
 from anchornet.features.rows import Rows
 from anchornet.model.distribution.arguments import Seen
 from anchornet.model.distribution.predictive import Predictive
@@ -57,7 +60,8 @@ def mean_nll(predictive: Predictive, rows: Rows) -> float:
 
 def log_likelihood(predictive: Predictive, rows: Rows) -> Tensor:
     assert rows.y is not None
-    return predictive.log_likelihood(rows.y, rows.censored, upper=rows.upper, entry=rows.entry)
+    found = predictive.log_likelihood(rows.y, rows.censored, upper=rows.upper, entry=rows.entry)
+    return found.where(torch.from_numpy(predictive.family.valid(rows.y.numpy())) | found.isfinite(), RULED_OUT)
 
 
 def responses(predictive: Predictive, rows: Rows) -> np.ndarray:
@@ -79,3 +83,17 @@ def covered(pit: np.ndarray, level: float = 0.9) -> np.ndarray:
 def seen(rows: Rows) -> Seen:
     assert rows.y is not None
     return Seen.of(rows.y, rows.censored, rows.upper, rows.entry)
+
+
+def normal_errors(parts: Iterable[Predicted]) -> Errors:
+    def of_part(predictive: Predictive, rows: Rows) -> Scores:
+        found = predictive.marginals
+        location, unsure = found.mean[..., 0], torch.zeros(len(rows), dtype=torch.float64)
+        if predictive.family.latent.name == "normal":
+            own = 0.0 if found.covariance is None else found.covariance[..., 0, 0]
+            between = (location - found.weights @ location).square()
+            unsure = found.weights @ (between + own) / (found.weights @ (2 * found.mean[..., 1]).exp())
+        low, high = predictive.rank_range(seen(rows))
+        return {"low": low, "high": high, "unsure": unsure.numpy(), "weight": rows.weight.numpy()}
+
+    return Errors.of(**joined(of_part(*part) for part in parts))

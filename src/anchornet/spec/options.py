@@ -26,5 +26,5 @@ class Options:
     threaded: ClassVar[bool] = False  # whether its operations are large enough to gain from torch's threads
     resumes: ClassVar[bool] = False  # whether it uses Runtime.checkpoint
     pools_levels: ClassVar[bool] = False  # whether it reads Rows.levels, so that rare levels need no columns of x
-    has_pilot: ClassVar[bool] = False  # whether it has `pilot`, by which family="auto" chooses
+    readable: ClassVar[bool] = False  # whether its terms are read on the link scale, so that "auto" keeps to named ones
     tails: ClassVar[Tails] = "squashed"  # what it wants done with far-out numbers

@@ -11,6 +11,7 @@ from anchornet.errors import InputError, check_whole, unknown
 from anchornet.families import Family
 from anchornet.spec.formula import parse
 from anchornet.spec.options import Options
+from anchornet.spec.units import Units
 from anchornet.theory.networks import Network
 
 COMPONENTS = ("additive", "multiplicative", "modulated")
@@ -39,11 +40,13 @@ class Spec:
     classes: Sequence[Any] | None = None
     seed: int = 0
     weight_type: str = "auto"
-    picked: bool = False  # whether the rows, and not the user, chose between "normal" and "flexible"
+    picked: bool = False  # whether the rows, and not the user, chose a family for its numbers
     time: str | None = None
     upper: str | None = None
     entry: str | None = None
     monotone: Mapping[str, int] | None = None
+    units: Units | None = None  # that the fit found, and holds out whole
+    found_group: bool = False  # whether it found its group too, whose names are then as private as any level's
 
     def __post_init__(self) -> None:
         parse(self.formula)

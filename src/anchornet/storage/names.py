@@ -18,6 +18,7 @@ from anchornet.model.predictor import Findings
 from anchornet.model.predictors.ensemble.calibration import Calibration
 from anchornet.model.predictors.ensemble.level_effects import LevelEffects
 from anchornet.model.predictors.ensemble.predictor import Ensemble
+from anchornet.model.predictors.ensemble.residualised import Residualised
 from anchornet.model.predictors.ensemble.unseen_groups import UnseenGroups
 from anchornet.model.predictors.ensemble.within import Within
 from anchornet.model.predictors.joint_error import JointError
@@ -47,6 +48,7 @@ from anchornet.model.stages.small_sample import SmallSample
 from anchornet.model.stages.unknowns import Unknowns
 from anchornet.spec.outcome import Outcome
 from anchornet.spec.spec import Spec
+from anchornet.spec.units import Units
 from anchornet.training.guarantees.record import Guarantees
 from anchornet.training.guarantees.risk import Risk
 from anchornet.training.report.constant import Constant
@@ -62,8 +64,9 @@ NAMES: dict[type, tuple[str, str]] = {
     Spec: (
         "spec",
         "formula family method network group weights offset trials event censored varying constant components "
-        "classes seed weight_type picked time upper entry monotone",
+        "classes seed weight_type picked time upper entry monotone units found_group",
     ),
+    Units: ("units", "columns days"),
     Encoder: ("encoder", "outcome blocks slopes factors readings ranges clock raw strata"),
     Outcome: ("outcome", "response classes weights offset trials event censored weight_unit floor ceiling upper entry"),
     LevelBlock: ("level", "source levels means typical common rare salt"),
@@ -71,7 +74,7 @@ NAMES: dict[type, tuple[str, str]] = {
     ProductBlock: ("product", "source parts means"),
     CalendarBlock: ("calendar", "source weekdays waves means"),
     Slope: ("slope", "source levels origin scale mean"),
-    Factor: ("factor", "sources labels parents"),
+    Factor: ("factor", "sources labels parents rare salt"),
     Reading: ("reading", "kind convention zone aliases"),
     Clock: ("clock", "source date first last"),
     Strata: ("strata", "column levels"),
@@ -86,8 +89,9 @@ NAMES: dict[type, tuple[str, str]] = {
     Ensemble: (
         "ensemble",
         "findings architecture networks centring sampling_error joint_error calibration correction loosening "
-        "level_effects within within_error unseen_groups",
+        "level_effects within within_error unseen_groups residualised",
     ),
+    Residualised: ("residualised", "slopes roots starts"),
     Calibration: ("calibration", "shares gates shifts disagreement noise"),
     LevelEffects: ("level_effects", "tables"),
     Within: ("within", "means shifts sds"),

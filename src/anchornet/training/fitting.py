@@ -21,7 +21,7 @@ from anchornet.training.folds.stopping import with_validation
 from anchornet.training.preparation.prepared import Prepared, prepare
 from anchornet.training.stages.balance import learn_balance
 from anchornet.training.stages.drift.fitting import detrended, learn_drift
-from anchornet.training.stages.family import floored, rewarped
+from anchornet.training.stages.family import settled
 from anchornet.training.stages.monotone import learn_monotone
 from anchornet.training.stages.small_sample import learn_small_sample
 from anchornet.training.stages.training import Training
@@ -60,7 +60,7 @@ def with_stages(prepared: Prepared, predictor: Predictor, source: Source, runtim
     training = Training(prepared, source, folds, runtime)
     support = Support.learn(prepared.source.sample.x, prepared.encoder.numeric)
     model = Model(prepared.spec, prepared.encoder, prepared.settings, predictor, support)
-    model = floored(rewarped(model, training), training)
+    model = settled(model, training)
     for learn in LEARNERS:
         model = model.then(learn(model, training))
     return Learnt(model, training)

@@ -61,28 +61,10 @@ class LevelBlock(TermBlock):
         return level_codes(values, self.named_by(values))
 
     def public(self) -> "LevelBlock":
-        levels = list(self.levels)
-        for at in (at for at in self.rare if not disclosure.is_hidden(levels[at])):
-            levels[at] = self._hidden_names(levels[at])[isinstance(levels[at], str)]
-        return replace(self, levels=levels)
-
-    def _hidden_names(self, label: Any) -> list[str]:
-        """As a number, which has many spellings, and as text, which has one."""
-        return [
-            disclosure.hidden_name(key, self.salt) for key in (f"={labels.value_key(label)}", f"'{labels.key(label)}")
-        ]
+        return replace(self, levels=hidden(self.levels, self.rare, self.salt))
 
     def named_by(self, values: pd.Series) -> list:
-        """The levels, with the names of the hidden ones that these values have."""
-        hidden = {self.levels[at]: at for at in self.rare if disclosure.is_hidden(self.levels[at])}
-        if not hidden:
-            return self.levels
-        levels = list(self.levels)
-        for label in labels.distinct(words(values)):
-            names = reversed(self._hidden_names(label))
-            if (at := next((hidden[name] for name in names if name in hidden), None)) is not None:
-                levels[at] = label
-        return levels
+        return named_by(values, self.levels, self.rare, self.salt)
 
     def columns(self, codes: np.ndarray) -> np.ndarray:
         """Before centring."""
@@ -166,6 +148,32 @@ class LevelBlock(TermBlock):
 def is_rare(level: Any, rows: float) -> bool:
     """Truth values and the level of the gaps name nobody."""
     return rows < disclosure.FEW_ROWS and labels.key(level) not in (labels.MISSING, "True", "False")
+
+
+def hidden(levels: list, rare: list[int], salt: str) -> list:
+    """With hashes for the names of the rare ones."""
+    levels = list(levels)
+    for at in (at for at in rare if not disclosure.is_hidden(levels[at])):
+        levels[at] = _hidden_names(levels[at], salt)[isinstance(levels[at], str)]
+    return levels
+
+
+def named_by(values: pd.Series, levels: list, rare: list[int], salt: str) -> list:
+    """The levels, with the names of the hidden ones that these values have."""
+    places = {levels[at]: at for at in rare if disclosure.is_hidden(levels[at])}
+    if not places:
+        return levels
+    levels = list(levels)
+    for label in labels.distinct(words(values)):
+        names = reversed(_hidden_names(label, salt))
+        if (at := next((places[name] for name in names if name in places), None)) is not None:
+            levels[at] = label
+    return levels
+
+
+def _hidden_names(label: Any, salt: str) -> list[str]:
+    """As a number, which has many spellings, and as text, which has one."""
+    return [disclosure.hidden_name(key, salt) for key in (f"={labels.value_key(label)}", f"'{labels.key(label)}")]
 
 
 def _many_levels(name: str, levels: int, common: int | None) -> str:

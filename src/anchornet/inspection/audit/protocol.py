@@ -77,7 +77,6 @@ def audit(
             "width": attempt(theory.width, subject),
             "finite_width": attempt(theory.posterior, subject),
         }
-        along = report_of(fit).serial or subject.serial
         found["questions"] = theory.questions(subject, found)
     about = {"formula": fit.formula, "family": fit.family, "method": fit.method, "seed": subject.seed}
     about |= {"rows": len(subject.records.table), "table_rows": subject.table_rows, "notes": _notes(subject)}
@@ -90,6 +89,7 @@ def audit(
     verdict = decide(found, subject.name, is_linear=subject.is_linear)
     verdict = on_a_part(verdict) if len(subject.records.table) < subject.table_rows else verdict
     verdict = of_forecasts(verdict) if subject.forwards else verdict
+    along = report_of(fit).serial
     return Audit(*(within_dates(verdict, along) if along else verdict), about, found)
 
 
@@ -118,6 +118,8 @@ def _notes(subject: Subject) -> list[str]:
         notes.append(f"{subject.records.describe_copies()}, and were held out with it.")
     if subject.factor is not None:
         notes.append(f"Whole groups of {subject.factor.name!r} were held out, so the verdict is about new ones.")
+    elif (units := subject.spec.units) and not subject.forwards:
+        notes.append(f"Whole units were held out, so the verdict is about new ones. They are {units.describe()}.")
     elif names := [repr(factor.name) for factor in subject.model.encoder.factors]:
         notes.append(f"Rows were held out, not groups. For new groups, audit it with by_group={' or '.join(names)}.")
     return notes + public(report_of(subject.fit).warnings)

@@ -26,7 +26,7 @@ from anchornet.training import fitting
 from anchornet.training.folds.folds import Folds
 from anchornet.training.methods import Linear
 from anchornet.training.preparation.prepared import Prepared, prepare, records_of
-from anchornet.training.report import errors, serial
+from anchornet.training.report import errors
 
 LINEAR = Linear.title
 SEEDS, FOLDS = 5, 10
@@ -140,12 +140,6 @@ class Subject:
     def forwards(self) -> bool:
         """Whether each refit sees only the rows before those that it is scored on."""
         return self.model.encoder.clock is not None and self.factor is None
-
-    @property
-    def serial(self) -> str | None:
-        """A column of dates along which the fit's errors in these rows run on."""
-        found = serial.find(self.model, self.frame)
-        return found.column if found else None
 
     @cached_property
     def scored(self) -> np.ndarray:

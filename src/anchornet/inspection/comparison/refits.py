@@ -19,7 +19,7 @@ from anchornet.runtime import Runtime, derive_seed
 from anchornet.spec.spec import Spec
 from anchornet.threads import single_thread
 from anchornet.training import fitting
-from anchornet.training.folds.folds import Folds, unit_column, units_in
+from anchornet.training.folds.folds import Folds, units_for
 
 Scorer = Callable[[Model, Rows, int], Scores]
 
@@ -50,8 +50,8 @@ def whole_units(specs: Iterable[Spec], factor: Factor | None, frame: pd.DataFram
     """What is held out whole: the factor's groups, or else the units that the fits themselves hold out so."""
     if factor is not None:
         return groups_of(factor, frame)
-    column = next(filter(None, (unit_column(spec, frame) for spec in specs)), None)
-    return None if column is None else units_in(frame, column)
+    units = next(filter(None, (units_for(spec, frame) for spec in specs)), None)
+    return None if units is None else units.of(frame)
 
 
 def cross_validate(

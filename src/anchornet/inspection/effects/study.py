@@ -87,6 +87,10 @@ class Study:
 
     def rows_with(self, name: str, values: Any, part: str | None = None) -> Rows:
         """The rows with a column set to these values. Of a date, only one `part` may move: TREND, or a cycle."""
+        rows = self._moved(name, values, part)
+        return replace(rows, change=rows.x - self.rows.x)
+
+    def _moved(self, name: str, values: Any, part: str | None) -> Rows:
         if name not in self.dates:
             rows = self._encoded(self.frame_with(name, values))
             focus = torch.tensor([name in item.term.columns for item in self.model.encoder.pooled.values()])

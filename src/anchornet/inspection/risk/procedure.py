@@ -115,6 +115,8 @@ def certify_risk(
         notes.append(
             f"The fit's errors run on along {along!r}. The bounds are about rows from the same dates, not later ones."
         )
+    elif spec.units:
+        notes.append(f"The bounds are about the table's own units, which are {spec.units.describe()}, not new ones.")
     first, rest = split(len(frame), seed)
     result = certify(spec, frame.iloc[first], frame.iloc[rest], choice, float(delta), prior, int(seed), runtime)
     if drawn:

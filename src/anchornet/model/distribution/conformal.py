@@ -72,6 +72,7 @@ class Rankings(NamedTuple):
 
     intervals: list[Ranking]
     sets: list[Ranking]
+    stated_support: bool  # whether the user chose the family, and so vouches for the values that it rules out
 
 
 class Conformal(Predictive):
@@ -92,6 +93,9 @@ class Conformal(Predictive):
     def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """(lower, upper), which hold y in at least `level` of the rows that are drawn as the calibration rows were."""
         self._need_order("intervals")
+        if self.family.kind == "label":  # two numbers. An empty set gives the second as the lower end
+            first, second = self.label_sets(level).to_numpy().T
+            return self._labels(~first), self._labels(second | ~first)
         least = self._thresholds(self.rankings.intervals, level, "intervals are unbounded")
         tail = (least * (1 - SLACK)).clip(FAR, 0.5)
         ends = self._quantiles(np.column_stack([tail, np.where(least > FAR, 1 - tail + FAR * SLACK, 1 - FAR)]))
@@ -100,6 +104,8 @@ class Conformal(Predictive):
             return ends[:, 0], ends[:, 1]
         beyond = np.where(least <= FAR, (SLACK - least.clip(max=0) * (1 + SLACK)) * _span(ends), 0.0)
         lower, upper = np.clip([ends[:, 0] - beyond, ends[:, 1] + beyond], *self._support())
+        if not self.rankings.stated_support:
+            lower, upper = np.where(np.isneginf(least), [[-np.inf], [np.inf]], [lower, upper])
         return (np.ceil(lower), np.floor(upper)) if self.family.kind == "count" else (lower, upper)
 
     def label_sets(self, level: float = 0.9) -> pd.DataFrame:
@@ -144,7 +150,7 @@ def depths(predictive: Predictive, y: np.ndarray) -> np.ndarray:
     ends = predictive[far].quantiles([FAR, 1 - FAR])
     outside = np.maximum(ends[:, 0] - y[far], y[far] - ends[:, 1]) / _span(ends)
     found[far] = np.where(outside <= 0, FAR, -outside)
-    return np.where(np.isnan(found), -math.inf, found)
+    return np.where(np.isnan(found) | ~predictive.family.valid(y), -math.inf, found)
 
 
 def _span(ends: np.ndarray) -> np.ndarray:

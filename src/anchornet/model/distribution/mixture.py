@@ -14,8 +14,8 @@ from anchornet.families import Family
 from anchornet.families.counts import Count
 from anchornet.families.inversion import Bounds, invert
 from anchornet.families.normal_mixture import NormalMixture
-from anchornet.families.numerics import normal_density
-from anchornet.families.real import Normal, normal_cdf
+from anchornet.families.numerics import normal_cdf, normal_density
+from anchornet.families.real import Normal
 from anchornet.families.windows import windowed
 from anchornet.model.distribution import tabulated
 from anchornet.model.distribution.quadrature import CELLS

@@ -92,7 +92,7 @@ class Predictive:
         return [head, display.cells(self[:SHOWN_ROWS].to_frame()), f"{ends}to_frame() gives every row."]
 
     def mean(self) -> np.ndarray:
-        """Each row's mean, (rows,). Labels have none."""
+        """Each row's mean, (rows,). Labels have none, unless they are two numbers."""
         if self.classes is None:
             return self._map(Mixture.mean, steady=self.steady)
         return self._table() @ self._scores("mean")
@@ -376,7 +376,7 @@ class Predictive:
 
         def fill(block: slice) -> None:
             for rows, weights, eta in chunks(self.family, self.marginals, self.trials, block, steady=steady):
-                mixture = Mixture.of(self._family(rows), weights, eta)
+                mixture = Mixture.of(self._family(rows).plain, weights, eta)
                 result[rows] = summary(mixture, *(None if value is None else value[rows] for value in values))
 
         with single_thread(), torch.no_grad(), np.errstate(over="ignore", invalid="ignore"):
@@ -422,7 +422,9 @@ class Predictive:
         """Whether the classes are increasing numbers, so that arithmetic on them means something."""
         classes = self.classes or []
         plain = not any(isinstance(label, str | bool) for label in classes)
-        return self.family.kind == "ordinal" and plain and classes == sorted(classes)
+        return (
+            (self.family.kind == "ordinal" or self.family.name == "bernoulli") and plain and classes == sorted(classes)
+        )
 
     def _scores(self, what: str) -> np.ndarray:
         if not self._numeric():
@@ -430,7 +432,7 @@ class Predictive:
         return np.array(self.classes, dtype=np.float64)
 
     def _need_order(self, what: str) -> None:
-        if self.family.kind == "label":
+        if self.family.kind == "label" and not self._numeric():
             raise self._labels_lack(what)
 
     def _labels_lack(self, what: str) -> InputError:

@@ -20,12 +20,12 @@ _GRID_LIMIT = 3  # Above this many parameters, a product of rules is too large.
 
 
 def nodes(family: Family, marginals: Marginals) -> tuple[Tensor, Tensor]:
-    """(weights (K,), eta (K, rows, p)) that give the same distribution of y as the marginals.
+    """(weights (K,), eta (K, rows, p)) under which the `plain` family gives y the distribution that the marginals do.
 
     Where the family absorbs the first parameter's variance into its scale, these are not the distribution of eta.
     All rows get the rule that the hardest needs. A family with trials must have been `given` them.
     """
-    return _expand(family, marginals, int(_points(family, marginals).max(initial=1)))
+    return _expand(family, marginals, int(_points(family.plain, marginals).max(initial=1)))
 
 
 def blocks(marginals: Marginals) -> list[slice]:
@@ -41,11 +41,11 @@ def chunks(
 ) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
     """(rows, weights, eta) in pieces of bounded size. Each row gets the rule that it needs, whatever the others do."""
     (members, _, size), part = marginals.mean.shape, marginals.rows(block)
-    points = _points(family.given(None if trials is None else trials[block]), part, steady=steady)
+    points = _points(family.plain.given(None if trials is None else trials[block]), part, steady=steady)
     for level in np.unique(points).tolist():
         alike = np.flatnonzero(points == level)
         each = 1 if part.covariance is None else len(_rule(members, size, level, (True,) * size, family.by_axes)[1])
-        step = max(1, CELLS // (members * each * size))
+        step = max(1, CELLS // (members * each * size * len(family.parts(part.mean[0, :0])[0])))
         for start in range(0, len(alike), step):
             chosen = alike[start : start + step]
             yield (
@@ -86,14 +86,14 @@ def _points(family: Family, marginals: Marginals, *, steady: bool = False) -> np
 
 
 def _expand(family: Family, marginals: Marginals, points: int) -> tuple[Tensor, Tensor]:
-    if marginals.covariance is None:
-        return marginals.weights, marginals.mean
-    members, count, size = marginals.mean.shape
-    root = marginals.root()
-    z, shares = _rule(members, size, points, tuple(root.flatten(0, 2).any(0).tolist()), family.by_axes)
-    eta = marginals.mean[:, None] + (root @ z.mT[:, None]).movedim(-1, 1)
-    absorbed = family.absorb(eta, root[:, None, :, 0, 0].square()) if points == 1 else None
-    weights = (marginals.weights[:, None] * shares).flatten()
+    (members, count, size), shares, eta = marginals.mean.shape, marginals.weights[:, None], marginals.mean[:, None]
+    root = None if marginals.covariance is None else marginals.root()
+    if root is not None:
+        z, of_nodes = _rule(members, size, points, tuple(root.flatten(0, 2).any(0).tolist()), family.by_axes)
+        shares, eta = shares * of_nodes, eta + (root @ z.mT[:, None]).movedim(-1, 1)
+    of_parts, eta = family.parts(eta)
+    absorbed = family.plain.absorb(eta, root[:, None, :, 0, 0].square()) if root is not None and points == 1 else None
+    weights = (of_parts[:, None, None] * shares).flatten()
     return weights, (eta if absorbed is None else absorbed).reshape(len(weights), count, size)
 
 

@@ -23,7 +23,7 @@ class Coverage(Stage):
     new_factor: int | None
 
     def apply(self, before: Model, rows: Rows, query: Query) -> Prediction:
-        return before.run(rows, query)._replace(rankings=Rankings(self.intervals, self.sets))
+        return before.run(rows, query)._replace(rankings=Rankings(self.intervals, self.sets, not before.spec.picked))
 
     @property
     def status(self) -> str:

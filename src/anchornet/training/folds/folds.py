@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from anchornet.data.columns import words
 from anchornet.errors import InputError
 from anchornet.runtime import GOLDEN
 from anchornet.spec.spec import Spec
+from anchornet.spec.units import Units
 
 NEVER = -1  # the fold of a record that is only ever trained on
 
@@ -73,10 +73,6 @@ class Folds:
         return np.where(self.scored, (order * GOLDEN % 1 * (self.fold + 1)).astype(int), NEVER)
 
 
-def unit_column(spec: Spec, frame: pd.DataFrame) -> str | None:
-    return next(filter(None, (rule(spec, frame) for rule in UNIT_RULES)), None)
-
-
-def units_in(frame: pd.DataFrame, column: str) -> np.ndarray:
-    """As `Rows.unit`: a number that depends on the value alone, so that a table's pieces agree on it."""
-    return (pd.util.hash_array(words(frame[column]).astype(str).to_numpy(object)) >> np.uint64(34)).astype(np.int64)
+def units_for(spec: Spec, frame: pd.DataFrame) -> Units | None:
+    name = next(filter(None, (rule(spec, frame) for rule in UNIT_RULES)), None)
+    return Units([name]) if name else spec.units

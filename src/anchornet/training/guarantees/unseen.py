@@ -14,6 +14,7 @@ from anchornet.errors import InputError, Notes
 from anchornet.features import factors
 from anchornet.features.rows import Rows
 from anchornet.model.model import Model
+from anchornet.spec.units import Units
 from anchornet.training.preparation.prepared import records_of
 from anchornet.training.report.report import Report
 
@@ -69,7 +70,7 @@ class Unseen:
                 said.note(ON_TRUST)
         if (strange := strange[rows.row]).any():
             said.warn(f"{strange.sum():,} unseen row(s) have a label that training lacked, and count as missed.")
-        scope = _scope(model, report, rows, at_random=reserved is not None)
+        scope = _scope(model, report, rows, known, at_random=reserved is not None)
         return cls(rows, strange, scope._replace(caveats=scope.caveats + caveats), said.notes, said.warnings, refused)
 
 
@@ -85,7 +86,7 @@ def _with_known_labels(model: Model, frame: pd.DataFrame) -> tuple[pd.DataFrame,
     return frame.assign(**{outcome.terms[0].columns[0]: known}), strange
 
 
-def _scope(model: Model, report: Report, rows: Rows, *, at_random: bool) -> Scope:
+def _scope(model: Model, report: Report, rows: Rows, frame: pd.DataFrame, *, at_random: bool) -> Scope:
     spec, caveats = model.spec, []
     if spec.time:
         caveats.append("rows in time order are not independent draws")
@@ -95,11 +96,21 @@ def _scope(model: Model, report: Report, rows: Rows, *, at_random: bool) -> Scop
         caveats.append("this model file is too old to know its training rows")
     if report.serial and not at_random:
         caveats.append(f"the errors run on along {report.serial!r}")
-    dates = f" from the table's own range of {report.serial!r}" if report.serial and at_random else ""
+    among = f" from the table's own range of {report.serial!r}" if report.serial and at_random else ""
+    if spec.units and not spec.units.days:
+        if at_random:
+            among += f" of the table's own units, which are {spec.units.describe()}"
+        elif not _are_apart(spec.units, frame.iloc[rows.row.numpy()]):
+            caveats.append(f"{spec.units.describe()} are not independent")
     if rows.group is None:
-        return Scope(f"new rows like these{dates}", caveats)
+        return Scope(f"new rows like these{among}", caveats)
     found = _among_groups(model, rows.group.numpy(), len(rows) / (len(rows) + report.rows), at_random=at_random)
-    return Scope(found.words + dates, caveats + found.caveats, found.new_factor)
+    return Scope(found.words + among, caveats + found.caveats, found.new_factor)
+
+
+def _are_apart(units: Units, frame: pd.DataFrame) -> bool:
+    """Whether each row is seen to be of a unit of its own."""
+    return set(units.columns) <= set(frame.columns) and len(np.unique(units.of(frame))) == len(frame)
 
 
 def _among_groups(model: Model, group: np.ndarray, share: float, *, at_random: bool) -> Scope:

@@ -11,7 +11,6 @@ from anchornet.features.sources import MemorySource, Source
 from anchornet.model.latent import CHUNK_ROWS
 from anchornet.model.predictor import Predictor
 from anchornet.model.problem import Problem
-from anchornet.model.scoring import Predicted
 from anchornet.runtime import Runtime
 from anchornet.spec.options import Options
 from anchornet.spec.spec import Spec
@@ -37,10 +36,6 @@ class Method(Options, ABC):
 
     @abstractmethod
     def fit(self, problem: Problem, source: Source, seed: int, runtime: Runtime) -> Predictor: ...
-
-    def pilot(self, problem: Problem, source: Source, seed: int) -> list[Predicted]:
-        """A quick fit's predictions of rows that it held out. The rows must not depend on the family."""
-        raise NotImplementedError
 
     def held_out(
         self, predictor: Predictor, source: Source, later: Tensor, seed: int, runtime: Runtime

@@ -1,103 +1,171 @@
-"""How family="auto" chooses between the normal and the flexible family, by a pilot fit of each on the same rows."""
+"""How family="auto" chooses: the simplest candidate that no other clearly beats on rows that its pilot fit held out."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from anchornet.families.flexible import Flexible
+from anchornet.errors import InputError, Notes
+from anchornet.families import Family, noise
+from anchornet.features.encoder import Encoder
 from anchornet.features.rows import Rows
-from anchornet.features.sources import MemorySource, Source
+from anchornet.features.sources import Source
 from anchornet.model import scoring
-from anchornet.model.problem import Problem
+from anchornet.model.distribution.predictive import Predictive
+from anchornet.model.scoring import Predicted, Scores
 from anchornet.spec.spec import Spec
 from anchornet.threads import side_by_side
-from anchornet.training.methods.method import method_of
+from anchornet.training.preparation import pilots, problems
+from anchornet.training.preparation.candidates import Candidates
 
-FEWEST_ROWS, ROWS = 100, 4_000  # fewer could not show a warp, and more would seldom change the choice
+FEWEST_ROWS = 20  # with fewer, only the support decides
 CLEAR = 2.0  # paired standard errors
-STRAIGHT = 0.995  # the correlation of y with its warped value, above which a warp has nothing to change
-
-
-def is_open(spec: Spec, *, numeric: bool) -> bool:
-    """Whether the data may choose. Those who name groups, slopes, an offset or a constant read them in y's units,
-    and a censored row has no CRPS to choose by.
-    """
-    # Under a drift, the spread of one series over the years says little of its shape. That of many series' sizes does.
-    unsuited = bool(spec.group) != bool(spec.time)
-    roles = (unsuited, spec.varying, spec.offset, spec.constant, spec.trials, spec.censors)
-    return spec.family is None and numeric and spec.method.has_pilot and not any(roles)
+# Smaller differences are luck between two quick fits: in nats, and as shares of the CRPS and of the squared error.
+MATERIAL = {"nll": 0.01, "crps": 0.01, "squared error": 0.03}
+MIXTURE_PRICE = 0.05  # nats a row, for its eight parameters that nobody can read, and twice the time
+WILD = 4.0  # nats: the most that one row counts, so that a few cannot decide
+SPILT = 0.01  # of the predictions' mass, where the response cannot be
+BINS, BIN_ROWS = 5, 50  # of the predicted means, in which actual and expected must agree
+# They disagree by so many standard errors, if that is also this share of the response's sd.
+MEAN_ERRORS, MEAN_GAP = 3.5, 0.1
+# Nats that a shape for the noise gains, from which a family with tails of its own is tried. The first is for a fit that
+# will get such a shape anyway, and gains only a steadier mean.
+FAR_FROM_NORMAL, NOT_NORMAL = 0.08, 0.01
 
 
 class Gain(NamedTuple):
-    """Of the flexible family, in the mean of a loss."""
-
     value: float
     error: float
-
-    @classmethod
-    def of(cls, normal: np.ndarray, flexible: np.ndarray, weight: np.ndarray) -> "Gain":
-        share, gains = weight / weight.sum(), normal - flexible
-        return cls(float(share @ gains), float(np.linalg.norm(share * (gains - share @ gains))))
+    material: float
 
     @property
     def clear(self) -> bool:
-        return self.value > CLEAR * self.error
+        return self.value > max(CLEAR * self.error, self.material)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    family: Family
+    parts: list[Predicted]
+    scores: Scores
+
+    @cached_property
+    def share(self) -> np.ndarray:
+        return self.scores["weight"] / self.scores["weight"].sum()
+
+    def gain_over(self, other: "Trial", loss: str) -> Gain:
+        if loss not in self.scores:  # censoring hides it
+            return Gain(0.0, 0.0, 0.0)
+        gains = other.scores[loss] - self.scores[loss]
+        gains = gains.clip(-WILD, WILD) if loss == "nll" else gains / (self.share @ other.scores[loss] or 1.0)
+        value, price = self.share @ gains, MIXTURE_PRICE if self.family.swaps_roles else 0.0
+        return Gain(value, float(np.linalg.norm(self.share * (gains - value))), max(MATERIAL[loss], price))
+
+    def beats(self, other: "Trial") -> bool:
+        """The likelihood sees a shape on fewer rows than the CRPS does, but says less about the centre."""
+        lost = any(other.gain_over(self, loss).clear for loss in ("crps", "squared error"))
+        return self.gain_over(other, "crps").clear or (self.gain_over(other, "nll").clear and not lost)
 
     @property
-    def clearly_lost(self) -> bool:
-        return self.value < -CLEAR * self.error
+    def spills(self) -> bool:
+        return bool(self.share @ self.scores["spilt"] > SPILT)
+
+    @cached_property
+    def has_right_means(self) -> bool:
+        """Whether actual and expected agree, in total and in each bin of its own predictions."""
+        if "mean" not in self.scores:
+            return True
+        y, mean, share = self.scores["y"], self.scores["mean"], self.share
+        # A bin that happens to lack its large values shows too small a variance, so the predicted one counts too.
+        stated = self.scores["variance"].clip(max=np.quantile(self.scores["variance"], 0.95))
+        bins = np.array_split(mean.argsort(), np.clip(len(y) // BIN_ROWS, 1, BINS))
+        least = MEAN_GAP * np.sqrt(share @ (y - share @ y) ** 2)
+        for rows in (np.arange(len(y)), *bins):
+            own = share[rows] / share[rows].sum()
+            variance = max(own**2 @ (y[rows] - own @ y[rows]) ** 2, own**2 @ stated[rows])
+            if not abs(own @ (y - mean)[rows]) <= max(MEAN_ERRORS * np.sqrt(variance), least):
+                return False
+        return True
 
 
-@dataclass(frozen=True)
-class Evidence:
-    rows: int
-    crps: Gain  # as a share of the normal's
-    squared_error: Gain  # of the predicted mean
-    nll: Gain | None  # None where heaps make the likelihoods incomparable
-
-    @classmethod
-    def gather(cls, spec: Spec, normal: Problem, flexible: Problem, source: Source) -> "Evidence | None":
-        """None where there is nothing to choose."""
-        some = MemorySource(source.subset(ROWS))
-        if some.rows < FEWEST_ROWS or _is_straight(flexible, some.sample):
-            return None
-        plain, warped = side_by_side(partial(_piloted, spec, some), (normal, flexible))
-        weight = plain["weight"]
-        usual = np.average(plain["crps"], weights=weight)
-        return cls(
-            rows=len(weight),
-            crps=Gain.of(plain["crps"] / usual, warped["crps"] / usual, weight),
-            squared_error=Gain.of(plain["error"] ** 2, warped["error"] ** 2, weight),
-            nll=None if flexible.family.heaps else Gain.of(plain["nll"], warped["nll"], weight),
-        )
-
-    @property
-    def prefers_flexible(self) -> bool:
-        """The likelihood sees skew on fewer rows than the CRPS does, but a few wild rows can decide it."""
-        likelier = self.nll is not None and self.nll.clear
-        return self.crps.clear or (likelier and not self.crps.clearly_lost and not self.squared_error.clearly_lost)
-
-    def describe(self) -> str:
-        reasons = [f"changed the CRPS by {-self.crps.value:+.1%} ± {self.crps.error:.1%}"]
-        if self.nll is not None:
-            reasons.append(f"the NLL by {-self.nll.value:+.3f} ± {self.nll.error:.3f}")
-        return (
-            f"family='auto' picked {'flexible' if self.prefers_flexible else 'normal'!r}. On {self.rows:,} held-out "
-            f"rows of a quick fit, a warp of the response {' and '.join(reasons)}."
-        )
+def pick(spec: Spec, encoder: Encoder, source: Source, values: np.ndarray, notes: Notes) -> Family:
+    candidates, rows = Candidates(spec, source.sample, values), source.subset(pilots.ROWS)
+    listed, reshapes = candidates.first, spec.method.stops_early and not spec.time
+    trial, trials = partial(_trial, spec, encoder, source, rows, candidates), []
+    if len(rows) >= FEWEST_ROWS and not (len(listed) == 1 and reshapes):
+        trials = [own for own in side_by_side(trial, listed) if own]
+    if not trials:
+        notes.note(f"family='auto' picked {listed[0].name!r}, the simplest for {candidates.support} such as these.")
+        return listed[0]
+    best = _simplest_unbeaten(trials)
+    if best.family.kind == "continuous" and (tails := candidates.for_tails):
+        misfit = noise.learn(scoring.normal_errors(best.parts))[1]
+        if misfit > (FAR_FROM_NORMAL if reshapes else NOT_NORMAL) or not all(own.has_right_means for own in trials):
+            trials += [own for own in side_by_side(trial, tails) if own and not own.spills]
+            best = _simplest_unbeaten(trials)
+    notes.note(_reason(best, trials, candidates.support))
+    return best.family
 
 
-def _piloted(spec: Spec, source: Source, problem: Problem) -> scoring.Scores:
-    parts = []
-    for predictive, rows in method_of(spec).pilot(problem, source, spec.seed):
-        y = scoring.responses(predictive, rows)
-        scores = {"crps": predictive.crps(y), "error": predictive.mean() - y, "weight": rows.weight.numpy()}
-        parts.append(scoring.likelihoods(predictive, rows) | scores)
-    return scoring.joined(parts)
+def _simplest_unbeaten(trials: list[Trial]) -> Trial:
+    """One that spills must beat the others outright. One with wrong means is taken only if all have them."""
+    sound = sorted([own for own in trials if own.has_right_means] or trials, key=lambda own: own.spills)
+    unbeaten = (own for own in sound if not any(other.beats(own) for other in sound))
+    return next(unbeaten, None) or min(sound, key=lambda own: own.share @ own.scores["nll"])
 
 
-def _is_straight(flexible: Problem, rows: Rows) -> bool:
-    assert isinstance(flexible.family, Flexible) and rows.y is not None
-    return not flexible.family.heaps and np.corrcoef(rows.y, flexible.family.to_latent(rows.y)[0])[0, 1] > STRAIGHT
+def _reason(best: Trial, trials: list[Trial], support: str) -> str:
+    def against(other: Trial) -> str:
+        if better := next((own for own in (best, *trials) if own.beats(other)), None):
+            loss = "nll" if better.gain_over(other, "nll").clear else "crps"
+            value, error, _ = better.gain_over(other, loss)
+            by = f"{value:.2f} ± {error:.2f} nats" if loss == "nll" else f"{value:.0%} ± {error:.0%} of the CRPS"
+            return f"was worse by {by}" if better is best else f"was worse than {better.family.name!r} by {by}"
+        if best.has_right_means and not other.has_right_means:
+            return "had wrong means"
+        return "gave impossible values" if other.spills else "was not clearly better"
+
+    found = [f"{own.family.name!r} {against(own)}" for own in trials if own is not best]
+    return (
+        f"family='auto' picked {best.family.name!r} for {support}. On {len(best.share):,} held-out rows of quick fits, "
+        f"{'; '.join(found) or 'its errors had the shape that it expects'}."
+    )
+
+
+def _trial(
+    spec: Spec, encoder: Encoder, source: Source, rows: Rows, candidates: Candidates, family: Family
+) -> Trial | None:
+    """None if the family cannot be fitted, as with an offset that is far too wide for a logarithm."""
+    assert rows.y is not None
+    values = np.unique(rows.y.numpy())
+    edges = np.r_[-np.inf, values[:-1] / 2 + values[1:] / 2, np.inf]
+    with suppress(InputError), np.errstate(all="ignore"):
+        parts = pilots.predictions(spec, problems.settled(spec, encoder, family, source)[1], rows)
+        scores = scoring.joined(_scores(*part, edges, candidates.support) for part in parts)
+        if all(np.isfinite(own).all() for own in scores.values()):
+            return Trial(family, parts, scores)
+    return None
+
+
+def _scores(predictive: Predictive, rows: Rows, edges: np.ndarray, support: str) -> Scores:
+    """The NLL is of the cell between `edges` that holds y, so that masses and densities can be compared."""
+    y, sides, upper, entry = scoring.seen(rows)
+    cell, sides = np.searchsorted(edges, y), np.zeros(len(y)) if sides is None else sides
+    low = np.select([sides == 0, sides < 0], [edges[cell - 1], -np.inf], y)
+    high = np.select([sides == 0, sides == 1], [edges[cell], np.inf], y if upper is None else upper)
+    before = 0.0 if entry is None else predictive.cdf(entry)
+    mass = (predictive.cdf(high) - np.maximum(predictive.cdf(low), before)) / (1 - before + 1e-12)
+    scores = {"nll": -np.log(mass.clip(1e-12)), "weight": rows.weight.numpy(), "spilt": _spilt(predictive, support)}
+    if rows.hides_responses:
+        return scores
+    mean, unit = predictive.mean(), float(np.ptp(edges[1:-1])) or 1.0
+    moments = {"y": y / unit, "mean": mean / unit, "variance": (predictive.std() / unit) ** 2}
+    return scores | moments | {"crps": predictive.crps(y), "squared error": ((y - mean) / unit) ** 2}
+
+
+def _spilt(predictive: Predictive, support: str) -> np.ndarray:
+    if support == "numbers of either sign" or (predictive.family.never_negative and support != "shares"):
+        return np.zeros(len(predictive))
+    return predictive.cdf(-np.finfo(float).tiny) + (1 - predictive.cdf(1.0) if support == "shares" else 0.0)

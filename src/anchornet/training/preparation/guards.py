@@ -1,6 +1,5 @@
 """What can be seen to be wrong before anything is fitted."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -23,7 +22,6 @@ from anchornet.training.preparation import response
 SCREENED_ROWS = 20_000
 WILD_OFFSET = 50.0  # as a logarithm, this range would make one row's exposure 1e21 times another's
 CLEAR_GAIN = 10.0  # nats, by which the offset's logarithm must fit better than the offset
-_LOGGED = re.compile(r"log|(\b|_)ln(\b|_)", re.IGNORECASE)
 
 
 def refuse_wild_offset(encoder: Encoder, family: Family, rows: Rows) -> None:
@@ -36,7 +34,7 @@ def check_offset(encoder: Encoder, problem: Problem, rows: Rows, notes: Notes) -
     """Compare two fits without covariates: one with the offset, and one with its logarithm."""
     if rows.offset is None or rows.offset.min() <= 0 or not _is_logarithmic(problem.family):
         return
-    if _LOGGED.search(str(encoder.outcome.offset)):
+    if response.LOGGED.search(str(encoder.outcome.offset)):
         return
     as_given, logged = (_null_fit(problem, replace(rows, offset=own)) for own in (rows.offset, rows.offset.log()))
     if logged > as_given + CLEAR_GAIN:

@@ -1,6 +1,5 @@
 """From a spec and a table to what a method needs."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,9 +10,8 @@ import torch
 
 from anchornet.data.readings import Origin, Reading, conform
 from anchornet.data.records import Records
-from anchornet.errors import DETAIL, InputError, Notes, Revealing, unknown
+from anchornet.errors import DETAIL, InputError, Notes, Revealing
 from anchornet.families import Family
-from anchornet.families.flexible import Flexible
 from anchornet.features import factors, streaming
 from anchornet.features.blocks.block import kind_of_term
 from anchornet.features.blocks.levels import POOLED_FROM, level_codes, levels_of, note_lookalikes
@@ -25,11 +23,22 @@ from anchornet.features.rows import Rows
 from anchornet.features.sources import MemorySource, Source
 from anchornet.model.problem import Problem
 from anchornet.runtime import Runtime
-from anchornet.spec.spec import COMPONENTS, Spec
+from anchornet.spec.spec import Spec
 from anchornet.spec.terms import Terms
-from anchornet.training.folds.folds import unit_column, units_in
+from anchornet.spec.units import Units
+from anchornet.training.folds.folds import units_for
 from anchornet.training.methods.method import Method, method_of
-from anchornet.training.preparation import choice, formulas, guards, response, seasons, strays, validation, weights
+from anchornet.training.preparation import (
+    choice,
+    formulas,
+    guards,
+    problems,
+    response,
+    seasons,
+    strays,
+    validation,
+    weights,
+)
 from anchornet.training.preparation.blocks import learn_encoder
 from anchornet.training.preparation.table import TrainingTable
 from anchornet.training.preparation.validation import Validation
@@ -47,11 +56,12 @@ class Prepared:
     rows: int  # usable rows of the table, copies included
     positions: np.ndarray  # where each row of the source's sample stands in the table
     effective_rows: float  # how many independent rows of equal weight would tell as much
-    left_normal: bool  # whether "auto" made it normal without trying the flexible family
     frame: pd.DataFrame  # a row for each record; of a streamed table, for those of its sample
     weight: np.ndarray  # of those
     notes: Notes
+    table: TrainingTable
     validation: Validation | None = None  # the user's own rows for stopping and calibration
+    serial: str | None = None  # a column of dates along which the errors run on, where that could not become time=
 
     @property
     def method(self) -> Method:
@@ -71,7 +81,7 @@ def prepare(
     whole = spec.time is not None or validating is not None
     notes, table = Notes(), TrainingTable.open(spec, data, runtime, whole=whole)
     table.report(notes)
-    family, classes = response.settle(spec, table.responses, table.roles.outcome.name, notes)
+    family, classes = response.settle(table.as_asked(spec, notes), table.responses, table.roles.outcome.name, notes)
     note_lookalikes(table.roles.outcome.name, classes or [], notes)
     roles = table.roles._replace(outcome=replace(table.roles.outcome, classes=classes))
     check_support(roles.outcome, family, table.frame)
@@ -92,6 +102,8 @@ def prepare(
         own, later = pd.concat([part[list(telling)] for part in parts]), validation.read(validating, terms, readings)
         later = validation.apart_from(own, later, telling, notes, reserving=reserved is not None)
     groups, clock = numbered_in(frame, partial(_references, terms, table, later, notes), frame[table.keep])
+    if spec.found_group:
+        groups = [own.with_rare(frame[table.keep]) for own in groups]
     if clock and screen:  # a refit to the rows before some origin may end just after a long gap
         numbered_in(frame, partial(refuse_stray_times, clock), frame[table.keep])
         if later is not None:
@@ -116,29 +128,21 @@ def prepare(
 
     encoder, sample = numbered_in(frame, learn, records.frame)
     sample = sample.weighted(torch.from_numpy(weight))
-    source, positions = _source(table, encoder, family, sample, records, unit_column(spec, records.frame))
+    source, positions = _source(table, encoder, family, sample, records, units_for(spec, records.frame))
     _check_variation(encoder, source.sample)
     if screen and spec.family is None and family.name == "normal":
         strays.refuse(source.sample, positions, encoder.outcome.name)
     guards.check_dot(spec.formula, encoder, notes)
-    settings, problem = _settled(spec, encoder, family, source)
-    if seasons.is_idle(spec, encoder, problem, source):
+    if seasons.is_idle(spec, encoder, family, source):
         notes.note(f"The calendar of {spec.time!r} was left out, since no weekday, season or hour showed in the rows.")
         encoder = replace(encoder, blocks=encoder.blocks[:-1])
         sample = encoder.observed(records.frame).weighted(sample.weight)
-        source = MemorySource(sample)
-        settings, problem = _settled(spec, encoder, family, source)
-    evidence = None
-    if picked := choice.is_open(spec, numeric=classes is None):
-        warp, flexible = _settled(spec, encoder, Flexible(), source)
-        if evidence := choice.Evidence.gather(spec, problem, flexible, source):
-            notes.note(evidence.describe())
-            if evidence.prefers_flexible:
-                family, settings, problem = Flexible(), warp, flexible
-    left_normal = spec.family is None and family.name == "normal"
-    if left_normal:
-        response.advise(spec, table.responses, encoder.outcome.name, notes)
-    picked = picked or spec.picked
+        source = MemorySource(_with_units(sample, records.frame, units_for(spec, records.frame)))
+    if picking := spec.family is None and classes is None:
+        values = np.append(table.kinds_of_response, [] if later is None else terms.outcome.y(later))
+        family = choice.pick(spec, encoder, source, values, notes)
+    settings, problem = problems.settled(spec, encoder, family, source)
+    picked = picking or spec.picked
     spec = replace(spec, formula=formulas.spelt_out(terms), family=family, classes=classes, picked=picked)
     guards.check_offset(encoder, problem, sample, notes)
     if screen:
@@ -155,10 +159,10 @@ def prepare(
         rows=table.usable,
         positions=positions,
         effective_rows=float(effective_rows),
-        left_normal=left_normal and evidence is None,
         frame=records.frame,
         weight=weight,
         notes=notes,
+        table=table,
         validation=None if later is None else validation.encoded(later, encoder, problem.family, notes),
     )
 
@@ -215,25 +219,25 @@ def _pooled(
 
 
 def _source(
-    table: TrainingTable, encoder: Encoder, family: Family, sample: Rows, records: Records, unit: str | None
+    table: TrainingTable, encoder: Encoder, family: Family, sample: Rows, records: Records, units: Units | None
 ) -> tuple[Source, np.ndarray]:
     if table.pieces is None:
-        return MemorySource(_with_units(sample, records.frame, unit)), np.flatnonzero(table.keep)[records.first]
-    encode = partial(_encode_piece, encoder, family, unit)
-    columns = list(dict.fromkeys([*encoder.columns, *filter(None, [unit])]))
+        return MemorySource(_with_units(sample, records.frame, units)), np.flatnonzero(table.keep)[records.first]
+    encode = partial(_encode_piece, encoder, family, units)
+    columns = list(dict.fromkeys([*encoder.columns, *(units.columns if units else ())]))
     reader = streaming.Reader(table.pieces, columns, encode, by_content=records.tied < RARELY_TIED)
     weight = table.weight / encoder.outcome.weight_unit
     return streaming.ParquetSource(reader, table.frame, table.usable, weight), table.frame.index.to_numpy()
 
 
-def _encode_piece(encoder: Encoder, family: Family, unit: str | None, frame: pd.DataFrame) -> Rows:
+def _encode_piece(encoder: Encoder, family: Family, units: Units | None, frame: pd.DataFrame) -> Rows:
     """Levels and gaps that the sample missed are rare, and train as the average row."""
     rows = observed(encoder, family, conform(frame, encoder.readings))
-    return _with_units(replace(rows, unknown=None), frame, unit)
+    return _with_units(replace(rows, unknown=None), frame, units)
 
 
-def _with_units(rows: Rows, frame: pd.DataFrame, unit: str | None) -> Rows:
-    return rows if unit is None else replace(rows, unit=torch.from_numpy(units_in(frame, unit))[rows.row])
+def _with_units(rows: Rows, frame: pd.DataFrame, units: Units | None) -> Rows:
+    return rows if units is None else replace(rows, unit=torch.from_numpy(units.of(frame))[rows.row])
 
 
 def _check_variation(encoder: Encoder, rows: Rows) -> None:
@@ -249,49 +253,3 @@ def _check_variation(encoder: Encoder, rows: Rows) -> None:
 def _both_sides(rows: Rows) -> bool:
     """Whether each row was examined once, and some had had their event by then while others had not."""
     return rows.upper is not None and rows.censored is not None and len(rows.censored.unique()) > 1
-
-
-def _settled(spec: Spec, encoder: Encoder, family: Family, source: Source) -> tuple[dict[str, Any], Problem]:
-    """The family's settings, and the problem under them."""
-    settings = family.settings_from(response.responses(source.sample, encoder.outcome.classes))
-    return settings, _problem(spec, encoder, family.configured(settings), source)
-
-
-def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Problem:
-    response.check_roles(spec, family)
-    names = [item.name for item in family.parameters]
-    for name in spec.constant:
-        if name not in names:
-            raise unknown(f"parameter of {family.name!r} called", name, names)
-    constant = [index for index, item in enumerate(family.parameters) if item.shared or item.name in spec.constant]
-    rows = source.sample
-    assert rows.y is not None
-    guards.refuse_wild_offset(encoder, family, rows)
-    origin, unit = response.start(family, rows)
-    squarable = 1e-140 < (np.ptp(rows.y.numpy()) or 1) < 1e140
-    if not squarable or not all(map(math.isfinite, origin + unit)):
-        raise InputError(f"The values of {encoder.outcome.name!r} are too extreme for {family.name!r}. Rescale them.")
-    level: list[int] = []
-    if rows.group is not None:
-        steady = np.stack([factors.constant_within(rows.x.numpy(), codes) for codes in rows.group.T.numpy()])
-        level = [index for span in encoder.spans if steady[:, list(span)].all(1).any() for index in span]
-    components = list(COMPONENTS if spec.components is None else spec.components)
-    if rows.group is None or len(level) == len(encoder.names):
-        components = [name for name in components if name == "additive"]
-    return Problem(
-        family=family,
-        network=spec.network,
-        origin=origin,
-        unit=unit,
-        inputs=len(encoder.names),
-        numeric=encoder.numeric,
-        groups=encoder.groups,
-        group_level=level,
-        slope_means=[slope.mean for slope in encoder.slopes],
-        constant=constant,
-        components=components,
-        shrink=spec.components is None,
-        sampled=spec.weight_type == "sampling" and spec.weights is not None,
-        levels=encoder.pooled_levels,
-        starts=encoder.starts,
-    )

@@ -1,5 +1,7 @@
 """Settling the family and the classes, and checking that the response suits them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -7,13 +9,16 @@ from anchornet import families
 from anchornet.data import labels
 from anchornet.data.columns import numbers
 from anchornet.errors import InputError, Notes
-from anchornet.families import Family, advice
+from anchornet.families import Family
 from anchornet.families.base import Responses
 from anchornet.features.rows import Rows
 from anchornet.runtime import GOLDEN
+from anchornet.spec.formula import parse
 from anchornet.spec.spec import Spec
 
 MAX_CLASSES = 100
+BINARY_ROWS = 10  # fewer may have two values by chance
+LOGGED = re.compile(r"log|(\b|_)ln(\b|_)", re.IGNORECASE)
 
 
 def has_classes(spec: Spec, *, numeric: bool) -> bool:
@@ -53,12 +58,17 @@ def settle(spec: Spec, values: pd.Series, name: str, notes: Notes) -> tuple[Fami
     return family, classes
 
 
-def advise(spec: Spec, values: pd.Series, name: str, notes: Notes) -> None:
-    """For a response that "auto" has left normal."""
-    y = values.to_numpy()
-    lifetimes = spec.censors and np.nanmin(y) >= 0
-    if better := "weibull" if lifetimes else advice.for_few_values(y):
-        notes.warn(f"{name!r} was fitted as normal, but family={better!r} probably suits it better.")
+def has_exposure(spec: Spec) -> bool:
+    """Whether the offset is a logarithm, and the response is not."""
+    return bool(LOGGED.search(spec.offset or "")) and not LOGGED.search(parse(spec.formula).response.source)
+
+
+def is_binary(spec: Spec, values: np.ndarray) -> bool:
+    """Whether "auto" takes these numbers as two labels. Events over an exposure are counts, however few."""
+    if spec.family or spec.trials or spec.censors or spec.constant or has_exposure(spec):
+        return False
+    found = np.unique(values).tolist()
+    return len(found) == 2 and (found == [0, 1] or len(values) >= BINARY_ROWS) and bool(np.isfinite(found).all())
 
 
 def _check_order(values: pd.Series, classes: list, name: str, notes: Notes) -> None:

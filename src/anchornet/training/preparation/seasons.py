@@ -6,29 +6,29 @@ import numpy as np
 import scipy  # which loads its parts only when they are used
 import torch
 
+from anchornet.families import Family
 from anchornet.features.encoder import Encoder
 from anchornet.features.rows import Rows
-from anchornet.features.sources import MemorySource, Source
+from anchornet.features.sources import Source
 from anchornet.model import scoring
 from anchornet.model.problem import Problem
 from anchornet.spec.spec import Spec
-from anchornet.training.methods.method import method_of
+from anchornet.training.preparation import pilots, problems
 
-ROWS = 4_000  # of the pilot fits
 MOST_VALUES = 2**23  # of x in the linear tests
 CHANCE = 0.01  # below which a linear test keeps the calendar
 
 
-def is_idle(spec: Spec, encoder: Encoder, problem: Problem, source: Source) -> bool:
+def is_idle(spec: Spec, encoder: Encoder, family: Family, source: Source) -> bool:
     """Only if two ways of looking find nothing. The linear one is quick, and settles it for most real series. The
     pilot fit also sees a calendar that acts through the spread, or together with another column.
     """
-    if not encoder.has_calendar or not spec.method.has_pilot:
+    if not encoder.has_calendar or not spec.method.stops_early:
         return False
     first = encoder.spans[-1].start
-    if _shows_linearly(source.sample, first, labelled=problem.family.kind == "label"):
+    if _shows_linearly(source.sample, first, labelled=family.kind == "label"):
         return False
-    rows = source.subset(ROWS)
+    rows, problem = source.subset(pilots.ROWS), problems.settled(spec, encoder, family, source)[1]
     blind = replace(rows, x=rows.x * (torch.arange(problem.inputs) < first))
     return _held_out_nll(spec, problem, blind) <= _held_out_nll(spec, problem, rows)
 
@@ -58,5 +58,5 @@ def _least_squares(x: np.ndarray, y: np.ndarray) -> tuple[int, np.ndarray]:
 
 
 def _held_out_nll(spec: Spec, problem: Problem, rows: Rows) -> float:
-    parts = method_of(spec).pilot(problem, MemorySource(rows), spec.seed)
+    parts = pilots.predictions(spec, problem, rows)
     return -sum(float(held.weight @ scoring.log_likelihood(predictive, held)) for predictive, held in parts)

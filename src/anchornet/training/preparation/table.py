@@ -1,7 +1,7 @@
 """The training table, whether it is loaded or streamed."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,11 @@ from anchornet.data.io.parquet import Piece
 from anchornet.data.readings import Reading
 from anchornet.data.records import Records
 from anchornet.errors import InputError, Notes
+from anchornet.families.classes import Bernoulli
 from anchornet.features import streaming
 from anchornet.runtime import Runtime
 from anchornet.spec.formula import Term, parse, parse_term
+from anchornet.spec.outcome import Outcome
 from anchornet.spec.spec import Spec
 from anchornet.spec.terms import Terms
 from anchornet.training.preparation import formulas, response
@@ -35,11 +37,15 @@ class TrainingTable:
         pieces = streaming.streamed_pieces(data) if spec.method.streams and not whole else None
         frame = next(pieces[0].frames()) if pieces else _loaded(spec, data, as_label)
         roles = formulas.roles(spec, frame.columns)
+        if spec.family is None and spec.censors and _are_lifetimes(roles.outcome, frame):
+            roles = roles._replace(outcome=replace(roles.outcome, floor=0.0))
         if not pieces:
             return cls(roles, as_label, frame, roles.outcome.usable_weight(frame) > 0)
         listed: list[streaming.Listed] = [*roles.groupings]
         if response.has_classes(spec, numeric=roles.outcome.values(frame).dtype == np.float64):
             listed.append(parse_term(roles.outcome.response))
+        else:
+            listed.append(_Kinds(roles.outcome))
         survey = streaming.survey(pieces, roles.outcome.usable_weight, listed, runtime)
         return cls(roles, as_label, survey.sample, np.ones(len(survey.sample), dtype=bool), pieces, survey)
 
@@ -58,6 +64,21 @@ class TrainingTable:
         if self.survey:
             return self.roles.outcome.typed(self.distinct(term), as_label=self.as_label)
         return self.roles.outcome.values(self.frame, as_label=self.as_label).where(self.keep)
+
+    @property
+    def kinds_of_response(self) -> np.ndarray:
+        """Its numbers. For the rest of a streamed table, one number stands for each kind."""
+        found = self.roles.outcome.y(self.frame)[self.keep]
+        return np.append(found, self.survey.distinct[_Kinds.source]) if self.survey else found
+
+    def as_asked(self, spec: Spec, notes: Notes) -> Spec:
+        """With two numbers as two labels, where the family is left to the rows."""
+        if response.has_classes(spec, numeric=self.responses.dtype == np.float64):
+            return spec
+        if not response.is_binary(spec, self.kinds_of_response):
+            return spec
+        notes.note(f"family='auto' picked 'bernoulli', since {self.roles.outcome.name!r} has only two values.")
+        return replace(spec, family=Bernoulli())
 
     def distinct(self, term: streaming.Listed) -> Any:
         """A term's values in the usable rows. For groups and classes, none in the whole table is left out."""
@@ -91,6 +112,26 @@ class TrainingTable:
         if left_out := rows - self.usable - vacuous:
             why = "is missing or the weight is 0" if outcome.weights else "is missing"
             notes.warn(f"{left_out:,} row(s) where {outcome.name!r} {why} were left out.")
+
+
+@dataclass(frozen=True)
+class _Kinds:
+    """Numbers that a family's support cannot tell from the response's own."""
+
+    source: ClassVar[str] = "~"  # which names no term
+    outcome: Outcome
+
+    def evaluate(self, frame: pd.DataFrame) -> pd.Series:
+        y = self.outcome.y(frame)
+        return pd.Series(np.select([y < 0, (y == 0) | (y == 1), y < 1, y % 1 == 0], [-0.5, y, 0.05, 1e9], 1.5))
+
+
+def _are_lifetimes(outcome: Outcome, frame: pd.DataFrame) -> bool:
+    """Never negative, and never known only to be 0 or less."""
+    if outcome.values(frame).dtype != np.float64:
+        return False
+    y, sides = outcome.y(frame), outcome.censoring(frame, np.zeros(len(frame), dtype=bool))
+    return not ((y < 0) | ((y == 0) & (sides == -1))).any()
 
 
 def _loaded(spec: Spec, data: Any, as_label: bool) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from torch import Tensor
 from anchornet.training.references.statistics import by_factor
 
 NO_FREEDOM = 1e-14  # stands for a count of zero, where the data say nothing and the squares are zero too
+LONGEST = 20.0  # times MacKay's step
 
 
 def determined(factors: list[range], variance: Tensor, prior_variance: Tensor, counted: Tensor | float = 1.0) -> Tensor:
@@ -18,3 +19,12 @@ def mackay(squares: Tensor, freedom: Tensor) -> Tensor:
     Its fixed point is that of expectation maximisation, which it reaches in far fewer steps (MacKay 1992).
     """
     return squares / freedom.clamp_min(NO_FREEDOM)
+
+
+def hastened(factors: list[range], shares: Tensor, old: Tensor, new: Tensor) -> Tensor:
+    """Fisher's scoring step for s^2, from MacKay's. `shares` are how far the data decide each reference.
+
+    Where every group says little, as two labels do, MacKay's step is short by about that share.
+    """
+    longer = by_factor(factors, shares) / by_factor(factors, shares.square()).clamp_min(NO_FREEDOM)
+    return (old + longer.clamp(1, LONGEST) * (new - old)).maximum(new.minimum(old / 4))

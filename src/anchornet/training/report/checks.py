@@ -29,8 +29,6 @@ TOO_WIDE = 3.0  # times the response's sd
 UNDER_COVERAGE = 0.1  # below the 90% that intervals state
 LOPSIDED = 0.2  # by which the share of rows below their median may miss a half
 IMPOSSIBLE = 0.05  # the probability below zero at which a 90% interval reaches there
-SKEW = 0.25  # of the errors' central 90%: by how much one side is longer. A gamma with a shape of 4 has this
-SKEW_ERROR = 0.6  # its standard error for normal errors, times the root of the rows
 COSTLY = 0.02  # nats a row. A constraint that the truth obeys costs the training rows less, by undoing overfit
 FAR_TAIL = 0.25  # of a mean, owed to values beyond any that were seen
 TAIL_ROWS, TAIL_DRAWS = 200, 100
@@ -39,7 +37,7 @@ TAIL_ROWS, TAIL_DRAWS = 200, 100
 def run(checks: "Checks") -> list[str]:
     """One cause has several symptoms, so a symptom is reported only where no cause is found, and then only one."""
     causes = [checks.unbounded(), checks.few_rows(), checks.wild_rows(), checks.bounds(), checks.constraint()]
-    symptoms = filter(None, (check() for check in (checks.size, checks.mean, checks.coverage, checks.skew)))
+    symptoms = filter(None, (check() for check in (checks.size, checks.mean, checks.coverage)))
     return list(filter(None, causes)) or list(islice(symptoms, 1))
 
 
@@ -161,7 +159,7 @@ class Checks:
             return None
         assert self.prepared.source.sample.y is not None
         y = self.prepared.source.sample.y.numpy()
-        better = None if advice.for_few_values(y) else advice.for_bounds(y)  # those were advised on before the fit
+        better = advice.for_bounds(y)
         if better is None or (below := self.share @ (self.predictive.cdf(0.0) > IMPOSSIBLE)) < 0.5:
             return None
         return (
@@ -179,20 +177,6 @@ class Checks:
         return (
             f"The rows go against monotone=, which costs {self.share @ costs:.2g} nats of likelihood a row. Check its "
             "directions, and see fit.plot_effect of a fit without it."
-        )
-
-    def skew(self) -> str | None:
-        """Only where "auto" was not free to choose, and has given no other advice."""
-        if not self.prepared.left_normal or not self.measured or advice.for_few_values(self.y):
-            return None
-        scores = (self.y - self.means) / self.predictive.std()
-        low, middle, high = np.quantile(scores, [0.05, 0.5, 0.95], weights=self.share, method="inverted_cdf")
-        longer, shorter = sorted([high - middle, middle - low], reverse=True)
-        if longer - shorter <= (high - low) * max(SKEW, ERRORS * SKEW_ERROR * np.linalg.norm(self.share)):
-            return None
-        return (
-            f"{self.name} was fitted as normal, but its errors reach {longer / shorter:.1f} times as far on one side "
-            "as on the other. Try family='flexible', whose references and slopes are on a warped scale."
         )
 
     def mean(self) -> str | None:

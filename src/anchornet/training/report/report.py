@@ -18,7 +18,7 @@ from anchornet.model.problem import UNSTORED
 from anchornet.model.scoring import Predicted
 from anchornet.runtime import Runtime
 from anchornet.spec.spec import COMPONENTS
-from anchornet.training.report import checks, headline, serial
+from anchornet.training.report import checks, headline
 from anchornet.training.report.constant import Constant
 from anchornet.training.report.headline import Headline
 from anchornet.training.report.population import Population
@@ -72,7 +72,6 @@ def describe(model: Model, training: Training) -> Report:
     numeric = predictive.classes is None
     far_tail = checks.far_tail(model, rows, largest)
     events = None if rows.censored is None else source.total(_censoring_counts, 2**16, Runtime())[0].tolist()
-    along = serial.find(model, prepared.frame)
     constant = Constant.learn(model.problem, source.sample, model.encoder.outcome.classes)
     return Report(
         rows=prepared.rows,
@@ -83,13 +82,8 @@ def describe(model: Model, training: Training) -> Report:
         largest=largest,
         events=events,
         follow_up=largest if events and events[2] and numeric else None,
-        warnings=[
-            *prepared.notes.warnings,
-            *findings.warnings,
-            *checks.run(checked),
-            *([along.describe()] if along else []),
-        ],
-        serial=along.column if along else None,
+        warnings=[*prepared.notes.warnings, *findings.warnings, *checks.run(checked)],
+        serial=prepared.serial,
         notes=[*prepared.notes.notes, *findings.notes, *filter(None, [far_tail])],
         shares=variance_shares(model, rows, sum(found.values(), torch.zeros(()))),
         training=TrainingRows.of(model, prepared, (predictive, rows), held),

@@ -22,9 +22,10 @@ CHUNK = 2**16
 
 def learn_balance(model: Model, training: Training) -> Balance | None:
     """None where the miss is within one standard error. A larger one is shrunk by James and Stein's rule."""
-    source, problem, first = training.prepared.source, model.problem, model.family.parameters[0]
-    multiplies = (first.role, first.link) == ("mean", "log")
-    if not multiplies or not training.method.stops_early or model.encoder.clock or source.sample.hides_responses:
+    source, problem, family = training.prepared.source, model.problem, model.family
+    # Where the user names a family whose first parameter is no mean, its likelihood's own centre is what they ask for.
+    wanted = family.multiplies and (model.spec.picked or family.parameters[0].role == "mean")
+    if not wanted or not training.method.stops_early or model.encoder.clock or source.sample.hides_responses:
         return None
     rows = source.subset(ROWS)
     assert rows.y is not None

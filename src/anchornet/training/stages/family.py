@@ -2,6 +2,8 @@
 
 import torch
 
+from anchornet.families import noise
+from anchornet.model import scoring
 from anchornet.model.distribution import quadrature
 from anchornet.model.model import Model
 from anchornet.runtime import GOLDEN
@@ -13,7 +15,19 @@ FLOOR_ROWS = 500  # whose predictions tell how much of the normal lies below zer
 MISSED = 2.0  # negative responses that the normal expects of the table. Seeing none of so many is a sign of a floor
 
 
-def rewarped(model: Model, training: Training) -> Model:
+def settled(model: Model, training: Training) -> Model:
+    return _floored(_rewarped(_reshaped(model, training), training), training)
+
+
+def _reshaped(model: Model, training: Training) -> Model:
+    """Where "auto" picked a normal noise, with the shape that the held-out errors have. A drift has seen those rows."""
+    if not model.spec.picked or model.family.latent.name != "normal" or model.encoder.clock or not training.folds:
+        return model
+    shape, _ = noise.learn(scoring.normal_errors(training.out_of_fold(model)))
+    return model.with_settings(noise.with_noise(model.settings, shape))
+
+
+def _rewarped(model: Model, training: Training) -> Model:
     """With the warp under which the predictions of the training rows together have their distribution of y."""
     sample, family = training.prepared.source.sample, model.family
     # A drift is learnt on the warped scale as it stands. The other two hide y's distribution.
@@ -26,14 +40,18 @@ def rewarped(model: Model, training: Training) -> Model:
     places = torch.arange(WARP_NODES * count).double().view(count, -1).T * GOLDEN % 1
     chosen = torch.searchsorted(shares.cumsum(0)[:-1].contiguous(), places.contiguous())
     weight = (rows.weight / rows.weight.sum()).repeat(WARP_NODES) / WARP_NODES
-    return model.with_settings(family.rewarped(model.settings, weight, eta[chosen, torch.arange(count)].flatten(0, 1)))
+    return model.with_settings(
+        family.plain.rewarped(model.settings, weight, eta[chosen, torch.arange(count)].flatten(0, 1))
+    )
 
 
-def floored(model: Model, training: Training) -> Model:
+def _floored(model: Model, training: Training) -> Model:
     """Where "auto" picked the normal for a response that is never negative, its mass below zero goes to zero."""
     source = training.source
     assert source.sample.y is not None
-    if not model.spec.picked or model.family.warped or source.rows < choice.FEWEST_ROWS or source.sample.y.min() < 0:
+    if not model.spec.picked or model.family.name != "normal" or source.rows < choice.FEWEST_ROWS:
+        return model
+    if source.sample.y.min() < 0 or (source.sample.censored is not None and (source.sample.censored < 0).any()):
         return model
     below = model.quick.predictive(source.subset(FLOOR_ROWS)).cdf(0.0)
-    return model.with_settings({"floor": 0.0}) if source.rows * below.mean() >= MISSED else model
+    return model.with_settings(model.settings | {"floor": 0.0}) if source.rows * below.mean() >= MISSED else model

@@ -11,6 +11,7 @@ from anchornet.features.rows import Rows
 from anchornet.model.latent import LatentGaussian
 from anchornet.model.predictors.ensemble.calibration import Calibration
 from anchornet.model.predictors.ensemble.level_effects import LevelEffects
+from anchornet.model.predictors.ensemble.residualised import Residualised
 from anchornet.model.predictors.ensemble.time_input import with_time_input
 from anchornet.model.predictors.ensemble.unseen_groups import UnseenGroups
 from anchornet.model.predictors.ensemble.within import Within
@@ -30,6 +31,7 @@ class Ensemble(NetworkPredictor):
     # Whether those two are applied.
     corrected: bool = field(default=False, metadata=UNSTORED)
     level_effects: LevelEffects | None = None
+    residualised: Residualised | None = None  # in a wide table, in place of the loosening and the correction
     within: Within | None = None
     within_error: SamplingError | None = None  # with pooled levels, the loosening and the correction are of this one
     unseen_groups: UnseenGroups | None = None
@@ -53,12 +55,13 @@ class Ensemble(NetworkPredictor):
         return with_time_input(self.level_effects.filled(batch, self.problem.inputs) if self.level_effects else batch)
 
     def paths(self, batch: Rows, count: int, seed: int) -> LatentGaussian:
-        if not (self.corrected and self.within):
-            return super().paths(batch, count, seed)
-        latent = super().paths(self.within.centred(batch), count, seed)
-        if batch.focus is not None:
-            shifts = self.within.draws(batch, count, derive_seed(seed, Stream.LEVEL_EFFECTS))
-            latent.mean[..., : shifts.shape[-1]] += shifts
+        within = self.within if self.corrected else None
+        latent = super().paths(within.centred(batch) if within else batch, count, seed)
+        centres = latent.mean[..., : self.problem.family.leading]
+        if within and batch.focus is not None:
+            centres += within.draws(batch, count, derive_seed(seed, Stream.LEVEL_EFFECTS))
+        if self.residualised and batch.change is not None:
+            centres += self.residualised.draws(batch.change, count, seed)
         return latent
 
     def of_members(self, batch: Rows, chosen: Tensor | None = None) -> LatentGaussian:
@@ -69,6 +72,8 @@ class Ensemble(NetworkPredictor):
             latent = self.unseen_groups.latent(latent, batch, self._new(batch))
         if self.corrected:  # the rescaled disagreement suits single rows, so averages over rows leave it out
             undone = torch.einsum("nqt,mt->mnq", self.sampling_error.factor(batch), self.correction)
+            if self.residualised and batch.change is not None:
+                undone[..., : self.problem.family.leading] += self.residualised.shifts(batch.change)
             latent = latent._replace(mean=mean + undone)
         return latent if chosen is None else evenly(latent, chosen)
 

@@ -56,9 +56,9 @@ def draws_of(
     findings: Findings,
     sampled_references: bool,
 ) -> Draws:
-    """Under sampling weights the draws lack some of the variance, which a linear term then adds."""
+    """Under sampling weights, or with units, the draws lack some of the variance, which a linear term then adds."""
     function, error = prior.function, None
-    if prior.problem.sampled:
+    if sandwich.is_needed(prior.problem, source):
         error = learn_sampling_error(function, networks, equal_shares(networks), source, sandwich.ROWS)
         error = error.times(symmetric_root(sampling_excess(error, function, networks, equal_shares(networks), source)))
     return Draws(

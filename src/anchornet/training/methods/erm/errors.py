@@ -9,21 +9,23 @@ from torch import Tensor
 from anchornet.features.sources import MemorySource, Source
 from anchornet.model.latent import symmetric_root
 from anchornet.model.predictors.ensemble.calibration import Calibration
+from anchornet.model.predictors.ensemble.residualised import Residualised
 from anchornet.model.predictors.ensemble.time_input import with_time_input
 from anchornet.model.predictors.ensemble.within import Within
 from anchornet.model.predictors.joint_error import JointError
 from anchornet.model.predictors.neural.anchored import Anchored
 from anchornet.model.predictors.neural.networks import Networks
 from anchornet.model.predictors.neural.sampling_error import SamplingError
+from anchornet.training.methods import sandwich
 from anchornet.training.methods.erm import debiasing
 from anchornet.training.methods.erm.plan import Plan
+from anchornet.training.methods.erm.residualising import learn_residualised
 from anchornet.training.methods.erm.within import learn_within
 from anchornet.training.methods.neural.sampling_error import centre_of, learn_sampling_error, sampling_excess
 from anchornet.training.references.precision import Precision
 from anchornet.training.references.statistics import add_by_group
 
-# For the sampling error. A subset's score is mostly noise, so on more rows effects are not debiased; unless levels are
-# pooled, whose bias does not fade with the rows. Effects then rest on the subset alone.
+# For the sampling error. Where levels are pooled, effects rest on so many rows alone.
 ROWS = 50_000
 CHUNK = 2**13
 
@@ -34,6 +36,7 @@ class Errors(NamedTuple):
     sampling: SamplingError
     loosening: Tensor
     correction: Tensor
+    residualised: Residualised | None
     within: Within | None = None
     within_error: SamplingError | None = None
 
@@ -41,7 +44,7 @@ class Errors(NamedTuple):
 def learn(plan: Plan, members: Networks, shares: Tensor) -> Errors:
     function, source = plan.function, plan.source
     if plan.levels is None:
-        return _errors(function, members, shares, source, corrects=source.rows == len(source.sample) <= ROWS)
+        return _errors(function, members, shares, source, corrects=True)
     # A level's rows may describe it to themselves here, since all that they share is taken out.
     rows = with_time_input(plan.levels.whole.filled(source.subset(ROWS), function.problem.inputs))
     z = torch.tensordot(shares, members.at(function, rows)[0].double(), 1)
@@ -71,10 +74,13 @@ def _errors(function: Anchored, members: Networks, shares: Tensor, source: Sourc
     error = learn_sampling_error(function, members, shares, source, ROWS)
     loosening = debiasing.loosening(function.problem, error)
     correction = error.root.new_zeros(len(members), error.terms)
-    if corrects:
-        correction = debiasing.correction(function, members, error.times(loosening), source.sample) @ loosening.T
-    if not function.problem.sampled:
-        return Errors(error, loosening, correction)
+    fitted, residualised = debiasing.Fitted(function, members, source), None
+    if corrects and len(error.root) <= function.problem.inputs and function.has_a:
+        residualised = learn_residualised(fitted, shares)
+    elif corrects:
+        correction = debiasing.correction(fitted, error.times(loosening)) @ loosening.T
+    if not sandwich.is_needed(function.problem, source):
+        return Errors(error, loosening, correction, residualised)
 
     def robust(own: SamplingError) -> Tensor:
         return symmetric_root(torch.eye(own.terms) + sampling_excess(own, function, members, shares, source))
@@ -82,4 +88,4 @@ def _errors(function: Anchored, members: Networks, shares: Tensor, source: Sourc
     root = robust(error)
     # The loosening and the correction multiply the error that is kept, so they must first take this root out again.
     undo = torch.linalg.pinv(root, hermitian=True)
-    return Errors(error.times(root), undo @ loosening @ robust(error.times(loosening)), correction @ undo)
+    return Errors(error.times(root), undo @ loosening @ robust(error.times(loosening)), correction @ undo, residualised)

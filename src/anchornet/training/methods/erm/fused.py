@@ -10,14 +10,18 @@ from torch import Tensor
 
 from anchornet.compiled import address_of
 from anchornet.families import Family
+from anchornet.families.amounts import HurdleGamma, HurdleLogNormal, ZeroOrAmount
+from anchornet.families.beta_binomial import BetaBinomial
 from anchornet.families.classes import Bernoulli, Categorical
 from anchornet.families.counts import NegativeBinomial, Poisson
 from anchornet.families.flexible import Flexible
+from anchornet.families.inflated_beta import ZeroOneInflatedBeta
 from anchornet.families.normal_mixture import NormalMixture
 from anchornet.families.positive import Gamma, LogNormal, Weibull
-from anchornet.families.proportions import Binomial
+from anchornet.families.proportions import Beta, Binomial
 from anchornet.families.real import Normal, StudentT
 from anchornet.families.tweedie import Tweedie
+from anchornet.families.zeros import ZeroInflatedNegativeBinomial
 from anchornet.features.rows import Rows
 from anchornet.features.sources import MappedSource, MemorySource, Source
 from anchornet.threads import side_by_side
@@ -39,6 +43,12 @@ SCORES: dict[type[Family], Callable] = {
     Gamma: scores.gamma,
     Weibull: scores.weibull,
     Tweedie: scores.tweedie,
+    Beta: scores.beta,
+    BetaBinomial: scores.beta_binomial,
+    ZeroOneInflatedBeta: scores.zero_one_inflated_beta,
+    ZeroInflatedNegativeBinomial: scores.zero_inflated_negative_binomial,
+    HurdleGamma: scores.hurdle_gamma,
+    HurdleLogNormal: scores.hurdle_lognormal,
 }
 KEPT_CELLS = 2**25  # of features. Those of a larger table are worked out again in each pass
 RUN_ROWS = 2**16  # in one call of the loops, which Ctrl-C must wait for
@@ -155,7 +165,7 @@ def _score_of(family: Family, rows: Rows) -> Callable | None:
     if rows.censored is None:
         return score
     only_right = rows.upper is None and not (rows.censored < 0).any()
-    known = type(family) in (Normal, LogNormal) or (type(family) is Weibull and only_right)
+    known = type(family) in (Normal, Flexible, LogNormal) or (type(family) is Weibull and only_right)
     return score if known and rows.entry is None else None
 
 
@@ -164,7 +174,10 @@ def _responses(family: Family, batch: Rows) -> Tensor:
     assert batch.y is not None
     low, high = batch.y, batch.y if batch.upper is None else batch.upper
     if isinstance(family, Flexible):
-        low, high = family.to_latent(batch.y)
+        exact = batch.y.isfinite() if batch.censored is None else batch.censored == 0
+        low, high = torch.where(exact, torch.stack(family.to_latent(low)), family.up_to(torch.stack([low, high])))
+    elif isinstance(family, ZeroOrAmount):
+        low = high = low.where(low > 0, 1.0).log()
     elif isinstance(family, LogNormal | Gamma | Weibull):
         low, high = low.log(), high.log()
     if batch.censored is not None:
@@ -172,9 +185,11 @@ def _responses(family: Family, batch: Rows) -> Tensor:
             low.masked_fill(batch.censored == -1, -scores.OPEN),
             high.masked_fill(batch.censored == 1, scores.OPEN),
         )
-    setting = 0.0
+    last = torch.zeros_like(low) if batch.trials is None else batch.trials
     if isinstance(family, NormalMixture):
-        setting = (family.resolution / 2) ** 2
+        last = last + (family.resolution / 2) ** 2
     elif isinstance(family, Tweedie):
-        setting = math.log(family.unit)
-    return torch.stack([low, high, torch.full_like(low, setting) if batch.trials is None else batch.trials], 1)
+        high, last = last if batch.offset is None else batch.offset, last + math.log(family.unit)
+    elif isinstance(family, ZeroOrAmount):
+        last = last + (batch.y == 0)
+    return torch.stack([low, high, last], 1)

@@ -43,8 +43,8 @@ from anchornet.training.references.statistics import Cells
 
 LEARNING_RATES = {"adam": 0.02, "sgd": 1.0}
 POOLINGS, QUICK_POOLINGS, QUICK_FROM = 4, 2, 20_000  # final passes over all rows; on many rows fewer get as close
-# A pilot fit scores half of the rows, with two networks and a part of the steps, so that it costs little beside a fit.
-PILOT_MEMBERS, PILOT_SHARE, PILOT_STEPS, PILOT_CHECKS = 2, 0.25, 0.2, 10
+# A pilot fit has one network for each fold, and a part of the steps, so that it costs little beside a fit.
+PILOT_STEPS, PILOT_CHECKS = 0.2, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +71,6 @@ class ERM(Method):
     streams: ClassVar[bool] = True
     resumes: ClassVar[bool] = True
     pools_levels: ClassVar[bool] = True
-    has_pilot: ClassVar[bool] = True
 
     members: int = 12
     steps: int | None = None
@@ -151,6 +150,7 @@ class ERM(Method):
             joint_error=joint_error,
             loosening=found.loosening,
             correction=found.correction,
+            residualised=found.residualised,
             within=found.within,
             within_error=found.within_error,
             unseen_groups=learn_unseen_groups(
@@ -161,10 +161,11 @@ class ERM(Method):
         folds = held.folds(plan, replace(ensemble, networks=trained.networks), of_fold)
         return replace(ensemble, findings=replace(ensemble.findings, folds=folds))
 
-    def pilot(self, problem: Problem, source: Source, seed: int) -> list[Predicted]:
-        plan = self.plan(problem, source, seed, Split(share=PILOT_SHARE, seed=seed))
+    def pilot(self, problem: Problem, source: Source, split: Split, folds: int) -> list[Predicted]:
+        """A quick fit's predictions of the rows in the first so many folds."""
+        plan = self.plan(problem, source, split.seed, split)
         plan = replace(plan, steps=math.ceil(plan.steps * PILOT_STEPS), checks=PILOT_CHECKS)
-        members = line_up(PILOT_MEMBERS, [PILOT], plan.split.folds)
+        members = line_up(folds, [PILOT], plan.split.folds)
         held = HeldOut.of(plan, members, self.train(plan, Runtime(), members).networks, with_error=False)
         calibrated = calibration.by_likelihood(held)
         shares, mean = calibrated.calibration.shares, calibrated.mean.clone()

@@ -19,9 +19,10 @@ from anchornet.model.predictors.neural.anchored import Anchored
 from anchornet.model.predictors.neural.networks import Networks
 from anchornet.runtime import generator
 from anchornet.threads import side_by_side
+from anchornet.training.references import propagation
 from anchornet.training.references.elimination import Elimination
 from anchornet.training.references.precision import Precision, conditional_root
-from anchornet.training.references.spread import determined, mackay
+from anchornet.training.references.spread import determined, hastened, mackay
 from anchornet.training.references.statistics import Cells, add_by_group, by_factor, for_groups
 
 STEP = 1.5  # the furthest that one pass moves z, since it trusts a quadratic model of the likelihood
@@ -96,7 +97,11 @@ class Pooling:
         variance = precision.variances + (coupling.flatten(1, 2) @ root).square().sum(-1).view_as(old)
         freedom = determined(factors, variance, self.prior_variance(spread), self.counted[..., None])
         squares = by_factor(factors, mean.square() * self.counted[..., None])
-        spread = mackay(squares, freedom + (spread / SPREAD_PRIOR).square()).sqrt()
+        found = mackay(squares, freedom + (spread / SPREAD_PRIOR).square())
+        if propagation.applies(function.problem):
+            shares = (1 - variance / self.prior_variance(spread)) * self.counted[..., None]
+            found = found.where(function.problem.spreads.to(found.device), hastened(factors, shares, spread**2, found))
+        spread = found.sqrt()
 
         spread, precision, gradient = given(spread)
         move = precision.times(gradient - _moved(sums.cross, shift))
@@ -158,6 +163,10 @@ class Pooling:
         noise = _applied(own, _applied(root, signs))
         score = problem.score(torch.stack([centre + noise, centre - noise]), batch).mean(0)
         fisher, weight = problem.information(centre, batch, score), self.weigh(batch)[..., None]
+        if propagation.applies(problem):
+            variance = (propagation.centres(problem, batch) @ (own @ root).double()).square().sum(-1)
+            found, fisher = propagation.matched(problem, batch, centre, variance, problem.score(centre, batch), fisher)
+            score = torch.where(problem.spreads.to(score.device), score, found)
         surprise = (score.square() / fisher.diagonal(0, -2, -1).clamp_min(1e-12)).unbind(-1)
         excess = (reduce(torch.maximum, surprise).sqrt() / SURPRISE).clamp_min(1)[..., None]
         return Gathered(own, weight * score, (weight * excess)[..., None] * fisher)

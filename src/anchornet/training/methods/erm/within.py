@@ -12,7 +12,6 @@ from anchornet.features.rows import Rows
 from anchornet.model.predictors.ensemble.within import Within
 from anchornet.model.problem import Problem
 from anchornet.training.methods.erm.debiasing import SLOPE_PRECISION
-from anchornet.training.methods.neural.sampling_error import MAX_TERMS
 from anchornet.training.references.one_way import backfit
 
 MOST_CELLS = 2**22  # levels x inputs, for one column. Rarer levels than those that fit stay as they were predicted
@@ -21,7 +20,7 @@ MOST_CELLS = 2**22  # levels x inputs, for one column. Rarer levels than those t
 def learn_within(problem: Problem, z: Tensor, rows: Rows) -> Within:
     """From the fit's z at its training rows."""
     assert rows.levels is not None
-    centres, inputs = problem.family.leading, min(problem.inputs, MAX_TERMS // problem.q)
+    centres, inputs = problem.family.leading, problem.inputs
     sizes = [min(levels, MOST_CELLS // max(inputs, centres)) for levels in problem.levels]
     score = problem.score(z, rows)
     information = (

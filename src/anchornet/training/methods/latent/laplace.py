@@ -17,6 +17,7 @@ from anchornet.model.predictors.latent.features import Features, Slot
 from anchornet.model.predictors.latent.linalg import cholesky, identity
 from anchornet.model.problem import Problem
 from anchornet.runtime import Runtime, add_rows
+from anchornet.training.references import propagation
 from anchornet.training.references.elimination import Elimination
 from anchornet.training.references.precision import Precision
 from anchornet.training.references.spread import determined, mackay
@@ -157,7 +158,12 @@ class Statistics:
         score, above, below = problem.score(torch.stack([z, z + shift, z - shift]), batch)
         spreads = problem.spreads.to(z.device)
         correction = torch.where(spreads, (above + below) / 2 - score, 0.0)
-        if batch.censored is not None:
+        if propagation.applies(problem):
+            assert batch.group is not None
+            loadings = propagation.centres(problem, batch)[:, None] @ previous.loading[batch.group]
+            found, information = propagation.matched(problem, batch, z, _norms(loadings).sum(1), score, information)
+            correction = torch.where(spreads, correction, found - score)
+        elif batch.censored is not None:
             # Products of scores estimate the information well only where many rows are pooled. Elsewhere take that
             # of an uncensored row, scaled to the curvature observed in the mean.
             share = ((below - above)[:, 0] / (2 * shift[:, 0] * information[:, 0, 0]).clamp(min=NOTHING)).clamp(
@@ -279,7 +285,7 @@ class Engine:
     ) -> tuple[Point, Quadratic, float]:
         """Halve the step until the objective rises by a fair share of the `gain` that its slope promises."""
         previous = None
-        if self.problem.spreads.any() or self.source.sample.censored is not None:
+        if self.problem.spreads.any() or self.source.sample.censored is not None or propagation.applies(self.problem):
             # As in REML, what corrects a dispersion is the uncertainty of the mean given the dispersion.
             held = self.outputs[:, self.shapes].any(1)
             given = Point(prior.weights.masked_fill(held, NOTHING), prior.references.masked_fill(self.shapes, NOTHING))

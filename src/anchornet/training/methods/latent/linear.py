@@ -50,6 +50,7 @@ class Linear(Method):
     name = "linear"
     title = "linear fit"
     linear = True
+    readable = True
     interacts = False
     streams = True
     drifts = True

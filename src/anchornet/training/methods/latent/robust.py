@@ -1,12 +1,12 @@
-"""A Gaussian posterior's variance under sampling weights."""
+"""A Gaussian posterior's variance under sampling weights, or for rows in units."""
 
 from dataclasses import replace
-from functools import reduce
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from anchornet.features.rows import Rows
 from anchornet.features.sources import Source
 from anchornet.model.latent import symmetric_root
 from anchornet.model.predictors.latent.linalg import identity
@@ -14,15 +14,20 @@ from anchornet.model.predictors.latent.posterior import LatentPosterior
 from anchornet.training.methods import sandwich
 
 P = TypeVar("P", bound=LatentPosterior)
+CELLS = 2**20  # rows x weights, at a time
 
 
 def robust(posterior: P, source: Source) -> P:
-    """With the variance that sampling weights call for, if the rows have them."""
-    if not posterior.problem.sampled:
+    """With the variance that sampling weights or units call for, if the rows have them."""
+    if not sandwich.is_needed(posterior.problem, source):
         return posterior
-    rows = source.subset(sandwich.ROWS)
-    excess = reduce(torch.add, (sandwich.excess(posterior.problem, *part) for part in posterior.factors(rows)))
-    return with_variance(posterior, identity(excess) + excess * source.rows / len(rows))
+
+    def moments(rows: Rows) -> tuple[Tensor, Tensor]:
+        _, z, factor = zip(*posterior.factors(rows), strict=True)
+        return torch.cat(z), torch.cat(factor)
+
+    excess = sandwich.excess(posterior.problem, source, moments, max(16, CELLS // len(posterior.root)))
+    return with_variance(posterior, identity(excess) + excess)
 
 
 def with_variance(posterior: P, variance: Tensor) -> P:

@@ -14,7 +14,7 @@ from anchornet.training.references.elimination import Elimination
 from anchornet.training.references.precision import Precision
 from anchornet.training.references.statistics import Cells, add_by_group
 
-MAX_TERMS = 600  # of beta; inputs beyond them get none
+MAX_TERMS = 600  # of beta. A table that would have more gets only the intercept, whatever the order of its columns
 MAX_GROUP_TERMS = 2**24  # groups x q x terms
 INTERCEPT_PRECISION = 0.25  # of its prior: an sd of 2 on the scale of z
 
@@ -25,7 +25,7 @@ def learn_sampling_error(
     """From the information of at most so many `rows`, scaled up to that of the source."""
     problem, q = function.problem, function.problem.q
     terms = min(MAX_TERMS, MAX_GROUP_TERMS // (q * max(problem.groups, 1)))
-    columns = max(0, min(problem.inputs, terms // q - 1)) if function.has_a else 0
+    columns = problem.inputs if function.has_a and (1 + problem.inputs) * q <= terms else 0
     sample, size = source.subset(rows), (1 + columns) * q
     scale = source.weight / float(sample.weight.sum())
     precision = torch.zeros(1 + columns, q, 1 + columns, q, dtype=torch.float64)
@@ -52,12 +52,12 @@ def learn_sampling_error(
 def sampling_excess(
     error: SamplingError, function: Anchored, networks: Networks, shares: Tensor, source: Source
 ) -> Tensor:
-    """What sampling weights add to the variance of e."""
-    rows, total = source.subset(sandwich.ROWS), error.root.new_zeros(error.terms, error.terms)
-    for batch in rows.chunks(max(16, CELLS // error.root[0].numel())):
-        centre = centre_of(function, networks, shares, batch)
-        total += sandwich.excess(function.problem, batch, centre, error.factor(batch))
-    return total * source.rows / len(rows)
+    """What sampling weights or units add to the variance of e."""
+
+    def moments(batch: Rows) -> tuple[Tensor, Tensor]:
+        return centre_of(function, networks, shares, batch), error.factor(batch)
+
+    return sandwich.excess(function.problem, source, moments, max(16, CELLS // error.root[0].numel()))
 
 
 def prior_precision(columns: int, q: int) -> Tensor:

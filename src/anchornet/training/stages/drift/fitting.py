@@ -30,7 +30,8 @@ from anchornet.training.stages.drift.slopes import Slopes
 from anchornet.training.stages.drift.tracks import Learning, Observing
 from anchornet.training.stages.training import Training
 
-PILOT = Spline(knots=6)
+PILOT_KNOTS = 6
+PILOT = Spline(knots=PILOT_KNOTS)
 PILOTS = 2
 SLOPE_ROUNDS, SETTLED = 3, 0.1  # of slopes and variances in turn, until the slopes move z by this many sds
 PILOT_WEIGHTS = 400  # about; columns beyond them are left to the method
@@ -101,7 +102,7 @@ def _pilot(problem: Problem) -> Problem:
         constant = [0] if 0 in problem.constant else []
         problem = replace(problem, family=resolve("normal"), origin=origin, unit=unit, constant=constant)
     inputs, shapes = min(problem.inputs, PILOT_WEIGHTS // (2 * problem.q)), range(problem.family.leading, problem.p)
-    bent = PILOT_WEIGHTS // (2 * PILOT.knots * problem.q)
+    bent = PILOT_WEIGHTS // (2 * PILOT_KNOTS * problem.q)
     return replace(
         problem,
         network=None,

@@ -129,10 +129,10 @@ def weibull(eta: ndarray, y: ndarray, score: ndarray, p: int) -> None:
 
 
 def tweedie(eta: ndarray, y: ndarray, score: ndarray, p: int) -> None:
-    """y[2] is the log of the family's unit."""
+    """y[1] is the log of the exposure, and y[2] that of the family's unit."""
     share = _sigmoid(eta[2])
     rest = 0.95 - 0.9 * share
-    shape, log_count = rest / (1 - rest), rest * (eta[0] - y[2]) - eta[1] - math.log(rest)
+    shape, log_count = rest / (1 - rest), rest * (eta[0] - y[2]) + (1 - rest) * y[1] - eta[1] - math.log(rest)
     free, log_count = 1.0 if log_count < LOG_SHAPE_LIMIT else 0.0, min(log_count, LOG_SHAPE_LIMIT)
     of_count, of_shape, of_x = -math.exp(log_count), 0.0, 0.0
     if y[0] > 0:
@@ -141,5 +141,54 @@ def tweedie(eta: ndarray, y: ndarray, score: ndarray, p: int) -> None:
         of_x = terms * shape - math.exp(log_x)
         of_count, of_shape = of_count + terms + of_x, terms * log_x + of_terms + of_x / shape
     score[0], score[1] = free * of_count * rest - of_x, -free * of_count
-    of_rest = free * of_count * (eta[0] - y[2] - 1 / rest) + of_shape / (1 - rest) ** 2
+    of_rest = free * of_count * (eta[0] - y[2] - y[1] - 1 / rest) + of_shape / (1 - rest) ** 2
     score[2] = -0.9 * share * (1 - share) * of_rest
+
+
+def beta(eta: ndarray, y: ndarray, score: ndarray, p: int) -> None:
+    shape = math.exp(min(eta[1], LOG_SHAPE_LIMIT))
+    a, b = shape * _sigmoid(eta[0]), shape * _sigmoid(-eta[0])
+    of_a, of_b = digamma(shape) - digamma(a) + math.log(y[0]), digamma(shape) - digamma(b) + math.log1p(-y[0])
+    score[0], score[1] = a * b / shape * (of_a - of_b), a * of_a + b * of_b if eta[1] < LOG_SHAPE_LIMIT else 0.0
+
+
+def beta_binomial(eta: ndarray, y: ndarray, score: ndarray, p: int) -> None:
+    """y[2] is the number of trials."""
+    shape = math.exp(min(eta[1], LOG_SHAPE_LIMIT))
+    a, b, of_both = shape * _sigmoid(eta[0]), shape * _sigmoid(-eta[0]), digamma(shape) - digamma(shape + y[2])
+    of_a, of_b = of_both + digamma(a + y[0]) - digamma(a), of_both + digamma(b + y[2] - y[0]) - digamma(b)
+    score[0], score[1] = a * b / shape * (of_a - of_b), a * of_a + b * of_b if eta[1] < LOG_SHAPE_LIMIT else 0.0
+
+
+_beta, _gamma, _negative_binomial, _normal = map(_inner, (beta, gamma, negative_binomial, normal))
+
+
+def zero_one_inflated_beta(eta: ndarray, y: ndarray, score: ndarray, p: int) -> None:
+    score[0] = score[1] = score[p] = 0.0
+    score[p + 1], score[p + 2] = eta[2], eta[3]
+    _softmax(score, p, 3)
+    score[2], score[3] = (1.0 if y[0] == 0 else 0.0) - score[p + 1], (1.0 if y[0] == 1 else 0.0) - score[p + 2]
+    if 0 < y[0] < 1:
+        _beta(eta, y, score, p)
+
+
+def zero_inflated_negative_binomial(eta: ndarray, y: ndarray, score: ndarray, p: int) -> None:
+    _negative_binomial(eta, y, score, p)
+    log_dispersion = max(eta[1], -LOG_SHAPE_LIMIT)
+    log_zero = -math.exp(-log_dispersion) * math.log1p(math.exp(eta[0] + log_dispersion))
+    counted = 1.0 if y[0] else _sigmoid(log_zero - eta[2])  # the chance that y came from the count
+    score[0], score[1], score[2] = counted * score[0], counted * score[1], _sigmoid(-eta[2]) - counted
+
+
+def hurdle_gamma(eta: ndarray, y: ndarray, score: ndarray, p: int) -> None:
+    """y is on the log scale, and y[2] is 1 for a zero."""
+    score[0], score[1], score[2] = 0.0, 0.0, y[2] - _sigmoid(eta[2])
+    if not y[2]:
+        _gamma(eta, y, score, p)
+
+
+def hurdle_lognormal(eta: ndarray, y: ndarray, score: ndarray, p: int) -> None:
+    """As `hurdle_gamma` takes y."""
+    score[0], score[1], score[2] = 0.0, 0.0, y[2] - _sigmoid(eta[2])
+    if not y[2]:
+        _normal(eta, y, score, p)

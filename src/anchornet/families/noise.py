@@ -1,0 +1,213 @@
+"""A shape for the noise of a normal or a flexible fit, so that its intervals cover at every level.
+
+The standard normal noise gives way to a mixture of two or three normals. That is a smooth rising map of the PIT, under
+which densities, moments and draws stay exact.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy  # which loads its parts only when they are used
+import torch
+from torch import Tensor
+
+from anchornet.errors import InputError
+from anchornet.families.base import Family
+from anchornet.families.numerics import LOG_ROOT_TWO_PI, hermite, in_front, log_normal_mass
+from anchornet.threads import quiet_blas
+
+MOST_PARTS = 3
+PRIOR_ROWS = 20  # of standard normal noise that are added to the rows, which shrinks the shape towards none
+PRICE = 2.0  # nats for each number that a shape adds
+LEAST_GAIN = 0.005  # nats a row, below which no interval's coverage would move by 0.02
+LOG_SDS = (-2.5, 2.5)  # a guard, since a part could collapse onto tied errors
+FAR = 7.0  # the normal score of a PIT that has all but rounded to 0 or 1
+
+
+@dataclass(frozen=True)
+class Noise:
+    """In units of the family's scale. Its mean is 0."""
+
+    shares: list[float]
+    centres: list[float]
+    sds: list[float]
+
+    def is_sound(self) -> bool:
+        """Whether numbers from a model file make a mixture."""
+        lists = self.shares, self.centres, self.sds
+        if not all(isinstance(own, list) and len(own) == len(self.shares) <= MOST_PARTS for own in lists):
+            return False
+        if not all(isinstance(number, float) and math.isfinite(number) for own in lists for number in own):
+            return False
+        return abs(sum(self.shares) - 1) < 1e-9 and min(self.shares + self.sds) > 0
+
+
+class Errors(NamedTuple):
+    """Of held-out rows, as normal scores. The two ends differ for a heap, a count or a censored row."""
+
+    low: Tensor
+    high: Tensor
+    unsure: Tensor  # the variance of each row's location, over that of its noise
+    weight: Tensor  # with a mean of 1
+
+    @classmethod
+    def of(cls, low: np.ndarray, high: np.ndarray, unsure: np.ndarray, weight: np.ndarray) -> "Errors":
+        """From the ends of each PIT."""
+        ends = (torch.special.ndtri(torch.tensor(own)).clamp(-FAR, FAR) for own in (low, high))
+        return cls(next(ends), next(ends), torch.tensor(unsure), torch.tensor(weight / weight.mean()))
+
+    def log_likelihood(self, log_shares: Tensor, centres: Tensor, sds: Tensor) -> Tensor:
+        """Each part's own variance comes on top of the location's."""
+        whole, own = (1 + self.unsure[:, None]).sqrt(), (sds.square() + self.unsure[:, None]).sqrt()
+        low, high = ((end[:, None] * whole - centres) / own for end in (self.low, self.high))
+        terms = -LOG_ROOT_TWO_PI - own.log() - 0.5 * low.square()
+        if (ranged := self.high > self.low + 1e-6).any():
+            terms = terms.index_put((ranged,), log_normal_mass(low[ranged], high[ranged]))
+        return (terms + log_shares).logsumexp(1) @ self.weight
+
+
+def learn(errors: Errors) -> tuple[Noise | None, float]:
+    """The likeliest shape that pays for its numbers, if any does; and the nats that it gains a row."""
+    rows, best, found, paid = len(errors.weight), None, 0.0, 0.0
+    plain = float(errors.log_likelihood(*errors.weight.new_tensor([[0.0], [0.0], [1.0]])))
+    for parts in range(2, MOST_PARTS + 1):
+        noise, likelihood = _likeliest(errors, parts)
+        price = PRICE * (3 * parts - 2)
+        if likelihood - plain - found < max(price - paid, LEAST_GAIN * rows):
+            break
+        best, found, paid = noise, likelihood - plain, price
+    return best, found / rows
+
+
+@quiet_blas()
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _likeliest(errors: Errors, parts: int) -> tuple[Noise, float]:
+    nodes, masses = map(torch.from_numpy, hermite(8))
+    prior = Errors(nodes, nodes, 0 * nodes, PRIOR_ROWS * masses)
+
+    def unpacked(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, centres, log_sds = values.view(3, parts)
+        return logits.log_softmax(0), centres - logits.softmax(0) @ centres, log_sds.exp()
+
+    def objective(array: np.ndarray) -> tuple[float, np.ndarray]:
+        values = torch.tensor(array, requires_grad=True)
+        shape = unpacked(values)
+        loss = -(errors.log_likelihood(*shape) + prior.log_likelihood(*shape)) / len(errors.weight)
+        return loss.item(), torch.autograd.grad(loss, values)[0].numpy()
+
+    skew = math.copysign(0.5, float(errors.weight @ (errors.low + errors.high) ** 3))
+    start = np.concatenate([-np.arange(parts), skew * np.arange(parts), np.linspace(-0.5, 0.3, parts)])
+    bounds = [(-8.0, 8.0)] * (2 * parts) + [LOG_SDS] * parts
+    found = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options={"maxfun": 60, "ftol": 1e-6})
+    log_shares, centres, sds = unpacked(torch.tensor(found.x))
+    noise = Noise(log_shares.exp().tolist(), centres.tolist(), sds.tolist())
+    return noise, float(errors.log_likelihood(log_shares, centres, sds))
+
+
+def with_noise(settings: dict[str, Any], noise: Noise | None) -> dict[str, Any]:
+    return settings if noise is None else settings | {"noise": asdict(noise)}
+
+
+def reshaped(plain: Family, setting: Any) -> Family:
+    """The family under the "noise" of its settings, if they have one."""
+    if setting is None:
+        return plain
+    if not isinstance(setting, dict) or set(setting) != {"shares", "centres", "sds"} or not Noise(**setting).is_sound():
+        raise InputError(f"The noise of {plain.name!r} is no mixture of normals.")
+    return Reshaped(plain, Noise(**setting))
+
+
+class Reshaped(Family):
+    """A mixture of its `plain` family, whose parts are shifted and widened in units of that family's scale."""
+
+    def __init__(self, plain: Family, noise: Noise) -> None:
+        self._plain, self.noise = plain, noise
+        vars(self).update(name=plain.name, parameters=plain.parameters, warped=plain.warped)
+
+    @property
+    def plain(self) -> Family:
+        return self._plain
+
+    def parts(self, eta: Tensor) -> tuple[Tensor, Tensor]:
+        centres, sds = (in_front(own, eta[..., 0]) for own in (self.noise.centres, self.noise.sds))
+        each = eta[..., 0] + centres * eta[..., 1].exp(), eta[..., 1] + sds.log()
+        return eta.new_tensor(self.noise.shares), torch.stack(each, -1)
+
+    @property
+    def latent(self) -> Family:
+        return self if self.plain.latent is self.plain else Reshaped(self.plain.latent, self.noise)
+
+    @property
+    def heaps(self) -> list[float]:
+        return self.plain.heaps
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        return self.plain.reach
+
+    def from_latent(self, u: Tensor) -> Tensor:
+        return self.plain.from_latent(u)
+
+    def rules_out(self, y: np.ndarray) -> np.ndarray:
+        return self.plain.rules_out(y)
+
+    def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.plain.start(y, weights, offset)
+
+    def natural(self, eta: Tensor) -> dict[str, Tensor]:
+        return {"mean": self.mean(eta), "scale": self.variance(eta).sqrt()}
+
+    def centre(self, eta: Tensor) -> Tensor:
+        return self.plain.centre(eta)
+
+    def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
+        return self._log_mixed(lambda part: self.plain.log_prob(y, part), eta)
+
+    def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
+        return self._log_mixed(lambda part: self.plain.log_tail(y, part, upper), eta)
+
+    def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
+        return self._mixed(lambda part: self.plain.cdf(y, part), eta)
+
+    def cdf_below(self, y: Tensor, eta: Tensor) -> Tensor:
+        return self._mixed(lambda part: self.plain.cdf_below(y, part), eta)
+
+    def survival(self, y: Tensor, eta: Tensor) -> Tensor:
+        return self._mixed(lambda part: self.plain.survival(y, part), eta)
+
+    def mean(self, eta: Tensor) -> Tensor:
+        return self._mixed(self.plain.mean, eta)
+
+    def rough_mean(self, eta: Tensor) -> Tensor:
+        return self._mixed(self.plain.rough_mean, eta)
+
+    def variance(self, eta: Tensor) -> Tensor:
+        mean = self.mean(eta)
+        return self._mixed(lambda part: self.plain.variance(part) + (self.plain.mean(part) - mean).square(), eta)
+
+    def outcomes(self, eta: Tensor) -> tuple[Tensor, Tensor]:
+        shares, parts = self.parts(eta)
+        y, weights = self.plain.outcomes(parts)
+        return y.flatten(0, 1), (weights * in_front(shares, eta[..., 0])).flatten(0, 1)
+
+    def quantile(self, q: Tensor, eta: Tensor) -> Tensor:
+        levels, places = q.unique(return_inverse=True)
+        standard = Family.quantile(self.latent, levels, eta.new_zeros(1, 2))[places]
+        return self.from_latent(eta[..., 0] + eta[..., 1].exp() * standard)
+
+    def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
+        shares, parts = self.parts(eta)
+        chosen = torch.as_tensor(generator.choice(len(shares), eta.shape[:-1], p=shares.numpy()))
+        return self.plain.sample(parts.take_along_dim(chosen[None, ..., None], 0)[0], generator)
+
+    def _mixed(self, function: Callable[[Tensor], Tensor], eta: Tensor) -> Tensor:
+        shares, parts = self.parts(eta)
+        return torch.stack([function(part) for part in parts], -1) @ shares
+
+    def _log_mixed(self, function: Callable[[Tensor], Tensor], eta: Tensor) -> Tensor:
+        shares, parts = self.parts(eta)
+        return (torch.stack([function(part) for part in parts], -1) + shares.log()).logsumexp(-1)

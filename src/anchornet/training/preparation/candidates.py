@@ -1,0 +1,116 @@
+"""The families that a response's support allows, the simplest first."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy  # which loads its parts only when they are used
+
+from anchornet import families
+from anchornet.families import Family
+from anchornet.families.flexible import Flexible
+from anchornet.features.rows import Rows
+from anchornet.spec.spec import Spec
+from anchornet.training.preparation import response
+
+SMALL_COUNT = 5  # whole numbers that reach down to this are counts before they are measurements
+COUNTED, MEASURED = 200, 20  # medians of whole numbers above zero: up to the first counts, and from the second amounts
+SHARE = 0.1  # a response within 0 and 1 that never reaches this is only small
+VARIED = 0.05  # an sd over the mean, below which a logarithm is all but straight
+SKEWED = 0.5  # a skewness from which a log link may serve a network, which bends as it needs to
+STRAIGHT = 0.995  # the correlation of y with its warped value, above which a warp has nothing to change
+WARP_ROWS = 500
+MANY_ZEROS = 0.02  # of the rows, from which zeros may need a probability of their own
+FOR_TAILS = ("student_t", "normal_mixture")
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    spec: Spec
+    rows: Rows
+    values: np.ndarray  # of every kind that the response takes in the whole table, and in any validation rows
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        return response.responses(self.rows, None).y
+
+    @cached_property
+    def support(self) -> str:
+        """In the summary's words."""
+        least, most = self.values.min(), self.values.max()
+        if self.spec.trials:
+            return "successes out of trials"
+        if least < 0 or (self.rows.censored is not None and (self.rows.censored[self.rows.y == 0] < 0).any()):
+            return "numbers of either sign"
+        if self.spec.censors:
+            return "lifetimes"
+        if not (self.values % 1).any():
+            return "whole numbers"
+        return "shares" if SHARE <= most <= 1 else "positive numbers" if least > 0 else "numbers of 0 or more"
+
+    @property
+    def first(self) -> list[Family]:
+        """Those that are always tried."""
+        named, plain = self._named(), ["normal"]
+        counted = self.support == "whole numbers" and self.values.min() <= SMALL_COUNT
+        exposed = response.has_exposure(self.spec)
+        names = [*named, *plain] if counted or exposed or self.spec.censors else [*plain, *named]
+        if self.spec.trials:
+            names = ["binomial", "beta_binomial"]
+        elif self._warp_may_help():
+            names.append("flexible")
+        return self._allowed(names) or [families.resolve(names[0])]
+
+    @property
+    def for_tails(self) -> list[Family]:
+        """Those that are tried where the errors of the best of the others are far from its own shape."""
+        return [] if self.spec.trials else self._allowed(list(FOR_TAILS))
+
+    @property
+    def _reads_the_link(self) -> bool:
+        """Whether figures on the link scale are the point, or it must hold beyond the rows, as a series' trend does."""
+        spec = self.spec
+        return bool(spec.method.readable or spec.offset or spec.varying or (spec.time and not spec.group))
+
+    @property
+    def _warp_serves(self) -> bool:
+        """Whether it has enough rows to do all that a family for positive numbers could."""
+        return not self._reads_the_link and not self.spec.group and len(self.y) >= WARP_ROWS
+
+    def _named(self) -> list[str]:
+        zeros, y = bool((self.values == 0).any()), self.y
+        if self.support == "lifetimes":
+            return ["hurdle_lognormal"] if zeros else ["weibull", "lognormal"]
+        if self.support == "shares":
+            return ["zero_one_inflated_beta" if np.isin([0, 1], self.values).any() else "beta", *self._for_amounts()]
+        if self.support == "whole numbers":
+            usual, counts = np.median(y[y > 0]), ["poisson", "negative_binomial"]
+            counts += ["zero_inflated_negative_binomial"] * zeros
+            are_counts = usual <= COUNTED and (y.min() <= SMALL_COUNT or self._reads_the_link)
+            return counts * bool(are_counts or self.spec.offset) + self._for_amounts() * bool(usual >= MEASURED)
+        return [] if self.support == "numbers of either sign" else self._for_amounts()
+
+    def _for_amounts(self) -> list[str]:
+        y = self.y / self.y.max()
+        if self._warp_serves and np.mean(y == 0) < MANY_ZEROS:
+            return []
+        if (self.values == 0).any():
+            return ["tweedie", "hurdle_gamma", "hurdle_lognormal"]
+        differs = y.std() > VARIED * y.mean() and (self._reads_the_link or scipy.stats.skew(y) > SKEWED)
+        return ["gamma", "lognormal"] * bool(differs)
+
+    def _warp_may_help(self) -> bool:
+        """Where the link is read, only for heaps that no named family has, such as the steps of a rating."""
+        if self.spec.offset or (self.rows.censored is not None and not (self.rows.censored == 0).any()):
+            return False
+        warped = Flexible().configured(Flexible().settings_from(response.responses(self.rows, None)))
+        assert isinstance(warped, Flexible) and self.rows.y is not None
+        if self._reads_the_link:
+            return not self.spec.time and not set(warped.heaps) <= ({0, 1} if self.support == "shares" else {0})
+        scores = warped.up_to(self.rows.y).numpy() / warped.width
+        return bool(warped.heaps or not np.corrcoef(self.rows.y.numpy() / warped.width, scores)[0, 1] > STRAIGHT)
+
+    def _allowed(self, names: list[str]) -> list[Family]:
+        """Those that take every value, and have the parameters that constant= names."""
+        found = [own for own in map(families.resolve, names) if own.valid(self.values).all()]
+        return [own for own in found if set(self.spec.constant) <= {item.name for item in own.parameters}]

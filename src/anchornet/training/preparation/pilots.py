@@ -1,0 +1,36 @@
+"""Quick fits to a part of the table, by whose held-out rows a fit settles what the user left open."""
+
+from dataclasses import replace
+
+from anchornet.features.rows import Rows
+from anchornet.features.sources import MemorySource
+from anchornet.model.distribution.predictive import Predictive
+from anchornet.model.latent import marginals_of
+from anchornet.model.problem import Problem
+from anchornet.model.scoring import Predicted
+from anchornet.runtime import Runtime
+from anchornet.spec.spec import Spec
+from anchornet.training.folds.stopping import Split
+from anchornet.training.methods import ERM, Linear, Spline
+
+ROWS = 4_000  # more would seldom change a choice
+SHARE = 0.25  # of the rows, in a fold
+FEW_ROWS = 500  # below which every fold is scored, and not only two
+WEIGHTS = 300  # of a linear or spline pilot, beyond which networks are quicker
+KNOTS = 6
+
+
+def predictions(spec: Spec, problem: Problem, rows: Rows) -> list[Predicted]:
+    """Of rows that do not depend on the family. Networks stand in for a method that is slow, or blind to time."""
+    problem = replace(problem, network=None, components=[own for own in problem.components if own == "additive"])
+    split, folds = Split(share=SHARE, seed=spec.seed), list(range(4 if len(rows) < FEW_ROWS else 2))
+    terms = problem.inputs + (0 if spec.method.linear else KNOTS * len(problem.numeric))
+    if not spec.method.readable or spec.time or terms * problem.q > WEIGHTS:
+        networks = spec.method if isinstance(spec.method, ERM) else ERM()
+        return networks.pilot(problem, MemorySource(rows), split, len(folds))
+    method, found = Linear() if spec.method.linear else Spline(knots=KNOTS), []
+    for trains in split.holdout(folds).trains(rows):
+        predictor, held = method.fit(problem, MemorySource(rows[trains]), 0, Runtime(progress=False)), rows[~trains]
+        marginals = marginals_of(problem, predictor.latent(held), held)
+        found.append((Predictive(problem.family, marginals, trials=held.trials), held))
+    return found

@@ -1,0 +1,62 @@
+"""What a method is asked to fit, for one family."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from anchornet.errors import InputError, unknown
+from anchornet.families import Family
+from anchornet.features import factors
+from anchornet.features.encoder import Encoder
+from anchornet.features.sources import Source
+from anchornet.model.problem import Problem
+from anchornet.spec.spec import COMPONENTS, Spec
+from anchornet.training.preparation import guards, response
+
+
+def settled(spec: Spec, encoder: Encoder, family: Family, source: Source) -> tuple[dict[str, Any], Problem]:
+    """The family's settings, and the problem under them."""
+    settings = family.settings_from(response.responses(source.sample, encoder.outcome.classes))
+    return settings, _problem(spec, encoder, family.configured(settings), source)
+
+
+def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Problem:
+    response.check_roles(spec, family)
+    names = [item.name for item in family.parameters]
+    for name in spec.constant:
+        if name not in names:
+            raise unknown(f"parameter of {family.name!r} called", name, names)
+    constant = [index for index, item in enumerate(family.parameters) if item.shared or item.name in spec.constant]
+    rows = source.sample
+    assert rows.y is not None
+    guards.refuse_wild_offset(encoder, family, rows)
+    origin, unit = response.start(family, rows)
+    squarable = 1e-140 < (np.ptp(rows.y.numpy()) or 1) < 1e140
+    if not squarable or not all(map(math.isfinite, origin + unit)):
+        raise InputError(f"The values of {encoder.outcome.name!r} are too extreme for {family.name!r}. Rescale them.")
+    level: list[int] = []
+    if rows.group is not None:
+        steady = np.stack([factors.constant_within(rows.x.numpy(), codes) for codes in rows.group.T.numpy()])
+        level = [index for span in encoder.spans if steady[:, list(span)].all(1).any() for index in span]
+    components = list(COMPONENTS if spec.components is None else spec.components)
+    if rows.group is None or len(level) == len(encoder.names):
+        components = [name for name in components if name == "additive"]
+    return Problem(
+        family=family,
+        network=spec.network,
+        origin=origin,
+        unit=unit,
+        inputs=len(encoder.names),
+        numeric=encoder.numeric,
+        groups=encoder.groups,
+        group_level=level,
+        slope_means=[slope.mean for slope in encoder.slopes],
+        constant=constant,
+        components=components,
+        shrink=spec.components is None,
+        sampled=spec.weight_type == "sampling" and spec.weights is not None,
+        levels=encoder.pooled_levels,
+        starts=encoder.starts,
+        block_starts=[span.start for span in encoder.spans if span],
+    )
