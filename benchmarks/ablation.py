@@ -83,7 +83,7 @@ PREDICTIONS = {
 EFFECTS = {
     "sampling error": PREDICTIONS["sampling error"],
     "debiasing": (debiasing, "correction", no_correction),
-    "its vague prior": (debiasing, "vague_precision", lambda problem, columns: prior_precision(columns, problem.q)),
+    "its vague prior": (debiasing, "vague_precision", lambda problem, columns: prior_precision(problem, columns)),
 }
 SLOPES = {f"a factor of {factor}": (width, "SLOPE_WIDENING", factor) for factor in (1.0, 2.0, 2.5)}
 

@@ -32,7 +32,7 @@ from anchornet.training.guarantees.risk import Risk, unseen_losses
 from anchornet.training.guarantees.unseen import Unseen
 from anchornet.training.methods import Method
 from anchornet.training.preparation.dependence import Search
-from anchornet.training.preparation.prepared import Prepared, prepare
+from anchornet.training.preparation.prepared import Prepared, encoded, settled
 from anchornet.training.preparation.table import TrainingTable
 from anchornet.training.report.report import rescored
 
@@ -148,10 +148,10 @@ def fit(
 
     @own_settings()
     def prepared_from(rows: Any, reserved: pd.DataFrame | None = None) -> Prepared:
-        under = partial(prepare, runtime=runtime, validating=validation, reserved=reserved)
+        under = partial(encoded, runtime=runtime, validating=validation, reserved=reserved)
         first = under(spec, rows)
         search = Search(spec, partial(under, data=rows if first.table.pieces else first.table.frame), reserve is None)
-        return search.run(first, units=group is None, dates=time is None)
+        return settled(search.run(first, units=group is None, dates=time is None))
 
     if reserve is None:
         return _trained(prepared_from(data), runtime)

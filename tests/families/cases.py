@@ -206,6 +206,8 @@ def _cases():
         tweedie(30.0, 1.0, 1.15),
         tweedie(5.0, 0.03, 1.8),
         tweedie(0.5, 8.0, 1.75),
+        ("hurdle_gamma", [*log([5, 2.5]), logit(0.3)], Blend(np.r_[0.7], stats.gamma([2.5], scale=2), 0.3)),
+        ("hurdle_lognormal", [1, log(0.5), logit(0.3)], Blend(np.r_[0.7], stats.lognorm([0.5], scale=np.e), 0.3)),
         ("beta", [logit(0.3), log(8)], stats.beta(2.4, 5.6)),
         ("binomial", [logit(0.3)], stats.binom(TRIALS, 0.3)),
         ("beta_binomial", [logit(0.3), log(8)], Table(stats.betabinom(TRIALS, 2.4, 5.6).pmf(range(TRIALS + 1)))),
@@ -228,3 +230,11 @@ def _cases():
 
 
 CASES = [Case(make(name), tensor(eta), oracle) for name, eta, oracle in _cases()]
+NOISE = {"shares": [0.8, 0.2], "centres": [-0.25, 1.0], "sds": [0.5, 1.6]}
+CASES.append(
+    Case(
+        resolve("normal").configured({"noise": NOISE}),
+        tensor([2, np.log(3)]),
+        Blend(np.r_[0.8, 0.2], stats.norm([1.25, 5], [1.5, 4.8])),
+    )
+)

@@ -5,9 +5,9 @@ import torch
 from families.cases import Logistic, make, tensor
 from scipy import integrate, stats
 
+import anchornet as an
 from anchornet.errors import InputError
 from anchornet.families import Family, Parameter, resolve
-from anchornet.families.advice import for_few_values
 from anchornet.families.base import Responses
 
 
@@ -117,11 +117,13 @@ def test_what_a_family_lacks_is_named():
         make("bernoulli").settings_from(Responses(np.arange(3.0), np.ones(3), classes=3))
 
 
-def test_suggest():
-    rng = np.random.default_rng(0)
-    assert for_few_values(rng.binomial(1, 0.3, 500).astype(float)) == "bernoulli"
-    assert for_few_values(rng.integers(1, 6, 500).astype(float)) == "ordinal"
-    assert for_few_values(rng.poisson(1, 500).astype(float)) == "negative_binomial"
-    assert for_few_values(np.append(rng.negative_binomial(1, 0.1, 500), np.nan)) == "negative_binomial"
-    for plain in (rng.normal(size=500), rng.normal(1990, 10, 500).round(), np.array([1.5, 2.5, 7.0]), np.array([])):
-        assert for_few_values(plain) is None
+@pytest.mark.parametrize("method", ["linear", an.ERM(members=3, steps=400)])
+def test_a_tweedie_s_claims_add_up_over_their_exposure(method):
+    random, exposures = np.random.default_rng(0), np.array([0.1, 1, 4])
+    years = random.choice(exposures, 2_000)
+    data = {"years": years, "x": random.normal(size=2_000), "y": random.gamma(2 * random.poisson(years), 250)}
+    p = an.fit("y ~ x", data, family="tweedie", offset="log(years)", method=method).predict(
+        {"years": exposures, "x": [0] * 3}
+    )
+    np.testing.assert_allclose(p.std(), 250 * np.sqrt(6 * exposures), rtol=0.12)
+    np.testing.assert_allclose(p.cdf(0), np.exp(-exposures), atol=0.04)

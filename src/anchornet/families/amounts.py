@@ -79,4 +79,5 @@ class HurdleGamma(ZeroOrAmount):
 
 
 class HurdleLogNormal(ZeroOrAmount):
-    name, amount, parameters = "hurdle_lognormal", LogNormal(), (*LogNormal.parameters, _ZERO)
+    name, amount, mean_follows_spread = "hurdle_lognormal", LogNormal(), True
+    parameters = (*LogNormal.parameters, _ZERO)

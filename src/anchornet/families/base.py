@@ -108,6 +108,7 @@ class Family:
     capturable: ClassVar[bool] = True  # whether log_prob is free of host synchronisation
     slow_cdf: ClassVar[bool] = False  # whether a few values of its density cost far less than one of its cdf
     by_axes: ClassVar[bool] = False  # whether a slight variance of over three parameters can be taken one at a time
+    mean_follows_spread: ClassVar[bool] = False  # whether it grows faster than any power of that, as a lognormal's does
     swaps_roles: ClassVar[bool] = False  # whether two fits can agree on y yet not on the parameters
     warped: ClassVar[bool] = False  # whether its parameters are on a scale of their own, and not in y's units
     parameters: tuple[Parameter, ...]

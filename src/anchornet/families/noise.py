@@ -7,6 +7,7 @@ which densities, moments and draws stay exact.
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -188,6 +189,17 @@ class Reshaped(Family):
     def variance(self, eta: Tensor) -> Tensor:
         mean = self.mean(eta)
         return self._mixed(lambda part: self.plain.variance(part) + (self.plain.mean(part) - mean).square(), eta)
+
+    def information(self, eta: Tensor) -> Tensor:
+        """Without heaps it is that of any location and scale."""
+        if self.heaps:
+            return super().information(eta)
+        per_unit = torch.stack([(-eta[..., 1]).exp(), torch.ones_like(eta[..., 1])], -1)
+        return self._standard_information.to(eta) * per_unit[..., None] * per_unit[..., None, :]
+
+    @cached_property
+    def _standard_information(self) -> Tensor:
+        return Family.information(self.latent, torch.zeros(1, 2, dtype=torch.float64))[0]
 
     def outcomes(self, eta: Tensor) -> tuple[Tensor, Tensor]:
         shares, parts = self.parts(eta)

@@ -33,6 +33,7 @@ class LogNormal(Positive):
     """`location` and `scale` are the mean and the standard deviation of log y."""
 
     name = "lognormal"
+    mean_follows_spread = True
     parameters = (Parameter("location", role="location"), Parameter("scale", "log", role="scale"))
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -112,6 +113,7 @@ class Weibull(Positive):
     """P(Y > y) = exp(-(y / location)**shape)."""
 
     name = "weibull"
+    mean_follows_spread = True
     parameters = (Parameter("location", "log", role="location"), Parameter("shape", "log", role="spread"))
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

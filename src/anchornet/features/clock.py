@@ -134,6 +134,10 @@ class CalendarBlock(Block):
         outside = ~np.isin(np.floor(raw) % 7, self.weekdays or range(7))
         return Encoded(self.columns(raw) - self.means, outside, np.zeros(len(raw), dtype=np.int64), [])
 
+    def without_year(self) -> "CalendarBlock":
+        bare = replace(self, waves={cycle: count for cycle, count in self.waves.items() if cycle != "year"})
+        return replace(bare, means=[self.means[self.names.index(name)] for name in bare.names])
+
     def stand_ins(self, *, unseen: bool) -> np.ndarray:
         """A time is never unknown."""
         return np.zeros((STAND_INS, len(self.means)))

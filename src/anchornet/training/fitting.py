@@ -49,7 +49,7 @@ def train(prepared: Prepared, runtime: Runtime) -> Learnt:
 
 def refit(spec: Spec, frame: pd.DataFrame, runtime: Runtime) -> Model:
     """Everything is learnt again, scaling and levels included."""
-    return train(prepare(spec, frame, runtime, screen=False), runtime).model
+    return train(prepare(spec, frame, runtime), runtime).model
 
 
 def with_stages(prepared: Prepared, predictor: Predictor, source: Source, runtime: Runtime) -> Learnt:

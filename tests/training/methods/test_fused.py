@@ -91,14 +91,14 @@ def test_z_and_its_gradient_match_torch(inputs, waves, depth, rows, slopes, grou
         )
 
 
-@pytest.mark.parametrize("family", ["normal", "normal_mixture", "flexible", "bernoulli"])
+@pytest.mark.parametrize("family", ["normal", "normal_mixture", "flexible", "bernoulli", "tweedie"])
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "offset": "o"}, {"constant": [-1]}, {"components": []}])
 def test_the_closed_form_gradient_matches_autograd(family, options):
     options = options | {"constant": [resolve(family).parameters[index].name for index in options.get("constant", [])]}
     random = np.random.default_rng(0)
     data = pd.DataFrame(random.lognormal(size=(45, 5)) * [100, 1, 1, 1, 30], columns=["y", "a", "b", "w", "o"])
     y = data.y > 100 if family == "bernoulli" else data.y.round(-2).clip(upper=200) + data.y * (data.y > 250)
-    offset = data.o / 100 if family == "bernoulli" else data.o
+    offset = data.o / 100 if family in ("bernoulli", "tweedie") else data.o
     check_closed_form(*planned("y ~ a + b", data.assign(y=y, o=offset), family=family, **options))
 
 
@@ -121,6 +121,7 @@ def test_the_gradient_of_every_family_with_groups_and_slopes(family):
         ("weibull", "time ~ x", {"event": "event"}, True),
         ("lognormal", "low ~ x", {"upper": "high"}, True),
         ("normal", "time ~ x", {"event": "event"}, True),
+        ("flexible", "time ~ x", {"event": "event"}, True),
         ("weibull", "low ~ x", {"upper": "high"}, False),
     ],
 )

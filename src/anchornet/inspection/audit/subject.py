@@ -104,7 +104,7 @@ class Subject:
 
     @cached_property
     def prepared(self) -> Prepared:
-        return prepare(self.spec, self.records.table, self.runtime, screen=False)
+        return prepare(self.spec, self.records.table, self.runtime)
 
     @cached_property
     def rows(self) -> Rows:

@@ -172,7 +172,7 @@ def certify(
 ) -> RiskCertificate:
     with single_thread():
         try:
-            prepared = prepare(spec, prior_rows, runtime, screen=False)
+            prepared = prepare(spec, prior_rows, runtime)
         except InputError as error:
             raise InputError(
                 f"The prior is set by a random third of the rows, which is too few here: {error}"

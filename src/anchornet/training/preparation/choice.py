@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ from anchornet.features.rows import Rows
 from anchornet.features.sources import Source
 from anchornet.model import scoring
 from anchornet.model.distribution.predictive import Predictive
+from anchornet.model.problem import Problem
 from anchornet.model.scoring import Predicted, Scores
-from anchornet.spec.spec import Spec
 from anchornet.threads import side_by_side
 from anchornet.training.preparation import pilots, problems
 from anchornet.training.preparation.candidates import Candidates
@@ -90,23 +90,52 @@ class Trial:
         return True
 
 
-def pick(spec: Spec, encoder: Encoder, source: Source, values: np.ndarray, notes: Notes) -> Family:
-    candidates, rows = Candidates(spec, source.sample, values), source.subset(pilots.ROWS)
-    listed, reshapes = candidates.first, spec.method.stops_early and not spec.time
-    trial, trials = partial(_trial, spec, encoder, source, rows, candidates), []
-    if len(rows) >= FEWEST_ROWS and not (len(listed) == 1 and reshapes):
-        trials = [own for own in side_by_side(trial, listed) if own]
-    if not trials:
-        notes.note(f"family='auto' picked {listed[0].name!r}, the simplest for {candidates.support} such as these.")
-        return listed[0]
-    best = _simplest_unbeaten(trials)
-    if best.family.kind == "continuous" and (tails := candidates.for_tails):
-        misfit = noise.learn(scoring.normal_errors(best.parts))[1]
-        if misfit > (FAR_FROM_NORMAL if reshapes else NOT_NORMAL) or not all(own.has_right_means for own in trials):
-            trials += [own for own in side_by_side(trial, tails) if own and not own.spills]
-            best = _simplest_unbeaten(trials)
-    notes.note(_reason(best, trials, candidates.support))
-    return best.family
+@dataclass(frozen=True, eq=False)
+class Choice:
+    candidates: Candidates
+    encoder: Encoder
+    source: Source
+
+    def problem(self, family: Family) -> Problem:
+        return problems.settled(self.candidates.spec, self.encoder, family, self.source)[1]
+
+    def provisional(self) -> Problem | None:
+        """For a pilot that comes before the choice: under the first family that is made for this support, if any."""
+        with suppress(InputError, StopIteration):
+            return self.problem(next(own for own in self.candidates.first if own.latent.name != "normal"))
+        return None
+
+    def pick(self, notes: Notes) -> Family:
+        candidates, spec, trials = self.candidates, self.candidates.spec, []
+        listed, reshapes = candidates.first, spec.method.stops_early and not spec.time
+        if len(self.source.sample) >= FEWEST_ROWS and not (len(listed) == 1 and reshapes):
+            trials = [own for own in side_by_side(self._trial, listed) if own]
+        if not trials:
+            notes.note(f"family='auto' picked {listed[0].name!r}, the simplest for {candidates.support} such as these.")
+            return listed[0]
+        best = _simplest_unbeaten(trials)
+        if best.family.kind == "continuous" and (tails := candidates.for_tails):
+            misfit, least = (
+                noise.learn(scoring.normal_errors(best.parts))[1],
+                FAR_FROM_NORMAL if reshapes else NOT_NORMAL,
+            )
+            if misfit > least or not all(own.has_right_means for own in trials):
+                trials += [own for own in side_by_side(self._trial, tails) if own and not own.spills]
+                best = _simplest_unbeaten(trials)
+        notes.note(_reason(best, trials, candidates.support))
+        return best.family
+
+    def _trial(self, family: Family) -> Trial | None:
+        """None if the family cannot be fitted, as with an offset that is far too wide for a logarithm."""
+        rows = self.source.subset(pilots.ROWS)
+        values = np.unique(rows.fields()["y"].numpy())
+        edges = np.r_[-np.inf, values[:-1] / 2 + values[1:] / 2, np.inf]
+        with suppress(InputError), np.errstate(all="ignore"):
+            parts = pilots.predictions(self.candidates.spec, self.problem(family), rows)
+            scores = scoring.joined(_scores(*part, edges, self.candidates.support) for part in parts)
+            if all(np.isfinite(own).all() for own in scores.values()):
+                return Trial(family, parts, scores)
+        return None
 
 
 def _simplest_unbeaten(trials: list[Trial]) -> Trial:
@@ -132,21 +161,6 @@ def _reason(best: Trial, trials: list[Trial], support: str) -> str:
         f"family='auto' picked {best.family.name!r} for {support}. On {len(best.share):,} held-out rows of quick fits, "
         f"{'; '.join(found) or 'its errors had the shape that it expects'}."
     )
-
-
-def _trial(
-    spec: Spec, encoder: Encoder, source: Source, rows: Rows, candidates: Candidates, family: Family
-) -> Trial | None:
-    """None if the family cannot be fitted, as with an offset that is far too wide for a logarithm."""
-    assert rows.y is not None
-    values = np.unique(rows.y.numpy())
-    edges = np.r_[-np.inf, values[:-1] / 2 + values[1:] / 2, np.inf]
-    with suppress(InputError), np.errstate(all="ignore"):
-        parts = pilots.predictions(spec, problems.settled(spec, encoder, family, source)[1], rows)
-        scores = scoring.joined(_scores(*part, edges, candidates.support) for part in parts)
-        if all(np.isfinite(own).all() for own in scores.values()):
-            return Trial(family, parts, scores)
-    return None
 
 
 def _scores(predictive: Predictive, rows: Rows, edges: np.ndarray, support: str) -> Scores:

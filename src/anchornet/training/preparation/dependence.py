@@ -29,7 +29,7 @@ FEWEST_ROWS = 40
 DATE_COLUMNS, LOOKED_AT = 4, 200  # at most; and the rows that show whether text holds dates
 LEAST = 0.02  # a correlation below which nothing that is predicted would change
 # Standard errors that it must reach. Holding units out whole costs little if they are none; a drift costs more.
-UNIT_ERRORS, DATE_ERRORS = 2.0, 3.5
+UNIT_ERRORS, DATE_ERRORS = 2.0, 3.0
 # Of the response's variance. Where a pilot leaves less, and unnamed units share only the lesser part of that, they are
 # the settings of a designed experiment, and what they share is the pilot's own misfit.
 MISFIT = 0.03
@@ -187,7 +187,9 @@ def _crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _errors(prepared: Prepared, rows: Rows, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The places of the rows that a pilot held out, the normal scores of their errors' ranks, and their centres."""
-    parts = pilots.predictions(prepared.spec, prepared.problem, replace(rows, row=torch.arange(len(rows)))[chosen])
+    rows = replace(rows, row=torch.arange(len(rows)))[chosen]
+    problem = (prepared.choice and prepared.choice.provisional()) or prepared.problem
+    parts = pilots.predictions(prepared.spec, problem, rows, every_fold=True)
     ranks = scipy.stats.rankdata(np.concatenate([_error(*part) for part in parts]))
     places, centres = zip(*((own.row, found.marginals.mean[0, :, 0]) for found, own in parts), strict=True)
     return torch.cat(places).numpy(), scipy.special.ndtri(ranks / (len(ranks) + 1)), torch.cat(centres).numpy()

@@ -20,10 +20,10 @@ WEIGHTS = 300  # of a linear or spline pilot, beyond which networks are quicker
 KNOTS = 6
 
 
-def predictions(spec: Spec, problem: Problem, rows: Rows) -> list[Predicted]:
+def predictions(spec: Spec, problem: Problem, rows: Rows, *, every_fold: bool = False) -> list[Predicted]:
     """Of rows that do not depend on the family. Networks stand in for a method that is slow, or blind to time."""
     problem = replace(problem, network=None, components=[own for own in problem.components if own == "additive"])
-    split, folds = Split(share=SHARE, seed=spec.seed), list(range(4 if len(rows) < FEW_ROWS else 2))
+    split, folds = Split(share=SHARE, seed=spec.seed), list(range(4 if every_fold or len(rows) < FEW_ROWS else 2))
     terms = problem.inputs + (0 if spec.method.linear else KNOTS * len(problem.numeric))
     if not spec.method.readable or spec.time or terms * problem.q > WEIGHTS:
         networks = spec.method if isinstance(spec.method, ERM) else ERM()

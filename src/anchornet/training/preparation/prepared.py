@@ -29,7 +29,6 @@ from anchornet.spec.units import Units
 from anchornet.training.folds.folds import units_for
 from anchornet.training.methods.method import Method, method_of
 from anchornet.training.preparation import (
-    choice,
     formulas,
     guards,
     problems,
@@ -40,6 +39,8 @@ from anchornet.training.preparation import (
     weights,
 )
 from anchornet.training.preparation.blocks import learn_encoder
+from anchornet.training.preparation.candidates import Candidates
+from anchornet.training.preparation.choice import Choice
 from anchornet.training.preparation.table import TrainingTable
 from anchornet.training.preparation.validation import Validation
 
@@ -60,6 +61,7 @@ class Prepared:
     weight: np.ndarray  # of those
     notes: Notes
     table: TrainingTable
+    choice: Choice | None  # while the family is still to be picked. Until then a plain one stands in
     validation: Validation | None = None  # the user's own rows for stopping and calibration
     serial: str | None = None  # a column of dates along which the errors run on, where that could not become time=
 
@@ -68,7 +70,23 @@ class Prepared:
         return method_of(self.spec)
 
 
-def prepare(
+def prepare(spec: Spec, data: Any, runtime: Runtime) -> Prepared:
+    """For a refit, which finds nothing new about the table, and says nothing."""
+    return settled(encoded(spec, data, runtime, screen=False))
+
+
+def settled(prepared: Prepared) -> Prepared:
+    """With the family picked, where that is still open."""
+    encoder, source, notes = prepared.encoder, prepared.source, prepared.notes
+    if prepared.choice:
+        spec = replace(prepared.spec, family=(family := prepared.choice.pick(notes)), picked=True)
+        settings, problem = problems.settled(spec, encoder, family, source)
+        prepared = replace(prepared, spec=spec, settings=settings, problem=problem, choice=None)
+    guards.check_offset(encoder, prepared.problem, source.sample, notes)
+    return prepared
+
+
+def encoded(
     spec: Spec,
     data: Any,
     runtime: Runtime,
@@ -133,18 +151,20 @@ def prepare(
     if screen and spec.family is None and family.name == "normal":
         strays.refuse(source.sample, positions, encoder.outcome.name)
     guards.check_dot(spec.formula, encoder, notes)
-    if seasons.is_idle(spec, encoder, family, source):
-        notes.note(f"The calendar of {spec.time!r} was left out, since no weekday, season or hour showed in the rows.")
-        encoder = replace(encoder, blocks=encoder.blocks[:-1])
+    tests_calendar = encoder.has_calendar and spec.method.stops_early
+    if tests_calendar and (kept := seasons.telling(spec, encoder, family, source)) != encoder.blocks[-1]:
+        what, sign = ("year's cycle", "season") if kept else ("calendar", "weekday, season or hour")
+        notes.note(f"The {what} of {spec.time!r} was left out, since no {sign} showed in the rows.")
+        encoder = replace(encoder, blocks=[*encoder.blocks[:-1], *filter(None, [kept])])
         sample = encoder.observed(records.frame).weighted(sample.weight)
         source = MemorySource(_with_units(sample, records.frame, units_for(spec, records.frame)))
-    if picking := spec.family is None and classes is None:
+    choice = None
+    if spec.family is None and classes is None:
         values = np.append(table.kinds_of_response, [] if later is None else terms.outcome.y(later))
-        family = choice.pick(spec, encoder, source, values, notes)
+        choice = Choice(Candidates(spec, source.sample, values), encoder, source)
+        family = choice.candidates.first[0] if spec.constant else family
     settings, problem = problems.settled(spec, encoder, family, source)
-    picked = picking or spec.picked
-    spec = replace(spec, formula=formulas.spelt_out(terms), family=family, classes=classes, picked=picked)
-    guards.check_offset(encoder, problem, sample, notes)
+    spec = replace(spec, formula=formulas.spelt_out(terms), family=family, classes=classes)
     if screen:
         guards.screen(encoder, problem, sample, records, notes)
     effective_rows = (
@@ -163,6 +183,7 @@ def prepare(
         weight=weight,
         notes=notes,
         table=table,
+        choice=choice,
         validation=None if later is None else validation.encoded(later, encoder, problem.family, notes),
     )
 

@@ -1,60 +1,85 @@
 """Whether the calendar tells anything. It makes up to 31 inputs, in which a network would otherwise fit noise."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # which loads its parts only when they are used
 import torch
 
 from anchornet.families import Family
+from anchornet.features.clock import CalendarBlock
 from anchornet.features.encoder import Encoder
 from anchornet.features.rows import Rows
 from anchornet.features.sources import Source
 from anchornet.model import scoring
 from anchornet.model.problem import Problem
+from anchornet.runtime import lottery
 from anchornet.spec.spec import Spec
 from anchornet.training.preparation import pilots, problems
 
-MOST_VALUES = 2**23  # of x in the linear tests
+MOST_VALUES = 2**20  # of x in the linear tests
+SMOOTHING = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # weights, from a constant level to the steps between neighbours
+YEAR_ROWS = 200  # with fewer, the linear test misses too many seasons to decide on them alone
 CHANCE = 0.01  # below which a linear test keeps the calendar
 
 
-def is_idle(spec: Spec, encoder: Encoder, family: Family, source: Source) -> bool:
-    """Only if two ways of looking find nothing. The linear one is quick, and settles it for most real series. The
-    pilot fit also sees a calendar that acts through the spread, or together with another column.
+def telling(spec: Spec, encoder: Encoder, family: Family, source: Source) -> CalendarBlock | None:
+    """The part of the calendar that is to stay.
+
+    A level that wanders would pass for a season, so the year's waves must show beside one. The rest go only if two ways
+    of looking find nothing. The linear one is quick, and settles it for most real series. The pilot fit also sees a
+    calendar that acts through the spread, or together with another column.
     """
-    if not encoder.has_calendar or not spec.method.stops_early:
-        return False
-    first = encoder.spans[-1].start
-    if _shows_linearly(source.sample, first, labelled=family.kind == "label"):
-        return False
+    calendar, first = encoder.blocks[-1], encoder.spans[-1].start
+    assert isinstance(calendar, CalendarBlock)
+    rest = calendar.without_year() if source.rows >= YEAR_ROWS else calendar
+    yearly = np.r_[np.zeros(first, dtype=bool), ~np.isin(calendar.names, rest.names)]
+    others, labelled = (np.arange(len(yearly)) >= first) & ~yearly, family.kind == "label"
+    if yearly.any() and _chance(source.sample, yearly, labelled=labelled) < CHANCE:
+        return calendar
+    if not others.any():
+        return None
+    if _chance(source.sample, others, labelled=labelled) < CHANCE:
+        return rest
     rows, problem = source.subset(pilots.ROWS), problems.settled(spec, encoder, family, source)[1]
-    blind = replace(rows, x=rows.x * (torch.arange(problem.inputs) < first))
-    return _held_out_nll(spec, problem, blind) <= _held_out_nll(spec, problem, rows)
+    blind, seeing = (replace(rows, x=rows.x * torch.from_numpy(~own)) for own in (yearly | others, yearly))
+    idle = _held_out_nll(spec, problem, blind) <= _held_out_nll(spec, problem, seeing)
+    return None if idle else rest
 
 
-def _shows_linearly(rows: Rows, first: int, *, labelled: bool) -> bool:
-    """In the rows themselves, or in the steps between a series' neighbours, which a drift does not hide."""
+def _chance(rows: Rows, tested: np.ndarray, *, labelled: bool) -> float:
+    """The least p-value, over the classes, of the F test for these columns of x, beside a random walk in each series.
+
+    The errors of exponential smoothing are then independent. Its weight is that of restricted maximum likelihood.
+    """
     assert rows.y is not None and rows.time is not None
-    keys = [rows.time.numpy(), *([] if rows.group is None else rows.group.T.numpy())]
+    keys = [lottery(rows.row.numpy(), 0), rows.time.numpy(), *([] if rows.group is None else rows.group.T.numpy())]
     rows = rows[np.lexsort(keys)[-MOST_VALUES // rows.x.shape[1] :]]
     x, y = rows.x.double().numpy(), np.asarray(rows.y)
     y = (y[:, None] == np.unique(y)[1:]).astype(float) if labelled else scipy.stats.rankdata(y)[:, None]
-    return min(_chance(x, y - y.mean(0), first), _chance(np.diff(x, axis=0), np.diff(y, axis=0), first)) < CHANCE
-
-
-def _chance(x: np.ndarray, y: np.ndarray, first: int) -> float:
-    """The least p-value, over the columns of y, of the F test for the columns of x from `first` on."""
-    (_, without), (rank, left) = _least_squares(x[:, :first], y), _least_squares(x, y)
-    added, free = x.shape[1] - first, len(x) - rank - 1
-    if free < 1 or not left.all():
+    x, filtered = np.column_stack([np.ones(len(x)), x]), []
+    for weight in SMOOTHING:
+        filtered.append([scipy.signal.lfilter([1, -1], [1, weight - 1], own, axis=0) for own in (x, y)])
+    x, y = min(filtered, key=lambda own: _least_squares(*own).restricted_deviance)
+    (rank, left, _), without = _least_squares(x, y), _least_squares(x[:, np.r_[True, ~tested]], y)
+    added, free = rank - without.rank, len(x) - rank
+    if free < 1 or not added or not left.all():
         return 0.0
-    return float(scipy.stats.f.sf((without / left - 1) * free / added, added, free).min(initial=1.0))
+    return float(scipy.stats.f.sf((without.squares / left - 1) * free / added, added, free).min(initial=1.0))
 
 
-def _least_squares(x: np.ndarray, y: np.ndarray) -> tuple[int, np.ndarray]:
-    slopes, _, rank, _ = np.linalg.lstsq(x, y)
-    return int(rank), np.square(y - x @ slopes).sum(0)
+class _Solved(NamedTuple):
+    rank: int
+    squares: np.ndarray
+    restricted_deviance: float
+
+
+def _least_squares(x: np.ndarray, y: np.ndarray) -> _Solved:
+    slopes, _, rank, singular = np.linalg.lstsq(x, y, rcond=1e-6)  # x is in single precision
+    squares = np.square(y - x @ slopes).sum(0)
+    deviance = (len(x) - rank) * np.log(squares.sum() + 1e-300) + 2 * np.log(singular[:rank]).sum()
+    return _Solved(int(rank), squares, float(deviance))
 
 
 def _held_out_nll(spec: Spec, problem: Problem, rows: Rows) -> float:

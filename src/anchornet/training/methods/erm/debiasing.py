@@ -33,7 +33,7 @@ def vague_precision(problem: Problem, columns: int) -> Tensor:
     centres = torch.ones(problem.q, dtype=torch.bool)
     if problem.family.kind != "label":
         centres[1 : problem.p] = False
-    precision = prior_precision(columns, problem.q).diagonal().view(-1, problem.q).clone()
+    precision = prior_precision(problem, columns).diagonal().view(-1, problem.q).clone()
     precision[1:, centres] = SLOPE_PRECISION
     return torch.diag(precision.flatten())
 
@@ -41,7 +41,7 @@ def vague_precision(problem: Problem, columns: int) -> Tensor:
 def loosening(problem: Problem, error: SamplingError) -> Tensor:
     """The root that takes the sampling error from the prior for predictions to the one for effects."""
     root, columns = error.root.flatten(0, 1), len(error.root) - 1
-    eased = prior_precision(columns, problem.q) - vague_precision(problem, columns)
+    eased = prior_precision(problem, columns) - vague_precision(problem, columns)
     values, vectors = torch.linalg.eigh(torch.eye(error.terms) - root.T @ eased @ root)
     return vectors / values.sqrt() @ vectors.T
 

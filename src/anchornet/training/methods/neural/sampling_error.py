@@ -8,6 +8,7 @@ from anchornet.features.sources import Source
 from anchornet.model.predictors.neural.anchored import Anchored
 from anchornet.model.predictors.neural.networks import Networks, member_at
 from anchornet.model.predictors.neural.sampling_error import CELLS, SamplingError, linear_regressors
+from anchornet.model.problem import Problem
 from anchornet.runtime import GOLDEN
 from anchornet.training.methods import sandwich
 from anchornet.training.references.elimination import Elimination
@@ -17,6 +18,8 @@ from anchornet.training.references.statistics import Cells, add_by_group
 MAX_TERMS = 600  # of beta. A table that would have more gets only the intercept, whatever the order of its columns
 MAX_GROUP_TERMS = 2**24  # groups x q x terms
 INTERCEPT_PRECISION = 0.25  # of its prior: an sd of 2 on the scale of z
+# Times the precision, for a spread whose mere chance of being large would decide the mean.
+FIRM_SPREAD = 30.0
 
 
 def learn_sampling_error(
@@ -44,7 +47,7 @@ def learn_sampling_error(
     groups = Elimination.of(references, cross.flatten(1, 2).mT)
     free = torch.cat([torch.ones(1, q), problem.varies.expand(columns, q)]).flatten().double()
     precision = free[:, None] * (precision.view(size, size) - groups.absorbed) * free
-    values, vectors = torch.linalg.eigh(precision + prior_precision(columns, q))
+    values, vectors = torch.linalg.eigh(precision + prior_precision(problem, columns))
     root = free[:, None] * vectors / values.clamp_min(INTERCEPT_PRECISION).sqrt() @ vectors.T  # see symmetric_root
     return SamplingError(root.view(1 + columns, q, size), groups.coupling @ root)
 
@@ -60,9 +63,10 @@ def sampling_excess(
     return sandwich.excess(function.problem, source, moments, max(16, CELLS // error.root[0].numel()))
 
 
-def prior_precision(columns: int, q: int) -> Tensor:
+def prior_precision(problem: Problem, columns: int) -> Tensor:
     """Of beta. The slopes' prior gives their sum over the columns a variance of 1."""
-    return torch.diag(torch.tensor([INTERCEPT_PRECISION] * q + [columns] * (columns * q), dtype=torch.float64))
+    firmer = torch.where(problem.spreads & problem.family.mean_follows_spread, FIRM_SPREAD, 1.0).double()
+    return torch.diag(torch.cat([torch.full_like(firmer, INTERCEPT_PRECISION), (columns * firmer).repeat(columns)]))
 
 
 def centre_of(function: Anchored, networks: Networks, shares: Tensor, batch: Rows) -> Tensor:

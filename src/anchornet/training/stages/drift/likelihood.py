@@ -14,6 +14,7 @@ MOST_OBSERVATIONS = 30_000  # decide five numbers well enough
 SLOPE_PRICE = 4.0  # nats that a slope must gain, about three standard errors: a false one is carried far ahead
 LONGEST_MEMORY = 0.1  # of the training span. A slower departure cannot be told from the walk
 UNKNOWN = 25.0  # the variance of a level that is all but free, in sds of the noise or on a link
+WALKS = 21  # on the grid of the posterior, a factor of 2 apart
 NAMES = ("walk", "passing", "memory", "noise", "slope")
 SEARCH = {"ftol": 1e-7, "maxiter": 60, "eps": 1e-5}
 
@@ -56,7 +57,17 @@ class Likelihood:
         starts = [start] if start else [Process(size / 2, 0.0, size / 4, own, 0.7, UNKNOWN) for own in memories]
         flat = max((some.climbed(replace(own, slope=0.0, unknown=UNKNOWN), bounds[:-1]) for own in starts), key=some)
         sloped = some.climbed(replace(flat, slope=(start and start.slope) or 10 * size), bounds)
-        return sloped if some(sloped) > some(flat) + SLOPE_PRICE else flat
+        return some.with_mean_walk(sloped if some(sloped) > some(flat) + SLOPE_PRICE else flat, size)
+
+    def with_mean_walk(self, process: Process, size: float) -> Process:
+        """The walk's posterior mean, under a flat prior on its sd. A forecast's variance grows with that, while the
+        likeliest walk of a noisy series is often none at all.
+        """
+        coarse = size * np.geomspace(1e-4, 1e2, WALKS)
+        walks = np.unique(np.r_[coarse, process.walk * np.geomspace(0.5, 2, 5)])
+        logs = np.array([self(replace(process, walk=float(own))) for own in walks])
+        masses = scipy.special.softmax(logs + np.log(np.gradient(np.sqrt(walks))))
+        return replace(process, walk=float(masses @ walks))
 
     @quiet_blas()
     def climbed(self, start: Process, bounds: ndarray) -> Process:

@@ -1,0 +1,26 @@
+"""A slice of the benchmark of default fits, on other seeds than it reports."""
+
+import known_tables
+import pandas as pd
+import pytest
+
+FIRST = 7_200
+
+
+def check(seeds, sizes, within):
+    found = pd.DataFrame(known_tables.judge(known_tables.draw(FIRST + seed, sizes)) for seed in seeds)
+    for level in known_tables.LEVELS:
+        assert found[level].mean() == pytest.approx(level, abs=within)
+    assert found[0.9].min() > 0.75 and found.total.between(0.6, 1.6).all()
+    assert found["effect miss"].abs().max() < 3.5
+    return found
+
+
+def test_one_table_of_each_structure():
+    check([1, 8, 12, 21], (300, 500), within=0.06)
+
+
+@pytest.mark.slow
+def test_one_table_of_each_kind():
+    found = check(range(24, 24 + len(known_tables.KINDS)), (300, 1_500), within=0.025)
+    assert found.total.mean() == pytest.approx(1, abs=0.05) and found["effect covered"].mean() > 0.75
