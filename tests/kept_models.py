@@ -74,13 +74,21 @@ def newest():
     sites = sites.assign(x=sites.x + 2 * sites.dose, y=sites.y - 9 * sites.dose)  # x tells of a new site's level
     counts = data.assign(y=np.exp(4 + data.x).round())
     weekly = data.assign(y=data.y + 5 * (data.day.dt.weekday > 4))
+    visits = data.assign(site=[f"p{at // 4}" for at in place], x=data.x.to_numpy()[place // 4])
+    visits["y"] = visits.x + noise[place // 4] + 0.2 * data.y
+    zeros = data.assign(y=data.y * (noise > -1))
+    many = " + ".join(f"C(floor({at} * dose))" for at in (26, 27))
 
     def maker(formula="y ~ x + dose + kind", rows=data, **options):
         return partial(an.fit, formula, rows, **options)
 
     return {
         "flexible": maker(family="flexible", method=quick, monotone={"x": 1}, reserve=0.3, seed=0),
-        "floored": maker("size ~ dose", method=quick),
+        "floored": maker("size ~ dose", method="linear"),
+        "reshaped": maker("y ~ x", data.assign(y=30 * data.x + noise * np.abs(noise)), method="linear"),
+        "units": maker("y ~ x + dose", visits, method="linear"),
+        "found": maker("y ~ x + dose + site", visits, method=quick),
+        "wide": maker(f"y ~ kind + {many}", zeros, family="hurdle_gamma", method=quick, network=narrow),
         "pooled": maker("y ~ x + C(floor(50 * dose))", family="normal", method=quick),
         "counts": maker("y ~ x", counts, family="poisson", method=an.ERM(members=3, steps=8)),
         "small": maker("y ~ x", data[:12], method=quick, network=narrow),

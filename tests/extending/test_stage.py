@@ -43,7 +43,7 @@ def later(rows, seed):
 def fit():
     with pytest.MonkeyPatch.context() as patch, pytest.warns(an.FitWarning, match="mean prediction"):
         patch.setattr(fitting, "LEARNERS", [*fitting.LEARNERS[:-1], learn_recentred, fitting.LEARNERS[-1]])
-        return an.fit("y ~ a + b", base(), method="linear", validation=later(300, 1))
+        return an.fit("y ~ a + b", base(), family="normal", method="linear", validation=later(300, 1))
 
 
 def test_predictions_draws_and_components_pass_through_it(fit):

@@ -30,11 +30,11 @@ DATA, NEW = visits(100, 0), visits(300, 1)
 def fit():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(folds, "UNIT_RULES", [by_patient])
-        return an.fit(FORMULA, DATA, family="normal", method=METHOD)
+        return an.fit(FORMULA, DATA, family="normal", method=METHOD, group=False)
 
 
 def test_new_patients_are_covered_only_if_whole_patients_were_held_out(fit):
-    by_rows = an.fit(FORMULA, DATA, family="normal", method=METHOD)
+    by_rows = an.fit(FORMULA, DATA, family="normal", method=METHOD, group=False)
     assert coverage(by_rows, NEW) < 0.75 and 0.83 < coverage(fit, NEW) < 0.96
 
 
@@ -51,8 +51,8 @@ def test_its_file_opens_without_it(fit, tmp_path):
 
 def test_a_comparison_holds_out_the_same_units(monkeypatch):
     fits = {
-        "levels": an.fit("y ~ a + C(patient)", DATA, method="linear"),
-        "plain": an.fit("y ~ a", DATA, method="linear"),
+        "levels": an.fit("y ~ a + C(patient)", DATA, method="linear", group=False),
+        "plain": an.fit("y ~ a", DATA, method="linear", group=False),
     }
     assert an.compare(fits, DATA, folds=3).best == "levels"
     monkeypatch.setattr(folds, "UNIT_RULES", [by_patient])

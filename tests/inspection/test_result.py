@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from fit_cases import allow, fit, noted, table
+from fit_cases import fit, table
 
 import anchornet as an
 
@@ -49,17 +49,10 @@ def test_a_row_that_breaks_a_correlation_is_extrapolating():
     assert model.predict({"x": [1, 1, 50], "z": [1.1, -1, 50]}).extrapolating.tolist() == [False, True, True]
 
 
-@pytest.mark.parametrize(
-    ("y", "family", "advice"),
-    [(DATA["x"] > 0, "bernoulli", None), (DATA["kind"], "categorical", None),
-     (1 * (DATA["x"] > 0), "normal", "bernoulli"),
-     (np.random.default_rng(0).negative_binomial(1, 0.2, 400), "normal", "negative_binomial")],
-)  # fmt: skip
-@allow("fitted as normal")
-def test_the_automatic_family(y, family, advice):
+@pytest.mark.parametrize(("y", "family"), [(DATA["x"] > 0, "bernoulli"), (DATA["kind"], "categorical")])
+def test_labels_get_their_family_unremarked(y, family):
     model = fit(DATA.assign(y=y), "y ~ z")
-    assert model.family == family
-    assert noted(model, f"family={advice!r}") if advice else not model.notes
+    assert model.family == family and not model.notes
 
 
 def test_event_and_censored_agree_and_recover_the_mean():

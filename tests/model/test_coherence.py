@@ -106,7 +106,9 @@ def test_they_agree_for_a_small_table_and_for_a_conformal_fit():
 def test_a_floor_holds_for_all_of_them_and_survives_a_file(tmp_path):
     random = np.random.default_rng(10)
     data = pd.DataFrame({"x": random.uniform(0, 10, 300)})
-    an.fit("y ~ x", data.assign(y=np.abs(1 + data.x + random.normal(0, 1.5, 300)))).save(tmp_path / "model")
+    an.fit("y ~ x", data.assign(y=np.abs(1 + data.x + random.normal(0, 1.5, 300))), method="linear").save(
+        tmp_path / "model"
+    )
     fit, new = an.load(tmp_path / "model"), {"x": [-0.5, 0, 0.5, 9]}
     predictive, draws = fit.predict(new), fit.sample(new, DRAWS, seed=0)
     assert fit.family == "normal" and "never below 0" in fit.summary()

@@ -232,8 +232,8 @@ def test_errors_that_run_on_along_a_date_get_a_warning_that_names_the_argument()
     for rows in (table, table.assign(t=table.t.astype(str))):
         with pytest.warns(an.FitWarning, match="neighbouring rows along 't'.*fit with time='t'"):
             an.fit("y ~ x", rows, method="linear")
-    assert not an.fit("y ~ x", table.assign(t=table.t.sample(frac=1, random_state=0).array), method="linear").notes
-    assert not an.fit("y ~ x", table.assign(t=table.t[0]), method="linear").notes  # ties are not sorted by y
+    for t in (table.t.sample(frac=1, random_state=0).array, table.t[0]):  # ties are not sorted by y
+        assert not an.fit("y ~ x", table.assign(t=t), family="normal", method="linear").notes
 
 
 def test_validation_rows_stop_and_calibrate_but_do_not_train(tmp_path):
@@ -247,7 +247,7 @@ def test_validation_rows_stop_and_calibrate_but_do_not_train(tmp_path):
     assert wide.predict(table).std().mean() == pytest.approx(np.hypot(0.5, 1), rel=0.15)
     assert "400 rows" in wide.summary() and "200 stopping rows" in wide.summary()
     beyond = table[400:].assign(c=9.0, y=lambda rows: rows.y + 3)
-    fit = an.fit("y ~ .", table[:400], validation=beyond, method=method)
+    fit = an.fit("y ~ .", table[:400], validation=beyond, family="normal", method=method)
     assert (beyond.y - fit.predict(beyond).mean()).mean() > 2
 
 

@@ -43,7 +43,7 @@ def test_a_wild_response_in_other_families(family, better):
 def test_a_response_that_is_wild_only_given_its_row():
     data = DATA.assign(y=(100 * DATA.a + DATA.y).mask(DATA.index == 4, 250))
     with pytest.warns(an.FitWarning, match="250 in row 5"):
-        fit(data, constant=["scale"])
+        fit(data, family="normal", constant=["scale"])
 
 
 @pytest.mark.parametrize("method", ["erm", "linear"])
@@ -63,7 +63,7 @@ def test_intervals_that_miss_the_training_rows():
 
 def test_a_skew_that_the_family_lacks():
     with pytest.warns(an.FitWarning, match="below their predicted median.*normal_mixture"):
-        fit(DATA.assign(y=np.where(DATA.index % 6, 0, 10) + DATA.c / 5), "y ~ a")
+        fit(DATA.assign(y=np.where(DATA.index % 6, 0, 10) + DATA.c / 5), "y ~ a", family="normal")
 
 
 def test_a_fit_that_stopped_short_misses_the_mean():

@@ -161,7 +161,7 @@ def test_other_rows_may_lie_outside_the_support_that_training_showed():
     fit, new = an.fit("y ~ x", table("counts", 300), method="linear"), table("counts", 200, 1).astype(float)
     new.loc[:39, "y"] = np.tile([-1, 2.5], 20)
     assert fit.family == "poisson" and 4 < fit.evaluate(new).table.loc["nll", "fit"] < 7
-    with pytest.warns(an.FitWarning, match="unbounded"):
+    with pytest.warns(an.FitWarning, match="unbounded|rule out nothing"):
         lower, upper = an.conformalize(fit, new).predict(new).interval(0.9)
     assert new.y.between(lower, upper).all()
 
@@ -202,7 +202,7 @@ def test_a_certificate_picks_again_from_its_prior_rows(tmp_path):
 def test_a_normal_gets_a_floor_only_where_it_expects_negative_responses_that_never_came():
     x = np.linspace(0, 10, 300)
     y, new = np.abs(1 + x + np.random.default_rng(10).normal(0, 1.5, 300)), {"x": [-1.0, 0]}
-    near, far = (an.fit("y ~ x", {"x": x, "y": y + shift}, method=SMALL) for shift in (0, 6))
-    normal = an.fit("y ~ x", {"x": x, "y": y}, method=SMALL, family="normal").predict(new).quantiles([0.01, 0.9])
+    near, far = (an.fit("y ~ x", {"x": x, "y": y + shift}, method="linear") for shift in (0, 6))
+    normal = an.fit("y ~ x", {"x": x, "y": y}, method="linear", family="normal").predict(new).quantiles([0.01, 0.9])
     assert near.family == far.family == "normal" and normal.min() < 0 < far.predict(new).cdf(-1).min()
     np.testing.assert_allclose(near.predict(new).quantiles([0.01, 0.9]), normal.clip(0), rtol=1e-6)

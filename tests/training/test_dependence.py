@@ -45,7 +45,7 @@ DATA, NEW = visits(80, 0), visits(300, 1, each=3)
 @allow("unseen in training")
 def test_new_subjects_are_covered(data, formula, said):
     fit = an.fit(formula, data, method=METHOD)
-    assert said in fit.summary() and 0.84 < coverage(fit, NEW) < 0.96
+    assert noted(fit, said) and 0.84 < coverage(fit, NEW) < 0.96
 
 
 def test_it_can_be_turned_off(tmp_path, capsys):
@@ -63,7 +63,7 @@ def test_units_whose_rows_are_independent_are_left_alone():
 
 def test_the_settings_of_a_designed_experiment_are_no_units():
     data = visits(20, 0, spread=0, each=12)
-    data["y"] = np.exp(data.week / 2) * (1 + 0.03 * data.age**2) + 0.02 * data.y
+    data["y"] = np.exp(data.week / 2 + 0.02 * data.age * (data.week - 4))
     assert (
         model_of(an.fit(FORMULA, data.drop(columns="subject"), family="lognormal", method="linear")).spec.units is None
     )
@@ -73,7 +73,7 @@ def test_a_linear_fit_s_errors_are_those_of_clusters():
     fit = an.fit(FORMULA, DATA, method=an.Linear(prior="flat"), family="normal", constant=["scale"])
     x, codes = sm.add_constant(DATA[["age", "height", "arm", "week"]]), pd.factorize(DATA.subject)[0]
     clustered = sm.OLS(DATA.y, x).fit(cov_type="cluster", cov_kwds={"groups": codes}).bse[1:]
-    np.testing.assert_allclose(fit.coefficients.loc["mean", "sd"], clustered, rtol=0.08)
+    np.testing.assert_allclose(fit.coefficients.loc["mean", "sd"][1:], clustered, rtol=0.08)
 
 
 def test_an_effect_between_units_is_as_unsure_as_their_number_makes_it():

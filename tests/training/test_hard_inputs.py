@@ -7,7 +7,7 @@ from fit_cases import QUICK, allow, fit, noted, numbers, table
 import anchornet as an
 from anchornet.runtime import Runtime
 from anchornet.spec.spec import Spec
-from anchornet.training.preparation.prepared import prepare
+from anchornet.training.preparation.prepared import encoded
 
 pytestmark = allow("chains have not converged")
 
@@ -17,7 +17,7 @@ two_methods = pytest.mark.parametrize("method", ["linear", "erm"])
 
 
 def prepared(formula, data, **options):
-    return prepare(Spec(formula, None, an.Linear(), **options), data, Runtime())
+    return encoded(Spec(formula, None, an.Linear(), **options), data, Runtime())
 
 
 @every_method

@@ -25,7 +25,8 @@ class ZeroOrAmount(Family):
 
     def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         positive = (y > 0) & (weights > 0)
-        origin, unit = self.amount.start(y[positive], weights[positive], offset[positive])
+        rows = positive if positive.any() else slice(None)
+        origin, unit = self.amount.start(np.where(positive, y, 1.0)[rows], weights[rows], offset[rows])
         share = np.average(positive, weights=weights)
         return np.append(origin, log_odds(1 - share, share, len(y))), np.append(unit, 1.0)
 

@@ -5,9 +5,10 @@ which densities, moments and draws stay exact.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, astuple, dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,10 @@ MOST_PARTS = 3
 PRIOR_ROWS = 20  # of standard normal noise that are added to the rows, which shrinks the shape towards none
 PRICE = 2.0  # nats for each number that a shape adds
 LEAST_GAIN = 0.005  # nats a row, below which no interval's coverage would move by 0.02
+PROMISE = 0.5  # nats that a start must gain to be worth a search
+SEARCH = {"maxfun": 50, "ftol": 1e-6}
 LOG_SDS = (-2.5, 2.5)  # a guard, since a part could collapse onto tied errors
+NODES = 40  # for each part, since the score of a mixture turns sharply between them
 FAR = 7.0  # the normal score of a PIT that has all but rounded to 0 or 1
 
 
@@ -52,13 +56,21 @@ class Errors(NamedTuple):
     low: Tensor
     high: Tensor
     unsure: Tensor  # the variance of each row's location, over that of its noise
-    weight: Tensor  # with a mean of 1
+    weight: Tensor  # which sum to the number of independent draws
 
     @classmethod
-    def of(cls, low: np.ndarray, high: np.ndarray, unsure: np.ndarray, weight: np.ndarray) -> "Errors":
+    def of(
+        cls, low: np.ndarray, high: np.ndarray, unsure: np.ndarray, weight: np.ndarray, unit: np.ndarray
+    ) -> "Errors":
         """From the ends of each PIT."""
         ends = (torch.special.ndtri(torch.tensor(own)).clamp(-FAR, FAR) for own in (low, high))
-        return cls(next(ends), next(ends), torch.tensor(unsure), torch.tensor(weight / weight.mean()))
+        return cls(
+            next(ends), next(ends), torch.tensor(unsure), torch.tensor(weight / weight.sum() * len(np.unique(unit)))
+        )
+
+    def of_noise(self, noise: Noise) -> float:
+        shares, centres, sds = self.weight.new_tensor(astuple(noise))
+        return float(self.log_likelihood(shares.log(), centres, sds))
 
     def log_likelihood(self, log_shares: Tensor, centres: Tensor, sds: Tensor) -> Tensor:
         """Each part's own variance comes on top of the location's."""
@@ -71,24 +83,39 @@ class Errors(NamedTuple):
 
 
 def learn(errors: Errors) -> tuple[Noise | None, float]:
-    """The likeliest shape that pays for its numbers, if any does; and the nats that it gains a row."""
-    rows, best, found, paid = len(errors.weight), None, 0.0, 0.0
-    plain = float(errors.log_likelihood(*errors.weight.new_tensor([[0.0], [0.0], [1.0]])))
-    for parts in range(2, MOST_PARTS + 1):
-        noise, likelihood = _likeliest(errors, parts)
-        price = PRICE * (3 * parts - 2)
-        if likelihood - plain - found < max(price - paid, LEAST_GAIN * rows):
+    """The likeliest shape that pays for its numbers, if any does; and the nats that it gains a row.
+
+    The normal is a saddle point of the likelihood, so the search must start from a shape that is better already.
+    """
+    rows, plain, best, reached = float(errors.weight.sum()), Noise([1.0], [0.0], [1.0]), None, 0.0
+    start = max(_splits(plain), key=errors.of_noise)
+    while errors.of_noise(start) > errors.of_noise(plain) + reached + PROMISE:
+        found = _likeliest(errors, start)
+        gain = errors.of_noise(found) - errors.of_noise(plain)
+        if gain - reached < max(PRICE * (3 if best else 4), LEAST_GAIN * rows):
             break
-        best, found, paid = noise, likelihood - plain, price
-    return best, found / rows
+        best, reached = found, gain
+        if len(found.shares) == MOST_PARTS:
+            break
+        start = max(_splits(found), key=errors.of_noise)
+    return best, reached / rows
+
+
+def _splits(noise: Noise) -> Iterator[Noise]:
+    """With one part split in two that together keep its mean and its variance."""
+    for at, (share, apart, ratio) in product(range(len(noise.shares)), product((0.5, 0.1), (-1.4, 0, 1.4), (1, 2))):
+        shares, centres, sds = np.array([1 - share, share]), apart * np.array([-share, 1 - share]), np.array([1, ratio])
+        unit = noise.sds[at] / math.sqrt(shares @ (centres**2 + sds**2))
+        two = noise.shares[at] * shares, noise.centres[at] + unit * centres, unit * sds
+        yield Noise(*([*own[:at], *new.tolist(), *own[at + 1 :]] for own, new in zip(astuple(noise), two, strict=True)))
 
 
 @quiet_blas()
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _likeliest(errors: Errors, parts: int) -> tuple[Noise, float]:
+def _likeliest(errors: Errors, start: Noise) -> Noise:
     nodes, masses = map(torch.from_numpy, hermite(8))
-    prior = Errors(nodes, nodes, 0 * nodes, PRIOR_ROWS * masses)
+    prior, parts = Errors(nodes, nodes, 0 * nodes, PRIOR_ROWS * masses), len(start.shares)
 
     def unpacked(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         logits, centres, log_sds = values.view(3, parts)
@@ -97,16 +124,14 @@ def _likeliest(errors: Errors, parts: int) -> tuple[Noise, float]:
     def objective(array: np.ndarray) -> tuple[float, np.ndarray]:
         values = torch.tensor(array, requires_grad=True)
         shape = unpacked(values)
-        loss = -(errors.log_likelihood(*shape) + prior.log_likelihood(*shape)) / len(errors.weight)
+        loss = -(errors.log_likelihood(*shape) + prior.log_likelihood(*shape)) / errors.weight.sum()
         return loss.item(), torch.autograd.grad(loss, values)[0].numpy()
 
-    skew = math.copysign(0.5, float(errors.weight @ (errors.low + errors.high) ** 3))
-    start = np.concatenate([-np.arange(parts), skew * np.arange(parts), np.linspace(-0.5, 0.3, parts)])
+    point = np.concatenate([np.log(start.shares), start.centres, np.log(start.sds)])
     bounds = [(-8.0, 8.0)] * (2 * parts) + [LOG_SDS] * parts
-    found = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options={"maxfun": 60, "ftol": 1e-6})
+    found = scipy.optimize.minimize(objective, point, jac=True, bounds=bounds, options=SEARCH)
     log_shares, centres, sds = unpacked(torch.tensor(found.x))
-    noise = Noise(log_shares.exp().tolist(), centres.tolist(), sds.tolist())
-    return noise, float(errors.log_likelihood(log_shares, centres, sds))
+    return Noise(log_shares.exp().tolist(), centres.tolist(), sds.tolist())
 
 
 def with_noise(settings: dict[str, Any], noise: Noise | None) -> dict[str, Any]:
@@ -203,8 +228,9 @@ class Reshaped(Family):
 
     def outcomes(self, eta: Tensor) -> tuple[Tensor, Tensor]:
         shares, parts = self.parts(eta)
-        y, weights = self.plain.outcomes(parts)
-        return y.flatten(0, 1), (weights * in_front(shares, eta[..., 0])).flatten(0, 1)
+        nodes, masses = (in_front(own, parts[..., 0]) for own in hermite(NODES))
+        y = self.from_latent(parts[..., 0] + parts[..., 1].exp() * nodes)
+        return y.flatten(0, 1), (masses * in_front(shares, eta[..., 0])).expand_as(y).flatten(0, 1)
 
     def quantile(self, q: Tensor, eta: Tensor) -> Tensor:
         levels, places = q.unique(return_inverse=True)

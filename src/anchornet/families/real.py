@@ -34,7 +34,7 @@ class Normal(Family):
     parameters = (Parameter("mean", role="mean"), Parameter("scale", "log", role="scale"))
 
     def configured(self, settings: dict[str, Any]) -> Family:
-        floored = settings.get("floor") == Floored.floor
+        floored = isinstance(settings, dict) and settings.get("floor") == Floored.floor
         self._expect(settings, *["floor"] * floored, optional=["noise"])
         return reshaped(Floored() if floored else copy.copy(self), settings.get("noise"))
 

@@ -80,6 +80,11 @@ def covered(pit: np.ndarray, level: float = 0.9) -> np.ndarray:
     return np.abs(pit - 0.5) <= level / 2
 
 
+def units(rows: Rows) -> np.ndarray:
+    """A name for each independent draw."""
+    return (rows.row if rows.unit is None else rows.unit).numpy()
+
+
 def seen(rows: Rows) -> Seen:
     assert rows.y is not None
     return Seen.of(rows.y, rows.censored, rows.upper, rows.entry)
@@ -94,6 +99,6 @@ def normal_errors(parts: Iterable[Predicted]) -> Errors:
             between = (location - found.weights @ location).square()
             unsure = found.weights @ (between + own) / (found.weights @ (2 * found.mean[..., 1]).exp())
         low, high = predictive.rank_range(seen(rows))
-        return {"low": low, "high": high, "unsure": unsure.numpy(), "weight": rows.weight.numpy()}
+        return {"low": low, "high": high, "unsure": unsure.numpy(), "weight": rows.weight.numpy(), "unit": units(rows)}
 
     return Errors.of(**joined(of_part(*part) for part in parts))

@@ -86,7 +86,7 @@ def test_labels(data):
 
 
 def test_whole_groups_take_away_what_a_reference_knows(data):
-    fits = {"pooled": linear("clustered ~ x", data, group="g"), "plain": linear("clustered ~ x", data)}
+    fits = {"pooled": linear("clustered ~ x", data, group="g"), "plain": linear("clustered ~ x", data, family="normal")}
     rows, groups = (an.compare(fits, data, folds=3, by_group=whole).table.nll for whole in (False, True))
     assert rows["plain"] - rows["pooled"] > 0.8
     assert abs(groups["plain"] - groups["pooled"]) < 0.3
@@ -123,7 +123,9 @@ def test_a_cluster_gives_the_same_table(data):
 @allow("fitted as normal", "'poisson' probably does not suit", "never negative")
 def test_refusals(data, formula, options, call, message):
     with pytest.raises(an.InputError, match=message):
-        an.compare({"a": linear("count ~ x", data), "b": linear(formula, data, **options)}, data, **call)
+        an.compare(
+            {"a": linear("count ~ x", data, family="normal"), "b": linear(formula, data, **options)}, data, **call
+        )
 
 
 def test_a_fold_that_cannot_be_fitted_is_named(data):

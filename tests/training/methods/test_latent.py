@@ -301,3 +301,16 @@ def test_a_wide_table_is_solved_in_the_span_of_its_rows(options, monkeypatch):
     np.testing.assert_allclose(wide.predict(rows).to_frame(), dense.predict(rows).to_frame(), rtol=0.02, atol=0.02)
     np.testing.assert_allclose(wide.coefficients, dense.coefficients, rtol=0.02, atol=0.01)
     np.testing.assert_allclose(wide.sample(rows[30:], 4_000, seed=0).std(0), dense.predict(rows[30:]).std(), rtol=0.06)
+
+
+def test_a_spline_gains_knots_where_the_rows_bend_fast():
+    random, young = np.random.default_rng(1), np.array([0.05, 0.1, 0.25, 0.5])
+
+    def head(age):
+        return 34.5 + 10 * (1 - np.exp(-3 * age)) + 11 * (1 - np.exp(-age / 5)) + 4 * np.exp(-(((age - 9) / 0.2) ** 2))
+
+    age = random.uniform(0, 18, 3_000)
+    data, at = {"age": age, "y": head(age) + random.normal(size=3_000)}, np.r_[young, 2, 9, 15]
+    free, fixed = (an.fit("y ~ age", data, family="normal", method=an.Spline(knots=own)) for own in (None, 12))
+    misses = [np.abs(own.predict({"age": at}).mean() - head(at)).max() for own in (free, fixed)]
+    assert misses[0] < 1 < 2.5 < misses[1]

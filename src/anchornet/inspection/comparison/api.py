@@ -110,8 +110,8 @@ def records_for(models: list[Model], data: Any, time: str | None = None) -> Reco
 
 
 def check_comparable(models: Mapping[str, Model]) -> None:
-    """A warp learns where its masses lie, so only the held-out rows can show whether its likelihood is comparable."""
-    warped = any(own.problem.family.warped for own in models.values())
+    """Where the rows decided which values have a mass, they also show whether the NLL can rank, or only the CRPS."""
+    learnt = any(own.problem.family.warped or own.spec.picked for own in models.values())
 
     def traits(own: Model) -> dict[str, str]:
         outcome = own.encoder.outcome
@@ -122,7 +122,7 @@ def check_comparable(models: Mapping[str, Model]) -> None:
             "Their censoring differs": repr(
                 list(filter(None, [outcome.event or outcome.censored, outcome.upper, outcome.entry]))
             ),
-            "Their likelihoods are in different units": "numbers" if warped and not outcome.classes else measure,
+            "Their likelihoods are in different units": "numbers" if learnt and not outcome.classes else measure,
         }
 
     (first, expected), *others = ((name, traits(own)) for name, own in models.items())

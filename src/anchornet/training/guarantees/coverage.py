@@ -70,6 +70,6 @@ def _warnings(coverage: Coverage, levels: list) -> list[str]:
     units = "rows" if coverage.new_factor is None else "groups"
     text = (
         f"The {SHOWN_LEVEL:.0%} {'intervals' if coverage.intervals else 'sets'} rule out nothing{where}: they take at "
-        f"least {rankings[0].rows_needed(SHOWN_LEVEL)} unseen {units}."
+        f"least {rankings[0].rows_needed(SHOWN_LEVEL)} unseen {units}, with few responses that the fit rules out."
     )
     return [Revealing.of(text, f", such as {levels[short[0]]!r}" if by else "")]

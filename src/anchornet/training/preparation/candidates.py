@@ -21,7 +21,6 @@ SKEWED = 0.5  # a skewness from which a log link may serve a network, which bend
 STRAIGHT = 0.995  # the correlation of y with its warped value, above which a warp has nothing to change
 WARP_ROWS = 500
 MANY_ZEROS = 0.02  # of the rows, from which zeros may need a probability of their own
-FOR_TAILS = ("student_t", "normal_mixture")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +63,25 @@ class Candidates:
     @property
     def for_tails(self) -> list[Family]:
         """Those that are tried where the errors of the best of the others are far from its own shape."""
-        return [] if self.spec.trials else self._allowed(list(FOR_TAILS))
+        names = ["student_t", "normal_mixture"]  # which has several modes, of which only networks try more than one
+        return self._allowed(names if self.spec.method.stops_early else names[:1])
+
+    @property
+    def looks_normal(self) -> bool:
+        """Whether a warp would have nothing to change."""
+        if (warped := self._warped) is None or warped.heaps:
+            return warped is None
+        y = self.rows.fields()["y"]
+        return bool(np.corrcoef(y / warped.width, warped.up_to(y) / warped.width)[0, 1] > STRAIGHT)
+
+    @cached_property
+    def _warped(self) -> Flexible | None:
+        responses = response.responses(self.rows, None)
+        if not (responses.sides == 0).any():
+            return None
+        warped = Flexible().configured(Flexible().settings_from(responses))
+        assert isinstance(warped, Flexible)
+        return warped
 
     @property
     def _reads_the_link(self) -> bool:
@@ -101,14 +118,11 @@ class Candidates:
 
     def _warp_may_help(self) -> bool:
         """Where the link is read, only for heaps that no named family has, such as the steps of a rating."""
-        if self.spec.offset or (self.rows.censored is not None and not (self.rows.censored == 0).any()):
+        if self.spec.offset or self._warped is None:
             return False
-        warped = Flexible().configured(Flexible().settings_from(response.responses(self.rows, None)))
-        assert isinstance(warped, Flexible) and self.rows.y is not None
         if self._reads_the_link:
-            return not self.spec.time and not set(warped.heaps) <= ({0, 1} if self.support == "shares" else {0})
-        scores = warped.up_to(self.rows.y).numpy() / warped.width
-        return bool(warped.heaps or not np.corrcoef(self.rows.y.numpy() / warped.width, scores)[0, 1] > STRAIGHT)
+            return not self.spec.time and not set(self._warped.heaps) <= ({0, 1} if self.support == "shares" else {0})
+        return not self.looks_normal
 
     def _allowed(self, names: list[str]) -> list[Family]:
         """Those that take every value, and have the parameters that constant= names."""

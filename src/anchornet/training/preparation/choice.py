@@ -30,8 +30,8 @@ SPILT = 0.01  # of the predictions' mass, where the response cannot be
 BINS, BIN_ROWS = 5, 50  # of the predicted means, in which actual and expected must agree
 # They disagree by so many standard errors, if that is also this share of the response's sd.
 MEAN_ERRORS, MEAN_GAP = 3.5, 0.1
-# Nats that a shape for the noise gains, from which a family with tails of its own is tried. The first is for a fit that
-# will get such a shape anyway, and gains only a steadier mean.
+# Nats that a shape for the noise gains, from which a family with tails of its own is tried. Without time= the fit will
+# get that shape anyway, and such a family gains only a steadier mean.
 FAR_FROM_NORMAL, NOT_NORMAL = 0.08, 0.01
 
 
@@ -55,13 +55,17 @@ class Trial:
     def share(self) -> np.ndarray:
         return self.scores["weight"] / self.scores["weight"].sum()
 
+    def _error(self, terms: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
+        """The standard error of a sum of centred terms, one for each of these rows."""
+        return float(np.linalg.norm(np.bincount(np.unique(self.scores["unit"][rows], return_inverse=True)[1], terms)))
+
     def gain_over(self, other: "Trial", loss: str) -> Gain:
         if loss not in self.scores:  # censoring hides it
             return Gain(0.0, 0.0, 0.0)
         gains = other.scores[loss] - self.scores[loss]
         gains = gains.clip(-WILD, WILD) if loss == "nll" else gains / (self.share @ other.scores[loss] or 1.0)
         value, price = self.share @ gains, MIXTURE_PRICE if self.family.swaps_roles else 0.0
-        return Gain(value, float(np.linalg.norm(self.share * (gains - value))), max(MATERIAL[loss], price))
+        return Gain(value, self._error(self.share * (gains - value)), max(MATERIAL[loss], price))
 
     def beats(self, other: "Trial") -> bool:
         """The likelihood sees a shape on fewer rows than the CRPS does, but says less about the centre."""
@@ -84,7 +88,7 @@ class Trial:
         least = MEAN_GAP * np.sqrt(share @ (y - share @ y) ** 2)
         for rows in (np.arange(len(y)), *bins):
             own = share[rows] / share[rows].sum()
-            variance = max(own**2 @ (y[rows] - own @ y[rows]) ** 2, own**2 @ stated[rows])
+            variance = max(self._error(own * (y[rows] - own @ y[rows]), rows) ** 2, own**2 @ stated[rows])
             if not abs(own @ (y - mean)[rows]) <= max(MEAN_ERRORS * np.sqrt(variance), least):
                 return False
         return True
@@ -107,8 +111,9 @@ class Choice:
 
     def pick(self, notes: Notes) -> Family:
         candidates, spec, trials = self.candidates, self.candidates.spec, []
-        listed, reshapes = candidates.first, spec.method.stops_early and not spec.time
-        if len(self.source.sample) >= FEWEST_ROWS and not (len(listed) == 1 and reshapes):
+        listed = candidates.first
+        is_open = len(listed) > 1 or (listed[0].name == "normal" and (spec.time or not candidates.looks_normal))
+        if is_open and len(self.source.sample) >= FEWEST_ROWS:
             trials = [own for own in side_by_side(self._trial, listed) if own]
         if not trials:
             notes.note(f"family='auto' picked {listed[0].name!r}, the simplest for {candidates.support} such as these.")
@@ -117,7 +122,7 @@ class Choice:
         if best.family.kind == "continuous" and (tails := candidates.for_tails):
             misfit, least = (
                 noise.learn(scoring.normal_errors(best.parts))[1],
-                FAR_FROM_NORMAL if reshapes else NOT_NORMAL,
+                NOT_NORMAL if spec.time else FAR_FROM_NORMAL,
             )
             if misfit > least or not all(own.has_right_means for own in trials):
                 trials += [own for own in side_by_side(self._trial, tails) if own and not own.spills]
@@ -171,7 +176,8 @@ def _scores(predictive: Predictive, rows: Rows, edges: np.ndarray, support: str)
     high = np.select([sides == 0, sides == 1], [edges[cell], np.inf], y if upper is None else upper)
     before = 0.0 if entry is None else predictive.cdf(entry)
     mass = (predictive.cdf(high) - np.maximum(predictive.cdf(low), before)) / (1 - before + 1e-12)
-    scores = {"nll": -np.log(mass.clip(1e-12)), "weight": rows.weight.numpy(), "spilt": _spilt(predictive, support)}
+    scores = {"nll": -np.log(mass.clip(1e-12)), "spilt": _spilt(predictive, support)}
+    scores |= {"weight": rows.weight.numpy(), "unit": scoring.units(rows)}
     if rows.hides_responses:
         return scores
     mean, unit = predictive.mean(), float(np.ptp(edges[1:-1])) or 1.0

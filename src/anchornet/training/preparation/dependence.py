@@ -27,6 +27,7 @@ from anchornet.training.preparation.prepared import Prepared
 
 FEWEST_ROWS = 40
 DATE_COLUMNS, LOOKED_AT = 4, 200  # at most; and the rows that show whether text holds dates
+WILD = 0.01  # a PIT beyond which a row counts no further
 LEAST = 0.02  # a correlation below which nothing that is predicted would change
 # Standard errors that it must reach. Holding units out whole costs little if they are none; a drift costs more.
 UNIT_ERRORS, DATE_ERRORS = 2.0, 3.0
@@ -186,13 +187,13 @@ def _crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _errors(prepared: Prepared, rows: Rows, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The places of the rows that a pilot held out, the normal scores of their errors' ranks, and their centres."""
+    """The places of the rows that a pilot held out, their errors as normal scores, and their centres."""
     rows = replace(rows, row=torch.arange(len(rows)))[chosen]
     problem = (prepared.choice and prepared.choice.provisional()) or prepared.problem
     parts = pilots.predictions(prepared.spec, problem, rows, every_fold=True)
-    ranks = scipy.stats.rankdata(np.concatenate([_error(*part) for part in parts]))
+    errors = scipy.special.ndtri(np.concatenate([_error(*part) for part in parts]).clip(WILD, 1 - WILD))
     places, centres = zip(*((own.row, found.marginals.mean[0, :, 0]) for found, own in parts), strict=True)
-    return torch.cat(places).numpy(), scipy.special.ndtri(ranks / (len(ranks) + 1)), torch.cat(centres).numpy()
+    return torch.cat(places).numpy(), errors, torch.cat(centres).numpy()
 
 
 def _error(predictive: Predictive, rows: Rows) -> np.ndarray:

@@ -6,12 +6,15 @@ from anchornet.features.rows import Rows
 from anchornet.features.sources import MemorySource
 from anchornet.model.distribution.predictive import Predictive
 from anchornet.model.latent import marginals_of
+from anchornet.model.predictors.latent.posterior import LatentPosterior
 from anchornet.model.problem import Problem
 from anchornet.model.scoring import Predicted
 from anchornet.runtime import Runtime
 from anchornet.spec.spec import Spec
 from anchornet.training.folds.stopping import Split
-from anchornet.training.methods import ERM, Linear, Spline
+from anchornet.training.methods import ERM
+from anchornet.training.methods.latent import spline
+from anchornet.training.methods.latent.selection import Selection, shaped
 
 ROWS = 4_000  # more would seldom change a choice
 SHARE = 0.25  # of the rows, in a fold
@@ -28,9 +31,12 @@ def predictions(spec: Spec, problem: Problem, rows: Rows, *, every_fold: bool = 
     if not spec.method.readable or spec.time or terms * problem.q > WEIGHTS:
         networks = spec.method if isinstance(spec.method, ERM) else ERM()
         return networks.pilot(problem, MemorySource(rows), split, len(folds))
-    method, found = Linear() if spec.method.linear else Spline(knots=KNOTS), []
+    knots, found = {} if spec.method.linear else spline.even_knots(rows, problem.numeric, KNOTS), []
+    prior = spline.curves(rows, list(range(problem.inputs)), knots, len(problem.numeric))
     for trains in split.holdout(folds).trains(rows):
-        predictor, held = method.fit(problem, MemorySource(rows[trains]), 0, Runtime(progress=False)), rows[~trains]
+        source, held = MemorySource(rows[trains]), rows[~trains]
+        selection = Selection(problem, source, Runtime(progress=False), shaped(problem), prior, pilot=True)
+        predictor = selection.fit(LatentPosterior)
         marginals = marginals_of(problem, predictor.latent(held), held)
         found.append((Predictive(problem.family, marginals, trials=held.trials), held))
     return found

@@ -14,6 +14,8 @@ from anchornet.model.problem import Problem
 from anchornet.spec.spec import COMPONENTS, Spec
 from anchornet.training.preparation import guards, response
 
+HEAP_ROWS = 20  # fewer zeros cannot show how their chance varies, so "auto" gives all rows the same
+
 
 def settled(spec: Spec, encoder: Encoder, family: Family, source: Source) -> tuple[dict[str, Any], Problem]:
     """The family's settings, and the problem under them."""
@@ -30,6 +32,8 @@ def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Pr
     constant = [index for index, item in enumerate(family.parameters) if item.shared or item.name in spec.constant]
     rows = source.sample
     assert rows.y is not None
+    if (spec.family is None or spec.picked) and 0 < np.isin(rows.y, family.heaps).sum() < HEAP_ROWS:
+        constant += [index for index, item in enumerate(family.parameters) if item.role == "share"]
     guards.refuse_wild_offset(encoder, family, rows)
     origin, unit = response.start(family, rows)
     squarable = 1e-140 < (np.ptp(rows.y.numpy()) or 1) < 1e140

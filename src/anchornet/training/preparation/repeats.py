@@ -1,11 +1,13 @@
 """Which columns may mark the rows of one unit: an identifier, or fine-grained numbers that repeat together."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
 from anchornet.data.columns import kind_of, numbers
+from anchornet.errors import InputError
 from anchornet.features.encoder import Encoder
 from anchornet.spec.units import Units
 
@@ -34,13 +36,18 @@ def identifiers(encoder: Encoder, frame: pd.DataFrame, x: np.ndarray) -> list[st
     """Those named as one, and text within whose values an input hardly changes. The coarsest come first."""
     roles, found = set(encoder.terms._replace(covariates=[]).columns), {}
     for name in [own for own in frame.columns if own not in roles and isinstance(own, str)][:COLUMNS]:
-        text = not pd.api.types.is_numeric_dtype(frame[name]) and kind_of(frame[name].iloc[:COLUMNS]) == "category"
-        if not (text or is_named_as_one(name)) or frame[name].isna().any():
+        if not (is_named_as_one(name) or _is_text(frame[name])) or frame[name].isna().any():
             continue
         codes = pd.factorize(frame[name].astype(str))[0]
         if _could_be_units(codes) and (is_named_as_one(name) or steady_inputs(encoder, x, name, codes)):
             found[name] = codes.max()
     return sorted(found, key=found.__getitem__)
+
+
+def _is_text(values: pd.Series) -> bool:
+    with suppress(InputError):  # a column that the fit does not use need not be readable
+        return not pd.api.types.is_numeric_dtype(values) and kind_of(values.iloc[:COLUMNS]) == "category"
+    return False
 
 
 def is_named_as_one(name: str) -> bool:

@@ -72,7 +72,10 @@ def players_of(encoder: Encoder) -> dict[str, list[str]]:
 
 def _shuffled(encoder: Encoder, frame: pd.DataFrame, weight: np.ndarray, x: np.ndarray) -> pd.DataFrame:
     random, parts = np.random.default_rng(0), disclosure.clusters(x, CLUSTERS)
-    levelled = {item.term.name: item for item in encoder.blocks if isinstance(item, LevelBlock) and item.term.plain}
+    levelled = (item for item in encoder.blocks if isinstance(item, LevelBlock) and item.term.plain)
+    rare = {item.term.name: np.isin(item.read(frame), item.rare) for item in levelled}
+    for own in (own for own in encoder.factors if own.rare):
+        rare[own.name] = np.isin(own.positions(own.grouping.evaluate(frame)), own.rare)
     kept = [*encoder.terms.grouping_terms, *(slope.term for slope in encoder.slopes if slope.levels)]
     named, columns = {term.name for term in kept if term.plain}, {}  # a prediction needs these names anyway
     for names in players_of(encoder).values():
@@ -82,17 +85,17 @@ def _shuffled(encoder: Encoder, frame: pd.DataFrame, weight: np.ndarray, x: np.n
             source[rows] = random.permutation(rows[weight[rows].cumsum().searchsorted(places)])
         for name in names:
             values = frame[name].reset_index(drop=True)
-            if name in levelled:
-                values = _common(values, levelled[name], frame, random)
+            if name in rare:
+                values = _common(values, rare[name], random)
             elif name not in named:
                 values = _averaged(values, weight)
             columns[name] = values.take(source).reset_index(drop=True)
     return pd.DataFrame(columns, index=range(len(frame)))
 
 
-def _common(values: pd.Series, item: LevelBlock, frame: pd.DataFrame, random: np.random.Generator) -> pd.Series:
+def _common(values: pd.Series, rare: np.ndarray, random: np.random.Generator) -> pd.Series:
     """A rare level gives way to a common one. Without any it is a gap, which is averaged over the levels."""
-    source, rare = np.arange(len(values)), np.isin(item.read(frame), item.rare)
+    source = np.arange(len(values))
     if rare.all():
         return pd.Series([None] * len(values), dtype=object)
     source[rare] = random.choice(source[~rare], rare.sum())

@@ -7,10 +7,11 @@ from anchornet.model import scoring
 from anchornet.model.distribution import quadrature
 from anchornet.model.model import Model
 from anchornet.runtime import GOLDEN
-from anchornet.training.preparation import choice
+from anchornet.training.preparation import choice, pilots
 from anchornet.training.stages.training import Training
 
 WARP_ROWS, WARP_NODES = 2_000, 8  # rows, evenly spaced in y, and points of each, which place a mean within about 1%
+SHAPE_ROWS = 50  # fewer could not pay for one
 FLOOR_ROWS = 500  # whose predictions tell how much of the normal lies below zero
 MISSED = 2.0  # negative responses that the normal expects of the table. Seeing none of so many is a sign of a floor
 
@@ -21,9 +22,14 @@ def settled(model: Model, training: Training) -> Model:
 
 def _reshaped(model: Model, training: Training) -> Model:
     """Where "auto" picked a normal noise, with the shape that the held-out errors have. A drift has seen those rows."""
-    if not model.spec.picked or model.family.latent.name != "normal" or model.encoder.clock or not training.folds:
+    source = training.prepared.source
+    if not model.spec.picked or model.family.latent.name != "normal" or model.encoder.clock or source.rows < SHAPE_ROWS:
         return model
-    shape, _ = noise.learn(scoring.normal_errors(training.out_of_fold(model)))
+    if training.folds:
+        held = training.out_of_fold(model)
+    else:
+        held = pilots.predictions(model.spec, model.problem, source.subset(pilots.ROWS))
+    shape, _ = noise.learn(scoring.normal_errors(held))
     return model.with_settings(noise.with_noise(model.settings, shape))
 
 

@@ -70,8 +70,8 @@ def split(source: Source, arrangement: Arrangement, seed: int) -> Split:
     if (fold := source.sample.fold) is not None:
         latest = float((fold == 0).double().mean())
         return Split(share=latest, seed=seed, assigned=min(int(fold.max()) + 1, TIME_BLOCKS // 2))
-    whole_groups = arrangement.held_out is not None
-    share = 0.25 if source.rows < TINY_TABLE or whole_groups else max(0.01, min(0.125, HELD_OUT_ROWS / source.rows))
+    whole = arrangement.held_out is not None or source.sample.unit is not None  # groups or units, which are fewer
+    share = 0.25 if source.rows < TINY_TABLE or whole else max(0.01, min(0.125, HELD_OUT_ROWS / source.rows))
     return Split(share=share, seed=seed, factor=arrangement.held_out)
 
 

@@ -85,8 +85,6 @@ def _errors(function: Anchored, members: Networks, shares: Tensor, source: Sourc
     def robust(own: SamplingError) -> Tensor:
         return symmetric_root(torch.eye(own.terms) + sampling_excess(own, function, members, shares, source))
 
-    if not function.problem.sampled:  # held-out units have calibrated the predictions already
-        return Errors(error, loosening @ robust(error.times(loosening)), correction, residualised)
     root = robust(error)
     # The loosening and the correction multiply the error that is kept, so they must first take this root out again.
     undo = torch.linalg.pinv(root, hermitian=True)

@@ -249,7 +249,7 @@ class Engine:
     def prior(self, variances: Tensor, spread: Tensor) -> Point:
         return Point(variances[self.slot], for_groups(self.problem.factors, spread))
 
-    def run(self, tolerance: float, start: tuple[Point, Tensor, Tensor] | None = None) -> Optimum:
+    def run(self, tolerance: float, start: tuple[Point, Tensor, Tensor] | None = None, passes: int = PASSES) -> Optimum:
         """Stop once a step would move the fit by less than sqrt(tolerance) posterior sds."""
         zeros = self.outputs.new_zeros
         point, variances, spread = start or (
@@ -261,8 +261,8 @@ class Engine:
         # Where a solve costs much less than a pass, several updates share the pass.
         updates = 3 if self.source.rows > 4 * len(self.outputs) else 1
         estimates = bool(self.learnt.any() or self.grouped.any())
-        with self.runtime.bar(PASSES, "passes") as bar:
-            for index in range(PASSES):
+        with self.runtime.bar(passes, "passes") as bar:
+            for index in range(passes):
                 before = torch.cat([variances, spread.flatten()])
                 gaussian = solve(quadratic, self.cells, point, prior := self.prior(variances, spread))
                 for _ in range(updates if estimates and index > 1 else 0):

@@ -29,12 +29,13 @@ from anchornet.model.predictors.latent.linalg import cholesky, jitter_notes, whi
 from anchornet.model.predictors.latent.posterior import Groups, LatentPosterior
 from anchornet.model.problem import Problem
 from anchornet.runtime import Runtime
-from anchornet.training.methods.latent.laplace import CHUNK, NOTHING, Engine, Optimum, Point
+from anchornet.training.methods.latent.laplace import CHUNK, NOTHING, PASSES, Engine, Optimum, Point
 from anchornet.training.references.statistics import Cells, by_factor
 
 MAX_WEIGHTS = 6_000
 MAX_COUPLINGS = 2**27  # groups x entries of z x weights
 FLAT = 1e8
+ROUGH, PILOT_PASSES = 0.5, 12  # the tolerance of a fit that only informs a choice, and the most passes of a pilot
 EVIDENCE = 3.0  # the log Bayes factor that keeps a part of b or W under components="auto"
 # b and W are fitted against first-pass references, which can be far smaller than the final spread. They are trusted up
 # to this many times the size of those. Beyond it a log link would turn a new group's variance into an absurd sd.
@@ -119,6 +120,7 @@ class Selection:
     b: Prior | None = None
     flat: bool = False
     pinned: int | None = None  # an entry of z that stays at zero
+    pilot: bool = False  # whether a rough fit will do, however hard the table is
 
     @cached_property
     def cells(self) -> Cells:
@@ -254,7 +256,8 @@ class Selection:
             start = point, weights.new_tensor([variances.get(b, b.span.variance) for b in slots]), optimum.spread
         unknowns = len(engine.outputs) + self.problem.groups * self.problem.q
         tolerance = 1e-9 if self.flat and not self.problem.groups else min(5e-4 * unknowns, 0.1)
-        return Candidate(features, slots, engine.run(0.5 if rough else tolerance, start))
+        passes = PILOT_PASSES if self.pilot else PASSES
+        return Candidate(features, slots, engine.run(ROUGH if rough or self.pilot else tolerance, start, passes))
 
 
 def supported(slots: list[Slot], optimum: Optimum) -> list[Slot]:
