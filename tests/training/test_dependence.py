@@ -29,7 +29,7 @@ def wandering(seed, step=0.3, rows=500):
     return data[:rows], data[rows:]
 
 
-DATA, NEW = visits(80, 0), visits(300, 1, each=3)
+DATA, NEW = visits(80, 3), visits(300, 1, each=3)
 
 
 @pytest.mark.parametrize(

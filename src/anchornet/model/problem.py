@@ -1,6 +1,7 @@
 """What a method is asked to fit, and the likelihood on the scale that methods work in."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from anchornet import failures
 from anchornet.families import Family
+from anchornet.families.real import Normal
 from anchornet.families.windows import windowed
 from anchornet.features.rows import Rows
 from anchornet.theory.networks import Network
@@ -51,6 +53,14 @@ class Problem:
     def factors(self) -> list[range]:
         """The numbers of each factor's groups."""
         return [range(*ends) for ends in pairwise([0, *self.starts, self.groups])] if self.groups else []
+
+    @property
+    def unmixed(self) -> "Problem":
+        """With one normal in place of several, for a plain fit beside the real one."""
+        if not self.family.swaps_roles:
+            return replace(self, family=self.family.plain)
+        origin, unit = [self.origin[0], math.log(self.unit[0])], [self.unit[0], 1.0]
+        return replace(self, family=Normal(), origin=origin, unit=unit, constant=[0] if 0 in self.constant else [])
 
     @cached_property
     def varies(self) -> Tensor:

@@ -22,6 +22,7 @@ MOST_VALUES = 2**20  # of x in the linear tests
 SMOOTHING = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # weights, from a constant level to the steps between neighbours
 YEAR_ROWS = 200  # with fewer, the linear test misses too many seasons to decide on them alone
 CHANCE = 0.01  # below which a linear test keeps the calendar
+YEAR_CHANCE = 0.001  # the same for the year, whose test rests on few cycles, and so passes more often than it says
 
 
 def telling(spec: Spec, encoder: Encoder, family: Family, source: Source) -> CalendarBlock | None:
@@ -36,7 +37,7 @@ def telling(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Cal
     rest = calendar.without_year() if source.rows >= YEAR_ROWS else calendar
     yearly = np.r_[np.zeros(first, dtype=bool), ~np.isin(calendar.names, rest.names)]
     others, labelled = (np.arange(len(yearly)) >= first) & ~yearly, family.kind == "label"
-    if yearly.any() and _chance(source.sample, yearly, labelled=labelled) < CHANCE:
+    if yearly.any() and _chance(source.sample, yearly, labelled=labelled) < YEAR_CHANCE:
         return calendar
     if not others.any():
         return None

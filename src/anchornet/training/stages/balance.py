@@ -1,7 +1,7 @@
 """By what factor a fit misses the total of its training rows.
 
 Under a log link, the likelihood's maximum matches the total. Networks that are stopped early never get there, and the
-mixture over them lifts the mean again.
+mixture over them lifts the mean again, as does the variance of a drift.
 """
 
 import math
@@ -25,7 +25,7 @@ def learn_balance(model: Model, training: Training) -> Balance | None:
     source, problem, family = training.prepared.source, model.problem, model.family
     # Where the user names a family whose first parameter is no mean, its likelihood's own centre is what they ask for.
     wanted = family.multiplies and (model.spec.picked or family.parameters[0].role == "mean")
-    if not wanted or not training.method.stops_early or model.encoder.clock or source.sample.hides_responses:
+    if not wanted or not training.method.stops_early or source.sample.hides_responses:
         return None
     rows = source.subset(ROWS)
     assert rows.y is not None

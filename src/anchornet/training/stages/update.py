@@ -13,6 +13,7 @@ from anchornet.features.rows import Rows
 from anchornet.model.latent import times
 from anchornet.model.model import Model
 from anchornet.model.problem import Problem
+from anchornet.model.stages.balance import Balance
 from anchornet.model.stages.coverage import Coverage
 from anchornet.model.stages.drift.stage import Drift
 from anchornet.model.stages.drift.static import Static
@@ -42,7 +43,7 @@ def updated(model: Model, rows: Rows) -> Model:
         if len(placing):
             model = _with_references(model, placing)
         if drift and len(rows):
-            static = Static.at(model.without(Drift, SmallSample, Monotone), rows)
+            static = Static.at(model.without(Drift, Balance, SmallSample, Monotone), rows)
             model = model.swapped(Drift(Adding(drift.timeline, model.problem, rows, static).run()))
     except torch.linalg.LinAlgError as error:
         raise InputError("The given rows lie too far from the fit to update it. Check their units.") from error

@@ -4,14 +4,12 @@ The networks must not learn the trend, through the calendar or through a column 
 quick pilot finds the trend first, and the method is fitted with that taken out. The passing part stays in its noise.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from anchornet.families import resolve
 from anchornet.features.rows import Rows
 from anchornet.features.sources import MemorySource
 from anchornet.model.model import Model
@@ -97,10 +95,7 @@ def _trend(problem: Problem, rows: Rows, runtime: Runtime) -> Tensor:
 
 def _pilot(problem: Problem) -> Problem:
     """Additive, and of a bounded size. Series of different sizes need their own noise; a single one has a constant."""
-    if problem.family.swaps_roles:  # a mixture would make components of a trend's low and high stretches
-        origin, unit = [problem.origin[0], math.log(problem.unit[0])], [problem.unit[0], 1.0]
-        constant = [0] if 0 in problem.constant else []
-        problem = replace(problem, family=resolve("normal"), origin=origin, unit=unit, constant=constant)
+    problem = problem.unmixed  # a mixture would make components of a trend's low and high stretches
     inputs, shapes = min(problem.inputs, PILOT_WEIGHTS // (2 * problem.q)), range(problem.family.leading, problem.p)
     bent = PILOT_WEIGHTS // (2 * PILOT_KNOTS * problem.q)
     return replace(

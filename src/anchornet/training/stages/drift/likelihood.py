@@ -39,9 +39,10 @@ class Likelihood:
         """
         some = self._thinned()
         gaps = some.observations.steps[0][some.observations.steps[1][some.observations.steps[1] >= 0]]
-        # What is gone by the next time is noise, unless several rows share it or the noise is known.
+        # What is gone by the next time is noise, unless most times have several rows or the noise is known.
         gap = float(np.median(gaps)) if len(gaps) else 1.0
-        shortest = min(gap if self.noise is None and not self.freedom else gap / 5, LONGEST_MEMORY)
+        shared = some.freedom > (some.observations.time >= self.since).sum() / 2
+        shortest = min(gap if self.noise is None and not shared else gap / 5, LONGEST_MEMORY)
         size = float(some.observations.value.var()) if len(some.observations) > 1 else 0.0
         size = max(size, float(1 / some.observations.precision.median()))
         bounds = np.log(
@@ -57,17 +58,15 @@ class Likelihood:
         starts = [start] if start else [Process(size / 2, 0.0, size / 4, own, 0.7, UNKNOWN) for own in memories]
         flat = max((some.climbed(replace(own, slope=0.0, unknown=UNKNOWN), bounds[:-1]) for own in starts), key=some)
         sloped = some.climbed(replace(flat, slope=(start and start.slope) or 10 * size), bounds)
-        return some.with_mean_walk(sloped if some(sloped) > some(flat) + SLOPE_PRICE else flat, size)
+        return some.with_median_walk(sloped if some(sloped) > some(flat) + SLOPE_PRICE else flat, size)
 
-    def with_mean_walk(self, process: Process, size: float) -> Process:
-        """The walk's posterior mean, under a flat prior on its sd. A forecast's variance grows with that, while the
-        likeliest walk of a noisy series is often none at all.
-        """
+    def with_median_walk(self, process: Process, size: float) -> Process:
+        """The walk's posterior median, under a flat prior on its sd. The likeliest of a noisy series is often none."""
         coarse = size * np.geomspace(1e-4, 1e2, WALKS)
         walks = np.unique(np.r_[coarse, process.walk * np.geomspace(0.5, 2, 5)])
         logs = np.array([self(replace(process, walk=float(own))) for own in walks])
         masses = scipy.special.softmax(logs + np.log(np.gradient(np.sqrt(walks))))
-        return replace(process, walk=float(masses @ walks))
+        return replace(process, walk=float(np.exp(np.interp(0.5, masses.cumsum() - masses / 2, np.log(walks)))))
 
     @quiet_blas()
     def climbed(self, start: Process, bounds: ndarray) -> Process:
