@@ -28,6 +28,7 @@ LEAST_GAIN = 0.005  # nats a row, below which no interval's coverage would move 
 PROMISE = 0.5  # nats that a start must gain to be worth a search
 SEARCH = {"maxfun": 50, "ftol": 1e-6}
 LOG_SDS = (-2.5, 2.5)  # a guard, since a part could collapse onto tied errors
+BULK = 2.0  # sds to either side
 NODES = 40  # for each part, since the score of a mixture turns sharply between them
 FAR = 7.0  # the normal score of a PIT that has all but rounded to 0 or 1
 
@@ -39,6 +40,12 @@ class Noise:
     shares: list[float]
     centres: list[float]
     sds: list[float]
+
+    @property
+    def has_far_part(self) -> bool:
+        """Whether some part's centre lies outside the bulk of the largest."""
+        main = int(np.argmax(self.shares))
+        return max(abs(own - self.centres[main]) for own in self.centres) > BULK * self.sds[main]
 
     def is_sound(self) -> bool:
         """Whether numbers from a model file make a mixture."""

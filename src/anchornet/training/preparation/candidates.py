@@ -15,6 +15,7 @@ from anchornet.training.preparation import response
 
 SMALL_COUNT = 5  # whole numbers that reach down to this are counts before they are measurements
 COUNTED, MEASURED = 200, 20  # medians of whole numbers above zero: up to the first counts, and from the second amounts
+DISPERSED = 0.65  # a variance over the mean. Poisson counts have 1 or more, and 60 of them seldom show less than this
 SHARE = 0.1  # a response within 0 and 1 that never reaches this is only small
 VARIED = 0.05  # an sd over the mean, below which a logarithm is all but straight
 SKEWED = 0.5  # a skewness from which a log link may serve a network, which bends as it needs to
@@ -58,13 +59,17 @@ class Candidates:
             names = ["binomial", "beta_binomial"]
         elif self._warp_may_help():
             names.append("flexible")
+            if not self._reads_the_link and self.values.min() == 0 and np.mean(self.y == 0) >= MANY_ZEROS:
+                names.remove("normal")  # which would reach far below zero, and can do nothing that a warp cannot
         return self._allowed(names) or [families.resolve(names[0])]
 
-    @property
-    def for_tails(self) -> list[Family]:
-        """Those that are tried where the errors of the best of the others are far from its own shape."""
-        names = ["student_t", "normal_mixture"]  # which has several modes, of which only networks try more than one
-        return self._allowed(names if self.spec.method.stops_early else names[:1])
+    def for_tails(self, *, far_mode: bool) -> list[Family]:
+        """Those that are tried where the errors of the best of the others are far from its own shape.
+
+        Only networks search among a mixture's several maxima, and a drift could not tell which of its parts moves.
+        """
+        mixes = far_mode and self.spec.method.stops_early and not self.spec.time
+        return self._allowed(["student_t", *["normal_mixture"] * mixes])
 
     @property
     def looks_normal(self) -> bool:
@@ -91,8 +96,9 @@ class Candidates:
 
     @property
     def _warp_serves(self) -> bool:
-        """Whether it has enough rows to do all that a family for positive numbers could."""
-        return not self._reads_the_link and not self.spec.group and len(self.y) >= WARP_ROWS
+        """Whether it can do all that a family for positive numbers could. Groups' levels are better read as factors,
+        but many series need the widths by horizon that only a location and a scale get."""
+        return not self._reads_the_link and bool(self.spec.time or not self.spec.group) and len(self.y) >= WARP_ROWS
 
     def _named(self) -> list[str]:
         zeros, y = bool((self.values == 0).any()), self.y
@@ -103,7 +109,8 @@ class Candidates:
         if self.support == "whole numbers":
             usual, counts = np.median(y[y > 0]), ["poisson", "negative_binomial"]
             counts += ["zero_inflated_negative_binomial"] * zeros
-            are_counts = usual <= COUNTED and (y.min() <= SMALL_COUNT or self._reads_the_link)
+            are_counts = y.min() <= SMALL_COUNT and y.var() >= DISPERSED * y.mean()
+            are_counts = usual <= COUNTED and (are_counts or self._reads_the_link)
             return counts * bool(are_counts or self.spec.offset) + self._for_amounts() * bool(usual >= MEASURED)
         return [] if self.support == "numbers of either sign" else self._for_amounts()
 

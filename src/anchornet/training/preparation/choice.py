@@ -32,7 +32,7 @@ BINS, BIN_ROWS = 5, 50  # of the predicted means, in which actual and expected m
 MEAN_ERRORS, MEAN_GAP = 3.5, 0.1
 # Nats that a shape for the noise gains, from which a family with tails of its own is tried. Without time= the fit will
 # get that shape anyway, and such a family gains only a steadier mean.
-FAR_FROM_NORMAL, NOT_NORMAL = 0.08, 0.01
+FAR_FROM_NORMAL, NOT_NORMAL = 0.12, 0.01
 
 
 class Gain(NamedTuple):
@@ -119,12 +119,10 @@ class Choice:
             notes.note(f"family='auto' picked {listed[0].name!r}, the simplest for {candidates.support} such as these.")
             return listed[0]
         best = _simplest_unbeaten(trials)
-        if best.family.kind == "continuous" and (tails := candidates.for_tails):
-            misfit, least = (
-                noise.learn(scoring.normal_errors(best.parts))[1],
-                NOT_NORMAL if spec.time else FAR_FROM_NORMAL,
-            )
-            if misfit > least or not all(own.has_right_means for own in trials):
+        if best.family.kind == "continuous":
+            shape, misfit = noise.learn(scoring.normal_errors(best.parts))
+            if misfit > (NOT_NORMAL if spec.time else FAR_FROM_NORMAL) or not best.has_right_means:
+                tails = candidates.for_tails(far_mode=not best.has_right_means or bool(shape and shape.has_far_part))
                 trials += [own for own in side_by_side(self._trial, tails) if own and not own.spills]
                 best = _simplest_unbeaten(trials)
         notes.note(_reason(best, trials, candidates.support))

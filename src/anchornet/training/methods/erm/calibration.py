@@ -35,7 +35,7 @@ SHARE_PENALTY = 1.0  # times the square of a log share: a prior sd of 0.7
 # stopped on the same rows, which flatters a component that is only noise.
 PRICE = 4.0
 PART_ROWS = 700  # of each member, that a thread scores at a time. With fewer, Python would take most of the time
-SEARCH = {"maxfun": 40, "maxiter": 30, "ftol": 1e-6}  # the loss is smooth in a dozen numbers, and is flat by then
+SEARCH = {"maxfun": 40, "maxiter": 30}  # the loss is smooth in a dozen numbers, and is flat by then
 
 
 class Calibrated(NamedTuple):
@@ -63,10 +63,14 @@ class _Search:
         self.units[: self.sizes[0]] = self._stiffness().flatten().clamp_min(1).sqrt()
 
     @quiet_blas()
-    def run(self) -> Tensor:
+    def run(self, tolerance: float) -> Tensor:
         low, start, high = np.repeat([GATE, SHIFT, LOG_SHARE], self.sizes, axis=0).T * self.units.numpy()
         found = scipy.optimize.minimize(
-            self._objective, start, jac=True, bounds=scipy.optimize.Bounds(low, high), options=SEARCH
+            self._objective,
+            start,
+            jac=True,
+            bounds=scipy.optimize.Bounds(low, high),
+            options=SEARCH | {"ftol": tolerance},
         )
         return torch.tensor(found.x)
 
@@ -118,9 +122,10 @@ class _Search:
         return scores.square().sum(0) / max(len(scores), 1)
 
 
-def by_likelihood(held: HeldOut) -> Calibrated:
+def by_likelihood(held: HeldOut, tolerance: float = 1e-6) -> Calibrated:
+    """The search ends once a step gains less than `tolerance` nats a row."""
     search, q = _Search(held), held.problem.q
-    gates, shifts, logits = search.unpack(search.run())
+    gates, shifts, logits = search.unpack(search.run(tolerance))
     mean, own_shifts = search.moved(gates, shifts)
     calibration = Calibration(
         shares=(logits[search.configuration] - search.configuration.bincount()[search.configuration].log()).softmax(0),

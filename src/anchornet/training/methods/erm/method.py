@@ -45,6 +45,7 @@ LEARNING_RATES = {"adam": 0.02, "sgd": 1.0}
 POOLINGS, QUICK_POOLINGS, QUICK_FROM = 4, 2, 20_000  # final passes over all rows; on many rows fewer get as close
 # A pilot fit has one network for each fold, and a part of the steps, so that it costs little beside a fit.
 PILOT_STEPS, PILOT_CHECKS = 0.2, 10
+PILOT_TOLERANCE = 3e-4  # nats a row, far below any difference that decides a choice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,7 +168,7 @@ class ERM(Method):
         plan = replace(plan, steps=math.ceil(plan.steps * PILOT_STEPS), checks=PILOT_CHECKS)
         members = line_up(folds, [PILOT], plan.split.folds)
         held = HeldOut.of(plan, members, self.train(plan, Runtime(), members).networks, with_error=False)
-        calibrated = calibration.by_likelihood(held)
+        calibrated = calibration.by_likelihood(held, PILOT_TOLERANCE)
         shares, mean = calibrated.calibration.shares, calibrated.mean.clone()
         mean[..., problem.family.scales] += math.log(width.covering(list(held.by_fold(shares, mean))))
         return list(held.by_fold(shares, mean))
