@@ -43,12 +43,12 @@ def fixed(value):
     return calibration.Range(value, value, value)
 
 
-def settings_with(**changes):
+def configured(**changes):
     return tuple(replace(setting, **changes) for setting in method.CONFIGURATIONS)
 
 
-def unrescaled(calibration, problem, factor, times=width.times):
-    return replace(times(calibration, problem, factor), disagreement=times(calibration, problem, 1.0).disagreement)
+def unrescaled(calibration, problem, factor, widened=width.widened):
+    return replace(widened(calibration, problem, factor), disagreement=widened(calibration, problem, 1.0).disagreement)
 
 
 def no_error(self, batch, factor=SamplingError.factor):
@@ -62,10 +62,10 @@ def no_correction(fitted, error):
 # What each variant replaces: an owner, the name of its attribute, and the new value.
 PREDICTIONS = {
     "widening in stopping": (training, "WIDENINGS", (0.0,)),
-    "beta-NLL": (method, "SETTINGS", settings_with(beta=0.0)),
-    "scores": (method, "SETTINGS", settings_with(scores=False)),
-    "ramps": (method, "SETTINGS", settings_with(ramps=0.0)),
-    "sparsity": (method, "SETTINGS", settings_with(sparsity=0.0)),
+    "beta-NLL": (method, "CONFIGURATIONS", configured(beta=0.0)),
+    "scores": (method, "CONFIGURATIONS", configured(scores=False)),
+    "ramps": (method, "CONFIGURATIONS", configured(ramps=0.0)),
+    "sparsity": (method, "CONFIGURATIONS", configured(sparsity=0.0)),
     "shares": (calibration, "LOG_SHARE", fixed(0.0)),
     "the shares' penalty": (calibration, "SHARE_PENALTY", 0.0),
     "gates": (calibration, "GATE", fixed(1.0)),
@@ -77,7 +77,7 @@ PREDICTIONS = {
     "covering": (width, "covering", lambda _: 1.0),
     "its shrinkage": (width, "PRIOR_ROWS", 0),
     "the factors' range": (width, "FACTORS", (0.01, 100.0)),
-    "rescaling the disagreement": (width, "times", unrescaled),
+    "rescaling the disagreement": (width, "widened", unrescaled),
     "sampling error": (SamplingError, "factor", no_error),
 }
 EFFECTS = {

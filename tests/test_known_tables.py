@@ -24,3 +24,8 @@ def test_one_table_of_each_structure():
 def test_one_table_of_each_kind():
     found = check(range(24, 24 + len(known_tables.KINDS)), (300, 1_500), within=0.025)
     assert found.total.mean() == pytest.approx(1, abs=0.05) and found["effect covered"].mean() > 0.75
+
+
+def test_a_few_far_rows_do_not_run_away_with_a_lognormal_mean():
+    found = known_tables.judge(known_tables.draw(71), family="lognormal")
+    assert found["total"] == pytest.approx(1, abs=0.15) and 0.85 < found[0.9] < 0.97

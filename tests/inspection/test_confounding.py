@@ -67,3 +67,22 @@ def test_a_long_table_is_debiased_on_all_its_rows(streamed, monkeypatch, tmp_pat
     fit = an.fit("y ~ .", tmp_path / "rows.parquet", method=an.ERM(members=3, steps=60))
     (effect, sd), (expected, error) = effect_of(fit, data), least_squares(data)
     assert effect == pytest.approx(expected, abs=error) and 0.8 < sd / error < 1.4
+
+
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_varying_slope_s_average_takes_nothing_from_the_columns_or_the_levels(wide, pooled, monkeypatch, tmp_path):
+    if wide:
+        monkeypatch.setattr(sampling_error, "MAX_TERMS", 4)
+    data, random = confounded(1_500, 40), np.random.default_rng(1)
+    shop = random.integers(300, size=len(data))
+    if pooled:
+        data["y"] += 2 * (data.arm == "treated").groupby(shop).transform("mean")
+        data["shop"] = [f"s{at}" for at in shop]
+    _, error = least_squares(pd.get_dummies(data, columns=["shop"] * pooled, drop_first=True, dtype=float))
+    data["arm"] = 1.0 * (data.arm == "treated")
+    an.fit("y ~ .", data, varying=["arm"], family="normal", method=METHOD).save(tmp_path / "model")
+    found = an.load(tmp_path / "model").effects(data[:500], columns=["arm"])
+    assert len(found) == 2 and (found.effect.abs() < 2 * error).all()
+    widest = 2.5 if wide and pooled else 1.5  # there one step leaves a part of the members' disagreement
+    assert ((found.upper - found.lower) / (2 * 1.645 * error)).between(0.8, widest).all()

@@ -301,7 +301,7 @@ def test_rows_without_a_response_need_no_time_and_unused_columns_may_hold_anythi
     blank = table.reindex(range(102))
     np.testing.assert_array_equal(numbers(forecaster(blank, "y ~ ."), table), numbers(forecaster(table), table))
     odd = table.assign(lists=[[1]] * 100, dates=["03/04/2025"] * 99 + ["soon"], none=None)
-    assert not an.fit("y ~ x", odd, method="linear").notes
+    assert not an.fit("y ~ x", odd, family="normal", method="linear").notes
     assert len(forecaster(table).predict(table[:0])) == 0 and forecaster(table).sample(table[:0], 2).shape == (2, 0)
 
 

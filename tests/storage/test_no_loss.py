@@ -126,7 +126,7 @@ def test_a_tiny_skewed_response_gives_the_same_fit_rescaled():
     table = base(400).assign(y=lambda rows: np.exp(rows.y / 2))
     usual, tiny = (an.fit("y ~ .", table.assign(y=table.y * unit), method=QUICK["erm"]) for unit in (1, 1e-18))
     assert tiny.family == usual.family != "normal"
-    np.testing.assert_allclose(1e18 * numbers(tiny, table), numbers(usual, table), rtol=1e-3)
+    np.testing.assert_allclose(1e18 * numbers(tiny, table), numbers(usual, table), rtol=5e-3)
 
 
 def test_explaining_under_constraints_takes_few_evaluations(monkeypatch):

@@ -29,7 +29,7 @@ def wandering(seed, step=0.3, rows=500):
     return data[:rows], data[rows:]
 
 
-DATA, NEW = visits(80, 3), visits(300, 1, each=3)
+DATA, NEW = visits(80, 8), visits(300, 1, each=3)  # whose subjects vary about as much as the population's
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_found_group_keeps_its_small_units_names_to_itself(tmp_path):
 
 
 def test_levels_that_a_linear_formula_asks_for_stay_levels():
-    assert "subject[person-0-1]" in an.fit("y ~ week + subject", DATA, method="linear").coefficients.loc["mean"].index
+    assert "subject[person-8-1]" in an.fit("y ~ week + subject", DATA, method="linear").coefficients.loc["mean"].index
 
 
 def test_proofs_say_which_units_they_are_about():

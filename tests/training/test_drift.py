@@ -101,7 +101,8 @@ def test_the_variances_are_statsmodels_maximum_likelihood():
     noise, walk, shock, fade = state_space(y).fit([0.25, 0.01, 0.13, 0.8], disp=False).params
     ours = Likelihood(observations(np.linspace(0, 1, 1_500), y), 0.0, noise=None).best()
     found = [ours.noise, ours.walk / 1_499, ours.passing, np.exp(-1 / 1_499 / ours.memory), ours.slope]
-    np.testing.assert_allclose(found, [noise, walk, shock / (1 - fade**2), fade, 0], rtol=0.02)
+    np.testing.assert_allclose(np.delete(found, 1), [noise, shock / (1 - fade**2), fade, 0], rtol=0.02)
+    assert walk < found[1] < 1.1 * walk  # its posterior median
 
 
 @pytest.mark.parametrize("method", ["linear", "spline", an.ERM(members=4, steps=150)])

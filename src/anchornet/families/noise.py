@@ -23,7 +23,7 @@ from anchornet.threads import quiet_blas
 
 MOST_PARTS = 3
 PRIOR_ROWS = 20  # of standard normal noise that are added to the rows, which shrinks the shape towards none
-PRICE = 2.0  # nats for each number that a shape adds
+PRICE = 1.0  # nats for each number that a shape adds, as in Akaike's criterion
 LEAST_GAIN = 0.005  # nats a row, below which no interval's coverage would move by 0.02
 PROMISE = 0.5  # nats that a start must gain to be worth a search
 SEARCH = {"maxfun": 50, "ftol": 1e-6}

@@ -94,7 +94,7 @@ NAMES: dict[type, tuple[str, str]] = {
     Residualised: ("residualised", "slopes roots starts"),
     Calibration: ("calibration", "shares gates shifts disagreement noise"),
     LevelEffects: ("level_effects", "tables"),
-    Within: ("within", "means shifts sds"),
+    Within: ("within", "means shifts sds t_means"),
     UnseenGroups: ("unseen_groups", "inputs slopes left"),
     LatentPosterior: ("latent_posterior", "findings features weights root signal groups joint_error reach"),
     Features: ("features", "layout a centre within first b projection"),

@@ -81,7 +81,7 @@ def test_mixed_by_miscalibration():
     )
     assert verdict.name == "mixed"
     assert found["calibration"].values.items() >= {"calibrated": False, "linear_calibrated": True}.items()
-    assert "its 50% intervals cover 2" in verdict.reason and verdict.advice == "Use its point predictions only."
+    assert "its 50% intervals cover 3" in verdict.reason and verdict.advice == "Use its point predictions only."
 
 
 @pytest.mark.slow

@@ -68,15 +68,24 @@ def test_a_component_must_pay_its_price_unless_the_user_asked_for_it():
     assert by_likelihood(held_out(y + noise, 0 * y, b=noise)).calibration.gates[1, 0] > 0.9
 
 
-def test_counting_once_gives_the_ensemble_the_variance_of_its_own_errors():
-    """The model of error, simulated: four folds, each off by its own deviation, whose variance V is right for it."""
+@pytest.mark.parametrize("leverage", [None, 0.0, 0.7])
+def test_counting_once_gives_the_ensemble_the_variance_of_its_own_errors(leverage):
+    """The model of error, simulated: four folds, each off by its own deviation, whose variance V is right for it.
+
+    With a leverage, three of them train on each row and move so far towards it.
+    """
     deviations, y = 0.5 * normal(4, 50_000, seed=1), normal(50_000)
     shares, variance = torch.full((4,), 0.25).double(), torch.full_like(deviations, 1.25)
     needed, as_mixture = (y - deviations.mean(0)).square().mean(), 1.25 + deviations.var(0, correction=0).mean()
     assert as_mixture / needed > 1.3
-    factor = width.counting_once(shares, torch.arange(4), deviations, variance)
-    assert factor**2 * as_mixture == pytest.approx(needed.item(), rel=0.03)
-    assert width.counting_once(shares, torch.zeros(4, dtype=torch.int64), deviations, variance) == pytest.approx(1)
+    trains = (torch.arange(50_000) % 4 != torch.arange(4)[:, None]) & (leverage is not None)
+    means = deviations + trains * (leverage or 0) * (y - deviations)
+    rest = means, variance, trains, (y - means) / variance
+    assert width.counting_once(shares, torch.arange(4), *rest) ** 2 * as_mixture == pytest.approx(
+        needed.item(), rel=0.03
+    )
+    one = means, variance, trains[:1] & False, rest[3]
+    assert width.counting_once(shares, torch.zeros(4, dtype=torch.int64), *one) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("rows", "trust"), [(20_000, 1.0), (50, 0.5)])

@@ -60,8 +60,8 @@ class Ensemble(NetworkPredictor):
         centres = latent.mean[..., : self.problem.family.leading]
         if within and batch.focus is not None:
             centres += within.draws(batch, count, derive_seed(seed, Stream.LEVEL_EFFECTS))
-        if self.residualised and batch.change is not None:
-            centres += self.residualised.draws(batch.change, count, seed)
+        if self.residualised and self.corrected:
+            latent.mean.add_(self.residualised.draws(self.problem, batch, count, seed))
         return latent
 
     def of_members(self, batch: Rows, chosen: Tensor | None = None) -> LatentGaussian:
@@ -72,8 +72,8 @@ class Ensemble(NetworkPredictor):
             latent = self.unseen_groups.latent(latent, batch, self._new(batch))
         if self.corrected:  # the rescaled disagreement suits single rows, so averages over rows leave it out
             undone = torch.einsum("nqt,mt->mnq", self.sampling_error.factor(batch), self.correction)
-            if self.residualised and batch.change is not None:
-                undone[..., : self.problem.family.leading] += self.residualised.shifts(batch.change)
+            if self.residualised:
+                undone += self.residualised.shifts(self.problem, batch)
             latent = latent._replace(mean=mean + undone)
         return latent if chosen is None else evenly(latent, chosen)
 

@@ -1,6 +1,6 @@
 """What takes an effect from the variation within pooled levels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -18,13 +18,15 @@ class Within:
     means: list[Tensor]  # (levels, inputs): of x
     shifts: list[Tensor]  # (levels, centres): what undoes the shrinkage of the level's own effect
     sds: list[Tensor]
+    t_means: list[Tensor] = field(default_factory=list)  # (levels, varying slopes)
 
     def centred(self, batch: Rows) -> Rows:
-        assert batch.levels is not None
-        means = torch.stack(
-            [at_levels(table, codes) for table, codes in zip(self.means, batch.levels.T, strict=True)]
-        ).sum(0)
-        return replace(batch, regressors=batch.x[:, : means.shape[1]] - means)
+        """A slope's own column cannot be centred, so its means follow as regressors, to the same end (Mundlak 1978)."""
+        means = _summed(self.means, batch)
+        centred = batch.x[:, : means.shape[1]] - means
+        return replace(
+            batch, regressors=torch.cat([centred, _summed(self.t_means, batch)], 1) if self.t_means else centred
+        )
 
     def draws(self, batch: Rows, count: int, seed: int) -> Tensor:
         """Of the shifts, which a level's rows share: (count, rows, centres).
@@ -40,6 +42,11 @@ class Within:
             drawn = at_levels(shifts, codes) + at_levels(sds, codes) * torch.from_numpy(normal)
             total += torch.where(batch.focus[:, at, None], drawn, 0.0)
         return total
+
+
+def _summed(tables: list[Tensor], batch: Rows) -> Tensor:
+    assert batch.levels is not None
+    return torch.stack([at_levels(table, codes) for table, codes in zip(tables, batch.levels.T, strict=True)]).sum(0)
 
 
 def at_levels(table: Tensor, codes: Tensor) -> Tensor:

@@ -78,7 +78,10 @@ class _Search:
         """The gates, each configuration's shifts, and each configuration's log share."""
         problem = self.held.problem
         gates, shifts, logits = (values / self.units).split(self.sizes)
-        return gates.view(-1, problem.q), torch.where(problem.spreads, shifts.view(-1, problem.q), 0.0), logits
+        shifts = torch.where(problem.spreads, shifts.view(-1, problem.q), 0.0)
+        if problem.family.mean_follows_spread:  # one configuration, widened to catch a few far rows, would decide it
+            shifts = shifts.mean(0).expand_as(shifts)
+        return gates.view(-1, problem.q), shifts, logits
 
     def moved(self, gates: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
         """z at the held-out rows, and each member's whole shift."""

@@ -24,16 +24,19 @@ CHUNK = 2**22  # rows x inputs, at a time
 
 def learn_residualised(fitted: Fitted, shares: Tensor) -> Residualised:
     problem, source = fitted.problem, fitted.source
-    rows, inputs, centres = source.subset(ROWS), problem.inputs, problem.family.leading
+    rows, inputs, centres = source.subset(ROWS), problem.inputs + len(problem.slope_means), problem.family.leading
     z = torch.tensordot(shares, fitted.z(rows), 1)
     score = problem.score(z, rows)
     weights = problem.information(z, rows, score).diagonal(0, -2, -1) * rows.weight[:, None] * source.rows / len(rows)
     pulls = sum(
-        linear_regressors(part, inputs).T @ (own * part.weight[:, None]) for part, own in fitted.scores(CHUNK // inputs)
+        _columns(problem, part).T @ (own * part.weight[:, None]) for part, own in fitted.scores(CHUNK // inputs)
     )
     assert isinstance(pulls, Tensor)
     # With under two rows to an input, the others can be told apart only under a prior on their total.
-    ridge, starts = max(SLOPE_PRECISION, inputs - source.rows / 2), [*problem.block_starts, inputs]
+    ridge, starts = (
+        max(SLOPE_PRECISION, inputs - source.rows / 2),
+        [*problem.block_starts, *range(problem.inputs, inputs + 1)],
+    )
     spread = for_groups(problem.factors, torch.tensordot(shares, fitted.networks.spread.double(), 1))
     slopes = pulls.new_zeros(len(shares), inputs, centres)
     roots = pulls.new_zeros(inputs, centres, max(end - start for start, end in pairwise(starts)))
@@ -48,13 +51,23 @@ def learn_residualised(fitted: Fitted, shares: Tensor) -> Residualised:
             precision = torch.linalg.inv(identity / ridge + own * shrinking @ own.T)
             covariance = torch.linalg.inv(precision - (ridge - SLOPE_PRECISION) * identity)
             slopes[:, start:end, at] = ridged[:, start:end] @ precision @ covariance
+            if start >= problem.inputs:  # the sampling error already has that of a varying slope by itself
+                covariance = (covariance - 1 / (weights[:, at] @ x[:, start].square() + SLOPE_PRECISION)).clamp_min(0)
             roots[start:end, at, : end - start] = widening[start:end, None] * symmetric_root(covariance)
     return Residualised(slopes, roots, starts)
 
 
+def _columns(problem: Problem, rows: Rows) -> Tensor:
+    """[1, x, t], each less its means within any pooled levels."""
+    x = linear_regressors(rows, problem.inputs)
+    if rows.t is None:
+        return x
+    return torch.cat([x, rows.t - (0.0 if rows.regressors is None else rows.regressors[:, problem.inputs :])], 1)
+
+
 def _centred(problem: Problem, rows: Rows, weight: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
     """x without its mean, which is given too, and without the share of each group's that its reference takes."""
-    x = linear_regressors(rows, problem.inputs)[:, 1:]
+    x = _columns(problem, rows)[:, 1:]
     x = x - (mean := weight @ x / weight.sum())
     for codes in () if rows.group is None else rows.group.T:
         totals = by_group(weight, codes[:, None], problem.groups).clamp_min(1e-300)

@@ -23,6 +23,7 @@ from anchornet.training.methods.erm.held_out import HeldOut
 from anchornet.training.methods.erm.plan import Plan
 
 ROWS = 1_000  # over which B is averaged
+WILD = 9.0  # the most that one row's squared standardised error counts
 LEVEL = 0.9  # of the intervals that are made to cover
 FACTORS = (0.5, 1.4)  # a guard on each step's factor, which a few wild rows could make 0 or infinite
 # The rows that "no change" is worth. On n rows the log of a covering factor has a standard error of 0.88 / sqrt(n),
@@ -53,16 +54,31 @@ def _once(plan: Plan, networks: Networks, held: HeldOut, calibration: Calibratio
     eta = problem.eta(calibration.latent(mean, None).mean, rows)
     middle = eta[..., 0] if _is_mean(problem) else family.mean(eta)
     replicate = torch.tensor([member.replicate for member in held.members])
-    return counting_once(calibration.shares, replicate, middle, family.variance(eta))
+    trains = plan.split.holdout([held.members[own[0]].fold for own in held.replicates]).trains(rows)
+    pulls = problem.score(mean, rows)[..., 0] / problem.unit[0]
+    return counting_once(calibration.shares, replicate, middle, family.variance(eta), trains, pulls)
 
 
-def counting_once(shares: Tensor, replicate: Tensor, mean: Tensor, variance: Tensor) -> float:
-    """The root of (V - B) / (V + B), from each member's mean and variance of y: (members, rows)."""
+def counting_once(
+    shares: Tensor, replicate: Tensor, mean: Tensor, variance: Tensor, trains: Tensor, pulls: Tensor
+) -> float:
+    """The root of (V - B) / (V + B), from each member's mean and variance of y and its score: (members, rows).
+
+    B is wanted at new rows. Where several folds train on a row, as `trains` says, it draws them together as much as it
+    shrinks their errors. So their spread is scaled up by the held-out errors' size over theirs.
+    """
     of_fold = torch.nn.functional.one_hot(replicate).T * shares
-    centres = (of_fold @ mean / of_fold.sum(1, keepdim=True))[replicate]
-    between = shares @ (centres - shares @ centres).square()
-    within = shares @ (variance + (mean - centres).square())
-    ratio = ((within - between) / (within + between)).mean()
+    of_fold = of_fold / of_fold.sum(1, keepdim=True)
+    centres, folds = of_fold @ mean, len(of_fold)
+    within = shares @ (variance + (mean - centres[replicate]).square())
+    alike, growth = torch.ones_like(centres), centres.new_ones(())
+    if trains.sum(0).min() >= 2:
+        squares = ((of_fold @ pulls).square() * within).clamp_max(WILD)
+        alike, growth = trains.double(), (squares[~trains].mean() / squares[trains].mean()).nan_to_num(1.0).clamp_min(1)
+    count = alike.sum(0)
+    spread = (alike * (centres - (alike * centres).sum(0) / count).square()).sum(0) / (count - 1).clamp_min(1)
+    between = growth * spread * (folds - 1) / folds
+    ratio = ((within - between) / (within + between)).clamp_min(0).mean()
     return float(ratio.clamp_min(FACTORS[0] ** 2).sqrt())
 
 

@@ -27,6 +27,12 @@ def learn_within(problem: Problem, z: Tensor, rows: Rows) -> Within:
         problem.information(z, replace(rows, censored=None), score).diagonal(0, -2, -1)[:, :centres].clamp_min(1e-12)
     )
     weight = rows.weight[:, None] * information
-    means, _ = backfit(rows.x[:, :inputs].double(), weight.sum(1, keepdim=True), rows.levels, sizes, prior=1e-12)
+
+    def means(values: Tensor) -> list[Tensor]:
+        assert rows.levels is not None
+        found, _ = backfit(values.double(), weight.sum(1, keepdim=True), rows.levels, sizes, prior=1e-12)
+        return [own.float() for own in found]
+
     shifts, precisions = backfit(score[:, :centres] / information, weight, rows.levels, sizes, SLOPE_PRECISION)
-    return Within([own.float() for own in means], shifts, [own.rsqrt() for own in precisions])
+    sds = [own.rsqrt() for own in precisions]
+    return Within(means(rows.x[:, :inputs]), shifts, sds, [] if rows.t is None else means(rows.t))

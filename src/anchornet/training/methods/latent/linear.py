@@ -44,7 +44,7 @@ class Linear(Method):
         sampler: "laplace" or "hmc".
 
     Example:
-        >>> least_squares = an.fit("y ~ x + z", data, method=an.Linear(prior="flat"), constant=["scale"])
+        >>> least_squares = an.fit("y ~ x", data, family="normal", method=an.Linear(prior="flat"), constant=["scale"])
     """
 
     name = "linear"

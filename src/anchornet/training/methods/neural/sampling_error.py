@@ -28,8 +28,10 @@ def learn_sampling_error(
     """From the information of at most so many `rows`, scaled up to that of the source."""
     problem, q = function.problem, function.problem.q
     terms = min(MAX_TERMS, MAX_GROUP_TERMS // (q * max(problem.groups, 1)))
-    columns = problem.inputs if function.has_a and (1 + problem.inputs) * q <= terms else 0
-    sample, size = source.subset(rows), (1 + columns) * q
+    sample = source.subset(rows)
+    columns = problem.inputs if sample.regressors is None else sample.regressors.shape[1]
+    columns = columns if function.has_a and (1 + columns) * q <= terms else 0
+    size = (1 + columns) * q
     scale = source.weight / float(sample.weight.sum())
     precision = torch.zeros(1 + columns, q, 1 + columns, q, dtype=torch.float64)
     cross = precision.new_zeros(problem.groups, 1 + columns, q, q)
