@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from anchornet.inspection.effects.targets import Quantile, RestrictedMean, Survival
     from anchornet.inspection.evaluation.evaluation import Evaluation
     from anchornet.inspection.fit import Fit
+    from anchornet.inspection.monitoring.monitor import Monitor
     from anchornet.inspection.risk import RiskCertificate, certify_risk
     from anchornet.kernels import empirical_ntk, nngp, ntk
     from anchornet.model.distribution.predictive import Predictive
@@ -38,6 +39,7 @@ _HOMES = {
     "inspection.effects.targets": ("Quantile", "RestrictedMean", "Survival"),
     "inspection.evaluation.evaluation": ("Evaluation",),
     "inspection.fit": ("Fit",),
+    "inspection.monitoring.monitor": ("Monitor",),
     "inspection.risk": ("RiskCertificate", "certify_risk"),
     "kernels": ("empirical_ntk", "nngp", "ntk"),
     "model.distribution.predictive": ("Predictive",),
@@ -64,6 +66,7 @@ __all__ = [
     "FitWarning",
     "InputError",
     "Linear",
+    "Monitor",
     "Network",
     "Parameter",
     "Polynomial",

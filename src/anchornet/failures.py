@@ -43,6 +43,8 @@ def received(result: T, tally: Counter[str]) -> T:
 def finite(values: Tensor, what: str, replacement: float = 0.0) -> Tensor:
     """`what` names the values in the plural, as the fit's notes will."""
     failed = ~values.isfinite()
-    count = int(failed.sum())
-    record(what, count)
-    return values.masked_fill(failed, replacement) if count else values
+    if not failed.any():
+        return values
+    if _tally.get() is not None:
+        record(what, int(failed.sum()))
+    return values.masked_fill(failed, replacement)

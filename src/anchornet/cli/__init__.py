@@ -19,9 +19,12 @@ from anchornet.cli import (
     effects,
     evaluate,
     explain,
+    export,
     fit,
+    monitor,
     predict,
     survival,
+    update,
     width,
 )
 from anchornet.errors import FitWarning, InputError
@@ -37,6 +40,9 @@ COMMANDS = {
     "conformalize": conformalize,
     "certify": certify,
     "audit": audit,
+    "export": export,
+    "update": update,
+    "monitor": monitor,
     "width": width,
 }
 GARBAGE = 200_000  # new objects between two collections
@@ -60,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", FitWarning)
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            COMMANDS[args.command].run(args)
+            status = COMMANDS[args.command].run(args)
         sys.stdout.flush()
     except InputError as error:
         _say("error", error)
@@ -73,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OSError, MemoryError) as error:
         _say("error", str(error) or "Out of memory.")
         return 1
-    return 0
+    return status or 0
 
 
 def program() -> int:

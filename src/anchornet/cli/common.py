@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from anchornet.data.io.targets import MODEL, PAGE, PICTURE, check_replaceable
+from anchornet.data.io.targets import GRAPH, MODEL, PAGE, PICTURE, check_replaceable
 from anchornet.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from anchornet.data.io.files import TableFile
 
-KINDS = {kind.name: kind for kind in (MODEL, PAGE, PICTURE)}
+KINDS = {kind.name: kind for kind in (MODEL, GRAPH, PAGE, PICTURE)}
 TARGETS = {"quantile": "Quantile", "survival": "Survival", "restricted-mean": "RestrictedMean"}
 
 

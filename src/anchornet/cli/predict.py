@@ -37,10 +37,11 @@ def run(args: argparse.Namespace) -> None:
     from anchornet.features.streaming import streamed_pieces
 
     fit = load(args.model)
+    fit = fit if args.given is None else fit.update(common.table(args, args.given))
 
     def predict(rows: Any) -> "pd.DataFrame":
-        predictive = fit.predict(rows, given=given, on_invalid=args.on_invalid)
-        columns = {"extrapolating": predictive.extrapolating}
+        predictive = fit.predict(rows, on_invalid=args.on_invalid)
+        columns = {name: getattr(predictive, name) for name in ("extrapolating", "novelty", "novelty_reason")}
         for prefix, grid, find in (
             ("q", args.quantiles, predictive.quantiles),
             ("survival", args.survival, predictive.survival),
@@ -55,7 +56,6 @@ def run(args: argparse.Namespace) -> None:
         else:
             yield predict(common.table(args, args.table))
 
-    given = None if args.given is None else common.table(args, args.given)
     common.write(results(), args.out)
 
 

@@ -5,11 +5,13 @@ import heapq
 import math
 from typing import Any
 
+import mmh3
 import numpy as np
 
 FEW_ROWS = 5  # a value or a name that fewer rows have is theirs alone. It is the usual least cell of official tables
 CLUSTER_ROWS = 20  # the fewest whose centre and spread may stand for whole rows
 HIDDEN = "(rare "  # how the name of a hidden level starts
+HIGH = 2**16  # the values that its second hash adds
 
 
 def rounded(value: float, span: float, rounding: Any = round) -> float:
@@ -94,12 +96,29 @@ def _bisected(points: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     return order[:cut], order[cut:]
 
 
-def hashed(text: str, salt: str = "") -> str:
-    return hashlib.sha256(f"{salt}{text}".encode(errors="backslashreplace")).hexdigest()[:16]
+def salt_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def hidden_name(key: str, salt: str) -> str:
-    return f"{HIDDEN}{hashed(key, salt)})"
+def seeds(salt: str, *, of_text: bool) -> tuple[int, int]:
+    """Of the two hashes that make up a hidden name. A number's differ from a text's."""
+    first = int(salt[:7], 16) + 2 * of_text
+    return first, first + 1
+
+
+def hidden_name(key: str, salt: str, *, of_text: bool) -> str:
+    """48 bits of MurmurHash3, which an exported graph can work out too.
+
+    It is no cryptographic hash. But 48 bits leave a longer name open, and a shorter one could be guessed under any.
+    """
+    low, high = (
+        mmh3.hash(key.encode(errors="backslashreplace"), own, signed=False) for own in seeds(salt, of_text=of_text)
+    )
+    return f"{HIDDEN}{high % HIGH * 2**32 + low:012x})"
+
+
+def hash_in(hidden: str) -> int:
+    return int(hidden[len(HIDDEN) : -1], 16)
 
 
 def is_hidden(label: Any) -> bool:

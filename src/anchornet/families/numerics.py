@@ -15,7 +15,9 @@ LOG_SHAPE_LIMIT = 16.0
 
 
 def on_host(function: Callable[..., Any], *arguments: Tensor) -> Tensor:
-    """A NumPy or SciPy function of tensors, without a gradient."""
+    """A NumPy or SciPy function of tensors, without a gradient. A traced tensor may stand in for it."""
+    if torch.overrides.has_torch_function(arguments):
+        return torch.overrides.handle_torch_function(on_host, arguments, function, *arguments)
     result = function(*(argument.detach().cpu().numpy() for argument in arguments))
     return torch.as_tensor(np.asarray(result, dtype=np.float64), device=arguments[0].device)
 

@@ -19,6 +19,7 @@ from anchornet.families.tails import ByOuterTail
 
 # The first, the last and the number of the points at which the information is tabulated. It is level beyond them.
 LOG_COUNTS, ODDS = (-7.0, 7.0, 71), (-6.0, 6.0, 31)
+PLAIN_TERMS = 64  # which reach five sds of a Poisson number to either side
 
 
 def _power(eta: Tensor) -> Tensor:
@@ -154,6 +155,19 @@ class Tweedie(ByOuterTail, Family):
     def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
         log_count, shape, log_scale = self._compound(eta)
         return on_host(generator.gamma, poisson_draws(log_count.exp(), generator) * shape, log_scale.exp())
+
+    def zero_probability(self, eta: Tensor) -> Tensor:
+        return (-self._compound(eta)[0].exp()).exp()
+
+    def by_series(self, y: Tensor, eta: Tensor) -> tuple[Tensor, Tensor]:
+        """The cdf and the density above zero, as sums over the likely numbers of amounts, in plain tensor code."""
+        log_count, shape, log_scale = (own[..., None] for own in self._compound(eta))
+        count, log_x = log_count[..., 0].exp(), y.log()[..., None] - log_scale
+        stride = (count.sqrt() / 3).floor().clamp(min=1)
+        j = _window(count, stride, PLAIN_TERMS)
+        weights, a = (j * log_count - (j + 1).lgamma() + (stride.log() - count)[..., None]).exp(), j * shape
+        below = (weights * on_host(special.gammainc, a, log_x.exp())).sum(-1)
+        return (-count).exp() + below, (weights * (a * log_x - log_x.exp() - a.lgamma()).exp()).sum(-1) / y
 
     def _compound(self, eta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The log of the mean number of amounts, and each one's shape and log scale."""

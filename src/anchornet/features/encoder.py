@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 class Encoding(NamedTuple):
     rows: Rows
-    outside: np.ndarray  # rows with a value, level or group unlike any in training
+    outside: dict[str, np.ndarray]  # by column, where it has any: the rows whose value is unlike any in training
     remarks: list[Remark]
 
 
@@ -55,6 +55,7 @@ class Encoder:
     clock: Clock | None = None
     raw: list[str] = field(default_factory=list)  # columns of numbers that a stage reads as the table has them
     strata: Strata | None = None
+    met: list[tuple[str, ...]] = field(default_factory=list)  # the `GroupName` of each group that an update brought
 
     @cached_property
     def names(self) -> list[str]:
@@ -67,7 +68,12 @@ class Encoder:
         ends = np.cumsum([len(item.names) for item in self.blocks]).tolist()
         return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
-    @property
+    @cached_property
+    def terms_of_inputs(self) -> np.ndarray:
+        """For each column of x, the name of its term."""
+        return np.array([item.term.name for item in self.blocks for _ in item.names], dtype=object)
+
+    @cached_property
     def numeric(self) -> list[int]:
         return [span[0] for item, span in zip(self.blocks, self.spans, strict=True) if isinstance(item, NumberBlock)]
 
@@ -85,6 +91,15 @@ class Encoder:
     @property
     def groups(self) -> int:
         return sum(map(len, self.factors))
+
+    @cached_property
+    def numbers_of_met(self) -> dict[grouping.GroupName, int]:
+        return {name: number for number, name in enumerate(self.met, self.groups)}
+
+    def meeting(self, frame: pd.DataFrame) -> "Encoder":
+        """One that knows these rows' new groups too, under the numbers that this one gives them."""
+        new = grouping.encode(self.factors, frame, self.numbers_of_met)[1] if self.factors else []
+        return replace(self, met=[*self.met, *new]) if new else self
 
     @property
     def starts(self) -> list[int]:
@@ -124,8 +139,8 @@ class Encoder:
         spans = {item.source: span for item, span in zip(self.blocks, self.spans, strict=True)}
         for item in (own for own in self.blocks if isinstance(own, ProductBlock)):
             x = rows.x.clone()
-            parts = [x[:, spans[part.source]].numpy() for part in item.parts]
-            x[:, spans[item.source]] = torch.from_numpy(item.product(parts) - item.means).to(x)
+            product = item.product([x[:, spans[part.source]] for part in item.parts])
+            x[:, spans[item.source]] = (product - torch.tensor(item.means, dtype=torch.float64)).to(x.dtype)
             rows = replace(rows, x=x)
         return rows
 
@@ -133,19 +148,16 @@ class Encoder:
         """A file or a table, with its columns read as they were in training."""
         return conform(as_frame(data, self.readings), self.readings)
 
-    def encode(self, frame: pd.DataFrame, *, unseen: dict[str, int] | None = None) -> Encoding:
-        """The covariates of every row. `unseen` numbers new groups, so that two tables can agree on them.
-
-        A group that is already in `unseen` has been met, and gets no remark.
-        """
+    def encode(self, frame: pd.DataFrame) -> Encoding:
+        """The covariates of every row."""
         # An outlier that is not squashed leaves the other rows only the last digits of their column.
         straight = any(isinstance(item, NumberBlock) and item.unbent is None for item in self.blocks)
         x = np.empty((len(frame), len(self.names)), dtype=np.float64 if straight else np.float32)
-        outside, remarks, unknown, levels = np.zeros(len(frame), dtype=bool), [], {}, []
+        outside, remarks, unknown, levels = [], [], {}, []
         for at, (item, span) in enumerate(zip(self.blocks, self.spans, strict=True)):
             found = item.encode(frame)
             x[:, span.start : span.stop] = found.values
-            outside |= found.outside
+            outside.append((item.term.name, found.outside))
             remarks += found.remarks
             if found.unknown.any():
                 unknown[at] = found.unknown
@@ -161,7 +173,8 @@ class Encoder:
         if self.slopes:
             arrays["t"] = np.column_stack([(unscaled[own.source] - own.origin) / own.scale for own in self.slopes])
         for source, (least, most) in self.ranges.items():
-            outside |= beyond(unscaled[source] if source in unscaled else arrays["offset"], least, most)
+            values = unscaled[source] if source in unscaled else arrays["offset"]
+            outside.append((parse_term(source).name, beyond(values, least, most)))
         if self.raw:
             arrays["raw"] = np.column_stack([numbers(frame[name]) for name in self.raw])
         if self.strata and self.strata.column in frame.columns:
@@ -169,20 +182,23 @@ class Encoder:
         if self.clock:
             arrays["time"] = self.clock.encode(frame)
         if self.factors:
-            arrays["group"], of_groups = grouping.encode(self.factors, frame, {} if unseen is None else unseen)
-            outside |= (arrays["group"] >= self.groups).any(1)
-            remarks += of_groups
+            arrays["group"] = grouping.encode(self.factors, frame, self.numbers_of_met)[0]
+            for factor, new in zip(self.factors, self.groups + len(self.met) <= arrays["group"].T, strict=True):
+                outside.append((factor.name, new))
+                text = f"{new.sum():,} row(s) are in a group of {factor.name!r} unseen in training"
+                remarks += [Remark(text, new)] * bool(new.any())
         tensors = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in arrays.items()}
-        return Encoding(Rows(x=torch.from_numpy(x), **tensors), outside, remarks)
+        return Encoding(
+            Rows(x=torch.from_numpy(x), **tensors), {name: own for name, own in outside if own.any()}, remarks
+        )
 
-    def observed(self, frame: pd.DataFrame, *, unseen: dict[str, int] | None = None) -> Rows:
+    def observed(self, frame: pd.DataFrame) -> Rows:
         """The rows that have a response and a positive weight. `row` keeps their positions in the frame."""
         y, weight = self.outcome.y(frame), self.outcome.weight(frame)
         keep = ~np.isnan(y) & (weight > 0) & ~self.outcome.vacuous(frame)
         arrays = {"y": y, "weight": weight, "row": np.arange(len(y)), **self.outcome.window(frame, keep)}
         fields = {name: torch.from_numpy(array[keep]) for name, array in arrays.items() if array is not None}
-        encode = partial(self.encode, unseen=unseen)
-        encoding = encode(frame) if keep.all() else numbered_in(frame, encode, frame[keep])
+        encoding = self.encode(frame) if keep.all() else numbered_in(frame, self.encode, frame[keep])
         return replace(encoding.rows, **fields)
 
     def public(self) -> "Encoder":

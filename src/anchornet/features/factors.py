@@ -1,6 +1,6 @@
 """Grouping factors: from the names in `group=` to each row's group in each factor."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,7 +10,6 @@ import pandas as pd
 from anchornet.data import disclosure, labels
 from anchornet.data.columns import words
 from anchornet.errors import InputError, Notes, unknown
-from anchornet.features.blocks.block import Remark
 from anchornet.features.blocks.levels import (
     MAX_LEVELS,
     hidden,
@@ -22,6 +21,8 @@ from anchornet.features.blocks.levels import (
 )
 from anchornet.spec.formula import parse_term
 from anchornet.spec.terms import Grouping
+
+GroupName = tuple[str, ...]  # its factor's, and then its label in each of that one's terms
 
 
 @dataclass(frozen=True)
@@ -69,15 +70,17 @@ class Factor:
     def with_rare(self, rows: pd.DataFrame) -> "Factor":
         counts = np.bincount(self.positions(self.grouping.evaluate(rows)), minlength=len(self))
         rare = [at for at, label in enumerate(self.labels[0]) if is_rare(label, counts[at])]
-        return replace(self, rare=rare, salt=disclosure.hashed(repr((self.labels, counts.tolist()))) if rare else "")
+        return replace(self, rare=rare, salt=disclosure.salt_of(repr((self.labels, counts.tolist()))))
 
     def public(self) -> "Factor":
         return replace(self, labels=[hidden(self.labels[0], self.rare, self.salt), *self.labels[1:]])
 
-    def names_of_unseen(self, values: pd.DataFrame) -> list[str]:
-        """One name for each group, however its labels are spelt, and unlike any name in another factor."""
-        keys = [map(_key, words(column)) for _, column in values.items()]
-        return [repr((self.name, *path)) for path in zip(*keys, strict=True)]
+    def names_of_unseen(self, values: pd.DataFrame) -> list[GroupName]:
+        """One for each group, however its labels are spelt. A factor that hides rare names hides these too."""
+        keys = [list(map(_key, words(column))) for _, column in values.items()]
+        if self.salt:
+            keys = [[disclosure.hidden_name(key, self.salt, of_text=True) for key in own] for own in keys]
+        return [(self.name, *path) for path in zip(*keys, strict=True)]
 
     @classmethod
     def learn(cls, grouping: Grouping, values: pd.DataFrame, notes: Notes) -> "Factor":
@@ -130,23 +133,22 @@ def lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
     return bool(constant_within(outer, inner))
 
 
-def encode(factors: Sequence[Factor], frame: pd.DataFrame, unseen: dict[str, int]) -> tuple[np.ndarray, list[Remark]]:
-    """As `Rows.group`. A new group takes the next number in `unseen`, with a remark unless it was there already."""
-    seen, start = sum(map(len, factors)), 0
-    met, columns, remarks = seen + len(unseen), [], []
+def encode(
+    factors: Sequence[Factor], frame: pd.DataFrame, met: Mapping[GroupName, int]
+) -> tuple[np.ndarray, list[GroupName]]:
+    """As `Rows.group`, and the names of the groups that are neither the factors' nor `met`, which are numbered on."""
+    start, known, columns = 0, sum(map(len, factors)) + len(met), []
+    new: dict[GroupName, int] = {}
     for factor in factors:
         values = factor.grouping.evaluate(frame)
         positions = factor.positions(values)
-        codes, strange = start + positions, positions < 0
-        if strange.any():
-            codes[strange] = [
-                unseen.setdefault(name, seen + len(unseen)) for name in factor.names_of_unseen(values[strange])
-            ]
-        if (new := codes >= met).any():
-            remarks.append(Remark(f"{new.sum():,} row(s) are in a group of {factor.name!r} unseen in training", new))
+        codes = start + positions
+        if (strange := positions < 0).any():
+            names = factor.names_of_unseen(values[strange])
+            codes[strange] = [met[own] if own in met else new.setdefault(own, known + len(new)) for own in names]
         columns.append(codes)
         start += len(factor)
-    return np.column_stack(columns), remarks
+    return np.column_stack(columns), list(new)
 
 
 def find(factors: Sequence[Factor], name: object) -> int:

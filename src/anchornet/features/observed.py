@@ -47,7 +47,7 @@ def _check_room_above(outcome: Outcome, frame: pd.DataFrame, top: np.ndarray | f
         )
 
 
-def observed(encoder: Encoder, family: Family, frame: pd.DataFrame, unseen: dict[str, int] | None = None) -> Rows:
+def observed(encoder: Encoder, family: Family, frame: pd.DataFrame) -> Rows:
     """The rows with a response, which must lie in the family's support."""
     check_support(encoder.outcome, family, frame)
-    return encoder.observed(frame, unseen=unseen)
+    return encoder.observed(frame)

@@ -12,13 +12,13 @@ from anchornet.data.columns import days, kind_of, numbers
 from anchornet.errors import InputError, check_number, check_whole, public, unknown, warn
 from anchornet.features import factors
 from anchornet.features.blocks.block import Remark
-from anchornet.features.observed import observed
-from anchornet.inspection import tables, tallies
+from anchornet.inspection import exporting, tables, tallies
 from anchornet.inspection.effects import effects
 from anchornet.inspection.effects.explanations import Explainer
 from anchornet.inspection.effects.study import Study
 from anchornet.inspection.evaluation import lifetimes
 from anchornet.inspection.evaluation.evaluation import Evaluation, evaluate
+from anchornet.inspection.monitoring.monitor import Monitor, monitor
 from anchornet.inspection.summary import Text, render
 from anchornet.model.distribution.predictive import MAX_SAMPLES, Predictive
 from anchornet.model.draws import joint_draws
@@ -30,11 +30,11 @@ from anchornet.storage import contents, earlier
 from anchornet.storage.file import check_keeps_rows
 from anchornet.storage.soundness import Contents
 from anchornet.threads import own_settings
+from anchornet.training import updating
 from anchornet.training.fitting import Learnt
 from anchornet.training.guarantees.record import Guarantees
 from anchornet.training.methods.method import method_of
 from anchornet.training.report.report import Report, describe
-from anchornet.training.stages.update import updated
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -119,7 +119,7 @@ class Fit:
 
         Args:
             new: the rows. They need no response.
-            given: later rows with a response, which update the references of groups or of time, without a refit.
+            given: later rows with a response. It is short for `update(given).predict(new)`.
             on_invalid: for an unseen level or group, or a gap where training had none: "warn" and widen the
                 distribution, or "raise" an error.
 
@@ -132,17 +132,16 @@ class Fit:
         """
         if on_invalid not in ON_INVALID:
             raise unknown("on_invalid", on_invalid, ON_INVALID)
-        (model, unseen), frame = self._given(given), self._frame(new)
-        batch, outside, remarks = model.encoder.encode(frame, unseen=unseen)
+        model, frame = self._given(given), self._frame(new)
+        batch, _, remarks = encoding = model.encoder.encode(frame)
         _remark(remarks, on_invalid)
         if given is None and model.encoder.strata:
             formula.column(model.encoder.strata.column).evaluate(frame)
-        predictive = model.predictive(batch, frame.index)
-        outside |= model.support.outside(batch.x).numpy()
+        predictive = model.flagged(model.predictive(batch, frame.index), encoding)
         if (end := self._report.follow_up) is not None and (late := predictive.cdf(end) < 0.5).any():
             warn(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
-            outside |= late
-        predictive.extrapolating, coverage = outside, self._model.stage(Coverage)
+            predictive.extrapolating |= late
+        coverage = self._model.stage(Coverage)
         if coverage and given is not None:
             warn("given= changes the fit that was calibrated, so these intervals and sets are only estimated.")
         elif coverage and (unproved := coverage.unproved_for(batch, model.problem.groups)):
@@ -165,8 +164,8 @@ class Fit:
         Example:
             >>> totals = fit.sample(new, 1000).sum(axis=1)
         """
-        model, unseen = self._given(given)
-        batch, _, remarks = model.encoder.encode(self._frame(new), unseen=unseen)
+        model = self._given(given)
+        batch, _, remarks = model.encoder.encode(self._frame(new))
         _remark(remarks, "warn")
         check_whole("draws", draws, 1, max(1, MAX_SAMPLES // max(len(batch), 1)))
         y = joint_draws(model, batch, draws, seed_or_fresh(seed))
@@ -435,6 +434,61 @@ class Fit:
             shown = [shown[factors.find(encoder.factors, factor)]]
         return references(shown, self.references[shown[0].columns[0]].iloc[0], level)
 
+    @own_settings()
+    def update(self, rows: Any) -> "Fit":
+        """Take in later rows without a refit. They move the references of their groups, and the drift in time.
+
+        Args:
+            rows: with a response. Those that the fit has already are passed over, with a warning.
+
+        Returns:
+            A new `Fit`, which can be saved and updated again. It has no `guarantees`.
+
+        Example:
+            >>> later = an.fit("y ~ x", data, group="kind", method="linear").update(new)
+        """
+        model, report, passed_over = updating.after(self._model, self._report, self._frame(rows))
+        if passed_over:
+            why = "are no later than the last row of their series" if model.encoder.clock else "were in the fit already"
+            warn(f"{passed_over:,} row(s) {why}, and were passed over.")
+        if report is self._report:
+            return self
+        if self._guarantees:
+            warn("An update changes the fit that was calibrated, so its intervals and sets are only estimated.")
+        return Fit(model, report)
+
+    @own_settings()
+    def monitor(self, rows: Any) -> Monitor:
+        """Test whether later rows are still like the training rows, and whether the predictions still hold for them.
+
+        Args:
+            rows: all that have come so far, in the order in which they came. Any or all may lack a response.
+
+        Returns:
+            A `Monitor`. However often it is asked, the chance that it ever raises a false alarm is at most 5%.
+
+        Example:
+            >>> fit.monitor(new.assign(x=1000 * new["x"])).table["column"][0]
+            'x'
+        """
+        return monitor(self._model, self._report, self._frame(rows))
+
+    @own_settings()
+    def export(
+        self, path: str | os.PathLike[str], *, quantiles: Sequence[float] | None = None, level: float = 0.9
+    ) -> None:
+        """Write one ONNX file that takes the table's own columns, and needs only onnxruntime. It holds no training row.
+
+        Args:
+            path: where. It may replace an earlier export, which a failure leaves intact, but no other file.
+            quantiles: their levels. None is 0.05, 0.5 and 0.95, where the response has quantiles.
+            level: of its intervals and label sets, which are conformal if the fit's are.
+
+        Example:
+            >>> fit.export("model.onnx", quantiles=[0.1, 0.9])
+        """
+        exporting.export(self._public()._model, self._report, path, quantiles, level)
+
     def summary(self) -> Text:
         """The typical error beside a linear fit's and a constant's, what is proved, the main columns and each warning.
 
@@ -493,21 +547,8 @@ class Fit:
             return report
         return replace(report, warnings=[*report.warnings, *own.warnings], notes=[*own.notes, *report.notes])
 
-    def _given(self, given: Any) -> tuple[Model, dict[str, int]]:
-        """The fit after those rows, and the numbers of the new groups among them."""
-        model, training = self._model, self._report.training
-        unseen: dict[str, int] = {}
-        if given is None:
-            return model, unseen
-        if not model.encoder.factors and not model.encoder.clock:
-            raise InputError("given= updates the references of groups or of time, and this fit has no group= or time=.")
-        frame = self._frame(given)
-        rows = observed(model.encoder, model.family, frame, unseen)
-        if training and not model.encoder.clock and len(rows):  # a timeline knows its own past
-            if (overlap := training.overlap(frame, rows)) and not overlap.are_new_draws:
-                rows = rows[~overlap.matches]
-            training.caveats(model, rows, "They would count twice, so give only later rows as given=.")
-        return updated(model, rows), unseen
+    def _given(self, given: Any) -> Model:
+        return self._model if given is None else updating.after(self._model, self._report, self._frame(given))[0]
 
     def _frame(self, data: Any) -> pd.DataFrame:
         return self._model.encoder.read(data)

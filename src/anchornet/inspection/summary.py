@@ -138,6 +138,10 @@ def _remarks(model: Model, report: Report) -> list[str]:
         lines.append(f"The response was never below {family.reach[0]:g}, so the normal's mass below that lies there.")
     if family.plain is not family:
         lines.append("The noise has the shape of the held-out errors, as a mixture of normals.")
+    if report.updates:
+        lines.append(
+            f"{sum(report.updates.values()):,} later rows have updated it. The scores are of the fit before them."
+        )
     lines.append(f"Its stages, in order: {', '.join(stage.title for stage in model.stages)}.")
     if model.encoder.clock:  # its training rows' scores say nothing
         return lines

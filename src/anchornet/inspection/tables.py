@@ -13,6 +13,7 @@ from anchornet.model.latent import marginals_of, total_covariance
 from anchornet.model.model import Model
 from anchornet.model.predictor import References
 from anchornet.model.stages.drift.stage import timeline_in
+from anchornet.model.stages.update import Update
 from anchornet.spec.spec import COMPONENTS
 
 NODES = 600  # over all members
@@ -70,9 +71,15 @@ def _with_scale(model: Model, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _average_references(model: Model) -> References:
-    """With what the stages add to them."""
+    """With what the stages add to them. The groups that updates have brought come last."""
     found, shifts = model.predictor.references(), sum(stage.level for stage in model.stages)
-    return found._replace(population=found.population + shifts, group=found.group + shifts)
+    group = torch.cat([found.group, found.population.expand(len(model.encoder.met), -1)])
+    sd = torch.cat([found.group_sd, found.population_sd.expand(len(model.encoder.met), -1)])
+    if update := model.stage(Update):
+        moved, (change, variance) = torch.cat(update.groups), update.deviations()
+        group[moved] += change
+        sd[moved] = (variance + torch.where(moved[:, None] < model.problem.groups, 0.0, found.population_sd**2)).sqrt()
+    return found._replace(population=found.population + shifts, group=group + shifts, group_sd=sd)
 
 
 def references(model: Model) -> pd.DataFrame:
@@ -82,11 +89,12 @@ def references(model: Model) -> pd.DataFrame:
         means += [unit * found.spread, origin + unit * found.group]
         sds += [torch.full_like(found.spread, torch.nan), unit * found.group_sd]
     table = torch.stack([torch.cat(means), torch.cat(sds)], -1).flatten(1).numpy()
-    names = ["(population)", *["(s)"] * len(factors), *(group for factor in factors for group in factor.groups)]
+    lines = [("", "(population)"), *((own.name, "(s)") for own in factors)]
+    lines += [(own.name, group) for own in factors for group in own.groups]
+    lines += [(factor, "/".join(path)) for factor, *path in model.encoder.met]
     columns = [name + suffix for name in model.link_names for suffix in ("", "_sd")]
-    frame = pd.DataFrame(table, pd.Index(names, dtype=object, name="group"), columns)
-    of_groups = (factor.name for factor in factors for _ in factor.groups)
-    frame.insert(0, "factor", ["", *(factor.name for factor in factors), *of_groups])
+    frame = pd.DataFrame(table, pd.Index([group for _, group in lines], dtype=object, name="group"), columns)
+    frame.insert(0, "factor", [factor for factor, _ in lines])
     return _with_scale(model, frame)
 
 
@@ -95,10 +103,9 @@ def references_by_factor(model: Model, parameter: str | None) -> dict[str, pd.Da
     if not model.encoder.factors:
         raise InputError("Only a fit with group= has references that differ.")
     at = 0 if parameter is None else model.position(parameter)
-    name, factors = model.link_names[at], model.encoder.factors
-    table = references(model)[[name, f"{name}_sd"]].iloc[1 + len(factors) :]
-    parts = zip(factors, model.problem.factors, strict=True)
-    return {own.name: table.iloc[groups.start : groups.stop].rename_axis(own.name) for own, groups in parts}
+    name, factors = model.link_names[at], [own.name for own in model.encoder.factors]
+    table = references(model).iloc[1 + len(factors) :]
+    return {own: table.loc[table["factor"] == own, [name, f"{name}_sd"]].rename_axis(own) for own in factors}
 
 
 def drift(model: Model) -> pd.DataFrame:

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from torch import Tensor
 from anchornet.errors import unknown
 from anchornet.families import Family
 from anchornet.families.real import Normal
-from anchornet.features.encoder import Encoder
+from anchornet.features.encoder import Encoder, Encoding
 from anchornet.features.observed import observed
 from anchornet.features.rows import Rows
 from anchornet.features.support import Support
@@ -21,6 +22,7 @@ from anchornet.model.distribution.conformal import Conformal, Rankings
 from anchornet.model.distribution.marginals import Marginals
 from anchornet.model.distribution.predictive import Predictive
 from anchornet.model.latent import LatentGaussian, marginals_of, rows_for, with_references
+from anchornet.model.novelty import Novelty, measures, reasons
 from anchornet.model.predictor import Predictor
 from anchornet.model.problem import Problem
 from anchornet.spec.spec import Spec
@@ -92,6 +94,7 @@ class Model:
     predictor: Predictor
     support: Support
     stages: tuple[Stage, ...] = ()
+    novelty: Novelty | None = None  # until the stages are learnt
 
     @property
     def problem(self) -> Problem:
@@ -143,6 +146,17 @@ class Model:
             return plain
         unplaced = torch.full((len(rows),), -1 if self.encoder.strata else 0)
         return Conformal.of(plain, found.rankings, (unplaced if rows.stratum is None else rows.stratum).numpy())
+
+    def flagged(self, predictive: Predictive, encoding: Encoding) -> Predictive:
+        """With how strange each of these rows is. A value unlike any in training is stranger than all of those."""
+        assert self.novelty is not None
+        distance, cluster = self.support.nearest(encoding.rows.x)
+        outside = reduce(np.logical_or, encoding.outside.values(), np.zeros(len(predictive), dtype=bool))
+        share = self.novelty.share(measures(self.problem, distance, predictive.marginals))
+        predictive.extrapolating = outside | (distance > self.support.radius).numpy()
+        predictive.novelty = np.where(outside, 1.0, share.numpy())
+        predictive.novelty_reason = reasons(self.encoder, self.support, encoding, cluster)
+        return predictive
 
     def components(self, rows: Rows) -> dict[str, Tensor]:
         """The means of "reference" and of the three components, each (rows, q). They sum to the mean of z."""

@@ -18,6 +18,7 @@ from anchornet.features.blocks.products import ProductBlock
 from anchornet.features.encoder import Encoder
 from anchornet.features.rows import Rows
 from anchornet.features.support import Support
+from anchornet.model.novelty import Novelty
 from anchornet.model.stages.coverage import Coverage
 from anchornet.model.stages.drift.stage import Drift
 from anchornet.runtime import scrambled
@@ -72,6 +73,7 @@ def completed(contents: Contents, record: dict[str, Any], unpack: Unpacker) -> C
     (model, report, guarantees), encoder = contents, contents.model.encoder
     rows = 0 if encoder.outcome.weights else report.rows  # a level's share of the weight says nothing of its rows
     model = replace(model, encoder=replace(encoder, blocks=[_with_rare(item, rows) for item in encoder.blocks]))
+    model = replace(model, novelty=Novelty.of_distances(model.support.among_centres()))  # which are rows
     report = replace(report, warnings=_marked(report.warnings), notes=_marked(report.notes), holds_rows=True)
     if sketch := record["report"].get("sketch"):
         hashes, counts = (unpack(sketch[name], Tensor).numpy() for name in ("hashes", "counts"))
@@ -94,7 +96,9 @@ def without_rows(contents: Contents) -> Contents:
         ranges={source: list(disclosure.outer_range(np.array(ends))) for source, ends in encoder.ranges.items()},
         readings={name: replace(own, aliases=_common(own.aliases, encoder)) for name, own in encoder.readings.items()},
     )
-    model = replace(model, encoder=encoder, support=Support.around(support.whitening, support.centres))
+    clustered = Support.around(support.whitening, support.centres)
+    novelty = Novelty.of_distances(clustered.nearest(support.centres.double() @ support.whitening.pinverse())[0])
+    model = replace(model, encoder=encoder, support=clustered, novelty=novelty)
     if drift := model.stage(Drift):
         model = model.swapped(Drift(condensed_timeline(drift.timeline, None)))
     largest = report.largest and disclosure.outer_range(np.array([0.0, report.largest]))[report.largest > 0]

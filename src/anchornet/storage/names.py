@@ -14,6 +14,7 @@ from anchornet.features.slopes import Slope
 from anchornet.features.support import Support
 from anchornet.model.distribution.conformal import Ranking
 from anchornet.model.model import Model
+from anchornet.model.novelty import Novelty
 from anchornet.model.predictor import Findings
 from anchornet.model.predictors.ensemble.calibration import Calibration
 from anchornet.model.predictors.ensemble.level_effects import LevelEffects
@@ -46,6 +47,7 @@ from anchornet.model.stages.monotone.grid import Grid
 from anchornet.model.stages.quantile_floor import QuantileFloor
 from anchornet.model.stages.small_sample import SmallSample
 from anchornet.model.stages.unknowns import Unknowns
+from anchornet.model.stages.update import Given, Heard, Update
 from anchornet.spec.outcome import Outcome
 from anchornet.spec.spec import Spec
 from anchornet.spec.units import Units
@@ -60,14 +62,14 @@ from anchornet.training.report.surprise import Surprise
 from anchornet.training.report.training_rows import TrainingRows
 
 NAMES: dict[type, tuple[str, str]] = {
-    Model: ("model", "spec encoder settings predictor support stages"),
+    Model: ("model", "spec encoder settings predictor support stages novelty"),
     Spec: (
         "spec",
         "formula family method network group weights offset trials event censored varying constant components "
         "classes seed weight_type picked time upper entry monotone units found_group",
     ),
     Units: ("units", "columns days"),
-    Encoder: ("encoder", "outcome blocks slopes factors readings ranges clock raw strata"),
+    Encoder: ("encoder", "outcome blocks slopes factors readings ranges clock raw strata met"),
     Outcome: ("outcome", "response classes weights offset trials event censored weight_unit floor ceiling upper entry"),
     LevelBlock: ("level", "source levels means typical common rare salt"),
     NumberBlock: ("number", "source date unbent credible least most centre scale cycles means marked typical gaps"),
@@ -85,11 +87,11 @@ NAMES: dict[type, tuple[str, str]] = {
     Networks: ("networks", "weights gates offsets b_mean spread mean root"),
     Centring: ("centring", "population projection"),
     SamplingError: ("sampling_error", "root coupling"),
-    JointError: ("joint_error", "root order"),
+    JointError: ("joint_error", "root order loose"),
     Ensemble: (
         "ensemble",
         "findings architecture networks centring sampling_error joint_error calibration correction loosening "
-        "level_effects within within_error unseen_groups residualised",
+        "level_effects within within_error unseen_groups residualised given",
     ),
     Residualised: ("residualised", "slopes roots starts"),
     Calibration: ("calibration", "shares gates shifts disagreement noise"),
@@ -107,6 +109,10 @@ NAMES: dict[type, tuple[str, str]] = {
     LinearPosterior: ("linear_posterior", "findings features weights root signal groups joint_error reach spanned"),
     ProcessPosterior: ("process_posterior", "findings features weights root signal groups joint_error reach level"),
     Support: ("support", "whitening centres spreads radius"),
+    Novelty: ("novelty", "centres sds quantiles"),
+    Update: ("update", "groups given shares heard"),
+    Given: ("given", "mean root shared"),
+    Heard: ("heard", "cells information maps"),
     Drift: ("drift", "timeline"),
     Timeline: ("timeline", "strands order units weight shifts near far slope_error"),
     Strand: ("strand", "tracks between"),
@@ -129,7 +135,7 @@ NAMES: dict[type, tuple[str, str]] = {
     Report: (
         "report",
         "rows norms scored scores mean largest events follow_up warnings notes shares serial training constant "
-        "population headline",
+        "population headline updates",
     ),
     TrainingRows: ("training_rows", "digests surprise"),
     Digest: ("digest", "rows centre scale means"),

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from anchornet.features.blocks.numbers import NumberBlock
+from anchornet.features.encoder import Encoding
 from anchornet.features.factors import Factor
 from anchornet.features.rows import Rows
 from anchornet.model.model import Model
@@ -62,7 +63,8 @@ def check(contents: Contents) -> None:
     predictive = model.predictive(rows)
     if predictive.classes is not None:
         predictive.probabilities()
-    _require(model.support.outside(rows.x).shape == (2,), "its training rows")
+    novelty = model.flagged(predictive, Encoding(rows, {}, [])).novelty
+    _require(novelty.shape == (2,) and np.isfinite(novelty).all(), "its training rows")
     _require([own.shape for own in model.components(rows).values()] == [(2, problem.q)] * 4, "its components")
     model.joint(rows, 2, 0)
 

@@ -10,7 +10,6 @@ import torch
 
 from anchornet import failures
 from anchornet.features.sources import MemorySource, Source
-from anchornet.features.support import Support
 from anchornet.model.model import Model, Stage
 from anchornet.model.predictor import Findings, Fold, Predictor
 from anchornet.model.stages.unknowns import Unknowns
@@ -23,6 +22,7 @@ from anchornet.training.stages.balance import learn_balance
 from anchornet.training.stages.drift.fitting import detrended, learn_drift
 from anchornet.training.stages.family import settled
 from anchornet.training.stages.monotone import learn_monotone
+from anchornet.training.stages.novelty import learn_support, with_novelty
 from anchornet.training.stages.small_sample import learn_small_sample
 from anchornet.training.stages.training import Training
 
@@ -58,12 +58,12 @@ def with_stages(prepared: Prepared, predictor: Predictor, source: Source, runtim
     if prepared.validation is not None and not folds:
         folds = [Fold(predictor, source.sample[prepared.source.rows :])]
     training = Training(prepared, source, folds, runtime)
-    support = Support.learn(prepared.source.sample.x, prepared.encoder.numeric)
+    support, held = learn_support(prepared.source.sample, prepared.encoder.numeric)
     model = Model(prepared.spec, prepared.encoder, prepared.settings, predictor, support)
     model = settled(model, training)
     for learn in LEARNERS:
         model = model.then(learn(model, training))
-    return Learnt(model, training)
+    return Learnt(with_novelty(model, held), training)
 
 
 def _source(prepared: Prepared, runtime: Runtime) -> Source:

@@ -1,4 +1,4 @@
-"""Which files a model, a page or a picture may take the place of."""
+"""Which files a model, a graph, a page or a picture may take the place of."""
 
 import os
 from pathlib import Path
@@ -16,6 +16,7 @@ class Kind(NamedTuple):
 
 
 MODEL = Kind("model", (b'"format":"anchornet"',), ("", ".anchornet"))
+GRAPH = Kind("graph", (b"\x12\x09anchornet",), (".onnx",))
 PAGE = Kind("page", (b"<!doctype html", b"<html"), ("", ".html", ".htm"))
 PICTURE = Kind("picture", (b"\x89png", b"%pdf", b"<svg"), (".png", ".svg", ".pdf"))
 

@@ -114,7 +114,7 @@ class LevelBlock(TermBlock):
 
     def with_rare(self, rare: list[int], entropy: object) -> "LevelBlock":
         """The salt follows from the table, so that one fit always gives one file, and no two tables share hashes."""
-        return replace(self, rare=rare, salt=disclosure.hashed(repr((self.levels, entropy))) if rare else "")
+        return replace(self, rare=rare, salt=disclosure.salt_of(repr((self.levels, entropy))) if rare else "")
 
     @classmethod
     def takes(cls, column: Column) -> bool:
@@ -173,7 +173,8 @@ def named_by(values: pd.Series, levels: list, rare: list[int], salt: str) -> lis
 
 def _hidden_names(label: Any, salt: str) -> list[str]:
     """As a number, which has many spellings, and as text, which has one."""
-    return [disclosure.hidden_name(key, salt) for key in (f"={labels.value_key(label)}", f"'{labels.key(label)}")]
+    as_number = disclosure.hidden_name(labels.value_key(label), salt, of_text=False)
+    return [as_number, disclosure.hidden_name(labels.key(label), salt, of_text=True)]
 
 
 def _many_levels(name: str, levels: int, common: int | None) -> str:

@@ -51,6 +51,11 @@ class NumberBlock(TermBlock):
         marks = [f"{self.term.name} {labels.MISSING}"] if self.marked else []
         return [self.term.name, *waves, *marks]
 
+    @property
+    def averages(self) -> bool:
+        """Whether a gap is averaged over stand-ins."""
+        return bool(self.typical) and (not self.marked or self.gaps < MANY_GAPS)
+
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         return (days if self.date else numbers)(self.term.evaluate(frame))
 
@@ -63,7 +68,7 @@ class NumberBlock(TermBlock):
         raw = self.read(frame)
         untrained = self.lacks(raw) & ~np.isnan(raw) if self.marked else self.lacks(raw)
         outside = untrained | beyond(raw, self.least, self.most)
-        averaged = self.lacks(raw) & bool(self.typical and (not self.marked or self.gaps < MANY_GAPS))
+        averaged = self.lacks(raw) & self.averages
         text = f"{self.term.name!r} is missing or absurd in {untrained.sum():,} row(s)"
         remarks = [Remark(text, untrained)] if untrained.any() else []
         return Encoded(self.columns(raw), outside, np.where(averaged, MISSING_NOW, 0), remarks)
@@ -167,10 +172,15 @@ class NumberBlock(TermBlock):
             notes.warn(Revealing.of(text, f", with values as far out as {raw[squares.argmax()]:g}"))
 
 
-def beyond(values: np.ndarray, least: float, most: float) -> np.ndarray:
-    """Which values are extrapolations from a training range."""
+def widened(least: float, most: float) -> tuple[float, float]:
+    """The ends beyond which a value is an extrapolation. Half of a positive least is one, however wide the range."""
     margin = MARGIN * (most - least)
-    return (values < least - margin) | (values > most + margin)
+    return max(least - margin, least / 2) if least > 0 else least - margin, most + margin
+
+
+def beyond(values: np.ndarray, least: float, most: float) -> np.ndarray:
+    low, high = widened(least, most)
+    return (values < low) | (values > high)
 
 
 def _finest(term: Term, found: np.ndarray, usual: Range, notes: Notes) -> Range:

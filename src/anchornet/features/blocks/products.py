@@ -6,6 +6,8 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from anchornet.features.blocks.block import STAND_INS, Block, Encoded
 from anchornet.features.blocks.levels import LevelBlock
@@ -33,11 +35,11 @@ class ProductBlock(Block):
 
     def columns(self, frame: pd.DataFrame) -> np.ndarray:
         """Before centring. A part that is missing or unseen counts as average."""
-        return self.product([part.encode(frame).values for part in self.parts])
+        return self.product([torch.from_numpy(part.encode(frame).values) for part in self.parts]).numpy()
 
-    def product(self, columns: list[np.ndarray]) -> np.ndarray:
+    def product(self, columns: list[Tensor]) -> Tensor:
         """Of these columns of each part."""
-        values = (own[:, _used(part)].astype(float) for part, own in zip(self.parts, columns, strict=True))
+        values = (own[:, _used(part)].double() for part, own in zip(self.parts, columns, strict=True))
         return reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), a.shape[1] * b.shape[1]), values)
 
     def encode(self, frame: pd.DataFrame) -> Encoded:

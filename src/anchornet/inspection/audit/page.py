@@ -1,15 +1,10 @@
 """The findings as one HTML page, with its figures inside it."""
 
-import base64
-import io
 import math
 from collections.abc import Mapping
-from importlib import resources
 from typing import Any
 
-import jinja2
-import matplotlib
-
+from anchornet.inspection import pages
 from anchornet.inspection.audit.finding import Finding, Picture, plain
 from anchornet.training.report import errors
 
@@ -49,22 +44,10 @@ def pictures(findings: Mapping[str, Finding]) -> dict[str, Picture]:
 
 
 def render(findings: Mapping[str, Finding], **about: Any) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"cell": _cell, "image": _image}
-    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     shown = {name: own for name, own in pictures(findings).items() if not (name in findings and findings[name].vacuous)}
     glance = errors.table(findings["errors"].values["fits"]) if findings["errors"].ran else None
-    return template.render(
-        findings=findings, titles=TITLES, steps=STEPS, details=DETAILS, pictures=shown, glance=glance, **about
-    )
-
-
-def _image(picture: Picture) -> str:
-    """Text stays text, so that the browser's fonts show any script. The fixed salt makes the bytes repeatable."""
-    buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "anchornet"}):
-        picture.draw().savefig(buffer, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+    parts = {"titles": TITLES, "steps": STEPS, "details": DETAILS, "pictures": shown, "glance": glance}
+    return pages.render("audit/page.html", {"cell": _cell}, findings=findings, **parts, **about)
 
 
 def _cell(value: Any) -> str:

@@ -117,18 +117,13 @@ class RiskCertificate:
         """
         assert self._randomised is not None
         model, frame = model_of(self.fit), model_of(self.fit).encoder.read(new)
-        batch, outside, remarks = model.encoder.encode(frame)
+        batch, _, remarks = encoding = model.encoder.encode(frame)
         eta = torch.cat([eta for _, eta in self._randomised.eta(batch, 1, _random(seed))], 1)
         for remark in remarks:
             warn(f"{remark.text}.")
-        return Predictive(
-            model.family,
-            Marginals(torch.ones(1, dtype=torch.float64), eta, None),
-            outside | model.support.outside(batch.x).numpy(),
-            trials=batch.trials,
-            classes=self.fit.classes,
-            index=frame.index,
-        )
+        marginals = Marginals(torch.ones(1, dtype=torch.float64), eta, None)
+        found = Predictive(model.family, marginals, trials=batch.trials, classes=self.fit.classes, index=frame.index)
+        return model.flagged(found, encoding)
 
     @single_thread()
     @torch.no_grad()

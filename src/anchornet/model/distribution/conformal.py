@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from anchornet.errors import check_number, warn
+from anchornet.families import Family
 from anchornet.model.distribution.mixture import Mixture
 from anchornet.model.distribution.predictive import Predictive
 
@@ -97,16 +98,15 @@ class Conformal(Predictive):
             first, second = self.label_sets(level).to_numpy().T
             return self._labels(~first), self._labels(second | ~first)
         least = self._thresholds(self.rankings.intervals, level, "intervals are unbounded")
-        tail = (least * (1 - SLACK)).clip(FAR, 0.5)
-        ends = self._quantiles(np.column_stack([tail, np.where(least > FAR, 1 - tail + FAR * SLACK, 1 - FAR)]))
+        ends = self._quantiles(tails(least))
         if self.classes is not None:
             ends[least < FAR] = self._labels(np.array([0, len(self.classes) - 1]))
             return ends[:, 0], ends[:, 1]
-        beyond = np.where(least <= FAR, (SLACK - least.clip(max=0) * (1 + SLACK)) * _span(ends), 0.0)
-        lower, upper = np.clip([ends[:, 0] - beyond, ends[:, 1] + beyond], *self._support())
-        if not self.rankings.stated_support:
-            lower, upper = np.where(np.isneginf(least), [[-np.inf], [np.inf]], [lower, upper])
-        return (np.ceil(lower), np.floor(upper)) if self.family.kind == "count" else (lower, upper)
+        lower, upper, scores = map(torch.tensor, (*ends.T, least))
+        lower, upper = widened(
+            lower, upper, scores, self.family, self.trials, stated_support=self.rankings.stated_support
+        )
+        return lower.numpy(), upper.numpy()
 
     def label_sets(self, level: float = 0.9) -> pd.DataFrame:
         """Whether each class is in each row's set. They hold the true class in at least `level` of such rows."""
@@ -124,7 +124,7 @@ class Conformal(Predictive):
 
     def _thresholds(self, rankings: list[Ranking], level: float, result: str) -> np.ndarray:
         check_number("level", level, 0, 1)
-        found = np.array([*(own.threshold(level) for own in rankings), -math.inf])[self.strata.clip(-1)]
+        found = thresholds(rankings, level)[self.strata.clip(-1)]
         if lacking := int(np.isneginf(found).sum()):
             warn(
                 f"For {lacking:,} row(s), the {100 * level:g}% {result}. That level takes at least "
@@ -132,10 +132,33 @@ class Conformal(Predictive):
             )
         return found
 
-    def _support(self) -> tuple[float, Any]:
-        """What the family rules out, whatever the training rows were."""
-        least = 0.0 if self.family.kind in ("count", "mixed") else self.family.bounds[0]
-        return least, self.family.bounds[1] if self.trials is None else self.trials.numpy()
+
+def thresholds(rankings: list[Ranking], level: float) -> np.ndarray:
+    """Each stratum's, and then that of a row of none."""
+    return np.array([*(own.threshold(level) for own in rankings), -math.inf])
+
+
+def tails(least: np.ndarray) -> np.ndarray:
+    """(rows, 2): the levels of the quantiles between which y scores at least these thresholds, as far as FAR."""
+    tail = (least * (1 - SLACK)).clip(FAR, 0.5)
+    return np.column_stack([tail, np.where(least > FAR, 1 - tail + FAR * SLACK, 1 - FAR)])
+
+
+def widened(
+    lower: Tensor, upper: Tensor, least: Tensor, family: Family, trials: Tensor | None, *, stated_support: bool
+) -> tuple[Tensor, Tensor]:
+    """From those quantiles to the interval. It stops at what the family rules out, whatever the training rows were."""
+    span = torch.where(upper > lower, upper - lower, 1.0)
+    beyond = torch.where(least <= FAR, (SLACK - least.clamp_max(0) * (1 + SLACK)) * span, 0.0)
+    bottom = 0.0 if family.kind in ("count", "mixed") else family.bounds[0]
+    top = family.bounds[1] if trials is None else trials
+    lower, upper = (own.clamp_min(bottom).clamp_max(top) for own in (lower - beyond, upper + beyond))
+    if not stated_support:
+        lower, upper = (
+            torch.where(least == -math.inf, -math.inf, lower),
+            torch.where(least == -math.inf, math.inf, upper),
+        )
+    return (lower.ceil(), upper.floor()) if family.kind == "count" else (lower, upper)
 
 
 def depths(predictive: Predictive, y: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,12 @@ class Marginals:
         Its first column moves the first parameter alone. Unlike torch's Cholesky it admits singular matrices.
         """
         assert self.covariance is not None
-        size = self.mean.shape[-1]
-        rest = self.covariance[(None,) * (4 - self.covariance.dim())].expand(-1, -1, size, size).numpy().copy()
-        floor, root = 1e-12 * np.abs(np.diagonal(rest, axis1=-2, axis2=-1)), np.zeros_like(rest)
+        size, columns = self.mean.shape[-1], []
+        rest = self.covariance[(None,) * (4 - self.covariance.dim())].expand(-1, -1, size, size)
+        floor = 1e-12 * rest.diagonal(0, -2, -1).abs()
         for last in reversed(range(size)):
-            pivot = rest[..., last, last]
-            column = rest[..., : last + 1, last] / np.sqrt(np.where(pivot > floor[..., last], pivot, np.inf))[..., None]
-            root[..., : last + 1, last] = column
-            rest[..., :last, :last] -= column[..., :last, None] * column[..., None, :last]
-        return torch.from_numpy(root)
+            pivot = rest[..., last, last:]
+            column = rest[..., last] / torch.where(pivot > floor[..., last, None], pivot, torch.inf).sqrt()
+            columns.append(pad(column, (0, size - 1 - last)))
+            rest = rest[..., :last, :last] - column[..., :last, None] * column[..., None, :last]
+        return torch.stack(columns[::-1], -1)

@@ -31,6 +31,8 @@ class Predictive:
 
     Attributes:
         extrapolating: (rows,), true for a row that is unlike the training rows.
+        novelty: (rows,), from 0 to 1: the share of the training table that is less strange than the row.
+        novelty_reason: (rows,), the column in which the row is strangest; None in a fit without numbers.
 
     Example:
         >>> p = fit.predict(new)
@@ -42,7 +44,6 @@ class Predictive:
         self,
         family: Family,
         marginals: Marginals,
-        extrapolating: np.ndarray | None = None,
         *,
         trials: Tensor | None = None,
         classes: list | None = None,
@@ -55,7 +56,8 @@ class Predictive:
         A `steady` mean takes a rule that does not change with the location, so that it has no steps however small.
         """
         self.family, self.marginals = family, marginals
-        self.extrapolating = np.zeros(len(self), dtype=bool) if extrapolating is None else extrapolating
+        self.extrapolating, self.novelty = np.zeros(len(self), dtype=bool), np.zeros(len(self))
+        self.novelty_reason = np.empty(len(self), dtype=object)
         self.trials, self.classes, self.floor, self.steady = trials, classes, floor, steady
         self.index = pd.RangeIndex(len(self)) if index is None else index
         if classes is None and family.kind in ("label", "ordinal"):
@@ -67,16 +69,18 @@ class Predictive:
     def __getitem__(self, key: Any) -> "Predictive":
         """Some rows, by position: an integer, a slice, a list or a mask."""
         rows = np.arange(len(self))[key].flatten()
-        return Predictive(
+        found = Predictive(
             self.family,
             self.marginals.rows(rows),
-            self.extrapolating[rows],
             trials=None if self.trials is None else self.trials[rows],
             classes=self.classes,
             index=self.index[rows],
             floor=self.floor,
             steady=self.steady,
         )
+        found.extrapolating, found.novelty = self.extrapolating[rows], self.novelty[rows]
+        found.novelty_reason = self.novelty_reason[rows]
+        return found
 
     def __repr__(self) -> str:
         return display.as_text(self._blocks())
@@ -162,7 +166,7 @@ class Predictive:
             >>> below_zero = p.cdf(0)
         """
         self._need_order("cdf")
-        if self.classes is not None and self._numeric():
+        if self.classes is not None and self.is_numeric:
             values = arguments.numbers("y", y, len(self))
             codes = np.searchsorted(self._scores("cdf"), values, side="right") - 1
             return self._cdf(np.where(np.isnan(values), np.nan, codes))
@@ -237,7 +241,7 @@ class Predictive:
             finite = np.isfinite(values)
             return np.where(finite, self._map(Mixture.crps, np.where(finite, values, 0.0)), np.abs(values))
         scores = self.class_scores
-        values = arguments.numbers("y", y, len(self)) if self._numeric() else self._response(y)
+        values = arguments.numbers("y", y, len(self)) if self.is_numeric else self._response(y)
         cdf, gaps = self._table().cumsum(1)[:, :-1], np.diff(scores)
         above = np.clip((scores[1:] - values[:, None]) / gaps, 0, 1)
         return (cdf**2 + above * (1 - 2 * cdf)) @ gaps + np.abs(values - values.clip(scores[0], scores[-1]))
@@ -355,7 +359,7 @@ class Predictive:
             frame = pd.DataFrame(self._map(self._summary, tails, shape=(4,)), index=self.index, columns=names)
             return frame.assign(mean=self.mean()) if self.steady else frame
         table, columns = self._table(), {}
-        if self._numeric():
+        if self.is_numeric:
             columns = dict(zip(names, (self.mean(), self.std(), *self.interval(level)), strict=True))
         columns["label"] = self._labels(table.argmax(1))
         columns |= {f"p_{label}": column for label, column in zip(self.classes, table.T, strict=True)}
@@ -364,7 +368,7 @@ class Predictive:
     @property
     def class_scores(self) -> np.ndarray:
         """The classes where they are increasing numbers, and else 0, 1, ..."""
-        return self._scores("scores") if self._numeric() else np.arange(len(self.classes or ()), dtype=float)
+        return self._scores("scores") if self.is_numeric else np.arange(len(self.classes or ()), dtype=float)
 
     def _family(self, rows: np.ndarray) -> Family:
         return self.family.given(None if self.trials is None else self.trials[rows])
@@ -418,7 +422,8 @@ class Predictive:
     def _labels(self, codes: np.ndarray) -> np.ndarray:
         return pd.Series(self.classes).to_numpy()[codes.astype(np.int64)]
 
-    def _numeric(self) -> bool:
+    @property
+    def is_numeric(self) -> bool:
         """Whether the classes are increasing numbers, so that arithmetic on them means something."""
         classes = self.classes or []
         plain = not any(isinstance(label, str | bool) for label in classes)
@@ -427,12 +432,12 @@ class Predictive:
         )
 
     def _scores(self, what: str) -> np.ndarray:
-        if not self._numeric():
+        if not self.is_numeric:
             raise self._labels_lack(what)
         return np.array(self.classes, dtype=np.float64)
 
     def _need_order(self, what: str) -> None:
-        if self.family.kind == "label" and not self._numeric():
+        if self.family.kind == "label" and not self.is_numeric:
             raise self._labels_lack(what)
 
     def _labels_lack(self, what: str) -> InputError:

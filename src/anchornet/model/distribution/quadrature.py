@@ -16,6 +16,7 @@ from anchornet.model.distribution.marginals import Marginals
 CELLS = 2**16  # numbers in one chunk of nodes
 _MANY = 8  # With this many members, their own scatter smooths the mixture and each needs fewer nodes.
 _SURE = 0.1  # of the noise. Where every parameter is known this well, even a single member needs few.
+_ZERO = torch.zeros((), dtype=torch.float64)
 _GRID_LIMIT = 3  # Above this many parameters, a product of rules is too large.
 
 
@@ -25,7 +26,7 @@ def nodes(family: Family, marginals: Marginals) -> tuple[Tensor, Tensor]:
     Where the family absorbs the first parameter's variance into its scale, these are not the distribution of eta.
     All rows get the rule that the hardest needs. A family with trials must have been `given` them.
     """
-    return _expand(family, marginals, int(_points(family.plain, marginals).max(initial=1)))
+    return expand(family, marginals, int(points_for(family.plain, marginals).numpy().max(initial=1)))
 
 
 def blocks(marginals: Marginals) -> list[slice]:
@@ -41,28 +42,38 @@ def chunks(
 ) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
     """(rows, weights, eta) in pieces of bounded size. Each row gets the rule that it needs, whatever the others do."""
     (members, _, size), part = marginals.mean.shape, marginals.rows(block)
-    points = _points(family.plain.given(None if trials is None else trials[block]), part, steady=steady)
+    points = points_for(family.plain.given(None if trials is None else trials[block]), part, steady=steady).numpy()
     for level in np.unique(points).tolist():
         alike = np.flatnonzero(points == level)
-        each = 1 if part.covariance is None else len(_rule(members, size, level, (True,) * size, family.by_axes)[1])
+        each = 1 if part.covariance is None else len(rule(members, size, level, (True,) * size, family.by_axes)[1])
         step = max(1, CELLS // (members * each * size * len(family.parts(part.mean[0, :0])[0])))
         for start in range(0, len(alike), step):
             chosen = alike[start : start + step]
             yield (
                 block.start + chosen,
-                *_expand(family, part if len(chosen) == len(points) else part.rows(chosen), level),
+                *expand(family, part if len(chosen) == len(points) else part.rows(chosen), level),
             )
 
 
-def _points(family: Family, marginals: Marginals, *, steady: bool = False) -> np.ndarray:
+def choices(family: Family, marginals: Marginals) -> list[int]:
+    """All that `points_for` may give."""
+    if (
+        marginals.covariance is None
+        or family.absorb(marginals.mean.new_zeros(marginals.mean.shape[-1]), _ZERO) is not None
+    ):
+        return [1]
+    return [*((3, 5, 7) if len(marginals.weights) >= _MANY else (3, 7, 15)), *(2**power for power in range(4, 10))]
+
+
+def points_for(family: Family, marginals: Marginals, *, steady: bool = False) -> Tensor:
     """How many nodes each row needs along its first parameter.
 
     Where that is less certain than y is noisy, as for a large count in an unseen group, a few would make a comb.
     A mean has no such trouble, and can take a `steady` count, which only the variance decides.
     """
     weights, mean, covariance = marginals.weights, marginals.mean, marginals.covariance
-    if covariance is None or not mean.numel() or family.absorb(mean[:1, :1], mean.new_zeros(())) is not None:
-        return np.ones(mean.shape[1], dtype=np.int64)
+    if covariance is None or not mean.numel() or choices(family, marginals) == [1]:
+        return torch.ones(mean.shape[1], dtype=torch.int64)
     variances = covariance.diagonal(0, -2, -1).expand(mean.shape).amax(0).clamp(min=0)
     if steady and family.located:
         precisions = torch.zeros_like(variances)
@@ -72,24 +83,25 @@ def _points(family: Family, marginals: Marginals, *, steady: bool = False) -> np
         try:
             precisions = family.information((weights[:, None, None] * mean).sum(0)).diagonal(0, -2, -1)
         except InputError:  # A user's family without a cdf still has a predictive density.
-            return np.full(mean.shape[1], 64)
+            return torch.full(mean.shape[1:2], 64)
     bent = torch.tensor([parameter.link != "identity" for parameter in family.parameters])
     squares = variances * torch.where(bent, precisions.clamp(min=1.0), precisions)
-    ratios = torch.where(squares > 0, squares, 0.0).sqrt().numpy()
+    ratios = torch.where(squares > 0, squares, 0.0).sqrt()
     ratio = ratios[:, 0]
-    fine = 2 ** np.ceil(np.log2(np.clip(ratio * (8 if len(weights) >= _MANY else 16), 16, 512)))
+    fine = (2 ** (ratio * (8 if len(weights) >= _MANY else 16)).clamp(16, 512).log2().ceil()).round().long()
     if len(weights) >= _MANY:
-        few = np.select([ratio < 0.3, ratio < 0.55], [3, 5], 7)
+        few = 7 - 2 * (ratio < 0.3) - 2 * (ratio < 0.55)
     else:
-        few = np.select([(ratios.max(1) < _SURE) & (not steady), ratio < 0.3], [3, 7], 15)
-    return np.where(ratio < 0.8, few, fine).astype(np.int64)
+        few = torch.where((ratios.amax(1) < _SURE) & (not steady), 3, 15 - 8 * (ratio < 0.3))
+    return torch.where(ratio < 0.8, few, fine)
 
 
-def _expand(family: Family, marginals: Marginals, points: int) -> tuple[Tensor, Tensor]:
+def expand(family: Family, marginals: Marginals, points: int) -> tuple[Tensor, Tensor]:
+    """`nodes` with so many points."""
     (members, count, size), shares, eta = marginals.mean.shape, marginals.weights[:, None], marginals.mean[:, None]
     root = None if marginals.covariance is None else marginals.root()
     if root is not None:
-        z, of_nodes = _rule(members, size, points, tuple(root.flatten(0, 2).any(0).tolist()), family.by_axes)
+        z, of_nodes = rule(members, size, points, tuple(root.flatten(0, 2).any(0).tolist()), family.by_axes)
         shares, eta = shares * of_nodes, eta + (root @ z.mT[:, None]).movedim(-1, 1)
     of_parts, eta = family.parts(eta)
     absorbed = family.plain.absorb(eta, root[:, None, :, 0, 0].square()) if root is not None and points == 1 else None
@@ -98,7 +110,7 @@ def _expand(family: Family, marginals: Marginals, points: int) -> tuple[Tensor, 
 
 
 @lru_cache(64)
-def _rule(members: int, size: int, points: int, varies: tuple[bool, ...], axes: bool) -> tuple[Tensor, Tensor]:
+def rule(members: int, size: int, points: int, varies: tuple[bool, ...], axes: bool) -> tuple[Tensor, Tensor]:
     """Nodes (members or 1, n, p) and weights (n,) for a standard normal. Dropping a fixed axis changes no result."""
     if size > _GRID_LIMIT and not (points == 3 and axes):
         z = _scattered(members, size, max(points, 2 ** int(np.log2(max(512 // members, 16)))))

@@ -1,12 +1,11 @@
 """The part of the references' errors that the groups of several factors share."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from anchornet.model.latent import LatentGaussian, at_rows
-from anchornet.model.problem import UNSTORED
 from anchornet.runtime import Stream, generator
 
 JITTER = 1e-12  # a variance on the scale of z, which lets a parameter that no factor moves be factorised
@@ -21,8 +20,7 @@ class JointError:
 
     root: Tensor  # (groups, q, terms)
     order: list[int]  # the factors, from the fewest groups to the most
-    # Whether it is given as a loading, which new rows can update.
-    loose: bool = field(default=False, metadata=UNSTORED)
+    loose: bool = False  # whether it is given as a loading, which new rows can update
 
     @classmethod
     def of(cls, factors: list[range], root: Tensor | None) -> "JointError | None":

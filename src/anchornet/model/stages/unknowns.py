@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,8 +31,9 @@ class Unknowns(Stage):
         found = before.run(rows, query)
         if rows.unknown is None:
             return found
+        blocks = rows.unknown.any(0).nonzero()[:, 0].tolist()
         parts = (part for part in rows.unknown.any(1).nonzero()[:, 0].split(ROWS) if len(part))
-        at_stand_ins = ((part, before.run(_filled(before.encoder, rows[part]), query)) for part in parts)
+        at_stand_ins = ((part, before.run(filled(before.encoder, rows[part], blocks), query)) for part in parts)
         if query.components:
             return _components(found, at_stand_ins)
         if query.draws is None:
@@ -47,18 +47,24 @@ AtStandIns = Iterator[tuple[Tensor, Prediction]]  # some rows' positions, and th
 
 
 def _moments(latent: LatentGaussian, at_stand_ins: AtStandIns) -> LatentGaussian:
-    """Each member's mixture over the stand-ins becomes the Gaussian with its moments."""
     mean, covariance = latent.mean.clone(), latent.row_covariance.clone()
     loading = None if latent.loading is None else latent.loading.clone()
     for rows, (own, *_) in at_stand_ins:
-        means = own.mean.unflatten(1, (STAND_INS, -1))
-        mean[:, rows] = means.mean(1)
-        gaps = means - means.mean(1, keepdim=True)
-        between = torch.einsum("m,mkni,mknj->nij", own.weights, gaps, gaps) / STAND_INS
-        covariance[:, rows] = between + own.row_covariance.unflatten(1, (STAND_INS, -1)).mean(1)
-        if loading is not None and own.loading is not None:
-            loading[:, rows] = own.loading.unflatten(1, (STAND_INS, -1)).mean(1)
+        found = averaged(own)
+        mean[:, rows], covariance[:, rows] = found.mean, found.row_covariance
+        if loading is not None and found.loading is not None:
+            loading[:, rows] = found.loading
     return LatentGaussian(latent.weights, mean, covariance, loading)
+
+
+def averaged(latent: LatentGaussian) -> LatentGaussian:
+    """Each member's mixture over the stand-ins becomes the Gaussian with its moments."""
+    means = latent.mean.unflatten(1, (STAND_INS, -1))
+    gaps = means - means.mean(1, keepdim=True)
+    between = torch.einsum("m,mkni,mknj->nij", latent.weights, gaps, gaps) / STAND_INS
+    covariance = between + latent.row_covariance.unflatten(1, (STAND_INS, -1)).mean(1)
+    loading = None if latent.loading is None else latent.loading.unflatten(1, (STAND_INS, -1)).mean(1)
+    return LatentGaussian(latent.weights, means.mean(1), covariance, loading)
 
 
 def _drawn(paths: LatentGaussian, at_stand_ins: AtStandIns, names: Tensor, seed: int) -> LatentGaussian:
@@ -79,20 +85,21 @@ def _components(found: Prediction, at_stand_ins: AtStandIns) -> Prediction:
     return found._replace(latent=LatentGaussian.at(centre), components=parts)
 
 
-def _filled(encoder: Encoder, batch: Rows) -> Rows:
+def filled(encoder: Encoder, batch: Rows, blocks: list[int]) -> Rows:
+    """STAND_INS copies of the rows, each with its own stand-ins for what they leave unknown in these blocks."""
     assert batch.unknown is not None
-    x = batch.x.expand(STAND_INS, -1, -1).clone()
-    levels = None if batch.levels is None else batch.levels.expand(STAND_INS, -1, -1).clone()
-    for at in batch.unknown.any(0).nonzero()[:, 0].tolist():
-        item, span, marks = encoder.blocks[at], encoder.spans[at], batch.unknown[:, at]
-        order = torch.randperm(STAND_INS, generator=generator(at))  # or two unknown columns would rise together
-        for rows, unseen in ((marks == MISSING_NOW, False), (marks > 0, True)):
-            if not rows.any():
-                continue
-            values = torch.from_numpy(np.ascontiguousarray(item.stand_ins(unseen=unseen))).to(x)
-            x[:, rows, span.start : span.stop] = values[order, None]
-            if levels is not None and (pooled := encoder.pooled.get(at)):
-                codes = torch.from_numpy(pooled.pooled(pooled.standing_in(unseen=unseen)))
-                levels[:, rows, list(encoder.pooled).index(at)] = codes[order, None]
-    levels = None if levels is None else levels.flatten(0, 1)
-    return replace(Rows.concatenate([batch] * STAND_INS), x=x.flatten(0, 1), levels=levels, unknown=None)
+    x, levels, pooled = batch.x, batch.levels, list(encoder.pooled)
+    block_of_input = torch.arange(len(encoder.blocks)).repeat_interleave(torch.tensor([*map(len, encoder.spans)]))
+    for unknown, unseen in ((batch.unknown == MISSING_NOW, False), (batch.unknown > 0, True)):
+        values = torch.zeros(STAND_INS, 1, x.shape[-1], dtype=x.dtype)
+        codes = torch.zeros(STAND_INS, 1, len(pooled), dtype=torch.int64)
+        for at in blocks:
+            item, span = encoder.blocks[at], encoder.spans[at]
+            order = torch.randperm(STAND_INS, generator=generator(at))  # or two unknown columns would rise together
+            values[:, 0, span.start : span.stop] = torch.from_numpy(item.stand_ins(unseen=unseen).copy())[order]
+            if own := encoder.pooled.get(at):
+                codes[:, 0, pooled.index(at)] = torch.from_numpy(own.pooled(own.standing_in(unseen=unseen)))[order]
+        x = torch.where(unknown[:, block_of_input], values, x)
+        levels = None if levels is None else torch.where(unknown[:, pooled], codes, levels)
+    copies = batch.apply(lambda own: own.expand(STAND_INS, *own.shape).flatten(0, 1))
+    return replace(copies, x=x.flatten(0, 1), levels=None if levels is None else levels.flatten(0, 1), unknown=None)

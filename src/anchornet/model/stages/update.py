@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -15,12 +15,22 @@ from anchornet.runtime import Stream, generator
 ENTRIES = 2**22  # of those, gathered for some rows at a time
 
 
-class Given(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Given:
     """Each given group's u becomes mean + root @ u + shared @ e. Each tensor is (members, groups, q, ...)."""
 
     mean: Tensor
     root: Tensor
     shared: Tensor  # has no terms with one factor
+
+
+@dataclass(frozen=True, eq=False)
+class Heard:
+    """What the given rows told of their groups' u, summed by combination of groups. A later update goes on from it."""
+
+    cells: Tensor  # (cells, factors)
+    information: Tensor  # (members, cells, q, q): about z
+    maps: Tensor  # (members, cells, factors, q, q): from each factor's u to z
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +42,7 @@ class Update(Stage):
     groups: list[Tensor]  # of each factor, among those rows
     given: Given
     shares: Tensor  # of the members
+    heard: Heard
 
     def apply(self, before: Model, rows: Rows, query: Query) -> Prediction:
         if query.draws is not None:
@@ -42,9 +53,17 @@ class Update(Stage):
         latent = LatentGaussian(weights[0], torch.cat(means, 1), torch.cat(covariances, 1), torch.cat(loadings, 1))
         return Prediction(latent, before.components(rows) if query.components else None)
 
+    def deviations(self) -> tuple[Tensor, Tensor]:
+        """On the scale of z, for each of its groups: how far the given rows moved the reference, and its variance."""
+        heard, given, places = self.heard, self.given, places_among(self.groups, self.heard.cells)[0].flatten()
+        maps = torch.zeros_like(given.root).index_add_(1, places, heard.maps.flatten(1, 2))
+        maps = maps / places.bincount()[:, None, None]
+        variance = (maps @ torch.cat([given.root, given.shared], -1)).square().sum(-1)
+        return torch.tensordot(self.shares, times(maps, given.mean), 1), torch.tensordot(self.shares, variance, 1)
+
     def _drawn(self, paths: LatentGaussian, rows: Rows, seed: int) -> LatentGaussian:
         """A draw of the functions takes the members' average update, which leaves it a little too uncertain."""
-        mean, root, shared = (torch.tensordot(self.shares, own, 1)[None] for own in self.given)
+        mean, root, shared = (torch.tensordot(self.shares, own, 1)[None] for own in vars(self.given).values())
         random = generator(seed, Stream.GIVEN_ERROR)
         e = torch.randn(len(paths.mean), 1, shared.shape[-1], generator=random, dtype=torch.float64)
         return self._moved(paths, rows, Given(mean + times(shared, e), root, shared[..., :0]))[0]

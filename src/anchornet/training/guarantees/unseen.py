@@ -94,6 +94,8 @@ def _scope(model: Model, report: Report, rows: Rows, frame: pd.DataFrame, *, at_
         caveats.append("weighted rows are not independent draws")
     if report.training is None:
         caveats.append("this model file is too old to know its training rows")
+    if report.updates:
+        caveats.append("an updated fit cannot tell the rows that updated it from unseen ones")
     if report.serial and not at_random:
         caveats.append(f"the errors run on along {report.serial!r}")
     among = f" from the table's own range of {report.serial!r}" if report.serial and at_random else ""

@@ -47,6 +47,7 @@ class Report:
     constant: Constant | None = None  # nor this
     population: Population | None = None  # nor this
     headline: Headline | None = None  # nor this
+    updates: dict[str, int] = field(default_factory=dict)  # the rows that each took in, by a hash of them all
     holds_rows: bool = field(default=False, metadata=UNSTORED)  # as a fit from a file before format 3 does
 
     def public(self) -> "Report":

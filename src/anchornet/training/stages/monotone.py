@@ -47,7 +47,7 @@ def learn_monotone(model: Model, training: Training) -> Monotone | None:
         )
     exact = means.of(latent, rows)
     allowed = float(exact.var()) * min(ROUGH, 1 / len(frame))
-    curves = [on_knots(model, rows, [grid]) for grid in candidates]
+    curves = [on_knots(Means(model), rows, [grid]) for grid in candidates]
 
     def missed(constraint: Monotone) -> Tensor:
         return exact - replace(constraint, ordered=False).targets(model, rows)

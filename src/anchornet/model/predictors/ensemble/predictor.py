@@ -35,8 +35,7 @@ class Ensemble(NetworkPredictor):
     within: Within | None = None
     within_error: SamplingError | None = None  # with pooled levels, the loosening and the correction are of this one
     unseen_groups: UnseenGroups | None = None
-    # Groups whose own rows are about to place them, so that `unseen_groups` must not.
-    given: Tensor | None = field(default=None, metadata=UNSTORED)
+    given: Tensor | None = None  # the groups whose own rows place them, so that `unseen_groups` must not
     # Whether the networks run in float32.
     single: bool = field(default=False, metadata=UNSTORED)
 

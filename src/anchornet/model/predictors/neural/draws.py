@@ -28,6 +28,7 @@ class Draws(NetworkPredictor):
         mean = self.members.mean.clone()
         mean[:, groups] = mean[:, groups].mean(0)
         errors = (self.members.mean - mean).movedim(0, -1) / math.sqrt(len(mean) - 1)
+        errors = errors + (self.joint_error.root if self.joint_error else 0.0)  # of groups that were loosened before
         joint = JointError.of(self.problem.factors, errors)
         return replace(self, networks=replace(self.networks, mean=mean), joint_error=joint and joint.loosened())
 

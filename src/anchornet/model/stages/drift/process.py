@@ -1,6 +1,8 @@
 """How a reference moves: a random walk with a slope, and a passing departure that fades. Time is in training spans."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -25,16 +27,20 @@ class Process:
         A noisier row has a larger `loading` on its passing shock. Were that on the passing part itself, the filter
         would read the level from how residuals differ between noisy hours and quiet ones.
         """
-        fading = gaps / SLOPE_MEMORY
-        lost, passed = -np.expm1(-fading), -np.expm1(-gaps / self.memory)
         move, noise = np.zeros((2, len(gaps), 3, 3))
+        self.fill(move, noise, gaps, loading, np.expm1)
+        return move, noise
+
+    def fill(self, move: Any, noise: Any, gaps: Any, loading: Any, expm1: Callable[[Any], Any]) -> None:
+        """Writes those over zeros, which may be arrays or tensors."""
+        fading = gaps / SLOPE_MEMORY
+        lost, passed = -expm1(-fading), -expm1(-gaps / self.memory)
         move[:, 0, 0], move[:, 0, 1], move[:, 1, 1], move[:, 2, 2] = 1, SLOPE_MEMORY * lost, 1 - lost, 1 - passed
-        swept = np.maximum(2 * (fading - lost) - lost**2, 0)
+        swept = (2 * (fading - lost) - lost**2).clip(0)
         noise[:, 0, 0] = self.walk * gaps + self.slope * SLOPE_MEMORY**2 * swept
         noise[:, 0, 1] = noise[:, 1, 0] = self.slope * SLOPE_MEMORY * lost**2
         noise[:, 1, 1] = self.slope * lost * (2 - lost)
         noise[:, 2, 2] = self.passing * loading**2 * passed * (2 - passed)
-        return move, noise
 
     def initial(self, loading: ndarray) -> ndarray:
         """A walk's ends lie about its own mean with a third of the variance that it gains between them."""

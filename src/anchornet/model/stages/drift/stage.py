@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import torch
-from numpy import ndarray
 from torch import Tensor
 
 from anchornet.features.rows import Rows
@@ -28,12 +27,11 @@ class Drift(Stage):
 
     def apply(self, before: Model, rows: Rows, query: Query) -> Prediction:
         found, problem = before.run(rows, query), before.problem
-        static = Static.of(problem, found.latent if query == MARGINALS else before.latent(rows), rows)
-        drift = self.timeline.at(rows, static)
-        latent = found.latent if query.components else self._narrowed(problem, found.latent, static)
-        latent = latent.moved(_padded(drift.mean, problem.q) + self.timeline.shifts)
+        z, mean, variance = self.at(problem, found.latent if query == MARGINALS else before.latent(rows), rows)
+        latent = found.latent if query.components else self._narrowed(problem, found.latent, z)
+        latent = latent.moved(_padded(mean, problem.q) + self.timeline.shifts)
         if query.draws is None:
-            return found._replace(latent=latent.widened(torch.diag_embed(_padded(drift.variance, problem.q))[None]))
+            return found._replace(latent=latent.widened(torch.diag_embed(_padded(variance, problem.q))[None]))
         if not self.forecasts and (root := self.timeline.slope_error) is not None:
             random = generator(query.seed, Stream.DRIFT)
             e = torch.randn(query.draws, *root.shape[:2], generator=random, dtype=torch.float64)
@@ -41,6 +39,12 @@ class Drift(Stage):
                 "ni,kij,ckj->cnk", rows.x[:, : root.shape[1]].double(), root, e
             )
         return found._replace(latent=latent)
+
+    def at(self, problem: Problem, latent: LatentGaussian, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows' mean z without the drift; and the drift's means and variances, each (rows, centres)."""
+        static = Static.of(problem, latent, rows)
+        mean, variance = map(torch.from_numpy, self.timeline.at(rows, static))
+        return static.z, mean, variance
 
     @property
     def level(self) -> Tensor:
@@ -52,14 +56,14 @@ class Drift(Stage):
     def shared_noise(self, before: Model, rows: Rows, count: int, seed: int) -> Tensor:
         return torch.from_numpy(self.timeline.errors(rows, Static.at(before, rows), count, seed))
 
-    def _narrowed(self, problem: Problem, latent: LatentGaussian, static: Static) -> LatentGaussian:
+    def _narrowed(self, problem: Problem, latent: LatentGaussian, z: Tensor) -> LatentGaussian:
         """A located fit's own variance about its centre is part of `Static.sd`, so it shrinks with the noise."""
         if not (self.forecasts and problem.family.located):
             return latent
         kept = torch.full_like(self.timeline.shifts, self.timeline.noise**0.5 * self.timeline.near)
         kept[1 : problem.p] = 1.0
         covariance = None if latent.covariance is None else latent.covariance * kept * kept[:, None]
-        return latent._replace(mean=static.z + (latent.mean - static.z) * kept, covariance=covariance)
+        return latent._replace(mean=z + (latent.mean - z) * kept, covariance=covariance)
 
 
 def timeline_in(model: Model) -> Timeline | None:
@@ -67,5 +71,5 @@ def timeline_in(model: Model) -> Timeline | None:
     return drift.timeline if drift else None
 
 
-def _padded(centres: ndarray, q: int) -> Tensor:
-    return torch.nn.functional.pad(torch.from_numpy(centres), (0, q - centres.shape[-1]))
+def _padded(centres: Tensor, q: int) -> Tensor:
+    return torch.nn.functional.pad(centres, (0, q - centres.shape[-1]))

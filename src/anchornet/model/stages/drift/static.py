@@ -25,19 +25,23 @@ class Static(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, latent: LatentGaussian, rows: Rows) -> "Static":
-        z = latent.centre
-        if not problem.family.located:
-            return cls(z, np.ones(len(rows)))
-        along = problem.jacobian(rows)[:, 0] / problem.unit[0]
-        variance = ((latent.mean - z) * along).sum(-1).square()
-        if latent.covariance is not None:
-            variance = variance + (along[:, None] @ latent.covariance @ along[..., None])[..., 0, 0]
-        return cls(z, (1 / information(problem, z, rows)[:, 0] + latent.weights @ variance).sqrt().numpy())
+        return cls(latent.centre, noise_sd(problem, latent, rows).numpy())
 
     @classmethod
     def at(cls, model: Model | Predictor, rows: Rows) -> "Static":
         z, sd = zip(*(cls.of(model.problem, model.latent(own), own) for own in rows.chunks(CHUNK_ROWS)), strict=True)
         return cls(torch.cat(z), np.concatenate(sd))
+
+
+def noise_sd(problem: Problem, latent: LatentGaussian, rows: Rows) -> Tensor:
+    """As `Static.sd`."""
+    if not problem.family.located:
+        return torch.ones(len(rows), dtype=torch.float64)
+    z, along = latent.centre, problem.jacobian(rows)[:, 0] / problem.unit[0]
+    variance = ((latent.mean - z) * along).sum(-1).square()
+    if latent.covariance is not None:
+        variance = variance + (along[:, None] @ latent.covariance @ along[..., None])[..., 0, 0]
+    return (1 / information(problem, z, rows)[:, 0] + latent.weights @ variance).sqrt()
 
 
 def information(problem: Problem, z: Tensor, rows: Rows) -> Tensor:

@@ -116,14 +116,9 @@ class Track:
     ends: Ends | None = None
 
     def has_seen(self, series: ndarray, time: ndarray) -> ndarray:
-        found = np.isin(keys_of(series, time), self.observations.keys)
-        return found if self.ends is None else found | self.ends.cover(series, time)
-
-    def extended(self, later: Observations) -> "Track":
-        """A state already holds all that came before it."""
-        if self.ends is not None:
-            later = later[~self.ends.cover(later.series.numpy(), later.time.numpy())]
-        return Track(self.process, self.observations.joined(later), self.ends)
+        """A state holds all that came before it."""
+        at = self.last_before(series, np.full_like(time, np.finfo(float).max))
+        return (at >= 0) & (time <= self.observations.time.numpy()[at])
 
     @cached_property
     def _known(self) -> ndarray:
@@ -145,7 +140,8 @@ class Track:
         return Filtered(*kalman.forward(step, *process.over(gaps), process.initial(np.ones(())), *arrays, *states))
 
     @cached_property
-    def _later(self) -> tuple[ndarray, ndarray]:
+    def later(self) -> tuple[ndarray, ndarray]:
+        """As `kalman.backward` gives them."""
         from anchornet.model.stages.drift import kalman
 
         gaps, step = self.observations.steps
@@ -163,7 +159,7 @@ class Track:
     def fitted(self) -> ndarray:
         """The smoothed state's mean at each observation."""
         found, (gaps, step) = self.filtered, self.observations.steps
-        scores = _times(self.process.over(gaps)[0][step].mT, self._later[0]) * (step >= 0)[:, None]
+        scores = _times(self.process.over(gaps)[0][step].mT, self.later[0]) * (step >= 0)[:, None]
         return found.mean + _times(found.covariance, np.roll(scores, -1, 0))
 
     def last_before(self, series: ndarray, time: ndarray) -> ndarray:
@@ -198,7 +194,7 @@ class Track:
         at, early = at[inside], inside & (seen.steps[1][at] < 0)
         covariance[early] = self.process.initial(loading[early])
         move, noise = self.process.over(seen.time.numpy()[at] - time[inside])
-        pull, (scores, informations) = covariance[inside] @ move.mT, self._later
+        pull, (scores, informations) = covariance[inside] @ move.mT, self.later
         mean[inside] += _times(pull, scores[at])
         covariance[inside] -= pull @ informations[at] @ pull.mT
         covariance[early, 0, 0] += noise[early[inside], 0, 0]  # the walk back from a series' first observation

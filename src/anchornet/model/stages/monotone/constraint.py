@@ -28,6 +28,7 @@ class Monotone(Stage):
     """
 
     title: ClassVar[str] = "monotone means"
+    means: ClassVar[type[Means]] = Means
 
     grids: list[Grid]
     direction: Tensor  # (q,): along which the mean rises
@@ -41,7 +42,7 @@ class Monotone(Stage):
         found, targets = before.run(inside, query), self.targets(before.quick, inside)
         marginals = found.latent if query == MARGINALS else before.latent(inside)
         # A varying slope will multiply the row's own value, not the clamped one, so the move must make up for that.
-        move = Means(before).move_to(targets, marginals, rows, self.direction)
+        move = self.means(before).move_to(targets, marginals, rows, self.direction)
         parts = found.components and found.components | {"additive": found.components["additive"] + move}
         return found._replace(latent=found.latent.moved(move), components=parts, steady=True)
 
@@ -57,10 +58,10 @@ class Monotone(Stage):
 
     def targets(self, model: Model, rows: Rows) -> Tensor:
         if self.anchors is None:
-            return self._read(on_knots(model, rows, self.grids), rows, self.grids)
+            return self._read(on_knots(self.means(model), rows, self.grids), rows, self.grids)
         anchored, total = [self._anchored(rows, own) for own in self.anchors], torch.tensor(self.offset).double()
         for grid in self.grids:
-            curve = torch.stack([on_knots(model, own, [grid]) for own in anchored]).mean(0)
+            curve = torch.stack([on_knots(self.means(model), own, [grid]) for own in anchored]).mean(0)
             level = curve @ grid.shares
             total = total + self._read(curve, rows, [grid]) - level + level / len(self.grids)
         return total
@@ -79,9 +80,9 @@ class Monotone(Stage):
         return found
 
 
-def on_knots(model: Model, rows: Rows, grids: Sequence[Grid]) -> Tensor:
+def on_knots(means: Means, rows: Rows, grids: Sequence[Grid]) -> Tensor:
     """(rows, *knots): each row's mean at every combination of the grids' knots."""
-    shape = [len(grid) for grid in grids]
+    model, shape = means.model, [len(grid) for grid in grids]
 
     def at(index: Tensor) -> Tensor:
         row, *knots = map(torch.from_numpy, np.unravel_index(index.numpy(), (max(len(rows), 1), *shape)))
@@ -89,7 +90,7 @@ def on_knots(model: Model, rows: Rows, grids: Sequence[Grid]) -> Tensor:
         for grid, knot in zip(grids, knots, strict=True):
             placed = grid.set_on(placed, knot)
         placed = model.encoder.with_products(placed)
-        return Means(model).of(model.latent(placed), placed)
+        return means.of(model.latent(placed), placed)
 
     found = side_by_side(at, torch.arange(len(rows) * math.prod(shape)).split(CHUNK_ROWS))
     return torch.cat(found).view(len(rows), *shape)

@@ -1,6 +1,7 @@
 """A model's predicted means on a scale without bounds, and the move that gives it other means."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,36 @@ TINY = 1e-300
 CLOSE = 1e-12  # of the scale, and as near as its rounding allows
 ROUNDS = 60  # most rows need four
 LONGEST = 4.0  # of a step in z before the answer is bracketed
+
+
+class Search(NamedTuple):
+    """For the move at which each row's gap closes, by guarded secant steps."""
+
+    at: Tensor
+    gap: Tensor
+    slope: Tensor
+    low: Tensor
+    high: Tensor
+
+    @classmethod
+    def start(cls, gap: Tensor) -> "Search":
+        at = torch.zeros_like(gap)
+        return cls(at, gap, at + 1, torch.where(gap < 0, at, -torch.inf), torch.where(gap > 0, at, torch.inf))
+
+    @property
+    def is_open(self) -> Tensor:
+        return (self.gap.abs() > CLOSE) & (self.high - self.low > CLOSE)
+
+    @property
+    def guess(self) -> Tensor:
+        tried = self.at - (self.gap / self.slope).clamp(-LONGEST - self.at.abs(), LONGEST + self.at.abs())
+        return torch.where((tried > self.low) & (tried < self.high), tried, (self.low + self.high) / 2)
+
+    def after(self, gap: Tensor) -> "Search":
+        """Given the gap at its guess."""
+        at = self.guess
+        slope = ((gap - self.gap) / (at - self.at)).clamp_min(CLOSE)
+        return Search(at, gap, slope, torch.where(gap < 0, at, self.low), torch.where(gap > 0, at, self.high))
 
 
 @dataclass(frozen=True)
@@ -34,9 +65,9 @@ class Means:
         classes = self.model.encoder.outcome.classes
         found = Predictive(family, marginals, trials=trials, classes=classes, steady=True)
         if classes is not None:
-            table, scores = torch.tensor(found.probabilities().to_numpy()), torch.tensor(found.class_scores)
+            table, scores = self.average(found), torch.tensor(found.class_scores)
             return _log(table @ (scores - scores[0])) - _log(table @ (scores[-1] - scores))
-        mean, (least, most) = torch.from_numpy(found.mean()), family.reach
+        mean, (least, most) = self.average(found), family.reach
         if least == -np.inf and family.never_negative:
             least = 0.0
         if least == -np.inf:
@@ -45,23 +76,21 @@ class Means:
             return _log(mean) - _log(trials - mean)
         return _log(mean - least) - (_log(most - mean) if most < np.inf else 0.0)
 
+    def average(self, found: Predictive) -> Tensor:
+        """Each row's mean, or its classes' probabilities."""
+        return torch.tensor(found.mean() if found.classes is None else found.probabilities().to_numpy())
+
     def move_to(self, target: Tensor, latent: LatentGaussian, rows: Rows, direction: Tensor) -> Tensor:
-        """(rows, q): the multiple of a rising `direction` that gives each row its target. By guarded secant steps."""
-        gap = self.of(latent, rows) - target
-        at, slope = torch.zeros_like(gap), torch.ones_like(gap)
-        low, high = at - torch.inf, at + torch.inf
+        """(rows, q): the multiple of a rising `direction` that gives each row its target."""
+        search = Search.start(self.of(latent, rows) - target)
         for _ in range(ROUNDS):
-            low, high = torch.where(gap < 0, at, low), torch.where(gap > 0, at, high)
-            (active,) = ((gap.abs() > CLOSE) & (high - low > CLOSE)).nonzero(as_tuple=True)
-            if not len(active):
+            if not len(active := search.is_open.nonzero()[:, 0]):
                 break
-            tried = at - (gap / slope).clamp(-LONGEST - at.abs(), LONGEST + at.abs())
-            tried = torch.where((tried > low) & (tried < high), tried, (low + high) / 2)[active]
-            part = _rows_of(latent, active)
-            reached = self.of(part._replace(mean=part.mean + tried[:, None] * direction), rows[active]) - target[active]
-            slope[active] = ((reached - gap[active]) / (tried - at[active])).clamp_min(CLOSE)
-            at[active], gap[active] = tried, reached
-        return at[:, None] * direction
+            part = Search(*(own[active] for own in search))
+            moved = _rows_of(latent, active).moved(part.guess[:, None] * direction)
+            for whole, own in zip(search, part.after(self.of(moved, rows[active]) - target[active]), strict=True):
+                whole[active] = own
+        return search.at[:, None] * direction
 
     def direction(self, latent: LatentGaussian, rows: Rows) -> Tensor | None:
         """The family's rising direction in z, or its opposite if that is the one along which these rows' means rise."""

@@ -11,8 +11,9 @@ from numpy import ndarray
 
 from anchornet.data.disclosure import CLUSTER_ROWS, FEW_ROWS
 from anchornet.features.rows import Rows
+from anchornet.model.stages.drift.process import Process
 from anchornet.model.stages.drift.timeline import Timeline
-from anchornet.model.stages.drift.track import Ends, Observations, Track
+from anchornet.model.stages.drift.track import Ends, Observations, Track, keys_of
 from anchornet.training.stages.drift.residuals import Layer
 
 BLOCKS = 100  # of one series, which show its path well enough. Beyond them a block grows, up to a cluster's rows
@@ -22,12 +23,26 @@ SILENT = 1e-30  # the precision of an observation that only marks a state's plac
 
 def condensed(track: Track, rows: ndarray) -> Track:
     """`rows` has how many stand behind each observation."""
+    return marked(track.process, in_blocks(track, rows), ends_of(track))
+
+
+def ends_of(track: Track) -> Ends:
     seen, found = track.observations, track.filtered
     last = np.flatnonzero(np.diff(seen.series.numpy(), append=-1))
-    ends = Ends(seen.series[last], seen.time[last], *map(torch.from_numpy, (found.mean[last], found.covariance[last])))
-    zeros = torch.zeros_like(ends.time)
-    marks = Observations(ends.series, ends.time, zeros, zeros + SILENT, seen.loading[last], zeros)
-    return Track(track.process, _means(track, _blocks(seen, rows)).joined(marks), ends)
+    return Ends(seen.series[last], seen.time[last], *map(torch.from_numpy, (found.mean[last], found.covariance[last])))
+
+
+def marked(process: Process, past: Observations, ends: Ends) -> Track:
+    """With a silent observation at each series' end. It has the loading of the one before it, or else 1."""
+    before = np.searchsorted(past.keys, keys_of(ends.series.numpy(), ends.time.numpy()), side="right") - 1
+    loading, zeros = torch.where(past.series[before] == ends.series, past.loading[before], 1.0), 0 * ends.time
+    return Track(
+        process, past.joined(Observations(ends.series, ends.time, zeros, zeros + SILENT, loading, zeros)), ends
+    )
+
+
+def in_blocks(track: Track, rows: ndarray) -> Observations:
+    return _means(track, _blocks(track.observations, rows))
 
 
 def _blocks(seen: Observations, rows: ndarray) -> ndarray:

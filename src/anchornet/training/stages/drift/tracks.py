@@ -32,10 +32,6 @@ class Scoring(ABC):
     def track(self, centre: int, strand: Strand, depth: int, left: Residuals, seen: Observations) -> Track:
         """For one layer, given the strand of the last round."""
 
-    def smoothed(self, track: Track, seen: Observations) -> ndarray:
-        """The state's mean at these observations."""
-        return track.fitted
-
     def start(self) -> ndarray:
         return self.timeline.at(self.rows, self.static).mean
 
@@ -70,7 +66,7 @@ class Scoring(ABC):
         for depth, layer in enumerate(self.layers):
             seen = layer.observations(lefts[-1], 0.0 if depth else self.unsampled() * between)
             tracks.append(track := self.track(centre, strand, depth, lefts[-1], seen))
-            lefts.append(lefts[-1].less(self.smoothed(track, seen)[layer.cell]))
+            lefts.append(lefts[-1].less(track.fitted[layer.cell]))
         of_groups = lefts[1].value - lefts[-1].value
         return Strand(tracks, self.between(strand, of_groups, rows.precision)), rows.value - lefts[-1].value
 
@@ -103,19 +99,3 @@ class Observing(Scoring):
 
     def track(self, centre: int, strand: Strand, depth: int, left: Residuals, seen: Observations) -> Track:
         return Track(strand.tracks[depth].process, seen)
-
-
-class Adding(Scoring):
-    """With the same processes, and the rows beside their present observations."""
-
-    def track(self, centre: int, strand: Strand, depth: int, left: Residuals, seen: Observations) -> Track:
-        return self.timeline.strands[centre].tracks[depth].extended(seen)
-
-    def smoothed(self, track: Track, seen: Observations) -> ndarray:
-        return track.state(seen.series.numpy(), seen.time.numpy(), seen.loading.numpy()).mean
-
-    def unsampled(self) -> ndarray | float:
-        """A few series say the same thing each time, so a run of their times counts as one."""
-        place = np.searchsorted(self.layers[0].time, self.layers[-1].time)
-        follows = (np.diff(place) == 1) & (np.diff(self.layers[-1].series) == 0)
-        return super().unsampled() * len(place) / (len(place) - follows.sum())

@@ -1,0 +1,1 @@
+"""Whether later rows are still like those that a fit was trained on."""
