@@ -20,6 +20,7 @@ nav:
       - constraints.md
       - audit.md
       - guarantees.md
+      - production.md
       - scale.md
       - migrating.md
   - Reference:

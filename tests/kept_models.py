@@ -94,6 +94,9 @@ def newest():
         "small": maker("y ~ x", data[:12], method=quick, network=narrow),
         "panel": maker(rows=weekly, group="site", time="day", method=quick, network=narrow),
         "factors": maker("y ~ x", sites, group=["site", "kind"], varying=["t"], method=quick),
+        "updated": lambda: maker(
+            "y ~ x", sites[:200][sites.site[:200] != "n"], group=["site", "kind"], method=quick
+        )().update(sites[200:]),
         "interactions": maker("y ~ x * kind + day", method="linear", group="site"),
         "strata": lambda: an.conformalize(maker(rows=data[:150], method="linear")(), data[150:], by="t"),
         "spline": maker(rows=data.assign(x=data.x.mask(place < 4)), method="spline", family="weibull", event="long"),

@@ -16,7 +16,7 @@ and a category `kind`. `fit` is `an.fit("y ~ .", data, method="linear")`, and `p
 """
 SECTIONS = {
     "Fitting": "fit load read_table conformalize",
-    "Results": "Fit Predictive Evaluation Quantile Survival RestrictedMean",
+    "Results": "Fit Predictive Evaluation Monitor Quantile Survival RestrictedMean",
     "Methods": "ERM Linear Spline NNGP NTK SVI HMC",
     "Comparing and auditing": "compare Comparison backtest Backtest audit Audit",
     "Certificates": "certify_risk RiskCertificate certify_width WidthCertificate Box Ball",
@@ -26,8 +26,8 @@ SECTIONS = {
     "Errors": "InputError FitWarning",
 }
 # Classes that users never build, and whose members are public; then members of other classes.
-RESULTS = "Fit Predictive Evaluation Comparison Backtest Audit RiskCertificate WidthCertificate"
-INTERNAL = {"of", "log_likelihood", "ranks", "rank_range", "class_scores", "conclusion"}
+RESULTS = "Fit Predictive Evaluation Monitor Comparison Backtest Audit RiskCertificate WidthCertificate"
+INTERNAL = {"of", "log_likelihood", "ranks", "rank_range", "class_scores", "conclusion", "flag", "is_numeric"}
 MEMBERS = {"Network": ["sample"]}
 UNSIGNED = [*RESULTS.split(), "Family", "InputError", "FitWarning"]
 PART = re.compile(r"^(Args|Attributes|Returns|Example):\n", re.M)

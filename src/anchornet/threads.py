@@ -174,6 +174,8 @@ def side_by_side(function: Callable[[Any], T], items: Iterable[Any], done: Calla
     The caller works too, and each thread takes the next item when it is free. So a busy core only does less.
     """
     items, outer = list(items), _share.get()
+    if len(items) == 1 and outer is None and done is None:
+        return [function(items[0])]
     threads = available() if len(items) > 1 else 1
     workers, grad = min(threads, len(items)), torch.is_grad_enabled()
     queue, results, stop = iter(enumerate(items)), {}, _Stop(outer.stop if outer else None)

@@ -9,7 +9,6 @@ import torch
 
 import anchornet.api  # noqa: F401  (so that every subclass exists)
 from anchornet.model.problem import Problem
-from anchornet.model.stages.update import Update
 from anchornet.spec.options import Options
 from anchornet.storage.names import NAMES
 from anchornet.storage.serialiser import Unpacker, pack, stated
@@ -23,14 +22,10 @@ def stored(kind):
 
 
 def reachable(kind):
-    """A method and a network go by the names of their arguments, and no saved fit has an Update or a LeftOut."""
+    """A method and a network go by the names of their arguments, and no saved fit has a LeftOut."""
     for own in get_args(kind):
         yield from reachable(own)
-    if (
-        not is_dataclass(kind)
-        or kind in (Options, Network, Update, LeftOut)
-        or not kind.__module__.startswith("anchornet.")
-    ):
+    if not is_dataclass(kind) or kind in (Options, Network, LeftOut) or not kind.__module__.startswith("anchornet."):
         return
     for own in kind.__subclasses__():
         yield from reachable(own)

@@ -37,3 +37,13 @@ def test_the_spread_and_the_slope_are_not_shrunk(method, family, size, spread):
     assert fit.references.select_dtypes("number").loc["(s)"].iloc[0] == pytest.approx(best, rel=0.13)
     if method == "linear":
         assert fit.coefficients.estimate.iloc[-1] == pytest.approx(slope, rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["linear", "erm"])
+def test_groups_without_overdispersion_keep_the_sd_of_their_counts(method):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"shop": np.arange(600) % 6, "x": random.normal(size=600)})
+    rate = np.exp(1 + data.x / 2 + data.shop / 4) * np.where(data.shop == 1, random.gamma(2, 0.5, 600), 1)
+    fit = an.fit("y ~ x", data.assign(y=random.poisson(rate)), group="shop", family="negative_binomial", method=method)
+    plain = fit.predict(data[data.shop != 1])
+    assert 1 < np.median(plain.std() / np.sqrt(plain.mean())) < 1.25

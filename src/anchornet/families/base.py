@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -278,6 +279,11 @@ class Family:
     def absorb(self, eta: Tensor, variance: Tensor) -> Tensor | None:
         """The eta whose distribution is exactly that with Normal(0, variance) added to eta[0], where one exists."""
         return None
+
+    @cached_property
+    def absorbs(self) -> bool:
+        zeros = torch.zeros(len(self.parameters), dtype=torch.float64)
+        return self.absorb(zeros, zeros[0]) is not None
 
     def natural(self, eta: Tensor) -> dict[str, Tensor]:
         """Each parameter off the link scale, by name."""

@@ -36,7 +36,7 @@ def invert(
     guess: np.ndarray,
     kind: str,
     bounds: Bounds,
-    between: Callable[[], np.ndarray],
+    between: Callable[[], np.ndarray] | None,
     close: float = 1e-6,
 ) -> np.ndarray:
     """The smallest y with cdf(y) >= q, for each position. Each stops on its own, so none depends on another.
@@ -46,7 +46,7 @@ def invert(
     """
     whole = kind not in ("continuous", "mixed")
     result, rows = np.zeros(len(q)), np.arange(len(q))
-    if kind == "mixed":
+    if kind == "mixed" and between:
         at_zero, below_top = between()
         result[q > below_top] = bounds[1]
         rows = rows[(at_zero < q) & (q <= below_top)]

@@ -69,6 +69,15 @@ class Encoder:
         return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
     @cached_property
+    def dtype(self) -> type:
+        """Of x. An outlier that is not squashed leaves the other rows only the last digits of their column."""
+        return (
+            np.float64
+            if any(isinstance(item, NumberBlock) and item.unbent is None for item in self.blocks)
+            else np.float32
+        )
+
+    @cached_property
     def terms_of_inputs(self) -> np.ndarray:
         """For each column of x, the name of its term."""
         return np.array([item.term.name for item in self.blocks for _ in item.names], dtype=object)
@@ -150,9 +159,7 @@ class Encoder:
 
     def encode(self, frame: pd.DataFrame) -> Encoding:
         """The covariates of every row."""
-        # An outlier that is not squashed leaves the other rows only the last digits of their column.
-        straight = any(isinstance(item, NumberBlock) and item.unbent is None for item in self.blocks)
-        x = np.empty((len(frame), len(self.names)), dtype=np.float64 if straight else np.float32)
+        x: np.ndarray = np.empty((len(frame), len(self.names)), self.dtype)
         outside, remarks, unknown, levels = [], [], {}, []
         for at, (item, span) in enumerate(zip(self.blocks, self.spans, strict=True)):
             found = item.encode(frame)

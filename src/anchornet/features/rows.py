@@ -53,7 +53,7 @@ class Structure:
 @dataclass(frozen=True, kw_only=True)
 class Rows(Inputs, Response, Structure):
     def __len__(self) -> int:
-        return len(self.x)
+        return self.x.shape[0]
 
     def __getitem__(self, rows: Any) -> "Rows":
         return self.apply(lambda tensor: tensor[rows])
@@ -74,7 +74,9 @@ class Rows(Inputs, Response, Structure):
 
     def chunks(self, size: int) -> Iterator["Rows"]:
         """At least one chunk, so that no rows still give results of the right shape."""
-        return (self[start : start + size] for start in range(0, max(len(self), 1), size))
+        if len(self) <= size:
+            return iter([self])
+        return (self[start : start + size] for start in range(0, len(self), size))
 
     def weighted(self, weight: Tensor) -> "Rows":
         return replace(self, weight=weight)

@@ -132,15 +132,18 @@ class Fit:
         """
         if on_invalid not in ON_INVALID:
             raise unknown("on_invalid", on_invalid, ON_INVALID)
-        model, frame = self._given(given), self._frame(new)
-        batch, _, remarks = encoding = model.encoder.encode(frame)
+        model = self._given(given)
+        if (found := model.usual_row.encode(new)) is None:
+            frame = self._frame(new)
+            if given is None and model.encoder.strata:
+                formula.column(model.encoder.strata.column).evaluate(frame)
+            found = model.encoder.encode(frame), frame.index
+        batch, _, remarks = encoding = found[0]
         _remark(remarks, on_invalid)
-        if given is None and model.encoder.strata:
-            formula.column(model.encoder.strata.column).evaluate(frame)
-        predictive = model.flagged(model.predictive(batch, frame.index), encoding)
+        predictive = model.flagged(model.predictive(batch, found[1]), encoding)
         if (end := self._report.follow_up) is not None and (late := predictive.cdf(end) < 0.5).any():
             warn(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
-            predictive.extrapolating |= late
+            predictive.extrapolating[late] = True
         coverage = self._model.stage(Coverage)
         if coverage and given is not None:
             warn("given= changes the fit that was calibrated, so these intervals and sets are only estimated.")

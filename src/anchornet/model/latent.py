@@ -67,10 +67,10 @@ def total_covariance(latent: LatentGaussian) -> Tensor | None:
 
 
 def marginals_of(problem: Problem, latent: LatentGaussian, batch: Rows) -> Marginals:
-    covariance, jacobian = total_covariance(latent), problem.jacobian(batch)
-    if covariance is not None:
+    if (covariance := total_covariance(latent)) is not None:
+        jacobian = problem.jacobian(batch)
         covariance = jacobian @ covariance @ jacobian.mT
-        covariance = covariance.expand(*[1] * (4 - covariance.ndim), *covariance.shape).expand(-1, len(batch), -1, -1)
+        covariance = covariance.expand(len(covariance) if covariance.ndim == 4 else 1, len(batch), -1, -1)
     return Marginals(latent.weights, problem.eta(latent.mean, batch), covariance)
 
 

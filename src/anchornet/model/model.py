@@ -1,8 +1,8 @@
 """The model: an encoder, a predictor and its stages. Whatever is predicted, reported or saved comes from this value."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial, reduce
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -18,15 +18,16 @@ from anchornet.features.encoder import Encoder, Encoding
 from anchornet.features.observed import observed
 from anchornet.features.rows import Rows
 from anchornet.features.support import Support
+from anchornet.features.usual import UsualRow
 from anchornet.model.distribution.conformal import Conformal, Rankings
 from anchornet.model.distribution.marginals import Marginals
-from anchornet.model.distribution.predictive import Predictive
+from anchornet.model.distribution.predictive import Predictive, Strangeness
 from anchornet.model.latent import LatentGaussian, marginals_of, rows_for, with_references
 from anchornet.model.novelty import Novelty, measures, reasons
 from anchornet.model.predictor import Predictor
 from anchornet.model.problem import Problem
 from anchornet.spec.spec import Spec
-from anchornet.threads import side_by_side
+from anchornet.threads import own_settings, side_by_side
 
 COMPONENT_ROWS = 1_000  # at a time
 
@@ -104,6 +105,10 @@ class Model:
     def family(self) -> Family:
         return self.problem.family
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what it has cached, which may name levels."""
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
     def run(self, rows: Rows, query: Query = MARGINALS) -> Prediction:
         """The predictor, and then each stage in its order. Callers pass a few thousand rows at a time."""
         if self.stages:
@@ -148,15 +153,21 @@ class Model:
         return Conformal.of(plain, found.rankings, (unplaced if rows.stratum is None else rows.stratum).numpy())
 
     def flagged(self, predictive: Predictive, encoding: Encoding) -> Predictive:
-        """With how strange each of these rows is. A value unlike any in training is stranger than all of those."""
+        """With how strange each of these rows is, which is worked out once it is asked for."""
+        predictive.flag(partial(self._strangeness, predictive.marginals, encoding))
+        return predictive
+
+    @own_settings()
+    def _strangeness(self, marginals: Marginals, encoding: Encoding) -> Strangeness:
+        """A value unlike any in training is stranger than all of those."""
         assert self.novelty is not None
         distance, cluster = self.support.nearest(encoding.rows.x)
-        outside = reduce(np.logical_or, encoding.outside.values(), np.zeros(len(predictive), dtype=bool))
-        share = self.novelty.share(measures(self.problem, distance, predictive.marginals))
-        predictive.extrapolating = outside | (distance > self.support.radius).numpy()
-        predictive.novelty = np.where(outside, 1.0, share.numpy())
-        predictive.novelty_reason = reasons(self.encoder, self.support, encoding, cluster)
-        return predictive
+        outside = reduce(np.logical_or, encoding.outside.values(), np.zeros(len(distance), dtype=bool))
+        return Strangeness(
+            extrapolating=outside | (distance > self.support.radius).numpy(),
+            novelty=np.where(outside, 1.0, self.novelty.share(measures(self.problem, distance, marginals)).numpy()),
+            reason=reasons(self.encoder, self.support, encoding, cluster),
+        )
 
     def components(self, rows: Rows) -> dict[str, Tensor]:
         """The means of "reference" and of the three components, each (rows, q). They sum to the mean of z."""
@@ -196,6 +207,10 @@ class Model:
         assert self.spec.family is not None
         problem = replace(self.problem, family=self.spec.family.configured(settings))
         return replace(self, settings=settings, predictor=replace(self.predictor, problem=problem))
+
+    @cached_property
+    def usual_row(self) -> UsualRow:
+        return UsualRow(self.encoder)
 
     @cached_property
     def before(self) -> "Model":

@@ -89,6 +89,12 @@ def assert_agrees(fit, rows, path, levels=LEVELS):
     return found
 
 
+@pytest.fixture(autouse=True)
+def the_runtime_has_nothing_to_say(capfd):
+    yield
+    assert "onnxruntime" not in capfd.readouterr().err
+
+
 DATA, NEW = table(), unusual(table(12, 1, first=290))
 FORMULA = "y ~ x + dose + kind + flag"
 COMMON = ("normal", "flexible", "poisson", "gamma", "categorical")

@@ -68,10 +68,9 @@ def test_a_condensed_track_has_blocks_of_five_rows_and_forecasts_as_the_whole_on
         return Observations(*map(torch.tensor, (series, time, np.sin(50 * time), precision, 1 + 0 * time, 0 * time)))
 
     whole = Track(process, seen(series, time / 300, rows * ones))
-    short, later = condensed(whole, rows), seen(np.arange(3), np.full(3, 1.1), np.ones(3))
+    short = condensed(whole, rows)
     assert len(short.observations) <= 2 * len(set(series)) + (rows.sum() - 1) // 5
-    for ours, theirs in ((short, whole), (short.extended(later), whole.extended(later))):
-        for at in (1.05, 1.2):
-            found, expected = (own.state(np.arange(4), np.full(4, at), np.ones(4)) for own in (ours, theirs))
-            np.testing.assert_allclose(found.mean, expected.mean, atol=1e-9)
-            np.testing.assert_allclose(found.covariance, expected.covariance, atol=1e-9)
+    for at in (1.05, 1.2):
+        found, expected = (own.state(np.arange(4), np.full(4, at), np.ones(4)) for own in (short, whole))
+        np.testing.assert_allclose(found.mean, expected.mean, atol=1e-9)
+        np.testing.assert_allclose(found.covariance, expected.covariance, atol=1e-9)

@@ -1,5 +1,6 @@
 """A number or a date as inputs."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -127,6 +128,8 @@ class NumberBlock(TermBlock):
         unbent = None if straight else _finest(term, found, usual, notes).widened(UNBENT)
         known = finite & ~credible.excludes(raw)
         least, most = disclosure.outer_range(raw[known])
+        if (smallest := raw[known].min()) > 0:  # its order of magnitude stays, so that smaller units show
+            least = max(least, min(10.0 ** math.floor(math.log10(smallest)), float(smallest)))
         bare = cls(
             source=term.source,
             date=date,

@@ -25,6 +25,7 @@ _LEGENDRE = np.polynomial.legendre.leggauss(6)
 _BLOCKS = 16
 _LOBATTO = np.array([(1 - 5**-0.5) / 2, (1 + 5**-0.5) / 2, 1.0])
 SHORT_STEP = 0.3  # of the distance over which the tail would run out, or to a bound. That rule is then good to 1e-9
+PLAIN_STEPS = 4  # of Newton's method without a bracket, which settle all but mixtures of several modes
 WALKED_SDS = 9.0  # below a count's mean, beyond which it has no mass that matters
 WALKED_TAIL = 5e-4  # beyond which the rounding of a running sum could misplace a quantile
 
@@ -121,6 +122,8 @@ class Mixture:
 
     def quantiles(self, levels: np.ndarray, close: float = 3e-5) -> np.ndarray:
         """(rows, n), for levels of that shape."""
+        if self.family.kind != "count":
+            return self.searched(levels, close)
         found = self._walked(levels, np.zeros(len(levels)))[:, :-1]
         found[np.abs(levels - 0.5) > 0.5 - WALKED_TAIL] = np.nan
         if len(left := np.flatnonzero(np.isnan(found).any(1))):
@@ -133,6 +136,9 @@ class Mixture:
         if family.latent is not family:
             latent = self.latent.searched(levels, close)
             return family.from_latent(torch.from_numpy(latent)).numpy()
+
+        if type(family) is Normal:
+            return self._normal_quantiles(levels, close)
 
         last = np.full((3, levels.size), np.nan)  # each search's y, cdf and density
 
@@ -153,6 +159,36 @@ class Mixture:
 
         guess = self._rough_quantiles(levels).ravel()
         return invert(evaluate, levels.ravel(), guess, family.kind, family.bounds, between, close).reshape(levels.shape)
+
+    def _normal_quantiles(self, levels: np.ndarray, close: float) -> np.ndarray:
+        """The commonest case, in few steps from the normal with the same moments."""
+        weights, (means, log_sds), each = (
+            self.weights.numpy(),
+            np.ascontiguousarray(self.eta.numpy().T),
+            levels.shape[1],
+        )
+        steepness, mean = np.exp(-log_sds), (means * weights).sum(1, keepdims=True)
+        sd = np.sqrt(((steepness**-2 + (means - mean) ** 2) * weights).sum(1, keepdims=True))
+
+        def evaluate(y: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            rows = positions // each
+            z = (means[rows] - y[:, None]) * (own := steepness[rows]) * math.sqrt(0.5)
+            cdf = (torch.erfc(torch.from_numpy(z)).numpy() * weights).sum(1) / 2
+            return np.minimum(cdf, 1), (np.exp(-z * z) * own * weights).sum(1) / math.sqrt(2 * math.pi)
+
+        target = special.ndtri(levels).ravel()
+        y, left = (mean + sd * target.reshape(levels.shape)).ravel(), np.arange(levels.size)
+        guess = y.copy()
+        with np.errstate(all="ignore"):
+            for _ in range(PLAIN_STEPS):
+                cdf, density = evaluate(y[left], left)
+                miss = target[left] - (z := special.ndtri(cdf))
+                y[left] += miss * np.exp(-0.5 * z * z) / (math.sqrt(2 * math.pi) * density)
+                if not len(left := left[~(np.abs(miss) < close)]):
+                    return y.reshape(levels.shape)
+        rest = levels.ravel()[left], guess[left], "continuous", self.family.bounds, None, close
+        y[left] = invert(lambda values, at: evaluate(values, left[at]), *rest)
+        return y.reshape(levels.shape)
 
     def _rough_quantiles(self, levels: np.ndarray) -> np.ndarray:
         if len(self.weights) <= 48:

@@ -1,7 +1,8 @@
 """What `Fit.predict` returns."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,16 +24,21 @@ MAX_SAMPLES = 10**9
 SHOWN_ROWS = 5
 
 
+class Strangeness(NamedTuple):
+    extrapolating: np.ndarray
+    novelty: np.ndarray
+    reason: np.ndarray
+
+    @classmethod
+    def none(cls, rows: int) -> "Strangeness":
+        return cls(np.zeros(rows, dtype=bool), np.zeros(rows), np.full(rows, None))
+
+
 class Predictive:
     """A distribution of the response for each row, as `Fit.predict` returns it.
 
     The uncertainty of each row's parameters is integrated out. Summaries are NumPy arrays in the response's units. They
     are deterministic, and a row's do not depend on the other rows. `p[rows]` picks rows by position or mask.
-
-    Attributes:
-        extrapolating: (rows,), true for a row that is unlike the training rows.
-        novelty: (rows,), from 0 to 1: the share of the training table that is less strange than the row.
-        novelty_reason: (rows,), the column in which the row is strangest; None in a fit without numbers.
 
     Example:
         >>> p = fit.predict(new)
@@ -56,12 +62,39 @@ class Predictive:
         A `steady` mean takes a rule that does not change with the location, so that it has no steps however small.
         """
         self.family, self.marginals = family, marginals
-        self.extrapolating, self.novelty = np.zeros(len(self), dtype=bool), np.zeros(len(self))
-        self.novelty_reason = np.empty(len(self), dtype=object)
+        self._strangeness: Strangeness | Callable[[], Strangeness] = partial(Strangeness.none, len(self))
         self.trials, self.classes, self.floor, self.steady = trials, classes, floor, steady
         self.index = pd.RangeIndex(len(self)) if index is None else index
         if classes is None and family.kind in ("label", "ordinal"):
             self.classes = list(range(family.probabilities(marginals.mean[:1, :0]).shape[-1]))
+
+    @property
+    def extrapolating(self) -> np.ndarray:
+        """(rows,), true for a row that is unlike the training rows."""
+        return self._flags.extrapolating
+
+    @property
+    def novelty(self) -> np.ndarray:
+        """(rows,), from 0 to 1: the estimated share of the training table that is less strange than the row."""
+        return self._flags.novelty
+
+    @property
+    def novelty_reason(self) -> np.ndarray:
+        """(rows,), the column in which each row is strangest. It is None where no column is to blame."""
+        return self._flags.reason
+
+    def flag(self, strangeness: Callable[[], Strangeness]) -> None:
+        self._strangeness = strangeness
+
+    @property
+    def _flags(self) -> Strangeness:
+        if callable(found := self._strangeness):
+            self._strangeness = found = found()
+        return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the model."""
+        return vars(self) | {"_strangeness": self._flags}
 
     def __len__(self) -> int:
         return self.marginals.mean.shape[1]
@@ -78,8 +111,7 @@ class Predictive:
             floor=self.floor,
             steady=self.steady,
         )
-        found.extrapolating, found.novelty = self.extrapolating[rows], self.novelty[rows]
-        found.novelty_reason = self.novelty_reason[rows]
+        found.flag(lambda: Strangeness(*(own[rows] for own in self._flags)))
         return found
 
     def __repr__(self) -> str:

@@ -16,7 +16,6 @@ from anchornet.model.distribution.marginals import Marginals
 CELLS = 2**16  # numbers in one chunk of nodes
 _MANY = 8  # With this many members, their own scatter smooths the mixture and each needs fewer nodes.
 _SURE = 0.1  # of the noise. Where every parameter is known this well, even a single member needs few.
-_ZERO = torch.zeros((), dtype=torch.float64)
 _GRID_LIMIT = 3  # Above this many parameters, a product of rules is too large.
 
 
@@ -43,10 +42,11 @@ def chunks(
     """(rows, weights, eta) in pieces of bounded size. Each row gets the rule that it needs, whatever the others do."""
     (members, _, size), part = marginals.mean.shape, marginals.rows(block)
     points = points_for(family.plain.given(None if trials is None else trials[block]), part, steady=steady).numpy()
-    for level in np.unique(points).tolist():
+    for level in sorted(set(points.tolist())):
         alike = np.flatnonzero(points == level)
         each = 1 if part.covariance is None else len(rule(members, size, level, (True,) * size, family.by_axes)[1])
-        step = max(1, CELLS // (members * each * size * len(family.parts(part.mean[0, :0])[0])))
+        parts = 1 if family.plain is family else len(family.parts(part.mean[0, :0])[0])
+        step = max(1, CELLS // (members * each * size * parts))
         for start in range(0, len(alike), step):
             chosen = alike[start : start + step]
             yield (
@@ -57,10 +57,7 @@ def chunks(
 
 def choices(family: Family, marginals: Marginals) -> list[int]:
     """All that `points_for` may give."""
-    if (
-        marginals.covariance is None
-        or family.absorb(marginals.mean.new_zeros(marginals.mean.shape[-1]), _ZERO) is not None
-    ):
+    if marginals.covariance is None or family.absorbs:
         return [1]
     return [*((3, 5, 7) if len(marginals.weights) >= _MANY else (3, 7, 15)), *(2**power for power in range(4, 10))]
 
@@ -72,7 +69,7 @@ def points_for(family: Family, marginals: Marginals, *, steady: bool = False) ->
     A mean has no such trouble, and can take a `steady` count, which only the variance decides.
     """
     weights, mean, covariance = marginals.weights, marginals.mean, marginals.covariance
-    if covariance is None or not mean.numel() or choices(family, marginals) == [1]:
+    if covariance is None or not mean.numel() or family.absorbs:
         return torch.ones(mean.shape[1], dtype=torch.int64)
     variances = covariance.diagonal(0, -2, -1).expand(mean.shape).amax(0).clamp(min=0)
     if steady and family.located:
@@ -99,14 +96,23 @@ def points_for(family: Family, marginals: Marginals, *, steady: bool = False) ->
 def expand(family: Family, marginals: Marginals, points: int) -> tuple[Tensor, Tensor]:
     """`nodes` with so many points."""
     (members, count, size), shares, eta = marginals.mean.shape, marginals.weights[:, None], marginals.mean[:, None]
-    root = None if marginals.covariance is None else marginals.root()
-    if root is not None:
+    covariance, absorbed = marginals.covariance, None
+    if covariance is not None and points == 1 and size == 2:  # the commonest case, without a whole root
+        z, of_nodes = rule(members, size, points, (False, True), family.by_axes)
+        covariance = covariance[(None,) * (4 - covariance.ndim)][:, None]
+        column = covariance[..., 1] / covariance[..., 1, 1:].clamp_min(1e-300).sqrt()
+        shares, eta = shares * of_nodes, torch.addcmul(eta, z[..., None, 1:], column)
+        absorbed = (covariance[..., 0, 0] - column[..., 0].square()).clamp_min(0)
+    elif covariance is not None:
+        root = marginals.root()
         z, of_nodes = rule(members, size, points, tuple(root.flatten(0, 2).any(0).tolist()), family.by_axes)
         shares, eta = shares * of_nodes, eta + (root @ z.mT[:, None]).movedim(-1, 1)
-    of_parts, eta = family.parts(eta)
-    absorbed = family.plain.absorb(eta, root[:, None, :, 0, 0].square()) if root is not None and points == 1 else None
-    weights = (of_parts[:, None, None] * shares).flatten()
-    return weights, (eta if absorbed is None else absorbed).reshape(len(weights), count, size)
+        absorbed = root[:, None, :, 0, 0].square() if points == 1 else None
+    if family.plain is not family:
+        of_parts, eta = family.parts(eta)
+        shares = of_parts[:, None, None] * shares
+    found = None if absorbed is None else family.plain.absorb(eta, absorbed)
+    return shares.flatten(), (eta if found is None else found).reshape(shares.numel(), count, size)
 
 
 @lru_cache(64)

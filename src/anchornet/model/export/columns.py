@@ -30,7 +30,14 @@ from anchornet.spec.formula import FUNCTIONS, Term, column, parse_term
 
 DAY = 86_400  # seconds
 ZONE_YEARS = ("1970", "2100")  # between which a zone's changes of the clock are known to the graph
-_OPERATORS = {"+": torch.add, "-": torch.sub, "*": torch.mul, "/": torch.div, "^": torch.pow, "**": torch.pow}
+_OPERATORS: dict[str, Any] = {
+    "+": torch.add,
+    "-": torch.sub,
+    "*": torch.mul,
+    "/": torch.div,
+    "^": torch.pow,
+    "**": torch.pow,
+}
 _FUNCTIONS = {name: getattr(torch, own.__name__) for name, own in FUNCTIONS.items()}
 
 
@@ -67,7 +74,11 @@ class Columns:
             *(own.term for own in encoder.slopes if not own.levels),
             *roles,
         ]
-        of_texts = [*(own.term for own in (*self.levels, *self.labelled)), *encoder.terms.grouping_terms]
+        of_texts = [
+            *(item.term for item in self.levels),
+            *(own.term for own in self.labelled),
+            *encoder.terms.grouping_terms,
+        ]
         of_texts += [column(encoder.strata.column)] if encoder.strata else []
         self.measured = _columns([*of_numbers, *([encoder.clock.term] if encoder.clock else [])])
         self.texts = _columns(of_texts)
@@ -86,7 +97,7 @@ class Columns:
         return found | {name: np.array(own, dtype=object) for name, own in spelt.items()}
 
     def tables(self, graph: Graph) -> dict[str, Tensor]:
-        """The names of (rows, measured) and of (rows, codes), each with an example. Either may be lacking."""
+        """The names of (measured, rows) and of (codes, rows), each with an example row. Either may be lacking."""
         encoder, starts = self.encoder, [0, *self.encoder.starts]
         codes = [lookups.codes(graph, item.term.name, item.levels, item.salt) for item in self.levels]
         codes += [lookups.codes(graph, own.term.name, own.levels or []) for own in self.labelled]
@@ -97,7 +108,8 @@ class Columns:
         codes += [lookups.codes(graph, encoder.strata.column, encoder.strata.levels)] if encoder.strata else []
 
         def stacked(names: list[str]) -> str:
-            return graph.node("Concat", *(graph.node("Unsqueeze", name, graph.whole([1])) for name in names), axis=1)
+            shape = graph.node("Concat", graph.whole([len(names)]), graph.node("Shape", names[0]), axis=0)
+            return graph.node("Reshape", graph.node("Concat", *names, axis=0), shape, allowzero=1)
 
         kinds = (self.measured, torch.ones(1, len(self.measured)).double()), (codes, torch.zeros(1, len(codes)).long())
         return {stacked(names): example for names, example in kinds if names}
@@ -162,8 +174,7 @@ class Columns:
         if unknown:
             order = [encoder.blocks.index(item) for item in (*self.numbers, *self.levels)]
             fields["unknown"] = _arranged([Part(torch.cat(unknown, 1), order)], len(encoder.blocks))
-        straight = any(item.unbent is None for item in self.numbers)
-        x = _arranged(parts, len(encoder.names)).to(torch.float64 if straight else torch.float32)
+        x = _arranged(parts, len(encoder.names)).to(torch.float64 if encoder.dtype is np.float64 else torch.float32)
         refused = torch.cat(refusals, 1).any(1) if refusals else None
         if refused is not None:  # so that no search runs on for a row that gets no answer
             fields |= {
@@ -212,7 +223,7 @@ class Columns:
             marks = (~known[:, marked]).double() * MARK - _row(blocks[at].means[-1] for at in marked)
             parts.append(Part(marks, [spans[at][-1] for at in marked]))
         low, high = map(_row, zip(*(widened(item.least, item.most) for item in blocks), strict=True))
-        outside = ~((raw >= low) & (raw <= high) & known)
+        outside = ~((raw >= low.maximum(_row(least))) & (raw <= high.minimum(_row(most))))
         outside = outside & ~(raw.isnan() & _row(item.marked for item in blocks).bool()) if marked else outside
         return parts, outside, torch.where(known, 0, MISSING_NOW * _row(item.averages for item in blocks).long())
 
@@ -229,7 +240,9 @@ class Columns:
             Part(torch.where(own < 0, 0.0, indicators), [self.spans[item.source][place] for _, item, place, _ in shown])
         ]
         for at, item in ((at, item) for at, item in enumerate(self.levels) if item.coded):
-            table = torch.from_numpy(item.columns(np.arange(len(item.levels))) - np.float32(item.means))[:, INDICATORS:]
+            table = torch.from_numpy(item.columns(np.arange(len(item.levels))) - np.array(item.means, np.float32))[
+                :, INDICATORS:
+            ]
             parts.append(
                 Part(
                     pad(table, (0, 0, 1, 0))[codes[:, at].clamp_min(-1) + 1].double(),

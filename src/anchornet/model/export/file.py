@@ -27,7 +27,7 @@ from anchornet.threads import using
 
 QUANTILES = [0.05, 0.5, 0.95]
 TOLERANCE = 1e-4  # of a row's sd; for a probability, of that of the class's indicator
-ROUGH_TOLERANCE = 1e-5  # the same on the rows that are tried, for a graph with a rough error function
+ROUGH_TOLERANCE = 1e-5  # the same on the rows that are tried, for a rough graph
 ROUGH_TAIL = 0.005  # a level beyond which that is too rough for a quantile
 NOVELTY_TOLERANCE = 1e-3
 
@@ -67,7 +67,8 @@ def export(
 
 
 def _built(columns: Columns, answers: Answers, *, rough: bool) -> bytes:
-    graph, model, names = Graph(rough=rough), answers.model, []
+    graph, model = Graph(rough=rough), answers.model
+    names: list[str] = []
 
     def of_row(*tables: Tensor) -> list[Tensor]:
         found = answers.traced(columns.encode(*tables))
@@ -109,12 +110,10 @@ def _largest_gap(content: bytes, feed: dict[str, np.ndarray], expected: dict[str
     gaps = {}
     for (name, wanted), found in zip(expected.items(), session.run(list(expected), feed), strict=True):
         unit = expected.get("sd", np.ones(len(wanted))).reshape(-1, *[1] * (wanted.ndim - 1))
-        if name in ("probabilities", "novelty"):
-            unit = (
-                np.sqrt(wanted * (1 - wanted)).clip(1e-6)
-                if name == "probabilities"
-                else NOVELTY_TOLERANCE / ROUGH_TOLERANCE
-            )
+        if name == "probabilities":
+            unit = np.sqrt(wanted * (1 - wanted)).clip(1e-6)
+        elif name == "novelty":
+            unit = np.array(NOVELTY_TOLERANCE / ROUGH_TOLERANCE)
         with np.errstate(invalid="ignore", divide="ignore"):
             gaps[name] = np.nan_to_num(np.where(found == wanted, 0.0, np.abs(found - wanted) / unit), nan=np.inf).max()
     return max(gaps.items(), key=lambda own: own[1])

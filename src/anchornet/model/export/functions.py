@@ -11,7 +11,7 @@ from scipy import special
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from anchornet.families.numerics import LOG_ROOT_TWO_PI, on_host
+from anchornet.families.numerics import LOG_ROOT_TWO_PI, normal_cdf, on_host
 from anchornet.model.export.tracing import InexpressibleError, Traced, read
 
 SMALL = 1e-5  # below which two terms of a series beat a difference from 1
@@ -31,13 +31,19 @@ def expm1(x: Tensor) -> Tensor:
     return torch.where(x.abs() < SMALL, x + x * x / 2, x.exp() - 1)
 
 
-def erf(x: Traced) -> Tensor:
+def _in_single(kind: str, x: Traced, function: Callable[[Tensor], Tensor]) -> Tensor:
     graph = x.buffer.graph
-    if not graph.rough:
-        return 1 - erfc(x)
-    single = x.float()
-    assert isinstance(single, Traced)
-    return Traced.of(graph, graph.node("Erf", read(graph, single)), single.example.erf()).to(x.dtype)
+    return Traced.of(graph, graph.node(kind, read(graph, x, torch.float32)), function(x.example), None, torch.float32)
+
+
+def erf(x: Traced) -> Tensor:
+    return _in_single("Erf", x, torch.erf) if x.buffer.graph.rough else 1 - erfc(x)
+
+
+def gelu(x: Traced, approximate: str = "none") -> Tensor:
+    if approximate != "none":
+        raise InexpressibleError("an approximate gelu")
+    return _in_single("Gelu", x, torch.nn.functional.gelu) if x.buffer.graph.rough else x * normal_cdf(x)
 
 
 @cache
@@ -127,13 +133,12 @@ _OF_SCIPY: dict[Callable[..., Any], Callable[..., Tensor]] = {
 }
 STAND_INS: dict[Callable[..., Any], Callable[..., Any]] = {on_host: _on_host}
 REWRITES: dict[str, Callable[..., Any]] = {
-    **{own.__name__: own for own in (log1p, expm1, erf, erfc, lgamma, digamma)},
+    **{own.__name__: own for own in (log1p, expm1, erf, erfc, gelu, lgamma, digamma)},
     "special_zeta": zeta,
     "log2": lambda x: x.log() / math.log(2),
     "log10": lambda x: x.log() / math.log(10),
     "rsqrt": lambda x: 1 / x.sqrt(),
     "asinh": lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
-    "gelu": lambda x, **_: (x / 2) * (1 + (x * math.sqrt(0.5)).erf()),
     "leaky_relu": lambda x, slope=0.01: torch.where(x > 0, x, x * slope),
     "logaddexp": lambda a, b: a.maximum(b) + (-(a - b).abs()).exp().log1p(),
 }

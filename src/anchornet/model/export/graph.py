@@ -13,6 +13,7 @@ from onnx import helper
 
 OPSETS = {"": 20, "ai.onnx.ml": 2, "com.microsoft": 1}
 DOMAINS = {"LabelEncoder": "ai.onnx.ml", "MurmurHash3": "com.microsoft"}
+SMALL = 64  # entries. A larger constant stands once, in the body for one row
 IR_VERSION = 9  # that of those opsets, so that runtimes older than the writer can read it
 
 
@@ -25,7 +26,7 @@ class _Body:
 
 class Graph:
     def __init__(self, *, rough: bool) -> None:
-        self.rough = rough  # whether the error function may be in single precision, which is far quicker
+        self.rough = rough  # whether the networks and the error function may be in single precision
         self._bodies, self._numbers = [_Body(repeats=False)], itertools.count()
         self._constants: dict[str, np.ndarray] = {}
         self._depths: dict[str, int] = {}
@@ -83,9 +84,17 @@ class Graph:
             if needed.intersection(node.output):
                 kept.append(node)
                 needed.update(_reads(node))
-        used = [name for name in self._constants if name in needed and len(self._bodies) == 1]
-        constants = [onnx.numpy_helper.from_array(self._constants[name], name) for name in used]
-        return helper.make_graph(kept[::-1], self.name(), inputs, [declared for _, declared in outputs], constants)
+        own, constants = self.name(), {}
+        for node in kept:  # a body is handed each outer value anew at every run, so it has small constants of its own
+            for at, name in enumerate(node.input):
+                if name in self._constants and (self._constants[name].size <= SMALL or len(self._bodies) == 1):
+                    node.input[at], constants[name + own] = name + own, self._constants[name]
+        if len(self._bodies) == 2:
+            constants |= {
+                name: values for name, values in self._constants.items() if name in needed and values.size > SMALL
+            }
+        tensors = [onnx.numpy_helper.from_array(values, name) for name, values in constants.items()]
+        return helper.make_graph(kept[::-1], own, inputs, [declared for _, declared in outputs], tensors)
 
 
 def declared(name: str, dtype: Any, shape: Sequence[int | str]) -> onnx.ValueInfoProto:

@@ -18,7 +18,7 @@ from anchornet.model.export.tracing import Values, graph_of, repeat, when
 
 NODES = 72  # about so many at a time, over all members. Most rows need no more
 ROUNDS = 300  # of a search
-CLOSE = 1e-3  # of the tail's probability. One more step of Newton's method about squares that error
+CLOSE = 5e-3  # of the tail's probability. One more step of Newton's method about squares that error
 REACH = 2.0  # the longest such step: in sds, or in the logarithm or the log odds of y
 INSIDE = 0.8  # and as a share of the bracket, so that the steps cannot cycle
 COUNTS, FAR, MOST_WALKED = 16, 9.0, 300  # masses at a time; the sds below a mean at which none is left; and their span
@@ -58,7 +58,7 @@ class Mixture:
     def average(self, summands: Summands) -> list[Tensor]:
         if self._choices == [1]:
             weights, eta = quadrature.expand(self.family, self.marginals, 1)
-            return [torch.tensordot(weights, own, 1) for own in summands(self.plain, eta)]
+            return [(own * weights.view(-1, *[1] * (own.ndim - 1))).sum(0) for own in summands(self.plain, eta)]
         (nodes, weights, first, blocks), marginals = self._rules, self.marginals
 
         def of_block(at: Tensor | int) -> list[Tensor]:

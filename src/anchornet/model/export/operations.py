@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -11,11 +13,11 @@ from torch import Tensor
 
 from anchornet.model.export import functions
 from anchornet.model.export.tracing import (
-    Buffer,
     InexpressibleError,
     Traced,
     examples,
     graph_of,
+    precision,
     read,
     unexpanded,
     write,
@@ -32,6 +34,7 @@ ELEMENTWISE = {
 COMPARISONS = ("eq", "lt", "le", "gt", "ge", "isnan", "isinf")
 REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax", "amin": "ReduceMin"}
 FILLED = ("new_zeros", "new_ones", "new_full", "new_empty", "zeros_like", "ones_like", "full_like", "empty_like")
+FEW = 2**12  # entries, beyond which a node's own cost no longer matters
 # The operand that leaves the other as it is.
 NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
 
@@ -85,10 +88,11 @@ def _in_place(name: str, arguments: tuple, keywords: dict[str, Any]) -> Tensor:
 
 def _copied(values: Traced, *, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     """A new buffer for the same value, in the shape that it has."""
-    example = values.example.to(dtype or values.dtype)
-    if dtype in (None, values.dtype) and values.is_contiguous() and values.numel() == math.prod(values.buffer.shape):
-        return Traced.of(values.buffer.graph, values.buffer.name, example, values.buffer.shape)
-    return Traced.of(values.buffer.graph, read(values.buffer.graph, values, dtype), example)
+    buffer, example = values.buffer, values.example.to(dtype or values.dtype)
+    stored = precision(buffer.graph, example.dtype, [values])
+    if stored == buffer.dtype and values.is_contiguous() and values.numel() == math.prod(buffer.shape):
+        return Traced.of(buffer.graph, buffer.name, example, buffer.shape, stored)
+    return Traced.of(buffer.graph, read(buffer.graph, values, stored), example, None, stored)
 
 
 def _elementwise(name: str, result: Tensor, arguments: tuple) -> Tensor:
@@ -104,20 +108,46 @@ def _elementwise(name: str, result: Tensor, arguments: tuple) -> Tensor:
         return first & last if name == "mul" else (first & operands[1]) | (~first & last)
     if name == "pow" and not isinstance(last, Traced) and (last == 2).all():
         return first * first
+    dtype = dtype if name in COMPARISONS else precision(graph, dtype, operands)
     types = [torch.bool if name == "where" and not at else dtype for at in range(len(operands))]
-    buffers = [own.buffer for own in operands if isinstance(own, Traced)]
-    whole = [own.is_contiguous() and own.shape == result.shape for own in operands if isinstance(own, Traced)]
-    shape: Any = result.shape
-    if (
-        all(whole)
-        and {math.prod(own.shape) for own in buffers} == {result.numel()}
-        and all(isinstance(own, Traced) or own.numel() == 1 for own in operands)
-    ):
-        shape = buffers[0].shape  # any will do, and this one costs no node
-        operands = [own.view(shape if isinstance(own, Traced) else ()) for own in operands]
-    elif torch.broadcast_shapes(*(unexpanded(own).shape for own in operands)) == result.shape:
+    if torch.broadcast_shapes(*(unexpanded(own).shape for own in operands)) == result.shape:
         operands = [*map(unexpanded, operands)]
-    return Traced.of(graph, graph.node(ELEMENTWISE[name], *map(partial(read, graph), operands, types)), result, shape)
+    operands = _as_stored(operands)
+    shape = torch.broadcast_shapes(*(own.shape for own in operands))
+    return Traced.of(
+        graph,
+        graph.node(ELEMENTWISE[name], *map(partial(read, graph), operands, types)),
+        result,
+        shape,
+        None if name in COMPARISONS else dtype,
+    )
+
+
+def _as_stored(operands: list[Tensor]) -> list[Tensor]:
+    """In the shapes that they have in the graph, which cost no node, wherever they then pair up as they did."""
+
+    def stored(own: Tensor) -> Tensor:
+        is_whole = isinstance(own, Traced) and own.is_contiguous() and own.numel() == math.prod(own.buffer.shape)
+        return (
+            own.view(own.buffer.shape)
+            if isinstance(own, Traced) and is_whole
+            else own.reshape(())
+            if own.numel() == 1
+            else own
+        )
+
+    def pairs(values: list[Tensor]) -> Tensor:
+        places = (torch.arange(own.numel()).view(own.shape) for own in values)
+        return torch.stack(torch.broadcast_tensors(*places)).view(len(values), -1)
+
+    found, size = [*map(stored, operands)], max(own.numel() for own in operands)
+    like = next((own.shape for own in found if isinstance(own, Traced) and own.numel() == size), None)
+    alike = [own.reshape(like) if like is not None and own.numel() == size else own for own in found]
+    for tried in (found, alike) if size <= FEW else ():
+        with suppress(RuntimeError):  # they do not broadcast at all
+            if pairs(tried).equal(pairs(operands)):
+                return tried
+    return operands
 
 
 def _reduced(kind: str, result: Tensor, values: Traced, axes: Any = None, *_: Any) -> Tensor:
@@ -132,10 +162,10 @@ def _reduced(kind: str, result: Tensor, values: Traced, axes: Any = None, *_: An
 
 
 def _guard(values: Tensor, dim: Any = None, keepdim: bool = False, *, some: bool) -> Tensor:
-    ones, axes = values.bool().long(), () if dim is None else dim
-    found = (ones.amax(axes, keepdim) if some else ones.amin(axes, keepdim)).bool()
+    truths, axes = values if values.dtype == torch.bool else values != 0, () if dim is None else dim
+    found = truths.amax(axes, keepdim) if some else truths.amin(axes, keepdim)
     assert isinstance(found, Traced)
-    return Traced(found.example, Buffer(found.buffer.graph, found.buffer.name, found.buffer.shape, is_guard=some))
+    return Traced(found.example, replace(found.buffer, is_guard=some))
 
 
 def _multiplied(left: Tensor, right: Tensor) -> Tensor:
@@ -145,12 +175,19 @@ def _multiplied(left: Tensor, right: Tensor) -> Tensor:
         return Traced.of(graph, read(graph, result), result)
     if left.shape[-1] == 1 and min(left.ndim, right.ndim) > 1:
         return left * right
-    return Traced.of(graph, graph.node("MatMul", read(graph, left), read(graph, right)), result)
+    dtype = precision(graph, result.dtype, (left, right))
+    return Traced.of(
+        graph, graph.node("MatMul", read(graph, left, dtype), read(graph, right, dtype)), result, None, dtype
+    )
 
 
-def _joined(graph: Any, result: Tensor, parts: list[Tensor], dim: int = 0) -> str:
-    names = [read(graph, own, result.dtype) for own in parts if own.numel()]
-    return names[0] if len(names) == 1 else graph.node("Concat", *names, axis=dim)
+def _joined(parts: list[Tensor], dim: int = 0) -> Tensor:
+    result, graph, parts = torch.cat(examples(parts), dim), graph_of(parts), [own for own in parts if own.numel()]
+    dtype = precision(graph, result.dtype, parts)
+    names = [read(graph, own, dtype) for own in parts or [result]]
+    return Traced.of(
+        graph, names[0] if len(names) == 1 else graph.node("Concat", *names, axis=dim), result, None, dtype
+    )
 
 
 def _indexed(values: Tensor, indices: list[Tensor | None]) -> Tensor:
@@ -170,7 +207,10 @@ def _selected(values: Tensor, dim: int, index: Tensor) -> Tensor:
     graph = graph_of((values, index))
     if not result.numel():
         return result
-    return Traced.of(graph, graph.node("Gather", read(graph, values), read(graph, index), axis=dim), result)
+    dtype = precision(graph, result.dtype, [values])
+    return Traced.of(
+        graph, graph.node("Gather", read(graph, values, dtype), read(graph, index), axis=dim), result, None, dtype
+    )
 
 
 def _picked(values: Tensor, choose: Callable[[Tensor], Tensor]) -> Tensor:
@@ -197,6 +237,11 @@ def _sampled(graph: Any, result: Tensor, table: Tensor, places: Tensor, mode: in
 
 
 def _clamped(values: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    if isinstance(values, Traced) and all(isinstance(own, int | float) for own in (min, max)):
+        graph, operands = values.buffer.graph, [values, *(torch.tensor(own, dtype=values.dtype) for own in (min, max))]
+        dtype = precision(graph, values.dtype, operands)
+        name = graph.node("Clip", *(read(graph, own, dtype) for own in operands))
+        return Traced.of(graph, name, values.example.clamp(min, max), None, dtype)
     values = values if min is None else values.clamp_min(min)
     return values if max is None else values.clamp_max(max)
 
@@ -243,7 +288,6 @@ def _refused(what: str) -> Callable[..., Any]:
 aten = torch.ops.aten
 # Each gives the name of one node's result.
 NODES: dict[str, Callable[..., str]] = {
-    "cat": _joined,
     "constant_pad_nd": _padded,
     "grid_sampler_2d": _sampled,
     "cumsum": lambda graph, result, values, dim, **_: graph.node(
@@ -270,6 +314,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "remainder": lambda values, other: values - (values / other).floor().to(values.dtype) * other,
     "clamp": _clamped,
     "min": lambda values, dim: (values.amin(dim), values.argmin(dim)),
+    "cat": _joined,
     "index": _indexed,
     "index_select": _selected,
     "select_scatter": _scattered,

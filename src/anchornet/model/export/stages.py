@@ -1,6 +1,6 @@
 """The stages whose work changes with the row, with that choice left to the graph. Every other is traced as it is."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -29,7 +29,7 @@ CLOSE = 1e-8  # of the means' scale. The graph's error function may be too rough
 def for_graph(model: Model) -> Model:
     own = {unknowns.Unknowns: _Unknowns, Monotone: _Monotone, Drift: _Drift}
     stages = tuple(own[type(stage)](**_fields(stage)) if type(stage) in own else stage for stage in model.stages)
-    return _Model(**_fields(model) | {"stages": stages})
+    return replace(_Model(**_fields(model)), stages=stages)
 
 
 def _fields(value: Any) -> dict[str, Any]:

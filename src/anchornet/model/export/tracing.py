@@ -30,6 +30,7 @@ class Buffer:
     graph: Graph
     name: str
     shape: tuple[int, ...]
+    dtype: torch.dtype  # in a rough graph it may be single where the tensor's is double
     is_guard: bool | None = None  # for the result of any() or all(): the answer under which code does the general thing
 
     def shaped(self, shape: Sequence[int]) -> str:
@@ -55,10 +56,17 @@ class Traced(Tensor):
         return self
 
     @classmethod
-    def of(cls, graph: Graph, name: str, example: Tensor, shape: Sequence[int] | None = None) -> "Traced":
-        """`shape` is that of the value in the graph, if that is not the example's."""
+    def of(
+        cls,
+        graph: Graph,
+        name: str,
+        example: Tensor,
+        shape: Sequence[int] | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> "Traced":
+        """`shape` and `dtype` are those of the value in the graph, where they are not the example's."""
         own = example.detach().clone(memory_format=torch.contiguous_format)
-        return cls(own, Buffer(graph, name, tuple(example.shape if shape is None else shape)))
+        return cls(own, Buffer(graph, name, tuple(example.shape if shape is None else shape), dtype or example.dtype))
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
@@ -68,7 +76,7 @@ class Traced(Tensor):
             return function(*arguments, **(keywords or {}))
 
     @classmethod
-    def __torch_dispatch__(cls, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+    def __torch_dispatch__(cls, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
         if operation.is_view or operation is torch.ops.aten._unsafe_view.default:  # noqa: SLF001
             if (found := operation.decompose(*arguments, **(keywords or {}))) is not NotImplemented:
                 return found  # of one that may copy, such as reshape
@@ -88,7 +96,7 @@ class Traced(Tensor):
     def numpy(self, *, force: bool = False) -> np.ndarray:
         raise InexpressibleError("a step in NumPy")
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"Traced({self.example})"
 
 
@@ -121,9 +129,20 @@ def read(graph: Graph, values: Tensor, dtype: torch.dtype | None = None) -> str:
     compact = unexpanded(values)
     assert isinstance(compact, Traced)
     name = _of_view(compact)
-    if dtype not in (None, values.dtype):
+    if (dtype := dtype or values.dtype) != values.buffer.dtype:
         name = graph.node("Cast", name, to=onnx.helper.np_dtype_to_tensor_dtype(numpy_type(dtype)))
     return name if compact.shape == values.shape else graph.node("Expand", name, graph.whole(values.shape))
+
+
+def precision(graph: Graph, dtype: torch.dtype, operands: Sequence[Tensor]) -> torch.dtype:
+    """In a rough graph, numbers that were single stay so until they meet one that is not. So networks run in single."""
+
+    def is_single(own: Tensor) -> bool:
+        return own.buffer.dtype != torch.float64 if isinstance(own, Traced) else own.float().to(own.dtype).equal(own)
+
+    floats = [own for own in operands if own.is_floating_point()]
+    stays = graph.rough and dtype == torch.float64 and any(isinstance(own, Traced) for own in floats)
+    return torch.float32 if stays and all(map(is_single, floats)) else dtype
 
 
 def numpy_type(dtype: torch.dtype | None) -> np.dtype:
@@ -139,7 +158,7 @@ def _of_view(view: Traced) -> str:
     sizes = [outer // inner for outer, inner in pairwise(steps)]
     counts = [*(view.shape[axis] for axis in axes), 1]
     if view.numel() > GATHERED and math.prod(sizes) == size:
-        starts = np.array(np.unravel_index(view.example.storage_offset(), sizes))
+        starts = np.array(np.unravel_index(int(view.example.storage_offset()), sizes))
         if (starts + counts <= sizes).all():
             name = buffer.shaped(sizes)
             name = (
@@ -161,9 +180,11 @@ def write(target: Tensor, values: Tensor, chosen: Any = ...) -> None:
     values, size = values.expand(at.shape), math.prod(buffer.shape)
     if at.numel() == size and at.flatten().equal(torch.arange(size)):
         buffer.name, buffer.shape = read(graph, values, target.dtype), tuple(at.shape)
-    elif at.numel():
-        flat = buffer.shaped([size]), graph.whole(at.flatten()), read(graph, values.reshape(-1), target.dtype)
+    else:
+        whole = Traced(target.example.as_strided([size], [1], 0), buffer)
+        flat = read(graph, whole), graph.whole(at.flatten()), read(graph, values.reshape(-1), target.dtype)
         buffer.name, buffer.shape = graph.node("ScatterElements", *flat), (size,)
+    buffer.dtype = target.dtype
     target.example[chosen] = examples(values).to(target.dtype)
 
 
@@ -196,11 +217,13 @@ def repeat(graph: Graph, step: Callable[..., tuple[Tensor, Values]], start: Valu
 
 
 def for_each_row(graph: Graph, function: Callable[..., Values], tables: dict[str, Tensor]) -> list[tuple[str, Tensor]]:
-    """From the names of tables with any number of rows, each with an example of one, to those of the results."""
-    count = graph.node("Gather", graph.node("Shape", next(iter(tables))), graph.whole(0))
+    """From the names of (columns, rows) tables, each with an example of one row, to those of (rows, ...) results."""
+    count = graph.node("Gather", graph.node("Shape", next(iter(tables))), graph.whole(1))
     with graph.inside(repeats=False):
         at, goes_on = graph.name(), graph.name()
-        rows = [Traced.of(graph, graph.node("Gather", name, at), own, own.shape[1:]) for name, own in tables.items()]
+        rows = [
+            Traced.of(graph, graph.node("Gather", name, at, axis=1), own, own.shape[1:]) for name, own in tables.items()
+        ]
         found = [own[0] for own in function(*rows)]
         inputs = [declared(at, np.int64, []), declared(goes_on, bool, [])]
         body = graph.closed(inputs, [(goes_on, declared(graph.name(), bool, [])), *_outputs(graph, found)])

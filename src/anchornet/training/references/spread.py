@@ -1,11 +1,20 @@
 """The spread s between the groups, by empirical Bayes."""
 
+import torch
 from torch import Tensor
 
+from anchornet.model.problem import Problem
 from anchornet.training.references.statistics import by_factor
 
 NO_FREEDOM = 1e-14  # stands for a count of zero, where the data say nothing and the squares are zero too
 LONGEST = 20.0  # times MacKay's step
+# Of a count's log dispersion. Rows without overdispersion bound that only from above, so its spread would run away.
+OF_DISPERSION = 1.5
+
+
+def largest(problem: Problem) -> Tensor:
+    """The most that s may be, for each entry of z."""
+    return torch.where(problem.spreads & (problem.family.kind == "count"), OF_DISPERSION, torch.inf)
 
 
 def determined(factors: list[range], variance: Tensor, prior_variance: Tensor, counted: Tensor | float = 1.0) -> Tensor:

@@ -25,7 +25,7 @@ class Calibration:
 
     def latent(self, mean: Tensor, loading: Tensor | None) -> LatentGaussian:
         """From the moments of those networks."""
-        centre = torch.tensordot(self.shares, mean.double(), 1)
+        centre = (self.shares[:, None, None] * mean).sum(0)
         mean = centre + (mean - centre) @ self.disagreement
         return LatentGaussian(
             self.shares, mean, None if self.noise is None else torch.diag(self.noise)[None, None], loading

@@ -151,6 +151,7 @@ class Anchored:
         self.blocks = {name: block for part in self.parts for name, block in part.blocks.items()}
         self.size = sum(block.size for block in self.blocks.values())
         self.check_size(1)
+        self._viewed: tuple[Tensor, Weights] | None = None
         self._placed: dict[tuple[torch.device, torch.dtype], Placed] = {}
 
     def check_size(self, members: int) -> None:
@@ -190,7 +191,12 @@ class Anchored:
         )
 
     def weights(self, flat: Tensor) -> Weights:
-        return Weights(self.blocks, flat)
+        """Those that predict are viewed only once."""
+        if flat.dtype != torch.float64 or flat.requires_grad:
+            return Weights(self.blocks, flat)
+        if (last := self._viewed) is None or last[0] is not flat:
+            self._viewed = last = flat, Weights(self.blocks, flat)
+        return last[1]
 
     def placed(self, like: Tensor) -> Placed:
         key = (like.device, like.dtype)
@@ -206,7 +212,7 @@ class Anchored:
         return self._placed[key]
 
     def _seen(self, weights: Weights, x: Tensor) -> Tensor:
-        return (x[..., self.placed(x).seen] if self.level else x).expand(len(weights.views["origin"]), -1, -1)
+        return (x[..., self.placed(x).seen] if self.level else x).expand(weights.views["origin"].shape[0], -1, -1)
 
     def fixed_features(self, x: Tensor) -> Tensor:
         """The trunk's inputs that have no weights of their own: those of x that it sees, and then their bends."""
@@ -214,7 +220,7 @@ class Anchored:
         return torch.cat([seen, *self.bends.forward(x)], -1) if self.bends else seen
 
     def trunk_inputs(self, weights: Weights, x: Tensor) -> Tensor:
-        h = self.fixed_features(x).expand(len(weights.views["origin"]), -1, -1)
+        h = self.fixed_features(x).expand(weights.views["origin"].shape[0], -1, -1)
         if self.sines:
             h = torch.cat([h, self.sines.forward(weights, h[..., self.placed(x).waved])], -1)
         return self.stretch.forward(weights, h) if self.stretch else h

@@ -119,6 +119,8 @@ class Networks:
         """`moments` at any number of rows."""
         chunks = rows.chunks(self.chunk_rows(function))
         found = side_by_side(lambda own: self.moments(self.outputs(function, own.x), own.group), chunks)
+        if len(found) == 1:
+            return found[0]
         means, loadings = zip(*found, strict=True)
         return torch.cat(means, 1), None if rows.group is None else torch.cat(loadings, 1)
 

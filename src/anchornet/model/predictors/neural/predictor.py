@@ -89,8 +89,7 @@ class NetworkPredictor(Predictor):
             latent = self.joint_error.latent(latent, batch.group)
         if self.error is None:
             return latent
-        covariance = torch.cat([factor @ factor.mT for factor in self.error.factors(batch)])[None]
-        return latent.widened(covariance)
+        return latent.widened(torch.cat([factor @ factor.mT for factor in self.error.factors(batch)])[None])
 
     def paths(self, batch: Rows, count: int, seed: int) -> LatentGaussian:
         random = generator(seed, Stream.PATHS)

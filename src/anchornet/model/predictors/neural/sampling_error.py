@@ -29,7 +29,7 @@ class SamplingError:
 
     def factor(self, batch: Rows) -> Tensor:
         """z moves by this times e: (..., rows, q, terms)."""
-        factor = torch.tensordot(self.regressors(batch), self.root, 1)
+        factor = (self.regressors(batch) @ self.root.flatten(1)).unflatten(-1, self.root.shape[1:])
         return factor if batch.group is None else factor - at_rows(self.coupling, batch.group).sum(-3)
 
     def factors(self, batch: Rows) -> Iterator[Tensor]:

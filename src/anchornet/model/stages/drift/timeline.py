@@ -46,7 +46,7 @@ class Timeline:
     @property
     def usual_unit(self) -> float:
         finest = self.strands[0].tracks[-1].observations.series.unique()
-        return float(self.units[finest].log().mean().exp())
+        return float(self.units[finest[finest < len(self.units)]].log().mean().exp())
 
     def series(self, rows: Rows) -> list[ndarray]:
         """Each row's series in each track."""

@@ -22,7 +22,7 @@ from anchornet.threads import side_by_side
 from anchornet.training.references import propagation
 from anchornet.training.references.elimination import Elimination
 from anchornet.training.references.precision import Precision, conditional_root
-from anchornet.training.references.spread import determined, hastened, mackay
+from anchornet.training.references.spread import determined, hastened, largest, mackay
 from anchornet.training.references.statistics import Cells, add_by_group, by_factor, for_groups
 
 STEP = 1.5  # the furthest that one pass moves z, since it trusts a quadratic model of the likelihood
@@ -79,7 +79,7 @@ class Pooling:
         """Raise the variational bound in the references, their spread, and the shared terms, which go to `offsets`."""
         function, factors = self.function, self.cells.factors
         sums, old, spread = self.sums(networks, batches), networks.mean.double(), networks.spread.double()
-        most = (GROWTH * spread).clamp(*SPREAD_RANGE)
+        most = (GROWTH * spread).clamp(*SPREAD_RANGE).minimum(largest(function.problem).to(spread))
         slopes = function.intercept.coefficients(function.weights(networks.weights)) + networks.offsets[:, 1:]
 
         def given(spread: Tensor) -> tuple[Tensor, Precision, Tensor]:

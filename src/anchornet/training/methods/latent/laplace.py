@@ -20,7 +20,7 @@ from anchornet.runtime import Runtime, add_rows
 from anchornet.training.references import propagation
 from anchornet.training.references.elimination import Elimination
 from anchornet.training.references.precision import Precision
-from anchornet.training.references.spread import determined, mackay
+from anchornet.training.references.spread import determined, largest, mackay
 from anchornet.training.references.statistics import Cells, add_by_group, by_factor, by_group, for_groups
 
 PASSES = 200
@@ -243,7 +243,10 @@ class Engine:
         change = mackay(by_factor(factors, references.square()), freedom) / spread
         return (
             (variances * ratio.clamp(0.1, 10)).clamp(SMALLEST, LARGEST).where(self.learnt, variances),
-            (spread * change.clamp(0.1, 10)).clamp(SMALLEST, LARGEST).where(self.grouped, spread),
+            (spread * change.clamp(0.1, 10))
+            .clamp(SMALLEST, LARGEST)
+            .minimum(largest(self.problem).to(spread) ** 2)
+            .where(self.grouped, spread),
         )
 
     def prior(self, variances: Tensor, spread: Tensor) -> Point:
