@@ -76,7 +76,7 @@ def test_fit_is_the_librarys(run):
 
 def test_ordered_classes(run):
     run("fit t.csv kind~x --method linear --family ordinal --classes c,a,b --out new")
-    assert run("predict new t.csv")[0].startswith("label,p_c,p_a,p_b,extrapolating\n")
+    assert run("predict new t.csv")[0].startswith("label,p_c,p_a,p_b,extrapolating,novelty,novelty_reason\n")
     run("fit t.csv site~x --method linear --family ordinal --classes 0,1,2,3,4,5 --out new")
     assert an.load("new").classes == [0, 1, 2, 3, 4, 5]
 
@@ -87,7 +87,7 @@ def test_predict(run, model, out):
     later.to_csv("few.csv", index=False, sep=";", decimal=",")
     text, _ = run("predict m t.csv --level 0.5 --given few.csv" + f" --out {out}" * bool(out))
     found = pd.read_csv(io.StringIO(text)) if not out else an.read_table(out)
-    assert list(found) == ["mean", "sd", "lower", "upper", "extrapolating"]
+    assert list(found) == ["mean", "sd", "lower", "upper", "extrapolating", "novelty", "novelty_reason"]
     np.testing.assert_allclose(found.iloc[:, :4], model.predict(DATA, given=later).to_frame(0.5), rtol=1e-12)
 
 
@@ -99,7 +99,7 @@ def test_predict_streams_parquet_and_warns_once(run, monkeypatch):
     monkeypatch.setattr(an.Fit, "predict", lambda fit, new, **_: sizes.append(len(new)) or predict(fit, new))
     (warning,) = run("predict m t.parquet --out p.parquet")[1]
     assert warning.startswith("anchornet: warning: 'kind' has a level unseen") and sizes == [40, 40, 40, 30]
-    pd.testing.assert_frame_equal(pd.read_parquet("p.parquet"), whole)
+    pd.testing.assert_frame_equal(pd.read_parquet("p.parquet").astype({"novelty_reason": object}), whole)
 
 
 def test_an_error_part_way_leaves_the_old_output(run, monkeypatch):

@@ -180,6 +180,7 @@ def responses(family, signal):
 
 @pytest.mark.parametrize(("at", "family"), list(enumerate(FAMILIES)))
 @pytest.mark.slow
+@allow("'hurdle_gamma' probably does not suit")  # whose chance of a zero does not drift
 def test_every_family_follows_a_drift(at, family):
     """Each family meets one of the three methods, and every fourth has groups."""
     table = drifting(360, 8, walk=0.0, passing=0.0).assign(n=8, g=lambda rows: rows.t % 3, t=lambda rows: rows.t // 3)

@@ -67,7 +67,7 @@ def test_a_skew_that_the_family_lacks():
 
 
 def test_a_fit_that_stopped_short_misses_the_mean():
-    class Shifted(type(an.fit("y ~ a", DATA, method="linear").predict(DATA).family)):
+    class Shifted(type(an.fit("y ~ a", DATA, family="normal", method="linear").predict(DATA).family)):
         name = "shifted"
 
         def mean(self, eta):

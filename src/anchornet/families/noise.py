@@ -47,6 +47,12 @@ class Noise:
         main = int(np.argmax(self.shares))
         return max(abs(own - self.centres[main]) for own in self.centres) > BULK * self.sds[main]
 
+    def standardised(self) -> "Noise":
+        """With a variance of 1."""
+        shares, centres, sds = map(np.array, astuple(self))
+        sd = math.sqrt(shares @ (centres**2 + sds**2))
+        return Noise(self.shares, (centres / sd).tolist(), (sds / sd).tolist())
+
     def is_sound(self) -> bool:
         """Whether numbers from a model file make a mixture."""
         lists = self.shares, self.centres, self.sds
@@ -213,7 +219,8 @@ class Reshaped(Family):
         return self._mixed(lambda part: self.plain.survival(y, part), eta)
 
     def mean(self, eta: Tensor) -> Tensor:
-        return self._mixed(self.plain.mean, eta)
+        """Where nothing bends the parts, their shifts cancel, but only to a rounding that grows with the scale."""
+        return self.plain.mean(eta) if self.latent is self else self._mixed(self.plain.mean, eta)
 
     def rough_mean(self, eta: Tensor) -> Tensor:
         return self._mixed(self.plain.rough_mean, eta)

@@ -53,7 +53,6 @@ def refit(spec: Spec, frame: pd.DataFrame, runtime: Runtime) -> Model:
 
 
 def with_stages(prepared: Prepared, predictor: Predictor, source: Source, runtime: Runtime) -> Learnt:
-    predictor.problem.release()
     folds, predictor = predictor.findings.folds, replace(predictor, findings=replace(predictor.findings, folds=[]))
     if prepared.validation is not None and not folds:
         folds = [Fold(predictor, source.sample[prepared.source.rows :])]
@@ -63,7 +62,9 @@ def with_stages(prepared: Prepared, predictor: Predictor, source: Source, runtim
     model = settled(model, training)
     for learn in LEARNERS:
         model = model.then(learn(model, training))
-    return Learnt(with_novelty(model, held), training)
+    model = with_novelty(model, held)
+    model.problem.release()
+    return Learnt(model, training)
 
 
 def _source(prepared: Prepared, runtime: Runtime) -> Source:

@@ -57,11 +57,19 @@ def test_small_steps_are_lazy_and_large_ones_learn_features(data):
 
 
 def test_the_ratio_for_svi_is_that_of_the_reported_parameters(data):
-    own = subject(data, method=an.SVI(steps=40, draws=200), constant=["scale"], network=an.Network(width=8, depth=1))
-    options = {"method": own.spec.method, "constant": ["scale"], "network": own.network}
+    own = subject(
+        data,
+        family="normal",
+        method=an.SVI(steps=40, draws=200),
+        constant=["scale"],
+        network=an.Network(width=8, depth=1),
+    )
+    options = {"family": "normal", "method": own.spec.method, "constant": ["scale"], "network": own.network}
     fits = [an.fit("y ~ z + x", data, seed=restart.spec.seed, **options) for restart in own.restarts]
     tables = [fit.parameters(data) for fit in fits]
-    noise = an.fit("y ~ z + x", data, method="linear", constant=["scale"]).parameters(data).scale.mean()
+    noise = (
+        an.fit("y ~ z + x", data, family="normal", method="linear", constant=["scale"]).parameters(data).scale.mean()
+    )
     # Fisher's information is 1 / scale^2 for the mean, and 2 for the log scale.
     between = np.var([t["mean"] for t in tables], 0, ddof=1) / noise**2 + 2 * np.log([t.scale for t in tables]).var(
         0, ddof=1

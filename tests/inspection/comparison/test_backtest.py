@@ -26,7 +26,7 @@ TABLE = NUMBERED.assign(t=pd.date_range("2022-01-01", periods=300)).sample(frac=
 @pytest.fixture(scope="module")
 def fits():
     return {
-        name: an.fit("y ~ x", TABLE, time=time, method="linear") for name, time in (("plain", None), ("timed", "t"))
+        name: an.fit("y ~ x", TABLE, time=time, method="linear") for name, time in (("plain", False), ("timed", "t"))
     }
 
 
@@ -113,7 +113,8 @@ def test_the_audit_goes_forwards(fits, seen, tmp_path):
     audit = an.audit(fits["timed"], TABLE, max_rows=200, threads=1, seed=0)
     found = audit.to_dict()
     assert seen[:10] == sorted(TABLE.t)[199:299:10] and "the latest 200" in " ".join(found["notes"])
-    assert found["risk"]["status"] == "skipped" and found["calibration"]["status"] == "passed"
+    assert found["risk"]["status"] == "skipped" and len(found["calibration"]["checks"]) == 3
+    assert all(own["observed"] > own["stated"] - own["tolerance"] for own in found["calibration"]["checks"])
     audit.to_html(tmp_path / "audit.html")
 
 

@@ -14,7 +14,9 @@ from anchornet.model.distribution.predictive import Predictive
 def build(family, eta, covariance=None, **options):
     family = make(family) if isinstance(family, str) else family
     marginals = Marginals(tensor([1]), tensor([eta] * 3)[None], covariance)
-    return Predictive(family, marginals, np.array([False, True, False]), index=pd.Index([7, 7, 2]), **options)
+    found = Predictive(family, marginals, index=pd.Index([7, 7, 2]), **options)
+    found.extrapolating[1] = True
+    return found
 
 
 def test_frame_rows_and_repr():

@@ -22,7 +22,7 @@ def predictive(family, mean, covariance=None, weights=None):
     members, rows, _ = np.shape(mean)
     weights = np.full(members, 1 / members) if weights is None else weights
     marginals = Marginals(tensor(weights), tensor(mean), None if covariance is None else tensor(covariance))
-    return Predictive(family, marginals, np.zeros(rows, bool), trials=tensor([TRIALS] * rows))
+    return Predictive(family, marginals, trials=tensor([TRIALS] * rows))
 
 
 def uncertain(case, members, rows):

@@ -10,7 +10,6 @@ import onnxruntime
 import pandas as pd
 from torch import Tensor
 
-from anchornet import __version__
 from anchornet.data.io import targets
 from anchornet.errors import FitWarning, InputError, check_number
 from anchornet.model.distribution import arguments
@@ -91,7 +90,6 @@ def _built(columns: Columns, answers: Answers, *, rough: bool) -> bytes:
     ]
     coverage = model.stage(Coverage)
     notes = {
-        "anchornet": __version__,
         "formula": model.spec.formula,
         "family": model.family.name,
         "classes": json.dumps(model.encoder.outcome.classes),

@@ -1,4 +1,4 @@
-"""The special functions that ONNX lacks in double precision, from those that it has. Each is good to about 1e-9."""
+"""The special functions that ONNX lacks in double precision, from those it has. Most are good to 1e-9, tails to 1e-5."""
 
 import math
 from collections.abc import Callable
@@ -17,10 +17,11 @@ from anchornet.model.export.tracing import InexpressibleError, Traced, read
 SMALL = 1e-5  # below which two terms of a series beat a difference from 1
 SHIFT = 6  # steps of the gamma function's recurrence, after which four terms of Stirling's series do
 STEP, ENDS = 1 / 128, (-6.0, 9.0)  # of the table of erfc, which is within 1e-16 of its limits beyond them
+SPACING = 0.15
 # A double exponential rule for the integral from 0 on of a function that decays (Takahasi and Mori 1974).
-_PLACES = torch.arange(-3.25, 7.1, 0.25, dtype=torch.float64)
+_PLACES = torch.arange(-3.0, 6.6, SPACING, dtype=torch.float64)
 _NODES = (_PLACES - (-_PLACES).exp()).exp()
-_WEIGHTS = 0.25 * _NODES * (1 + (-_PLACES).exp())
+_WEIGHTS = SPACING * _NODES * (1 + (-_PLACES).exp())
 
 
 def log1p(x: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ SPILT = 0.01  # of the predictions' mass, where the response cannot be
 BINS, BIN_ROWS = 5, 50  # of the predicted means, in which actual and expected must agree
 # They disagree by so many standard errors, if that is also this share of the response's sd.
 MEAN_ERRORS, MEAN_GAP = 3.5, 0.1
+UNCOVERED = 0.05  # by which its 90% intervals may fall short in any case
 # Nats that a shape for the noise gains, from which a family with tails of its own is tried. Without time= the fit will
 # get that shape anyway, and such a family gains only a steadier mean.
 FAR_FROM_NORMAL, NOT_NORMAL = 0.12, 0.01
@@ -75,6 +76,14 @@ class Trial:
     @property
     def spills(self) -> bool:
         return bool(self.share @ self.scores["spilt"] > SPILT)
+
+    @property
+    def covers(self) -> bool:
+        """Whether its 90% intervals are not clearly too narrow, as a Poisson's are for overdispersed counts."""
+        covered = self.share @ self.scores["covered"]
+        return bool(
+            0.9 - covered <= max(MEAN_ERRORS * self._error(self.share * (self.scores["covered"] - covered)), UNCOVERED)
+        )
 
     @cached_property
     def has_right_means(self) -> bool:
@@ -142,8 +151,9 @@ class Choice:
 
 
 def _simplest_unbeaten(trials: list[Trial]) -> Trial:
-    """One that spills must beat the others outright. One with wrong means is taken only if all have them."""
-    sound = sorted([own for own in trials if own.has_right_means] or trials, key=lambda own: own.spills)
+    """One that spills must beat the others outright. One with wrong means, or else too narrow, is a last resort."""
+    sound = [own for own in trials if own.has_right_means] or trials
+    sound = sorted([own for own in sound if own.covers] or sound, key=lambda own: own.spills)
     unbeaten = (own for own in sound if not any(other.beats(own) for other in sound))
     return next(unbeaten, None) or min(sound, key=lambda own: own.share @ own.scores["nll"])
 
@@ -157,6 +167,8 @@ def _reason(best: Trial, trials: list[Trial], support: str) -> str:
             return f"was worse by {by}" if better is best else f"was worse than {better.family.name!r} by {by}"
         if best.has_right_means and not other.has_right_means:
             return "had wrong means"
+        if best.covers and not other.covers:
+            return "had intervals that were too narrow"
         return "gave impossible values" if other.spills else "was not clearly better"
 
     found = [f"{own.family.name!r} {against(own)}" for own in trials if own is not best]
@@ -175,7 +187,11 @@ def _scores(predictive: Predictive, rows: Rows, edges: np.ndarray, support: str)
     before = 0.0 if entry is None else predictive.cdf(entry)
     mass = (predictive.cdf(high) - np.maximum(predictive.cdf(low), before)) / (1 - before + 1e-12)
     scores = {"nll": -np.log(mass.clip(1e-12)), "spilt": _spilt(predictive, support)}
-    scores |= {"weight": rows.weight.numpy(), "unit": scoring.units(rows)}
+    scores |= {
+        "covered": scoring.covered(scoring.pit(predictive, rows)),
+        "weight": rows.weight.numpy(),
+        "unit": scoring.units(rows),
+    }
     if rows.hides_responses:
         return scores
     mean, unit = predictive.mean(), float(np.ptp(edges[1:-1])) or 1.0

@@ -30,6 +30,8 @@ def _reshaped(model: Model, training: Training) -> Model:
     else:
         held = pilots.predictions(model.spec, model.problem, source.subset(pilots.ROWS))
     shape, _ = noise.learn(scoring.normal_errors(held))
+    if shape and not training.folds:  # a pilot's errors say nothing of the fit's own scale
+        shape = shape.standardised()
     return model.with_settings(noise.with_noise(model.settings, shape))
 
 
