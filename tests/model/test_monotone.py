@@ -36,7 +36,10 @@ def along(fit, rows, column, values=VALUES, **options):
 def assert_holds(fit, rows, directions, **options):
     for column, direction in directions.items():
         means = along(fit, rows, column, **options).clip(max=1e100)  # a wild row's mean may overflow
-        assert (direction * np.diff(means) >= -ROUNDING * np.abs(means).max(1, keepdims=True)).all()
+        size = np.abs(means).max(1, keepdims=True)
+        if fit._model.family.plain is not fit._model.family:  # its parts' shifts cancel only to a rounding of the sd
+            size += 1e-9 * fit.predict(rows.assign(**{column: VALUES[0]})).std()[:, None]
+        assert (direction * np.diff(means) >= -ROUNDING * size).all()
 
 
 @quiet

@@ -219,8 +219,7 @@ class Reshaped(Family):
         return self._mixed(lambda part: self.plain.survival(y, part), eta)
 
     def mean(self, eta: Tensor) -> Tensor:
-        """Where nothing bends the parts, their shifts cancel, but only to a rounding that grows with the scale."""
-        return self.plain.mean(eta) if self.latent is self else self._mixed(self.plain.mean, eta)
+        return self._mixed(self.plain.mean, eta)
 
     def rough_mean(self, eta: Tensor) -> Tensor:
         return self._mixed(self.plain.rough_mean, eta)
