@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from anchornet.data import periods
 from anchornet.errors import InputError, warn
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "nan", "null", "<na>", "#n/a", "#na", "nat", "\\n"})
@@ -143,8 +144,12 @@ class Text:
         return {offset for offset in map(_offset, self.spellings) if offset}
 
     def dates(self, order: str | None = None) -> pd.DatetimeIndex:
-        """Times that give one offset keep it as their zone. Those that give several are in UTC."""
-        pairs, order = self._leading_pairs, order or self.date_order()
+        """Times that give one offset keep it as their zone. Those that give several are in UTC.
+
+        A period gives its first day. `order` may also be one of the `periods.FORMS`.
+        """
+        self.spellings = [periods.first_day(text, order) or text for text in self.spellings]
+        pairs, order = self._leading_pairs, order if order in ("dmy", "mdy") else self.date_order()
         if order is None and (pairs[:, 0] != pairs[:, 1]).any():
             raise InputError(
                 f"Column {self.name!r} has {self.first(pairs[:, 0] != pairs[:, 1])}, where the day or the month "

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from pandas.api import types
 
-from anchornet.data import labels
+from anchornet.data import labels, periods
 from anchornet.data.columns import Text, is_text, kind_of
 from anchornet.errors import InputError, unknown, warn
 
@@ -23,7 +23,8 @@ _CONVENTIONS = {".": "a decimal point", ",": "a decimal comma", "dmy": "the day 
 class Reading:
     """`kind` is "number", "date", "words" (text that stays text) or "label" (a number whose spelling may matter).
 
-    `convention` is a number's decimal mark or a date's order. `zone` is None for times without one.
+    `convention` is a number's decimal mark, or a date's order or form.
+    `zone` is None for times without one.
     `aliases` are the levels that any spelling of their number stands for, which is so only in files of format 1.
     """
 
@@ -33,7 +34,9 @@ class Reading:
     aliases: list[str] = field(default_factory=list)
 
     @classmethod
-    def learn(cls, values: pd.Series, origin: "Origin", *, as_label: bool) -> "Reading":
+    def learn(cls, values: pd.Series, origin: "Origin", *, as_label: bool, as_time: bool = False) -> "Reading":
+        if as_time and periods.are_periods(values):
+            return cls("date", periods.form_of(values))
         name = str(values.name)
         kind, convention = kind_of(values), origin.conventions.get(name)
         if kind == "category" or (as_label and not types.is_datetime64_any_dtype(values)):
@@ -54,7 +57,7 @@ class Reading:
 
     def contradicted_by(self, text: Text) -> bool:
         shown = text.decimal_mark() if self.kind == "number" else text.date_order()
-        return self.convention is not None and shown not in (None, self.convention)
+        return self.convention in _CONVENTIONS and shown not in (None, self.convention)
 
 
 Readings = Mapping[str, Reading]
@@ -111,7 +114,7 @@ def conform(frame: pd.DataFrame, readings: Readings) -> pd.DataFrame:
     readings = {name: reading for name, reading in readings.items() if name in frame.columns}
     origin, frame = Origin.of(frame), frame.copy(deep=False)
     typed = [name for name, reading in readings.items() if reading.kind in ("number", "date")]
-    texts = {name: Text(frame[name]) for name in typed if is_text(frame[name])}
+    texts = {name: Text(frame[name]) for name in typed if _is_written(frame[name], readings[name])}
     for name, reading in applicable(readings, texts).items():
         with suppress(InputError):  # the column stays text, and the same error comes if those rows are used
             frame[name] = reading.parse(texts[name])
@@ -130,6 +133,11 @@ def conform(frame: pd.DataFrame, readings: Readings) -> pd.DataFrame:
     conventions = {name: reading.convention for name, reading in readings.items() if reading.convention}
     unnamed = [name for name, reading in readings.items() if reading.zone == UNNAMED_ZONE]
     return replace(origin, conventions=origin.conventions | conventions, unnamed_zones=unnamed).attach(frame)
+
+
+def _is_written(values: pd.Series, reading: Reading) -> bool:
+    is_coded = reading.convention in periods.FORMS and types.is_numeric_dtype(values)
+    return is_text(values) or (reading.kind == "date" and isinstance(values.dtype, pd.CategoricalDtype)) or is_coded
 
 
 def _zone(values: pd.Series) -> str | None:

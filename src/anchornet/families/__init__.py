@@ -13,7 +13,7 @@ from anchornet.families.inflated_beta import ZeroOneInflatedBeta
 from anchornet.families.normal_mixture import NormalMixture
 from anchornet.families.positive import Gamma, LogNormal, Weibull
 from anchornet.families.proportions import Beta, Binomial
-from anchornet.families.real import Normal, StudentT
+from anchornet.families.real import Normal, SqrtNormal, StudentT
 from anchornet.families.tweedie import Tweedie
 from anchornet.families.zeros import (
     HurdleNegativeBinomial,
@@ -48,6 +48,7 @@ _BUILT_IN: tuple[type[Family], ...] = (
     Categorical,
     Ordinal,
     Flexible,
+    SqrtNormal,
 )
 FAMILIES: dict[str, type[Family]] = {family.name: family for family in _BUILT_IN}
 _KINDS = ("continuous", "count", "mixed", "label", "ordinal")

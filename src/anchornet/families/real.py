@@ -179,3 +179,83 @@ class Floored(Normal):
 
     def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
         return self.from_latent(super().sample(eta, generator))
+
+
+class SqrtNormal(Family):
+    """The square root of y is normal, with `location` and `scale`. The mass below zero lies at zero.
+
+    It stands half way from the normal to the lognormal: its noise grows with its level, yet its tail stays light.
+    """
+
+    name, support = "sqrt_normal", "numbers of 0 or more"
+    parameters = (Parameter("location", role="location"), Parameter("scale", "log", role="scale"))
+
+    @property
+    def latent(self) -> Family:
+        return Normal()
+
+    @property
+    def heaps(self) -> list[float]:
+        return [0.0]
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        return 0.0, math.inf
+
+    def from_latent(self, u: Tensor) -> Tensor:
+        return u.clamp_min(0).square()
+
+    def valid(self, y: np.ndarray) -> np.ndarray:
+        return y >= 0
+
+    def start(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.latent.start(np.sqrt(y), weights, offset)
+
+    def log_prob(self, y: Tensor, eta: Tensor) -> Tensor:
+        root = torch.where(y > 0, y, 1.0).sqrt()
+        above = self.latent.log_prob(root, eta) - (2 * root).log()
+        if not (y <= 0).any():
+            return above
+        at_zero = log_normal_cdf(standardised(torch.zeros_like(y), eta))
+        return torch.where(y > 0, above, torch.where(y == 0, at_zero, -math.inf))
+
+    def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
+        return torch.where(y < 0, 0.0 if upper else -math.inf, self.latent.log_tail(y.clamp_min(0).sqrt(), eta, upper))
+
+    def information(self, eta: Tensor) -> Tensor:
+        """The normal's, less the variance of its score below zero."""
+        z = standardised(eta.new_zeros(()), eta)
+        below, density = normal_cdf(z), normal_density(z)
+        hazard = (-LOG_ROOT_TWO_PI - z.square() / 2 - log_normal_cdf(z)).exp()
+        lost, per_unit = density * (z + hazard), (-eta[..., 1]).exp()
+        result = diagonal((1 - below + lost) * per_unit.square(), 2 * (1 - below) + z * density + z.square() * lost)
+        result[..., 0, 1] = result[..., 1, 0] = (density + z * lost) * per_unit
+        return result
+
+    def absorb(self, eta: Tensor, variance: Tensor) -> Tensor | None:
+        return self.latent.absorb(eta, variance)
+
+    def centre(self, eta: Tensor) -> Tensor:
+        return self.from_latent(eta[..., 0])
+
+    def mean(self, eta: Tensor) -> Tensor:
+        z = -standardised(eta.new_zeros(()), eta)
+        return (2 * eta[..., 1]).exp() * ((z * z + 1) * normal_cdf(z) + z * normal_density(z)).clamp_min(0)
+
+    def variance(self, eta: Tensor) -> Tensor:
+        z = -standardised(eta.new_zeros(()), eta)
+        above, below, density, second = normal_cdf(z), normal_cdf(-z), normal_density(z), z * z + 1
+        tail = z * density * (z * z + 5 - 2 * second * above - z * density)
+        return (4 * eta[..., 1]).exp() * (above * (4 * z * z + 2 + second.square() * below) + tail).clamp_min(0)
+
+    def cdf(self, y: Tensor, eta: Tensor) -> Tensor:
+        return torch.where(y < 0, 0.0, self.latent.cdf(y.clamp_min(0).sqrt(), eta))
+
+    def cdf_below(self, y: Tensor, eta: Tensor) -> Tensor:
+        return torch.where(y > 0, self.cdf(y, eta), 0.0)
+
+    def quantile(self, q: Tensor, eta: Tensor) -> Tensor:
+        return self.from_latent(self.latent.quantile(q, eta))
+
+    def sample(self, eta: Tensor, generator: np.random.Generator) -> Tensor:
+        return self.from_latent(self.latent.sample(eta, generator))

@@ -16,10 +16,11 @@ from anchornet.data.readings import Reading, conform
 from anchornet.errors import InputError
 from anchornet.features import factors as grouping
 from anchornet.features.blocks.block import Block, Remark, TermBlock
+from anchornet.features.blocks.calendar import CalendarBlock
 from anchornet.features.blocks.levels import LevelBlock, level_codes
 from anchornet.features.blocks.numbers import NumberBlock, beyond
 from anchornet.features.blocks.products import ProductBlock
-from anchornet.features.clock import CalendarBlock, Clock
+from anchornet.features.clock import Clock
 from anchornet.features.factors import Factor
 from anchornet.features.rows import Rows
 from anchornet.features.slopes import Slope

@@ -9,9 +9,9 @@ from scipy import special
 
 from anchornet.data.columns import days, kind_of, numbers
 from anchornet.features.blocks.block import Block
+from anchornet.features.blocks.calendar import CalendarBlock
 from anchornet.features.blocks.levels import LevelBlock
 from anchornet.features.blocks.products import ProductBlock
-from anchornet.features.clock import CalendarBlock
 
 MOST_COPIES = 10  # a value that recurs more often than this is a level, even if its rows are all alike
 # The share of the target's variance that a leak leaves unexplained. An honest column can leave little of a number's.

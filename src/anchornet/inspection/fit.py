@@ -23,6 +23,7 @@ from anchornet.inspection.summary import Text, render
 from anchornet.model.distribution.predictive import MAX_SAMPLES, Predictive
 from anchornet.model.draws import joint_draws
 from anchornet.model.model import Model
+from anchornet.model.stages.adaptation import Adaptation
 from anchornet.model.stages.coverage import Coverage
 from anchornet.runtime import seed_or_fresh
 from anchornet.spec import formula
@@ -33,7 +34,7 @@ from anchornet.threads import own_settings
 from anchornet.training import updating
 from anchornet.training.fitting import Learnt
 from anchornet.training.guarantees.record import Guarantees
-from anchornet.training.methods.method import method_of
+from anchornet.training.methods import method_of
 from anchornet.training.report.report import Report, describe
 
 if TYPE_CHECKING:
@@ -86,7 +87,9 @@ class Fit:
 
     @property
     def guarantees(self) -> dict[str, dict[str, Any]]:
-        """After `conformalize` or `reserve=`: the "coverage" and the "risk", each with its "claim" and "status"."""
+        """What `conformalize`, `reserve=` or a forecast's `update` proves: each with its "claim" and "status"."""
+        if adaptation := self._model.stage(Adaptation):
+            return adaptation.to_dict()
         coverage = self._model.stage(Coverage)
         return self._guarantees.to_dict(coverage) if self._guarantees and coverage else {}
 
@@ -445,7 +448,8 @@ class Fit:
             rows: with a response. Those that the fit has already are passed over, with a warning.
 
         Returns:
-            A new `Fit`, which can be saved and updated again. It has no `guarantees`.
+            A new `Fit`, which can be saved and updated again. With `time=` its intervals adapt to these rows, and
+            their long-run coverage is proved. It has no other `guarantees`.
 
         Example:
             >>> later = an.fit("y ~ x", data, group="kind", method="linear").update(new)
@@ -574,6 +578,8 @@ def report_of(fit: Fit) -> Report:
 
 def claims_of(fit: Fit) -> list[str]:
     """What is proved, and then the small print; or nothing."""
+    if adaptation := fit._model.stage(Adaptation):
+        return [adaptation.claim]
     coverage = fit._model.stage(Coverage)
     return fit._guarantees.claims(coverage) if fit._guarantees and coverage else []
 

@@ -160,12 +160,17 @@ def _describe_warp(family: Family) -> str:
 
 
 def _errors(model: Model, headline: Headline) -> list[Section]:
-    if model.encoder.clock:
-        return ["Its own rows cannot say how well it forecasts: an.backtest or an.audit measures that."]
+    clock = model.encoder.clock
     if not headline.figures:
-        return []
+        return ["an.backtest measures how well it forecasts."] if clock else []
     rows = "rows held out of training" if headline.unseen else "training rows, which flatter a fit"
     lines = [f"Estimated on {headline.rows:,} {rows}; fit.evaluate scores rows of your own."]
+    if clock and headline.horizon:
+        unit = "steps" if clock.step else "days" if clock.date else "units"
+        ahead = f"{headline.horizon * clock.span / (clock.step or 1):.3g} {unit}"
+        lines = [f"Estimated on {headline.rows:,} later rows, up to {ahead} ahead; an.backtest refits at each origin."]
+    if "mase" in headline.figures[OWN]:
+        lines.append("MASE is the median's miss, over that of repeating the last season within the same series.")
     if headline.linear_rows:
         lines.append(f"The linear fit had only {headline.linear_rows:,} of the rows.")
     lines.append(errors.legend(model.problem, model.encoder.outcome.name, headline.figures[OWN]))

@@ -116,12 +116,13 @@ def drift(model: Model) -> pd.DataFrame:
     names, lines = ["(population)", *(factors[at].name for at in timeline.order)], {}
     for at, (parameter, strand) in enumerate(zip(model.link_names, timeline.strands, strict=False)):
         unit = model.problem.unit[at] * timeline.usual_unit
-        for name, process in zip(names, (track.process for track in strand.tracks), strict=True):
+        for name, process in zip(names, (track.usual for track in strand.tracks), strict=True):
             lines[parameter, name] = {
-                "walk_sd": unit * (process.walk / clock.span) ** 0.5,
-                "slope_sd": unit * process.slope**0.5 / clock.span,
-                "passing_sd": unit * process.passing**0.5,
-                "half_life": math.log(2) * process.memory * clock.span,
+                "walk_sd": unit * (float(process.walk) / clock.span) ** 0.5,
+                "slope_sd": unit * float(process.slope + process.spread[0, :1].sum()) ** 0.5 / clock.span,
+                "passing_sd": unit * float(process.passing) ** 0.5,
+                "half_life": math.log(2) * float(process.memory) * clock.span,
+                "season_sd": unit * float(process.spread[0, 1:].sum() / 2) ** 0.5,
             }
     return _with_scale(model, pd.DataFrame.from_dict(lines, orient="index").rename_axis(["parameter", "of"]))
 

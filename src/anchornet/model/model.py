@@ -19,6 +19,7 @@ from anchornet.features.observed import observed
 from anchornet.features.rows import Rows
 from anchornet.features.support import Support
 from anchornet.features.usual import UsualRow
+from anchornet.model.distribution.adapted import Adapted
 from anchornet.model.distribution.conformal import Conformal, Rankings
 from anchornet.model.distribution.marginals import Marginals
 from anchornet.model.distribution.predictive import Predictive, Strangeness
@@ -52,6 +53,7 @@ class Prediction(NamedTuple):
     steady: bool = False  # as in `Predictive`
     floor: float | None = None  # as in `Predictive`
     rankings: Rankings | None = None  # make its intervals and label sets conformal
+    widths: list[float] | None = None  # as in `Adapted`
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +150,7 @@ class Model:
             steady=found.steady,
         )
         if found.rankings is None:
-            return plain
+            return plain if found.widths is None else Adapted.of(plain, found.widths)
         unplaced = torch.full((len(rows),), -1 if self.encoder.strata else 0)
         return Conformal.of(plain, found.rankings, (unplaced if rows.stratum is None else rows.stratum).numpy())
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anchornet.data.columns import numbers
+from anchornet.data.columns import days, kind_of, numbers
 from anchornet.data.readings import no_column
 from anchornet.errors import InputError, unknown
+from anchornet.spec import holidays
 
 MAX_LENGTH = 200_000
 MAX_NESTING = 30
@@ -24,8 +25,10 @@ FUNCTIONS: dict[str, Callable[[Any], Any]] = {
 }
 _OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power, "**": np.power}
 _NAME = r"\.?[^\W\d][\w.]*"
+_TEXT = r"\"[\w -]*\"|'[\w -]*'"
 _TOKEN = re.compile(
-    rf"\s*(?:(?P<quoted>`(?:[^`]|``)*`)|(?P<name>{_NAME})|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
+    rf"\s*(?:(?P<quoted>`(?:[^`]|``)*`)|(?P<text>{_TEXT})|(?P<name>{_NAME})"
+    r"|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
     r"|(?P<symbol>\*\*|\S))"
 )
 _ARITHMETIC = "Join terms with +, or with : or * for an interaction. For arithmetic, write I(a / b)."
@@ -38,7 +41,7 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class Term:
-    """A column, C(column), or arithmetic on columns held as a postfix program of (instruction, argument)."""
+    """A column, C(column), holidays(...), or arithmetic on columns held as a postfix program of (instruction, argument)."""
 
     source: str
     program: tuple[tuple[str, Any], ...]
@@ -56,12 +59,21 @@ class Term:
     def name(self) -> str:
         return self.columns[0] if self.plain else self.source
 
+    @property
+    def place(self) -> tuple[str, ...] | None:
+        """Whose holidays it names, if it does."""
+        return self.program[1][1] if self.program[1:2] and self.program[1][0] == "holidays" else None
+
     def evaluate(self, frame: pd.DataFrame) -> pd.Series:
         for name in self.columns:
             if name not in frame.columns:
                 raise no_column(name, frame)
         if self.plain:
             return frame[self.name]
+        if self.place:
+            if kind_of(dates := frame[self.columns[0]]) != "date" and dates.notna().any():
+                raise InputError(f"{self.source} needs a column of dates, and {dates.name!r} holds none.")
+            return pd.Series(holidays.names(days(dates), self.place), frame.index, name=self.source)
         stack: list[Any] = []
         missing = np.zeros(len(frame), dtype=bool)
         with np.errstate(all="ignore"):
@@ -187,10 +199,13 @@ class _Parser:
         start, self.program = self.position, []
         if self.peek() == "(":
             raise InputError(f"A term cannot start with a bracket. {_HINTS['|']} For arithmetic, write I(a + b).")
-        categorical = self.peek() in ("C", "factor") and self.peek(1) == "("
-        if categorical:
+        call = self.peek() if self.peek(1) == "(" else ""
+        if categorical := call in ("C", "factor", "holidays"):
             self.position += 1
-        self.atom(0)
+        if call == "holidays":
+            self.holidays()
+        else:
+            self.atom(0)
         term = Term(
             self.text[self.tokens[start].start() : self.tokens[self.position - 1].end()].strip(),
             tuple(self.program),
@@ -199,6 +214,18 @@ class _Parser:
         if not term.columns:
             raise InputError(f"The term {term.source[:40]} uses no column. A name that is a number needs backticks.")
         return term
+
+    def holidays(self) -> None:
+        self.expect("(")
+        self.atom(0)
+        place = []
+        while self.take(","):
+            place.append(self.peek().strip("\"'"))
+            self.position += 1
+        if [own for own, _ in self.program] != ["column"] or len(place) not in (1, 2) or not all(place):
+            raise InputError('Holidays take a column of dates and a country, as in holidays(date, "US").')
+        self.expect(")")
+        self.program.append(("holidays", tuple(place)))
 
     def chain(self, depth: int, symbols: tuple[str, ...] = ("+", "-")) -> None:
         symbol = ""
@@ -227,7 +254,7 @@ class _Parser:
     def atom(self, depth: int) -> None:
         text = self.peek()
         kind = self.tokens[self.position].lastgroup if text else "symbol"
-        if kind == "symbol" and text != "(":
+        if kind in ("symbol", "text") and text != "(":
             raise self.unexpected()
         self.position += 1
         if text == "(":
@@ -240,7 +267,7 @@ class _Parser:
             if function == "offset":
                 raise InputError("Give an offset as offset=, for example offset='log(exposure)'.")
             if function not in FUNCTIONS:
-                raise unknown("function", text[:40], [*FUNCTIONS, "C"])
+                raise unknown("function", text[:40], [*FUNCTIONS, "C", "holidays"])
             self.atom(depth)
             self.program.append(("call", function))
         else:

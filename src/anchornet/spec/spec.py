@@ -47,6 +47,7 @@ class Spec:
     monotone: Mapping[str, int] | None = None
     units: Units | None = None  # that the fit found, and holds out whole
     found_group: bool = False  # whether it found its group too, whose names are then as private as any level's
+    without_networks: bool = False  # whether it found nothing for them to learn, and so fitted only the references
 
     def __post_init__(self) -> None:
         parse(self.formula)

@@ -16,7 +16,7 @@ from anchornet.storage import earlier, file, migrations, soundness
 from anchornet.storage.serialiser import Unpacker, pack
 from anchornet.storage.soundness import Contents
 from anchornet.training.guarantees.record import Guarantees
-from anchornet.training.methods.method import method_of
+from anchornet.training.methods import method_of
 from anchornet.training.report.report import Report
 
 T = TypeVar("T")

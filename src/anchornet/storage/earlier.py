@@ -24,13 +24,13 @@ from anchornet.model.stages.drift.stage import Drift
 from anchornet.runtime import scrambled
 from anchornet.storage.serialiser import Unpacker
 from anchornet.storage.soundness import Contents
+from anchornet.training.drift.condensing import condensed_timeline
 from anchornet.training.guarantees.coverage import without_rare_strata
 from anchornet.training.report import surprise
 from anchornet.training.report.constant import Constant
 from anchornet.training.report.population import Population
 from anchornet.training.report.surprise import Surprise
 from anchornet.training.report.training_rows import TrainingRows
-from anchornet.training.stages.drift.condensing import condensed_timeline
 
 HASHES = 2**16  # format 2 kept the lowest so many
 # What those formats' messages quote of single rows, and what is said in its place.

@@ -28,7 +28,7 @@ def _of_format_2(record: Record, tensors: dict[str, Tensor]) -> Record:
     tensors["support.spreads"] = torch.ones_like(tensors[support["landmarks"]])
     coverage, floor = guarantees and guarantees["coverage"], record["report"].get("floor")
     stages = [
-        record.get("timeline") and {"@": "drift", "timeline": record["timeline"]},
+        record.get("timeline") and {"@": "drift", "timeline": _timeline(record["timeline"], tensors)},
         {"@": "unknowns"},
         record["caution"] and {"@": "small_sample", "variance": record["caution"]},
         record.get("constraint") and _monotone(record["constraint"]),
@@ -44,6 +44,22 @@ def _of_format_2(record: Record, tensors: dict[str, Tensor]) -> Record:
         "stages": list(filter(None, stages)),
     }
     return record | {"model": model}
+
+
+def _timeline(timeline: Record, tensors: dict[str, Tensor]) -> Record:
+    """All of a track's series had one process, without terms, whose slope faded in a quarter of the span."""
+
+    def track(own: Record, name: str) -> Record:
+        numbers = {key: [value] for key, value in own["process"].items() if key != "@"}
+        numbers |= {"slope_memory": [0.25], "spread": [[]], "wander": [[]]}
+        tensors.update({f"{name}.{key}": torch.tensor(value, dtype=torch.float64) for key, value in numbers.items()})
+        return own | {"process": {key: f"{name}.{key}" for key in numbers}}
+
+    strands = [
+        {"tracks": [track(own, f"process.{centre}.{depth}") for depth, own in enumerate(strand["tracks"])]}
+        for centre, strand in enumerate(timeline["strands"])
+    ]
+    return timeline | {"strands": strands}
 
 
 def _encoder(design: Record, coverage: Record | None) -> Record:

@@ -4,10 +4,11 @@ A field that is renamed in the code keeps its key here, as `key=field`. A new fi
 """
 
 from anchornet.data.readings import Reading
+from anchornet.features.blocks.calendar import CalendarBlock
 from anchornet.features.blocks.levels import LevelBlock
 from anchornet.features.blocks.numbers import NumberBlock
 from anchornet.features.blocks.products import ProductBlock
-from anchornet.features.clock import CalendarBlock, Clock
+from anchornet.features.clock import Clock
 from anchornet.features.encoder import Encoder, Strata
 from anchornet.features.factors import Factor
 from anchornet.features.slopes import Slope
@@ -36,12 +37,14 @@ from anchornet.model.predictors.neural.networks import Networks
 from anchornet.model.predictors.neural.predictor import Centring
 from anchornet.model.predictors.neural.sampling_error import SamplingError
 from anchornet.model.problem import Problem
+from anchornet.model.stages.adaptation import Adaptation
 from anchornet.model.stages.balance import Balance
 from anchornet.model.stages.coverage import Coverage
-from anchornet.model.stages.drift.process import Process
+from anchornet.model.stages.drift.observations import Observations
+from anchornet.model.stages.drift.process import Process, State, Terms
 from anchornet.model.stages.drift.stage import Drift
 from anchornet.model.stages.drift.timeline import Strand, Timeline
-from anchornet.model.stages.drift.track import Ends, Observations, Track
+from anchornet.model.stages.drift.track import Ends, Track
 from anchornet.model.stages.monotone.constraint import Monotone
 from anchornet.model.stages.monotone.grid import Grid
 from anchornet.model.stages.quantile_floor import QuantileFloor
@@ -66,7 +69,7 @@ NAMES: dict[type, tuple[str, str]] = {
     Spec: (
         "spec",
         "formula family method network group weights offset trials event censored varying constant components "
-        "classes seed weight_type picked time upper entry monotone units found_group",
+        "classes seed weight_type picked time upper entry monotone units found_group without_networks",
     ),
     Units: ("units", "columns days"),
     Encoder: ("encoder", "outcome blocks slopes factors readings ranges clock raw strata met"),
@@ -74,11 +77,11 @@ NAMES: dict[type, tuple[str, str]] = {
     LevelBlock: ("level", "source levels means typical common rare salt"),
     NumberBlock: ("number", "source date unbent credible least most centre scale cycles means marked typical gaps"),
     ProductBlock: ("product", "source parts means"),
-    CalendarBlock: ("calendar", "source weekdays waves means"),
+    CalendarBlock: ("calendar", "source weekdays waves means monthly"),
     Slope: ("slope", "source levels origin scale mean"),
     Factor: ("factor", "sources labels parents rare salt"),
     Reading: ("reading", "kind convention zone aliases"),
-    Clock: ("clock", "source date first last"),
+    Clock: ("clock", "source date first last step months month_ends latest open period"),
     Strata: ("strata", "column levels"),
     Draws: ("draws", "findings architecture networks centring sampling_error joint_error sampled_references"),
     Findings: ("findings", "diagnostics unbounded"),
@@ -114,12 +117,18 @@ NAMES: dict[type, tuple[str, str]] = {
     Given: ("given", "mean root shared"),
     Heard: ("heard", "cells information maps"),
     Drift: ("drift", "timeline"),
-    Timeline: ("timeline", "strands order units weight shifts near far slope_error"),
-    Strand: ("strand", "tracks between"),
-    Track: ("track", "process observations ends"),
-    Process: ("process", "walk slope passing memory noise unknown"),
-    Observations: ("observations", "series time value precision loading sampling share"),
-    Ends: ("ends", "series time mean covariance"),
+    Timeline: (
+        "timeline",
+        "strands order units weight shifts near far slope_error new_unit proportional logged correlation tails",
+    ),
+    Strand: ("strand", "tracks"),
+    Track: ("track", "process observations own terms ends"),
+    Process: ("process", "walk slope slope_memory passing memory noise unknown spread wander"),
+    Terms: ("terms", "frequency phase"),
+    Observations: ("observations", "series time value precision loading sampling share jump"),
+    Ends: ("ends", "series time state"),
+    State: ("state", "mean covariance"),
+    Adaptation: ("adaptation", "widths misses times"),
     Monotone: ("monotone", "grids direction anchors offset"),
     Grid: ("grid", "place direction blocks columns knots x shares slopes t"),
     Balance: ("balance", "shift"),
@@ -142,7 +151,7 @@ NAMES: dict[type, tuple[str, str]] = {
     Surprise: ("surprise", "mean variance rows trained"),
     Constant: ("constant", "z nll sd quantiles"),
     Population: ("population", "columns weight"),
-    Headline: ("headline", "figures rows unseen linear_rows columns"),
+    Headline: ("headline", "figures rows unseen linear_rows columns horizon"),
     Guarantees: ("guarantees", "risk notes warnings"),
     Risk: ("risk", "estimate bound draws claim"),
 }

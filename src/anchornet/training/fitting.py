@@ -16,10 +16,11 @@ from anchornet.model.stages.unknowns import Unknowns
 from anchornet.runtime import Runtime
 from anchornet.spec.spec import Spec
 from anchornet.threads import single_thread, torch_threads
+from anchornet.training.drift.fitting import detrended
 from anchornet.training.folds.stopping import with_validation
 from anchornet.training.preparation.prepared import Prepared, prepare
 from anchornet.training.stages.balance import learn_balance
-from anchornet.training.stages.drift.fitting import detrended, learn_drift
+from anchornet.training.stages.drift import learn_drift
 from anchornet.training.stages.family import settled
 from anchornet.training.stages.monotone import learn_monotone
 from anchornet.training.stages.novelty import learn_support, with_novelty
@@ -40,7 +41,7 @@ class Learnt(NamedTuple):
 def train(prepared: Prepared, runtime: Runtime) -> Learnt:
     threads = torch_threads() if prepared.method.threaded else single_thread()
     with threads, torch.inference_mode(False), torch.no_grad(), failures.counting() as tally:
-        source = _source(prepared, runtime)
+        source = _source(prepared)
         predictor = prepared.method.fit(prepared.problem, _trained_on(prepared, source), prepared.spec.seed, runtime)
         model, training = with_stages(prepared, predictor, source, runtime)
     findings = _with_failures(model.predictor.findings, tally)
@@ -67,11 +68,12 @@ def with_stages(prepared: Prepared, predictor: Predictor, source: Source, runtim
     return Learnt(model, training)
 
 
-def _source(prepared: Prepared, runtime: Runtime) -> Source:
+def _source(prepared: Prepared) -> Source:
     source = prepared.source
     if prepared.validation is not None:
         source = MemorySource(with_validation(source.sample, prepared.validation.rows))
-    return source if source.sample.time is None else MemorySource(detrended(prepared.problem, source.sample, runtime))
+    clock = prepared.encoder.clock
+    return source if clock is None else MemorySource(detrended(prepared.problem, source.sample, clock))
 
 
 def _trained_on(prepared: Prepared, source: Source) -> Source:

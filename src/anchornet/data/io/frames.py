@@ -68,6 +68,9 @@ def checked(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
     if not frame.columns.is_unique:
         raise InputError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
+    if spans := [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.PeriodDtype)]:
+        frame = frame.copy(deep=False)
+        frame[spans] = frame[spans].apply(lambda own: own.dt.start_time)
     backed = [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.ArrowDtype)]
     if backed:
         import pyarrow

@@ -128,8 +128,8 @@ class LevelBlock(TermBlock):
         if len(levels) < 2:
             return None
         rows = np.bincount(level_codes(values, levels), minlength=len(levels))
-        rare = {level for level, count in zip(levels, rows, strict=True) if is_rare(level, count)}
-        note_lookalikes(term.name, levels, notes, rare)
+        rare = {level for level, count in zip(levels, rows, strict=True) if is_rare(level, count) and not term.place}
+        note_lookalikes(term.name, [] if term.place else levels, notes, rare)
         if labels.MISSING in levels:
             notes.note(f"{term.name!r} has missing values, which form a level of their own.")
         if pooled or len(levels) > INDICATORS:

@@ -14,7 +14,7 @@ from anchornet.inspection.audit.finding import Finding, Picture, skipped
 from anchornet.inspection.audit.subject import Subject
 from anchornet.inspection.fit import model_of
 from anchornet.inspection.plots import structure
-from anchornet.training.methods.method import method_of
+from anchornet.training.methods import method_of
 
 SPECTRUM_ROWS = 500
 LEADING = 10

@@ -8,7 +8,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from anchornet.model.distribution import conformal
+from anchornet.model.distribution import adapted, conformal
 from anchornet.model.distribution.conformal import FAR, SLACK, Ranking
 from anchornet.model.distribution.predictive import Predictive
 from anchornet.model.export.columns import Encoded
@@ -16,6 +16,7 @@ from anchornet.model.export.mixture import Mixture
 from anchornet.model.latent import marginals_of
 from anchornet.model.model import Model
 from anchornet.model.novelty import measures
+from anchornet.model.stages.adaptation import Adaptation
 from anchornet.model.stages.coverage import Coverage
 
 
@@ -87,7 +88,8 @@ class Answers:
     def _levels(self, stratum: Tensor) -> tuple[Tensor, Tensor, list[int]]:
         """The distinct levels of the quantiles and the ends, (levels, 1); their probits; and each one's place."""
         tails = self.tails
-        lines = [*([own] * tails.shape[1] for own in self.quantiles), *tails.tolist()]
+        wanted = self.quantiles + [0.5] * bool(self.model.stage(Adaptation))
+        lines = [*([own] * tails.shape[1] for own in wanted), *tails.tolist()]
         distinct, places = np.unique(lines, axis=0, return_inverse=True)
         at = stratum if tails.shape[1] > 1 else torch.zeros(1).long()
         return (
@@ -104,8 +106,11 @@ class Answers:
         if coverage := self.model.stage(Coverage):
             least, stated = self._thresholds(coverage.intervals)[stratum], not self.model.spec.picked
             lower, upper = conformal.widened(lower, upper, least, mixture.family, mixture.trials, stated_support=stated)
+        if adaptation := self.model.stage(Adaptation):
+            median, width = found[:, places[-3]], adapted.width_at(adaptation.widths, self.level)
+            lower, upper = adapted.stretched(lower, median, upper, width, mixture.family, mixture.trials)
         return {"mean": mean, "sd": sd, "lower": lower, "upper": upper} | (
-            {"quantiles": found[:, places[:-2]]} if self.quantiles else {}
+            {"quantiles": found[:, places[: len(self.quantiles)]]} if self.quantiles else {}
         )
 
     def _of_classes(self, table: Tensor, stratum: Tensor) -> dict[str, Tensor]:
@@ -132,5 +137,5 @@ class Answers:
         return (
             answers
             | {"lower": lower, "upper": upper}
-            | ({"quantiles": found[:, places[:-2]]} if self.quantiles else {})
+            | ({"quantiles": found[:, places[: len(self.quantiles)]]} if self.quantiles else {})
         )

@@ -17,10 +17,11 @@ from torch.nn.functional import pad
 from anchornet.data import labels
 from anchornet.data.columns import numbers, words
 from anchornet.data.readings import UNNAMED_ZONE
+from anchornet.features.blocks.calendar import CalendarBlock
 from anchornet.features.blocks.levels import INDICATORS, LevelBlock
 from anchornet.features.blocks.numbers import CYCLES, MARK, UNBENT, NumberBlock, widened
 from anchornet.features.blocks.products import ProductBlock
-from anchornet.features.clock import MOST_SPANS, CalendarBlock, instants
+from anchornet.features.clock import MOST_SPANS, instants
 from anchornet.features.encoder import Encoder
 from anchornet.features.rows import MISSING_NOW, Rows
 from anchornet.model.export import lookups

@@ -3,6 +3,7 @@
 from typing import Any
 
 from anchornet.errors import InputError, unknown
+from anchornet.spec.spec import Spec
 from anchornet.training.methods.bayes import HMC, SVI
 from anchornet.training.methods.erm import ERM
 from anchornet.training.methods.latent import NNGP, NTK, Linear, Spline
@@ -18,6 +19,7 @@ __all__ = [
     "Linear",
     "Method",
     "Spline",
+    "method_of",
     "resolve",
 ]
 
@@ -32,3 +34,9 @@ def resolve(method: Any) -> Method:
     if not isinstance(method, Method):
         raise InputError(f"method must be a name or options such as an.ERM(members=16), not {method!r}.")
     return method
+
+
+def method_of(spec: Spec) -> Method:
+    """The one that fits."""
+    assert isinstance(spec.method, Method)
+    return Linear() if spec.without_networks else spec.method

@@ -13,7 +13,6 @@ from anchornet.model.predictor import Predictor
 from anchornet.model.problem import Problem
 from anchornet.runtime import Runtime
 from anchornet.spec.options import Options
-from anchornet.spec.spec import Spec
 
 
 class Movement(NamedTuple):
@@ -55,8 +54,3 @@ class Method(Options, ABC):
     def movement(self, predictor: Predictor, source: Source, seed: int) -> Movement | None:
         """For a fit of finite networks to this source with this seed."""
         return None
-
-
-def method_of(spec: Spec) -> Method:
-    assert isinstance(spec.method, Method)
-    return spec.method

@@ -9,10 +9,11 @@ from anchornet.data import disclosure
 from anchornet.data.readings import Reading
 from anchornet.errors import InputError, Notes
 from anchornet.features.blocks.block import Block, Column, TermBlock
+from anchornet.features.blocks.calendar import CalendarBlock
 from anchornet.features.blocks.levels import LevelBlock
 from anchornet.features.blocks.numbers import NumberBlock
 from anchornet.features.blocks.products import ProductBlock, size_of
-from anchornet.features.clock import CalendarBlock, Clock
+from anchornet.features.clock import Clock
 from anchornet.features.encoder import Encoder
 from anchornet.features.factors import Factor
 from anchornet.features.slopes import Slope
@@ -41,7 +42,7 @@ def learn_encoder(
     """Learn from rows that all have a response. `pooled` has the levels of each term that is to be pooled."""
     blocks = _blocks(terms.covariates, frame, weight, notes, tails, pooled)
     blocks += _products(terms.products, blocks, frame, weight)
-    if clock and clock.date and (calendar := CalendarBlock.learn(clock.term, frame, weight)):
+    if clock and clock.date and (calendar := CalendarBlock.learn(clock, frame, weight)):
         blocks.append(calendar)
     slopes = [Slope.learn(term, frame, weight, notes) for term in terms.varying]
     unscaled = {slope.source: slope.read(frame) for slope in slopes}

@@ -21,6 +21,7 @@ VARIED = 0.05  # an sd over the mean, below which a logarithm is all but straigh
 SKEWED = 0.5  # a skewness from which a log link may serve a network, which bends as it needs to
 STRAIGHT = 0.995  # the correlation of y with its warped value, above which a warp has nothing to change
 WARP_ROWS = 500
+RATING = 11  # values. A series with more may leave their range, where a warp knows nothing
 MANY_ZEROS = 0.02  # of the rows, from which zeros may need a probability of their own
 
 
@@ -55,6 +56,8 @@ class Candidates:
         counted = self.support == "whole numbers" and self.values.min() <= SMALL_COUNT
         exposed = response.has_exposure(self.spec)
         names = [*named, *plain] if counted or exposed or self.spec.censors else [*plain, *named]
+        if "sqrt_normal" in names and self.spec.group and not counted:  # which suits series of many sizes best
+            names.insert(0, names.pop(names.index("sqrt_normal")))
         if self.spec.trials:
             names = ["binomial", "beta_binomial"]
         elif self._warp_may_help():
@@ -92,13 +95,12 @@ class Candidates:
     def _reads_the_link(self) -> bool:
         """Whether figures on the link scale are the point, or it must hold beyond the rows, as a series' trend does."""
         spec = self.spec
-        return bool(spec.method.readable or spec.offset or spec.varying or (spec.time and not spec.group))
+        return bool(spec.method.readable or spec.offset or spec.varying or spec.time)
 
     @property
     def _warp_serves(self) -> bool:
-        """Whether it can do all that a family for positive numbers could. Groups' levels are better read as factors,
-        but many series need the widths by horizon that only a location and a scale get."""
-        return not self._reads_the_link and bool(self.spec.time or not self.spec.group) and len(self.y) >= WARP_ROWS
+        """Whether it can do all that a family for positive numbers could. Groups' levels are better read as factors."""
+        return not self._reads_the_link and not self.spec.group and len(self.y) >= WARP_ROWS
 
     def _named(self) -> list[str]:
         zeros, y = bool((self.values == 0).any()), self.y
@@ -118,17 +120,24 @@ class Candidates:
         y = self.y / self.y.max()
         if self._warp_serves and np.mean(y == 0) < MANY_ZEROS:
             return []
+        spec = self.spec
+        root = ["sqrt_normal"] * bool(spec.time and not (spec.method.readable or spec.offset or spec.varying))
         if (self.values == 0).any():
-            return ["tweedie", "hurdle_gamma", "hurdle_lognormal"]
+            return (
+                root
+                if root and np.mean(y == 0) < MANY_ZEROS
+                else ["tweedie", "hurdle_gamma", "hurdle_lognormal", *root]
+            )
         differs = y.std() > VARIED * y.mean() and (self._reads_the_link or scipy.stats.skew(y) > SKEWED)
-        return ["gamma", "lognormal"] * bool(differs)
+        return [*(root or ["gamma"]), "lognormal"] * bool(differs)
 
     def _warp_may_help(self) -> bool:
         """Where the link is read, only for heaps that no named family has, such as the steps of a rating."""
         if self.spec.offset or self._warped is None:
             return False
         if self._reads_the_link:
-            return not self.spec.time and not set(self._warped.heaps) <= ({0, 1} if self.support == "shares" else {0})
+            has_steps = not set(self._warped.heaps) <= ({0, 1} if self.support == "shares" else {0})
+            return has_steps and (not self.spec.time or len(np.unique(self.y)) <= RATING)
         return not self.looks_normal
 
     def _allowed(self, names: list[str]) -> list[Family]:

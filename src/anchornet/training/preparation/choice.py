@@ -17,6 +17,7 @@ from anchornet.model.distribution.predictive import Predictive
 from anchornet.model.problem import Problem
 from anchornet.model.scoring import Predicted, Scores
 from anchornet.threads import side_by_side
+from anchornet.training.drift import fitting as drift
 from anchornet.training.preparation import pilots, problems
 from anchornet.training.preparation.candidates import Candidates
 
@@ -128,23 +129,35 @@ class Choice:
             notes.note(f"family='auto' picked {listed[0].name!r}, the simplest for {candidates.support} such as these.")
             return listed[0]
         best = _simplest_unbeaten(trials)
-        if best.family.kind == "continuous":
-            shape, misfit = noise.learn(scoring.normal_errors(best.parts))
-            if misfit > (NOT_NORMAL if spec.time else FAR_FROM_NORMAL) or not best.has_right_means:
-                tails = candidates.for_tails(far_mode=not best.has_right_means or bool(shape and shape.has_far_part))
-                trials += [own for own in side_by_side(self._trial, tails) if own and not own.spills]
-                best = _simplest_unbeaten(trials)
+        if best.family.kind == "continuous" and (tails := self._for_tails(best)):
+            trials += [own for own in side_by_side(self._trial, tails) if own and not own.spills]
+            best = _simplest_unbeaten(trials)
         notes.note(_reason(best, trials, candidates.support))
         return best.family
 
+    def _for_tails(self, best: Trial) -> list[Family]:
+        """A family's tails are those of its noise, which are lost where a forecast owes more to its drift."""
+        errors = scoring.normal_errors(best.parts)
+        if self.encoder.clock and (best.family.name != "normal" or errors.unsure.median() > 1):
+            return []
+        shape, misfit = noise.learn(errors)
+        if misfit <= (NOT_NORMAL if self.encoder.clock else FAR_FROM_NORMAL) and best.has_right_means:
+            return []
+        return self.candidates.for_tails(far_mode=not best.has_right_means or bool(shape and shape.has_far_part))
+
     def _trial(self, family: Family) -> Trial | None:
         """None if the family cannot be fitted, as with an offset that is far too wide for a logarithm."""
-        rows = self.source.subset(pilots.ROWS)
+        rows, clock = self.source.subset(pilots.ROWS), self.encoder.clock
         values = np.unique(rows.fields()["y"].numpy())
         edges = np.r_[-np.inf, values[:-1] / 2 + values[1:] / 2, np.inf]
         with suppress(InputError), np.errstate(all="ignore"):
-            parts = pilots.predictions(self.candidates.spec, self.problem(family), rows)
-            scores = scoring.joined(_scores(*part, edges, self.candidates.support) for part in parts)
+            if clock:
+                forecasts = drift.trial(self.problem(family), self.source.sample, clock)
+                parts = [(forecasts.predictive, forecasts.rows)]
+                scores = _scaled(_scores(*parts[0], edges, self.candidates.support), forecasts.naive.scale)
+            else:
+                parts = pilots.predictions(self.candidates.spec, self.problem(family), rows)
+                scores = scoring.joined(_scores(*part, edges, self.candidates.support) for part in parts)
             if all(np.isfinite(own).all() for own in scores.values()):
                 return Trial(family, parts, scores)
         return None
@@ -197,6 +210,15 @@ def _scores(predictive: Predictive, rows: Rows, edges: np.ndarray, support: str)
     mean, unit = predictive.mean(), float(np.ptp(edges[1:-1])) or 1.0
     moments = {"y": y / unit, "mean": mean / unit, "variance": (predictive.std() / unit) ** 2}
     return scores | moments | {"crps": predictive.crps(y), "squared error": ((y - mean) / unit) ** 2}
+
+
+def _scaled(scores: Scores, scale: np.ndarray) -> Scores:
+    """So that small series count as large ones do."""
+    known = np.isfinite(scale)
+    scale = np.where(known, scale / np.median(scale[known]), 1.0) if known.any() else np.ones(len(scale))
+    return scores | {
+        name: scores[name] / scale**power for name, power in (("crps", 1), ("squared error", 2)) if name in scores
+    }
 
 
 def _spilt(predictive: Predictive, support: str) -> np.ndarray:

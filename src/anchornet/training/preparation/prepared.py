@@ -27,7 +27,7 @@ from anchornet.spec.spec import Spec
 from anchornet.spec.terms import Terms
 from anchornet.spec.units import Units
 from anchornet.training.folds.folds import units_for
-from anchornet.training.methods.method import Method, method_of
+from anchornet.training.methods import Method, method_of
 from anchornet.training.preparation import (
     formulas,
     guards,
@@ -151,13 +151,11 @@ def encoded(
     if screen and spec.family is None and family.name == "normal":
         strays.refuse(source.sample, positions, encoder.outcome.name)
     guards.check_dot(spec.formula, encoder, notes)
-    tests_calendar = encoder.has_calendar and spec.method.stops_early
-    if tests_calendar and (kept := seasons.telling(spec, encoder, family, source)) != encoder.blocks[-1]:
-        what, sign = ("year's cycle", "season") if kept else ("calendar", "weekday, season or hour")
-        notes.note(f"The {what} of {spec.time!r} was left out, since no {sign} showed in the rows.")
-        encoder = replace(encoder, blocks=[*encoder.blocks[:-1], *filter(None, [kept])])
-        sample = encoder.observed(records.frame).weighted(sample.weight)
+    spec, seasonal = seasons.settled(spec, encoder, family, source, notes)
+    if seasonal.blocks != encoder.blocks:
+        sample = seasonal.observed(records.frame).weighted(sample.weight)
         source = MemorySource(_with_units(sample, records.frame, units_for(spec, records.frame)))
+    encoder = seasonal
     choice = None
     if spec.family is None and classes is None:
         values = np.append(table.kinds_of_response, [] if later is None else terms.outcome.y(later))
@@ -211,6 +209,7 @@ def _references(
 
 def _readings(terms: Terms, rows: pd.DataFrame, notes: Notes) -> dict[str, Reading]:
     origin, labelled = Origin.of(rows), formulas.label_columns(terms)
+    times = [terms.time.name] if terms.time and terms.time.plain else []
     for name in labelled & origin.merged.keys():
         first, second = origin.merged[name]
         text = (
@@ -218,7 +217,10 @@ def _readings(terms: Terms, rows: pd.DataFrame, notes: Notes) -> dict[str, Readi
             f"file's path, or read it with read_table(..., text=[{name!r}])."
         )
         notes.warn(Revealing.of(text, f"{first!r} and {second!r}", "two spellings"))
-    return {name: Reading.learn(rows[name], origin, as_label=name in labelled) for name in terms.columns}
+    return {
+        name: Reading.learn(rows[name], origin, as_label=name in labelled, as_time=name in times)
+        for name in terms.columns
+    }
 
 
 def _pooled(

@@ -44,7 +44,7 @@ def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Pr
         steady = np.stack([factors.constant_within(rows.x.numpy(), codes) for codes in rows.group.T.numpy()])
         level = [index for span in encoder.spans if steady[:, list(span)].all(1).any() for index in span]
     components = list(COMPONENTS if spec.components is None else spec.components)
-    if rows.group is None or len(level) == len(encoder.names):
+    if rows.group is None or spec.without_networks or len(level) == len(encoder.names):
         components = [name for name in components if name == "additive"]
     return Problem(
         family=family,

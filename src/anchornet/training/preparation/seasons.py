@@ -1,14 +1,20 @@
-"""Whether the calendar tells anything. It makes up to 31 inputs, in which a network would otherwise fit noise."""
+"""Which seasons a fit with time= has, and whether its method needs the calendar's inputs for them.
+
+Those are up to 31, in which a network would otherwise fit noise.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy  # which loads its parts only when they are used
 import torch
 
+from anchornet.data.disclosure import FEW_ROWS
+from anchornet.errors import InputError, Notes
 from anchornet.families import Family
-from anchornet.features.clock import CalendarBlock
+from anchornet.features.blocks.calendar import CalendarBlock
 from anchornet.features.encoder import Encoder
 from anchornet.features.rows import Rows
 from anchornet.features.sources import Source
@@ -16,6 +22,7 @@ from anchornet.model import scoring
 from anchornet.model.problem import Problem
 from anchornet.runtime import lottery
 from anchornet.spec.spec import Spec
+from anchornet.training.drift.residuals import Layer
 from anchornet.training.preparation import pilots, problems
 
 MOST_VALUES = 2**20  # of x in the linear tests
@@ -23,6 +30,69 @@ SMOOTHING = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # weights, from a constant 
 YEAR_ROWS = 200  # with fewer, the linear test misses too many seasons to decide on them alone
 CHANCE = 0.01  # below which a linear test keeps the calendar
 YEAR_CHANCE = 0.001  # the same for the year, whose test rests on few cycles, and so passes more often than it says
+PERIODS = (4, 5, 7, 12, 24, 52)  # steps that numbers may count: quarters, working days, days, months, hours and weeks
+PERIOD_ERRORS = 3.0  # standard errors by which changes one period apart must be alike
+
+
+def settled(spec: Spec, encoder: Encoder, family: Family, source: Source, notes: Notes) -> tuple[Spec, Encoder]:
+    """Networks are left out where they would have only one cycle to learn, which each series' own states do as well.
+
+    That cycle then stays an input only for its zeros, since a closed day has no noise either.
+    """
+    spec, rows = replace(spec, without_networks=False), source.sample
+    if (clock := encoder.clock) is None:
+        return spec, encoder
+    if not clock.date and clock.step:
+        encoder = replace(encoder, clock=replace(clock, period=_period(rows, clock.step / clock.span)))
+    elif clock.step > 1 and (named := next((item.term for item in encoder.covariates if item.term.place), None)):
+        raise InputError(f"{named.source} needs rows of single days. Give the holidays in each step as a column.")
+    if not spec.method.stops_early:
+        return spec, encoder
+    if encoder.has_calendar and not _is_bare(spec, encoder):
+        kept = telling(spec, encoder, family, source)
+        if kept != encoder.blocks[-1]:
+            what, sign = ("year's cycle", "season") if kept else ("calendar", "weekday, season or hour")
+            notes.note(f"The {what} of {spec.time!r} was left out, since no {sign} showed in the rows.")
+            encoder = replace(encoder, blocks=[*encoder.blocks[:-1], *filter(None, [kept])])
+    if not _is_bare(spec, encoder):
+        return spec, encoder
+    notes.note("Without columns there was nothing for networks to learn, so the drift is the whole forecast.")
+    has_zeros = family.kind != "label" and bool((rows.fields()["y"] == 0).sum() >= FEW_ROWS)
+    return replace(spec, without_networks=True), encoder if has_zeros else replace(encoder, blocks=[])
+
+
+def _is_bare(spec: Spec, encoder: Encoder) -> bool:
+    single = all(isinstance(item, CalendarBlock) and item.cycles == 1 for item in encoder.blocks)
+    return single and not encoder.slopes and spec.network is None
+
+
+def _period(rows: Rows, step: float) -> int:
+    """The one over which a series' changes are most alike, if clearly so. The likelihood tests it again."""
+    finest = (
+        np.zeros(len(rows), np.int64)
+        if rows.group is None
+        else max(rows.group.T.numpy(), key=lambda own: len(set(own)))
+    )
+    cells = Layer(finest, (rows.fields()["time"].numpy() / step).round())
+    y, series = cells.total(rows.fields()["y"].numpy()) / np.bincount(cells.cell), cells.series
+    later = np.flatnonzero((np.diff(series) == 0) & (np.diff(cells.time) == 1)) + 1
+    ranks = pd.Series(y[later] - y[later - 1]).groupby(series[later]).rank(pct=True)
+    changes = (ranks - ranks.groupby(series[later]).transform("mean")).to_numpy()
+    keys, found = series[later] + 1j * cells.time[later], {0: PERIOD_ERRORS}
+
+    def likeness(lag: int) -> float:
+        at = np.searchsorted(keys, keys + 1j * lag).clip(max=len(keys) - 1)
+        products = (changes * changes[at])[keys[at] == keys + 1j * lag]
+        return float(products.sum() / max(np.linalg.norm(products), 1e-300))
+
+    if len(keys):  # a slope makes the changes alike at every lag
+        found |= {own: likeness(own) - max(min(likeness(own - 1), likeness(own + 1)), 0.0) for own in PERIODS}
+    best = max(found, key=lambda own: found[own])
+    return (
+        min((own for own in PERIODS if best % own == 0 and found.get(own, 0) > 0.8 * found[best]), default=0)
+        if best
+        else 0
+    )
 
 
 def telling(spec: Spec, encoder: Encoder, family: Family, source: Source) -> CalendarBlock | None:

@@ -22,6 +22,7 @@ HEADINGS = {
     "concordance": "pairs in the right order",
     "coverage": "90% intervals cover",
     "width": "their width",
+    "mase": "MASE",
 }
 SHARES = ("wrong", "likelihood", "concordance", "coverage")
 

@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import torch
+from scipy import special
 
 from anchornet.errors import InputError
 from anchornet.features.rows import Rows
@@ -16,10 +18,13 @@ from anchornet.model.latent import marginals_of
 from anchornet.model.model import Model
 from anchornet.model.scoring import Predicted
 from anchornet.runtime import Runtime
+from anchornet.training.drift import naive
+from anchornet.training.drift.fitting import Forecasts
 from anchornet.training.methods import Linear
 from anchornet.training.report import errors
 from anchornet.training.report.constant import Constant
 from anchornet.training.report.errors import Figures
+from anchornet.training.stages.training import Training
 
 OWN, LINEAR = "this fit", "a linear fit"
 ROWS, FEWEST_ROWS = 500, 20  # that are scored: enough for two digits, and the fewest that say anything
@@ -29,19 +34,42 @@ LINEAR_ROWS, LINEAR_WEIGHTS = 3_000, 400  # so that the linear fit costs little 
 
 @dataclass(frozen=True)
 class Headline:
-    figures: dict[str, Figures]  # by the fit's name. None are given for a fit with time=
+    figures: dict[str, Figures]  # by the fit's name
     rows: int
     unseen: bool  # whether training never saw those rows
     linear_rows: int | None  # where the linear fit had only a part of the table
     columns: dict[str, float]  # each main column's share of how far shuffling moves the predictions
+    horizon: float | None = None  # with time=, the longest of the forecasts that were scored, in training spans
 
 
-def measure(model: Model, source: Source, trained_on: Predicted, held: list[Predicted], constant: Constant) -> Headline:
+def measure(
+    model: Model, training: Training, trained_on: Predicted, held: list[Predicted], constant: Constant
+) -> Headline:
     """Some training rows' predictions serve where none were held out."""
+    source = training.prepared.source
     columns = importance.main_columns(model, source)
-    if model.encoder.clock or source.rows < FEWEST_ROWS:
+    if source.rows < FEWEST_ROWS:
         return Headline({}, 0, False, None, columns)
+    if training.forecasts:
+        return _of_forecasts(model, training.forecasts[0], columns)
     return scored(model, held or [trained_on], source, constant, columns, unseen=bool(held))
+
+
+def _of_forecasts(model: Model, forecasts: Forecasts, columns: dict[str, float]) -> Headline:
+    (found, rows, repeated, horizon), problem = forecasts, model.problem
+    predictive = Predictive(found.family, found.marginals, trials=found.trials, classes=model.encoder.outcome.classes)
+    scores = errors.guesses(problem, rows, predictive)
+    figures = {OWN: errors.figures(problem, rows, scores)}
+    if "error" in figures[OWN] and (known := np.isfinite(repeated.scale)).any():
+        reach = special.ndtri((1 + errors.LEVEL) / 2) * repeated.sd
+        ends = {"y": scores["y"], "interval": repeated.value[:, None] + reach[:, None] * [0, -1, 1]}
+        medians = {OWN: (scores, predictive.quantile(0.5)), naive.NAME: (ends, repeated.value)}
+        for name, (own, median) in medians.items():
+            mase = np.average(naive.scaled_errors(scores["y"], median, repeated)[known], weights=rows.weight[known])
+            some = {key: values[known] for key, values in own.items()}
+            figures[name] = errors.figures(problem, rows[known], some) | {"mase": float(mase)}
+        rows = rows[known]
+    return Headline(figures, len(rows), True, None, columns, horizon)
 
 
 def scored(

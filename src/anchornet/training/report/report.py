@@ -90,7 +90,7 @@ def describe(model: Model, training: Training) -> Report:
         training=TrainingRows.of(model, prepared, (predictive, rows), held),
         constant=constant,
         population=Population.of(model, prepared.frame, prepared.weight),
-        headline=headline.measure(model, source, (predictive, rows), held, constant),
+        headline=headline.measure(model, training, (predictive, rows), held, constant),
     )
 
 

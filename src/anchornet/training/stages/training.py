@@ -1,13 +1,14 @@
 """What a stage is learnt from."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from anchornet.features.sources import Source
 from anchornet.model.model import Model
 from anchornet.model.predictor import Fold
 from anchornet.model.scoring import Predicted
 from anchornet.runtime import Runtime
+from anchornet.training.drift.fitting import Forecasts
 from anchornet.training.methods.method import Method
 from anchornet.training.preparation.prepared import Prepared
 
@@ -20,6 +21,7 @@ class Training:
     source: Source  # as the method had it: with any validation rows, and without any trend
     folds: list[Fold]
     runtime: Runtime
+    forecasts: list[Forecasts] = field(default_factory=list)  # that the drift's learner made on its way, if it ran
 
     @property
     def method(self) -> Method:

@@ -13,17 +13,20 @@ from anchornet.features.rows import Rows
 from anchornet.model.latent import times
 from anchornet.model.model import Model
 from anchornet.model.problem import Problem
+from anchornet.model.stages.adaptation import Adaptation
 from anchornet.model.stages.balance import Balance
 from anchornet.model.stages.coverage import Coverage
-from anchornet.model.stages.drift.stage import Drift
+from anchornet.model.stages.drift.stage import Drift, EarlierDrift
 from anchornet.model.stages.drift.static import Static
+from anchornet.model.stages.drift.track import among
 from anchornet.model.stages.monotone.constraint import Monotone
 from anchornet.model.stages.small_sample import SmallSample
 from anchornet.model.stages.update import Given, Heard, Update, loading_by_factor, places_among
+from anchornet.training.drift.filtering import advanced
 from anchornet.training.references.links import shared_terms
 from anchornet.training.references.precision import Precision
 from anchornet.training.references.statistics import Cells, by_group
-from anchornet.training.stages.drift.filtering import advanced
+from anchornet.training.stages.adaptation import adapted
 
 NEWTON_STEPS = 25  # the second half are halved, which ends a see-saw
 LONGEST_STEP = 1.0  # in prior sds
@@ -37,16 +40,25 @@ def updated(model: Model, rows: Rows) -> Model:
     drift, placing = model.stage(Drift), rows
     if drift:
         placing = rows[:0] if rows.group is None else rows[(rows.group >= model.problem.groups).any(1)]
-    model = model.without(Coverage)  # which was calibrated for the model without them
+    adaptation = model.stage(Adaptation)
+    model = before = model.without(Coverage, Adaptation)  # the first was calibrated for the model without these rows
     try:
         if len(placing):
             model = _with_references(model, placing)
         if drift and len(rows):
-            static = Static.at(model.without(Drift, Balance, SmallSample, Monotone), rows)
-            model = model.swapped(Drift(advanced(drift.timeline, model.problem, rows, static)))
+            rows = replace(rows[rows.fields()["time"].argsort(stable=True)], row=torch.arange(len(rows)))
+            timeline, plain = drift.timeline, model.without(Drift, Balance, SmallSample, Monotone)
+            static = Static.at(plain, rows, located=timeline.is_located(model.problem))
+            later, forecast = advanced(timeline, model.problem, rows, static)
+            earlier = tuple(EarlierDrift(timeline, moments=forecast) if own is drift else own for own in before.stages)
+            known = among(timeline.finest.last.series, timeline.series(rows)[-1])[1]
+            model, adaptation = (
+                model.swapped(Drift(later)),
+                adapted(adaptation, replace(before, stages=earlier), rows[known]),
+            )
     except torch.linalg.LinAlgError as error:
         raise InputError("The given rows lie too far from the fit to update it. Check their units.") from error
-    return model
+    return model.then(adaptation)
 
 
 def _with_references(model: Model, rows: Rows) -> Model:

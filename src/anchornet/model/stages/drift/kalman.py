@@ -1,109 +1,173 @@
 """The Kalman filter and de Jong's smoother, as numba loops over the observations of many series, one after another.
 
-The state is (level, slope, passing), and an observation sees level + passing. `step` gives each observation's
-transition from the one before it, as a position in `moves` and `noises`; it is -1 at the start of a series. The shock
-to the passing part in that step is multiplied by the observation's `loading`. An observation that is a mean over
-some time sees only a `share` of the passing part. One that is `known` is a state, by its position among those given.
+`gap` is each observation's time since the one before it, and negative at the start of a series. `core` has for each
+process the first five fields of a `Process`, and `place` says which is the observation's. The shock to the passing
+part is multiplied by the observation's `loading`, and the level's has a further variance `jump`. Several columns of
+`values` can be filtered at once, since they share all the variances.
 """
+
+import math
 
 import numpy as np
 from numpy import ndarray
 
-from anchornet.compiled import compiler
+from anchornet.compiled import compiler, inner
 
-_compiled = compiler()
-
-
-@_compiled
-def _congruent(left: ndarray, matrix: ndarray, work: ndarray) -> None:
-    """matrix = left matrix left', in place."""
-    for i in range(3):
-        for j in range(3):
-            work[i, j] = left[i, 0] * matrix[0, j] + left[i, 1] * matrix[1, j] + left[i, 2] * matrix[2, j]
-    for i in range(3):
-        for j in range(3):
-            matrix[i, j] = work[i, 0] * left[j, 0] + work[i, 1] * left[j, 1] + work[i, 2] * left[j, 2]
+_compiled = compiler("reassoc", "contract")
 
 
-@_compiled
-def _apply(left: ndarray, vector: ndarray) -> None:
-    first, second, third = vector[0], vector[1], vector[2]
-    for i in range(3):
-        vector[i] = left[i, 0] * first + left[i, 1] * second + left[i, 2] * third
+@inner()
+def step(
+    gap: float, walk: float, slope: float, slope_memory: float, passing: float, memory: float
+) -> tuple[float, ...]:
+    """As `Process.over`: the slope's push and the two shares that stay; and the four entries of the noise."""
+    lost, passed = -math.expm1(-gap / slope_memory), -math.expm1(-gap / memory)
+    level = walk * gap + slope * slope_memory**2 * max(2 * (gap / slope_memory - lost) - lost**2, 0.0)
+    both, of_slope, of_passing = (
+        slope * slope_memory * lost**2,
+        slope * lost * (2 - lost),
+        passing * passed * (2 - passed),
+    )
+    return slope_memory * lost, 1 - lost, 1 - passed, level, both, of_slope, of_passing
+
+
+@inner()
+def _forwards(matrix: ndarray, push: float, slope: float, passing: float) -> None:
+    """Multiplies by the transition from the left, in place."""
+    for j in range(matrix.shape[1]):
+        matrix[0, j] += push * matrix[1, j]
+        matrix[1, j] *= slope
+        matrix[2, j] *= passing
+
+
+@inner()
+def _backwards(matrix: ndarray, push: float, slope: float, passing: float) -> None:
+    """The same by its transpose."""
+    for j in range(matrix.shape[1]):
+        matrix[1, j] = push * matrix[0, j] + slope * matrix[1, j]
+        matrix[2, j] *= passing
 
 
 @_compiled
 def forward(
-    step: ndarray,
-    moves: ndarray,
-    noises: ndarray,
+    gap: ndarray,
+    place: ndarray,
+    core: ndarray,
     initial: ndarray,
-    value: ndarray,
+    wander: ndarray,
+    seen: ndarray,
     variance: ndarray,
     loading: ndarray,
-    share: ndarray,
-    known: ndarray,
-    known_means: ndarray,
-    known_covariances: ndarray,
-) -> tuple[ndarray, ndarray, ndarray, ndarray, ndarray]:
-    """After each observation: the state's mean and covariance, the gain, the innovation and its variance."""
-    count = len(value)
-    means, covariances, gains = np.empty((count, 3)), np.empty((count, 3, 3)), np.empty((count, 3))
-    innovations, totals = np.empty(count), np.empty(count)
-    mean, covariance, work = np.zeros(3), np.zeros((3, 3)), np.empty((3, 3))
+    jump: ndarray,
+    values: ndarray,
+    kept: ndarray,
+) -> tuple[ndarray, ...]:
+    """Each observation's gain, innovations and their variance; and the first column's state after those `kept`."""
+    (count, size), columns, slot = seen.shape, values.shape[1], 0
+    gains, innovations, totals = np.empty((count, size)), np.empty((count, columns)), np.empty(count)
+    means, covariances = np.empty((kept.sum(), size)), np.empty((kept.sum(), size, size))
+    mean, covariance = np.zeros((size, columns)), np.zeros((size, size))
     for k in range(count):
-        if step[k] >= 0:
-            _apply(moves[step[k]], mean)
-            _congruent(moves[step[k]], covariance, work)
-        for i in range(3):
-            mean[i] = mean[i] if step[k] >= 0 else 0.0
-            for j in range(3):
-                covariance[i, j] = covariance[i, j] + noises[step[k], i, j] if step[k] >= 0 else initial[i, j]
-        covariance[2, 2] += (loading[k] ** 2 - 1) * (noises[step[k], 2, 2] if step[k] >= 0 else initial[2, 2])
-        for i in range(3):
-            gains[k, i] = covariance[i, 0] + share[k] * covariance[i, 2]
-        totals[k] = max(gains[k, 0] + share[k] * gains[k, 2], 0.0) + variance[k]
-        innovations[k] = value[k] - mean[0] - share[k] * mean[2]
-        for i in range(3):
-            gains[k, i] /= totals[k]
-        for i in range(3):
-            mean[i] += gains[k, i] * innovations[k]
-            if known[k] >= 0:
-                mean[i] = known_means[known[k], i]
-            means[k, i] = mean[i]
-            for j in range(3):
-                covariance[i, j] -= gains[k, i] * gains[k, j] * totals[k]
-                if known[k] >= 0:
-                    covariance[i, j] = known_covariances[known[k], i, j]
-                covariances[k, i, j] = covariance[i, j]
-    return means, covariances, gains, innovations, totals
+        at, gain = place[k], gains[k]
+        if gap[k] < 0:
+            mean[:], covariance[:] = 0.0, 0.0
+            for i in range(size):
+                covariance[i, i] = initial[at, i] * (loading[k] ** 2 if i == 2 else 1.0)
+        else:
+            own = core[at]
+            push, slope, passing, level, both, of_slope, of_passing = step(
+                gap[k], own[0], own[1], own[2], own[3], own[4]
+            )
+            _forwards(mean, push, slope, passing)
+            _forwards(covariance, push, slope, passing)
+            _forwards(covariance.T, push, slope, passing)
+            covariance[0, 0] += level + jump[k]
+            covariance[0, 1] += both
+            covariance[1, 0] += both
+            covariance[1, 1] += of_slope
+            covariance[2, 2] += of_passing * loading[k] ** 2
+            for i in range(3, size):
+                covariance[i, i] += wander[at, i - 3] * gap[k]
+        total = 0.0
+        for i in range(size):
+            pull = 0.0
+            for j in range(size):
+                pull += covariance[i, j] * seen[k, j]
+            gain[i] = pull
+            total += pull * seen[k, i]
+        totals[k] = total = max(total, 0.0) + variance[k]
+        for i in range(size):
+            gain[i] /= total
+        for i in range(size):
+            for j in range(size):
+                covariance[i, j] -= total * (gain[i] * gain[j])
+        for column in range(columns):
+            innovation = values[k, column]
+            for i in range(size):
+                innovation -= seen[k, i] * mean[i, column]
+            innovations[k, column] = innovation
+            for i in range(size):
+                mean[i, column] += gain[i] * innovation
+        if kept[k]:
+            for i in range(size):
+                means[slot, i] = mean[i, 0]
+                for j in range(size):
+                    covariances[slot, i, j] = (covariance[i, j] + covariance[j, i]) / 2
+            slot += 1
+    return gains, innovations, totals, means, covariances
 
 
 @_compiled
 def backward(
-    step: ndarray, moves: ndarray, gains: ndarray, innovations: ndarray, totals: ndarray, share: ndarray, known: ndarray
-) -> tuple[ndarray, ndarray]:
-    """The score and the information that each observation and the later ones give about the state just before it."""
-    count = len(step)
+    gap: ndarray, place: ndarray, core: ndarray, seen: ndarray, gains: ndarray, innovations: ndarray, totals: ndarray
+) -> tuple[ndarray, ...]:
+    """The score and the information that all the observations give about each one's own error; and those which it and
+    the later ones give about the core of the first column's state just before it.
+    """
+    (count, size), columns = seen.shape, innovations.shape[1]
+    errors, precisions = np.empty((count, columns)), np.empty(count)
     scores, informations = np.empty((count, 3)), np.empty((count, 3, 3))
-    score, information, seen = np.zeros(3), np.zeros((3, 3)), np.array([1.0, 0.0, 1.0])
-    left, work = np.empty((3, 3)), np.empty((3, 3))
+    score, information, pull = np.zeros((size, columns)), np.zeros((size, size)), np.empty(size)
     for k in range(count - 1, -1, -1):
-        seen[2] = share[k]
-        if known[k] >= 0:  # a known state does not follow from the ones before it, so it says nothing of them
-            score[:], information[:] = 0.0, 0.0
+        gain, row, precision = gains[k], seen[k], 1 / totals[k]
+        for column in range(columns):
+            error = innovations[k, column] / totals[k]
+            for i in range(size):
+                error -= gain[i] * score[i, column]
+            errors[k, column] = error
+            for i in range(size):
+                score[i, column] += row[i] * error
+        for i in range(size):
+            total = 0.0
+            for j in range(size):
+                total += information[i, j] * gain[j]
+            pull[i] = total
+            precision += total * gain[i]
+        precisions[k] = precision
+        for i in range(size):
+            for j in range(size):
+                information[i, j] += precision * row[i] * row[j] - row[i] * pull[j] - pull[i] * row[j]
         for i in range(3):
+            scores[k, i] = score[i, 0]
             for j in range(3):
-                left[i, j] = (1.0 if i == j else 0.0) - seen[i] * gains[k, j]
-        _apply(left, score)
-        _congruent(left, information, work)
-        for i in range(3):
-            score[i] += seen[i] * innovations[k] / totals[k]
-            scores[k, i] = score[i]
-            for j in range(3):
-                information[i, j] += seen[i] * seen[j] / totals[k]
                 informations[k, i, j] = information[i, j]
-                left[i, j] = moves[step[k], j, i] if step[k] >= 0 else 0.0
-        _apply(left, score)
-        _congruent(left, information, work)
-    return scores, informations
+        if gap[k] < 0:
+            score[:], information[:] = 0.0, 0.0
+        else:
+            own = core[place[k]]
+            push, slope, passing = step(gap[k], own[0], own[1], own[2], own[3], own[4])[:3]
+            _backwards(score, push, slope, passing)
+            _backwards(information, push, slope, passing)
+            _backwards(information.T, push, slope, passing)
+    return errors, precisions, scores, informations
+
+
+@_compiled
+def passing_part(gap: ndarray, place: ndarray, core: ndarray, loading: ndarray, scores: ndarray) -> ndarray:
+    """Its smoothed mean, as the sum of its smoothed shocks."""
+    found = np.empty(len(gap))
+    for k in range(len(gap)):
+        stays = 0.0 if gap[k] < 0 else math.exp(-gap[k] / core[place[k], 4])
+        found[k] = core[place[k], 3] * loading[k] ** 2 * (1 - stays**2) * scores[k, 2]
+        found[k] += 0.0 if gap[k] < 0 else stays * found[k - 1]
+    return found

@@ -11,7 +11,8 @@ from anchornet.model.latent import LatentGaussian
 from anchornet.model.model import MARGINALS, Model, Prediction, Query, Stage
 from anchornet.model.problem import UNSTORED, Problem
 from anchornet.model.stages.drift.static import Static
-from anchornet.model.stages.drift.timeline import Timeline
+from anchornet.model.stages.drift.timeline import Moments, Timeline, padded
+from anchornet.model.stages.drift.track import among
 from anchornet.runtime import Stream, generator
 
 
@@ -26,12 +27,15 @@ class Drift(Stage):
     forecasts: bool = field(default=True, metadata=UNSTORED)  # or else it serves effects, whose errors it adds to
 
     def apply(self, before: Model, rows: Rows, query: Query) -> Prediction:
-        found, problem = before.run(rows, query), before.problem
-        z, mean, variance = self.at(problem, found.latent if query == MARGINALS else before.latent(rows), rows)
-        latent = found.latent if query.components else self._narrowed(problem, found.latent, z)
-        latent = latent.moved(_padded(mean, problem.q) + self.timeline.shifts)
+        found, problem, timeline = before.run(rows, query), before.problem, self.timeline
+        marginals = found.latent if query == MARGINALS else before.latent(rows)
+        static = Static.of(problem, marginals, rows, located=timeline.is_located(problem))
+        drift = self.at(rows, static)
+        latent = found.latent if query.components else self._narrowed(problem, found.latent, static.z, rows)
         if query.draws is None:
-            return found._replace(latent=latent.widened(torch.diag_embed(_padded(variance, problem.q))[None]))
+            tails = self.forecasts and not query.components
+            return found._replace(latent=timeline.moved(problem, latent, rows, drift, tails=tails))
+        latent = latent.moved(padded(drift.mean, problem.q) + timeline.shifts_at(problem, rows))
         if not self.forecasts and (root := self.timeline.slope_error) is not None:
             random = generator(query.seed, Stream.DRIFT)
             e = torch.randn(query.draws, *root.shape[:2], generator=random, dtype=torch.float64)
@@ -40,11 +44,8 @@ class Drift(Stage):
             )
         return found._replace(latent=latent)
 
-    def at(self, problem: Problem, latent: LatentGaussian, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        """The rows' mean z without the drift; and the drift's means and variances, each (rows, centres)."""
-        static = Static.of(problem, latent, rows)
-        mean, variance = map(torch.from_numpy, self.timeline.at(rows, static))
-        return static.z, mean, variance
+    def at(self, rows: Rows, static: Static) -> Moments:
+        return self.timeline.at(rows, static)
 
     @property
     def level(self) -> Tensor:
@@ -54,22 +55,37 @@ class Drift(Stage):
         return replace(self, forecasts=False)
 
     def shared_noise(self, before: Model, rows: Rows, count: int, seed: int) -> Tensor:
-        return torch.from_numpy(self.timeline.errors(rows, Static.at(before, rows), count, seed))
+        static = Static.at(before, rows, located=self.timeline.is_located(before.problem))
+        return self.timeline.errors(before.problem, rows, static, count, seed)
 
-    def _narrowed(self, problem: Problem, latent: LatentGaussian, z: Tensor) -> LatentGaussian:
-        """A located fit's own variance about its centre is part of `Static.sd`, so it shrinks with the noise."""
-        if not (self.forecasts and problem.family.located):
+    def _narrowed(self, problem: Problem, latent: LatentGaussian, z: Tensor, rows: Rows) -> LatentGaussian:
+        """A located fit's own variance about its centre is part of `Static.sd`, so it shrinks with the noise.
+
+        So does that of the reference of a series whose own level the drift has learnt.
+        """
+        timeline = self.timeline
+        if not (self.forecasts and timeline.is_located(problem)):
             return latent
-        kept = torch.full_like(self.timeline.shifts, self.timeline.noise**0.5 * self.timeline.near)
-        kept[1 : problem.p] = 1.0
-        covariance = None if latent.covariance is None else latent.covariance * kept * kept[:, None]
-        return latent._replace(mean=z + (latent.mean - z) * kept, covariance=covariance)
+        centres = torch.tensor([not 0 < at < problem.p for at in range(problem.q)])
+        kept = torch.where(centres, timeline.near * timeline.noise(rows).sqrt()[:, None], 1.0)
+        covariance = None if latent.covariance is None else latent.row_covariance * kept[:, None] * kept[..., None]
+        loading = latent.loading
+        if loading is not None and len(own := timeline.finest.own):
+            loading = loading * torch.where(among(own, timeline.series(rows)[-1])[1][:, None], kept, 1.0)[..., None]
+        return LatentGaussian(latent.weights, z + (latent.mean - z) * kept, covariance, loading)
+
+
+@dataclass(frozen=True, eq=False)
+class EarlierDrift(Drift):
+    """As it was forecast for some rows, which `Rows.row` numbers, before they were seen."""
+
+    moments: Moments | None = None
+
+    def at(self, rows: Rows, static: Static) -> Moments:
+        assert self.moments is not None
+        return Moments(*(own[rows.row] for own in self.moments))
 
 
 def timeline_in(model: Model) -> Timeline | None:
     drift = model.stage(Drift)
     return drift.timeline if drift else None
-
-
-def _padded(centres: Tensor, q: int) -> Tensor:
-    return torch.nn.functional.pad(centres, (0, q - centres.shape[-1]))

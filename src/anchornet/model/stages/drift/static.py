@@ -3,9 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy import ndarray
 from torch import Tensor
 
 from anchornet.features.rows import Rows
@@ -18,30 +16,29 @@ LEAST_INFORMATION = 1e-8  # of a row, which is then all but ignored
 
 
 class Static(NamedTuple):
-    """What a fit says of some rows without the drift."""
+    """A fit is `located` if y, or a rising function of it, is a location plus a scale times noise."""
 
     z: Tensor  # (rows, q)
-    sd: ndarray  # (rows,): of y about that in a located family, on the scale of z; in any other, 1
+    sd: Tensor  # (rows,): of a row about that in a located fit, on the scale of z; in any other, 1
 
     @classmethod
-    def of(cls, problem: Problem, latent: LatentGaussian, rows: Rows) -> "Static":
-        return cls(latent.centre, noise_sd(problem, latent, rows).numpy())
+    def of(cls, problem: Problem, latent: LatentGaussian, rows: Rows, *, located: bool) -> "Static":
+        z = latent.centre
+        if not located:
+            return cls(z, torch.ones(len(rows), dtype=torch.float64))
+        along = problem.jacobian(rows)[:, 0] / problem.unit[0]
+        variance = ((latent.mean - z) * along).sum(-1).square()
+        if latent.covariance is not None:
+            variance = variance + (along[:, None] @ latent.covariance @ along[..., None])[..., 0, 0]
+        return cls(z, (1 / information(problem, z, rows)[:, 0] + latent.weights @ variance).sqrt())
 
     @classmethod
-    def at(cls, model: Model | Predictor, rows: Rows) -> "Static":
-        z, sd = zip(*(cls.of(model.problem, model.latent(own), own) for own in rows.chunks(CHUNK_ROWS)), strict=True)
-        return cls(torch.cat(z), np.concatenate(sd))
+    def at(cls, model: Model | Predictor, rows: Rows, *, located: bool) -> "Static":
+        parts = (cls.of(model.problem, model.latent(own), own, located=located) for own in rows.chunks(CHUNK_ROWS))
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
-
-def noise_sd(problem: Problem, latent: LatentGaussian, rows: Rows) -> Tensor:
-    """As `Static.sd`."""
-    if not problem.family.located:
-        return torch.ones(len(rows), dtype=torch.float64)
-    z, along = latent.centre, problem.jacobian(rows)[:, 0] / problem.unit[0]
-    variance = ((latent.mean - z) * along).sum(-1).square()
-    if latent.covariance is not None:
-        variance = variance + (along[:, None] @ latent.covariance @ along[..., None])[..., 0, 0]
-    return (1 / information(problem, z, rows)[:, 0] + latent.weights @ variance).sqrt()
+    def rows(self, chosen: Tensor | slice) -> "Static":
+        return Static(self.z[chosen], self.sd[chosen])
 
 
 def information(problem: Problem, z: Tensor, rows: Rows) -> Tensor:

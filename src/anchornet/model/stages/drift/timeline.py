@@ -1,22 +1,28 @@
 """The drift of a fit's references: the population's, and then each factor's groups' about what the coarser leave."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from numpy import ndarray
+import torch
 from torch import Tensor
 
 from anchornet.features.rows import Rows
+from anchornet.model.latent import CHUNK_ROWS, LatentGaussian
+from anchornet.model.problem import Problem
+from anchornet.model.stages.drift.paths import Paths
 from anchornet.model.stages.drift.static import Static
-from anchornet.model.stages.drift.track import Track
+from anchornet.model.stages.drift.track import Forecast, Track
+
+TAILS = (0.8, 0.2)  # the chances that a series' next stretch is calm, or restless
 
 
 class Moments(NamedTuple):
-    """On the scale of z, each (rows, centres)."""
+    """On the scale of z."""
 
-    mean: ndarray
-    variance: ndarray
+    mean: Tensor
+    variance: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,77 +30,107 @@ class Strand:
     """The tracks of one centre, such as the mean or one class's logit."""
 
     tracks: list[Track]
-    between: float | None = None  # the variance of the groups' drifts, once it is known
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Timeline:
     strands: list[Strand]
     order: list[int]  # the factors, from the fewest groups to the most
-    units: Tensor  # (groups,), or (1,) without any: the usual `Static.sd`, so that large and small series drift alike
+    units: Tensor  # (groups,), or (1,) without any: how far a step of 1 in a track moves that series' z
     weight: float  # that counts as one row
-    shifts: Tensor  # (q,): added to z, so that the rows' noise no longer holds the drift
+    shifts: Tensor  # (q,): added to the z of a usual series, so that its noise no longer holds the drift
     near: float = 1.0  # a factor on the sd of every error
     far: float = 1.0  # and a further one on what the level gains after a series' last observation
     slope_error: Tensor | None = None  # as `Slopes.error`
+    new_unit: float | None = None  # of an unseen series. In a file of format 2, each row's `Static.sd` stands for it
+    proportional: bool = False  # whether a series' unit is its size
+    logged: bool = False  # whether the fit is located in log y
+    correlation: float = 0.0  # between the shocks of two series, beyond what the coarser tracks explain
+    tails: list[float] = field(default_factory=list)  # factors on a located forecast's errors, with the chances TAILS
 
     @property
-    def noise(self) -> float:
-        """The factor on the rows' variance that the drift leaves."""
-        return self.strands[0].tracks[-1].process.noise
+    def finest(self) -> Track:
+        return self.strands[0].tracks[-1]
 
     @property
     def usual_unit(self) -> float:
-        finest = self.strands[0].tracks[-1].observations.series.unique()
-        return float(self.units[finest[finest < len(self.units)]].log().mean().exp())
+        series = self.finest.last.series
+        return float(self.units[series[series < len(self.units)]].log().mean().exp())
 
-    def series(self, rows: Rows) -> list[ndarray]:
+    def is_located(self, problem: Problem) -> bool:
+        return problem.family.located or self.logged
+
+    def series(self, rows: Rows) -> list[Tensor]:
         """Each row's series in each track."""
-        groups = [] if rows.group is None else [rows.group[:, at].numpy() for at in self.order]
-        return [np.zeros(len(rows), dtype=np.int64), *groups]
+        groups = [] if rows.group is None else [rows.group[:, at] for at in self.order]
+        return [torch.zeros(len(rows), dtype=torch.int64), *groups]
 
-    def unit(self, rows: Rows, static: Static) -> ndarray:
-        """An unseen group has none, so each of its rows stands for it."""
-        finest = self.series(rows)[-1]
-        return np.where(finest < len(self.units), self.units.numpy()[finest.clip(max=len(self.units) - 1)], static.sd)
+    def unit(self, rows: Rows, static: Static) -> Tensor:
+        finest, last = self.series(rows)[-1], len(self.units) - 1
+        return torch.where(finest <= last, self.units[finest.clamp_max(last)], self.new_unit or static.sd)
 
-    def is_observed(self, rows: Rows) -> ndarray:
+    def noise(self, rows: Rows) -> Tensor:
+        """The factor on each row's variance that the drift leaves."""
+        return self.finest.process.noise[self.finest.places(self.series(rows)[-1])]
+
+    def shifts_at(self, problem: Problem, rows: Rows) -> Tensor:
+        return self.shifts + problem.spreads * (self.noise(rows) / self.finest.usual.noise).log()[:, None] / 2
+
+    def is_observed(self, rows: Rows) -> Tensor:
         assert rows.time is not None
-        return self.strands[0].tracks[-1].has_seen(self.series(rows)[-1], rows.time.numpy())
+        return self.finest.has_seen(self.series(rows)[-1], rows.time)
 
     def at(self, rows: Rows, static: Static) -> Moments:
-        totals = [np.sum(self._parts(strand, rows, static), 0) for strand in self.strands]
-        return Moments(*np.stack(totals, -1))
+        """Each (rows, centres)."""
+        totals = [torch.stack([*map(torch.stack, self._parts(own, rows, static))]).sum(0) for own in self.strands]
+        return Moments(*torch.stack(totals, -1))
 
-    def trend(self, rows: Rows, static: Static) -> ndarray:
-        """The mean without its passing part."""
-        assert rows.time is not None
-        levels, unit = np.zeros((len(rows), len(self.strands))), self.unit(rows, static)
-        for centre, strand in enumerate(self.strands):
-            for track, series in zip(strand.tracks, self.series(rows), strict=True):
-                levels[:, centre] += unit * track.state(series, rows.time.numpy(), static.sd / unit).mean[:, 0]
-        return levels
+    def scaled(self, forecast: Forecast, unit: Tensor) -> Moments:
+        """A track's part, at the width that the fit has learnt."""
+        variance = forecast.variance + (self.far**2 - 1) * forecast.gained
+        return Moments(unit * forecast.mean, (self.near * unit).square() * variance)
 
-    def errors(self, rows: Rows, static: Static, count: int, seed: int) -> ndarray:
-        """Joint draws of the drift about its mean, (count, rows, centres), scaled to each row's own variance."""
+    def moved(
+        self, problem: Problem, latent: LatentGaussian, rows: Rows, drift: Moments, *, tails: bool
+    ) -> LatentGaussian:
+        """With this drift, and the noise that it leaves. With `tails`, each member is there once for each of those."""
+        latent = latent.moved(padded(drift.mean, problem.q) + self.shifts_at(problem, rows))
+        variance = torch.diag_embed(padded(drift.variance, problem.q))[None]
+        if not (tails and self.tails):
+            return latent.widened(variance)
+        each = [latent.moved(problem.spreads.double() * math.log(own)).widened(own**2 * variance) for own in self.tails]
+        return LatentGaussian(
+            torch.cat([share * latent.weights for share in TAILS]),
+            torch.cat([own.mean for own in each]),
+            torch.cat([own.row_covariance.expand(len(latent.weights), -1, -1, -1) for own in each]),
+            None if latent.loading is None else torch.cat([latent.loading] * len(each)),
+        )
+
+    def errors(self, problem: Problem, rows: Rows, static: Static, count: int, seed: int) -> Tensor:
+        """Joint draws of the drift about its mean, (count, rows, leading entries of z). A series shares its tail."""
         assert rows.time is not None
-        random, time, ones = np.random.default_rng(seed), rows.time.numpy(), np.ones(len(rows))
-        seen = np.column_stack([ones, 0 * ones, static.sd / self.unit(rows, static)])
-        errors = np.zeros((count, len(rows), len(self.strands)))
+        random, errors = np.random.default_rng(seed), np.zeros((count, len(rows), len(self.strands)))
+        chunks = torch.arange(len(rows)).split(CHUNK_ROWS)
         for centre, strand in enumerate(self.strands):
-            parts = self._parts(strand, rows, static)
-            for track, series, part in zip(strand.tracks, self.series(rows), parts, strict=True):
-                drawn = np.einsum("cni,ni->cn", track.errors(series, time, count, random), seen)
-                variance = np.einsum("ni,nij,nj->n", seen, track.forecast(series, time, time, ones).covariance, seen)
-                errors[..., centre] += drawn * np.sqrt(part.variance / variance.clip(np.finfo(float).tiny))
-        return errors
+            sds = torch.cat([self._sds(strand, rows[at], static.rows(at)) for at in chunks], 1).numpy()
+            for track, series, sd in zip(strand.tracks, self.series(rows), sds, strict=True):
+                shared = self.correlation if track is strand.tracks[-1] else 0.0
+                errors[..., centre] += sd * Paths(track, series, rows.time).standard(count, random, shared)
+        if not self.tails:
+            return torch.from_numpy(errors)
+        names, series = np.unique(self.series(rows)[-1], return_inverse=True)
+        factors = torch.from_numpy(random.choice(self.tails, (count, len(names)), p=TAILS)[:, series, None])
+        return padded(factors * torch.from_numpy(errors), problem.p) + problem.spreads[: problem.p] * factors.log()
+
+    def _sds(self, strand: Strand, rows: Rows, static: Static) -> Tensor:
+        return torch.stack([own.variance.sqrt() for own in self._parts(strand, rows, static)])
 
     def _parts(self, strand: Strand, rows: Rows, static: Static) -> list[Moments]:
         """Each track's, for one centre."""
         assert rows.time is not None
-        time, unit, parts = rows.time.numpy(), self.unit(rows, static), []
-        for track, series in zip(strand.tracks, self.series(rows), strict=True):
-            state = track.state(series, time, static.sd / unit)
-            variance = state.variance + (self.far**2 - 1) * track.gained(series, time, np.full_like(time, np.inf))
-            parts.append(Moments(unit * state.total, (self.near * unit) ** 2 * variance))
-        return parts
+        unit, pairs = self.unit(rows, static), zip(strand.tracks, self.series(rows), strict=True)
+        return [self.scaled(track.at(series, rows.time, static.sd / unit), unit) for track, series in pairs]
+
+
+def padded(centres: Tensor, size: int) -> Tensor:
+    return torch.nn.functional.pad(centres, (0, size - centres.shape[-1]))

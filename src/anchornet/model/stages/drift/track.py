@@ -1,6 +1,6 @@
-"""Some series that follow one process, with what was observed of them. It gives their state at any time."""
+"""Some series, each with its process and its last state. It gives their drift at any time."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,209 +9,133 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from anchornet.model.latent import symmetric_root
-from anchornet.model.stages.drift.process import Process
+from anchornet.model.latent import times
+from anchornet.model.stages.drift.observations import Filter, Observations
+from anchornet.model.stages.drift.process import CORE, Process, State, Terms, seen_with
 
-
-@dataclass(frozen=True, eq=False)
-class Observations:
-    """One for each series and time, in that order: value = level + passing + an error."""
-
-    series: Tensor
-    time: Tensor
-    value: Tensor
-    precision: Tensor  # of that error, before the process's factor on the noise
-    loading: Tensor  # see `Process.over`
-    sampling: Tensor  # a further variance, where only some of the groups stand for the population
-    share: Tensor = field(default_factory=lambda: torch.ones(0))  # of the passing part that it sees; all, by default
-
-    def __post_init__(self) -> None:
-        if not len(self.share):
-            object.__setattr__(self, "share", torch.ones_like(self.value))
-        if self.time.ndim != 1 or any(getattr(self, item.name).shape != self.time.shape for item in fields(self)):
-            raise ValueError("its observations differ in length")  # the compiled loops would read past the end
-
-    def __len__(self) -> int:
-        return len(self.time)
-
-    def __getitem__(self, chosen: ndarray) -> "Observations":
-        return Observations(*(getattr(self, item.name)[chosen] for item in fields(self)))
-
-    @cached_property
-    def keys(self) -> ndarray:
-        return keys_of(self.series.numpy(), self.time.numpy())
-
-    @cached_property
-    def steps(self) -> tuple[ndarray, ndarray]:
-        """The distinct gaps, and each observation's position among them; -1 at the start of a series."""
-        starts = np.diff(self.series.numpy(), prepend=-1) != 0
-        gaps, step = np.unique(np.where(starts, 0.0, np.diff(self.time.numpy(), prepend=0.0)), return_inverse=True)
-        return gaps, np.where(starts, -1, step)
-
-    def joined(self, other: "Observations") -> "Observations":
-        both = Observations(*(torch.cat([getattr(self, own.name), getattr(other, own.name)]) for own in fields(self)))
-        return both[np.argsort(both.keys, kind="stable")]
-
-
-def keys_of(series: ndarray, time: ndarray) -> ndarray:
-    """Complex numbers sort by their real part and then by their imaginary one."""
-    return series + 1j * time
-
-
-class Filtered(NamedTuple):
-    """As `kalman.forward` gives them."""
-
-    mean: ndarray
-    covariance: ndarray
-    gain: ndarray
-    innovation: ndarray
-    variance: ndarray
-
-
-class State(NamedTuple):
-    mean: ndarray  # (rows, 3)
-    covariance: ndarray  # (rows, 3, 3)
-
-    @property
-    def total(self) -> ndarray:
-        """The mean of level + passing."""
-        return self.mean[:, ::2].sum(1)
-
-    @property
-    def variance(self) -> ndarray:
-        return self.covariance[:, ::2, ::2].sum((1, 2)).clip(0)
-
-    def moved(self, move: ndarray, noise: ndarray) -> "State":
-        return State(_times(move, self.mean), move @ self.covariance @ move.mT + noise)
-
-
-def _times(matrices: ndarray, vectors: ndarray) -> ndarray:
-    return np.einsum("nij,nj->ni", matrices, vectors)
+INSTANT = 1e-12  # of the training span: more than a time's rounding, and less than any gap between two
+PART = 2**16  # observations in one pass of the filter, about
 
 
 @dataclass(frozen=True, eq=False)
 class Ends:
-    """Each series' state after its last training row. The observation at that time only marks its place."""
+    """Each series' state after its last row."""
 
     series: Tensor
     time: Tensor
-    mean: Tensor
-    covariance: Tensor
+    state: State
 
     def __post_init__(self) -> None:
-        count = len(self.series)
-        if (self.time.shape, self.mean.shape, self.covariance.shape) != ((count,), (count, 3), (count, 3, 3)):
-            raise ValueError("its states differ in length")  # as for observations
+        (count, size), state = self.state.mean.shape, self.state
+        if (self.series.shape, self.time.shape, state.covariance.shape) != ((count,), (count,), (count, size, size)):
+            raise ValueError("its states differ in length")
 
-    def cover(self, series: ndarray, time: ndarray) -> ndarray:
-        """Whether each time is no later than its series' end."""
-        at = np.searchsorted(self.series.numpy(), series).clip(max=len(self.series) - 1)
-        return (self.series.numpy()[at] == series) & (time <= self.time.numpy()[at])
+
+class Forecast(NamedTuple):
+    mean: Tensor
+    variance: Tensor
+    gained: Tensor  # the part of that which the level gained after the series' last row
+
+
+def among(ordered: Tensor, series: Tensor) -> tuple[Tensor, Tensor]:
+    """Each series' position, and whether it is there at all."""
+    at = torch.searchsorted(ordered, series.contiguous()).clamp_max(len(ordered) - 1)
+    return at, ordered[at] == series
 
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    process: Process
+    """Without `ends`, the observations are all that were made. With them, they only sketch the past, less its terms."""
+
+    process: Process  # of each series of `own`, and then of any other
     observations: Observations
+    own: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.int64))
+    terms: Terms = field(default_factory=Terms)
     ends: Ends | None = None
 
-    def has_seen(self, series: ndarray, time: ndarray) -> ndarray:
-        """A state holds all that came before it."""
-        at = self.last_before(series, np.full_like(time, np.finfo(float).max))
-        return (at >= 0) & (time <= self.observations.time.numpy()[at])
-
-    @cached_property
-    def _known(self) -> ndarray:
-        known = np.full(len(self.observations), -1)
-        if self.ends is not None:
-            known[self.last_before(self.ends.series.numpy(), self.ends.time.numpy())] = range(len(self.ends.series))
-        return known
-
-    @cached_property
-    def filtered(self) -> Filtered:
-        from anchornet.model.stages.drift import kalman  # numba takes a second to import
-
-        seen, process, (gaps, step) = self.observations, self.process, self.observations.steps
-        variance = (process.noise / seen.precision + seen.sampling).numpy()
-        arrays = seen.value.numpy(), variance, seen.loading.numpy(), seen.share.numpy(), self._known
-        states = np.zeros((0, 3)), np.zeros((0, 3, 3))
-        if self.ends is not None:
-            states = self.ends.mean.numpy(), self.ends.covariance.numpy()
-        return Filtered(*kalman.forward(step, *process.over(gaps), process.initial(np.ones(())), *arrays, *states))
-
-    @cached_property
-    def later(self) -> tuple[ndarray, ndarray]:
-        """As `kalman.backward` gives them."""
-        from anchornet.model.stages.drift import kalman
-
-        gaps, step = self.observations.steps
-        return kalman.backward(
-            step, self.process.over(gaps)[0], *self.filtered[2:], self.observations.share.numpy(), self._known
-        )
+    def __post_init__(self) -> None:
+        if self.process.spread.shape != (len(self.own) + 1, len(self.terms)) or not len(self.observations):
+            raise ValueError("its processes are not those of its series")
 
     @property
-    def log_likelihoods(self) -> ndarray:
-        """Of each observation, given those before it."""
-        found = self.filtered
-        return -(np.log(2 * np.pi * found.variance) + found.innovation**2 / found.variance) / 2
+    def usual(self) -> Process:
+        return self.process[-1:]
 
-    @property
-    def fitted(self) -> ndarray:
-        """The smoothed state's mean at each observation."""
-        found, (gaps, step) = self.filtered, self.observations.steps
-        scores = _times(self.process.over(gaps)[0][step].mT, self.later[0]) * (step >= 0)[:, None]
-        return found.mean + _times(found.covariance, np.roll(scores, -1, 0))
+    def places(self, series: Tensor) -> Tensor:
+        """Of their processes."""
+        if not len(self.own):
+            return 0 * series
+        at, known = among(self.own, series)
+        return torch.where(known, at, len(self.own))
 
-    def last_before(self, series: ndarray, time: ndarray) -> ndarray:
-        """The position of each series' last observation up to this time, or -1."""
-        at = np.searchsorted(self.observations.keys, keys_of(series, time), side="right") - 1
-        return np.where(self.observations.series.numpy()[at] == series, at, -1)
+    def filter(self, chosen: slice = slice(None), kept: ndarray | None = None, values: ndarray | None = None) -> Filter:
+        """Over whole series of a track without `ends`."""
+        seen = self.observations[chosen]
+        return Filter(seen, self.process, self.places(seen.series), self.terms, kept, values)
 
-    def forecast(self, series: ndarray, time: ndarray, origin: ndarray, loading: ndarray) -> State:
-        """From the observations up to `origin`. A series without any starts afresh at the end of training, time 1."""
-        at, found = self.last_before(series, origin), self.filtered
-        known = (at >= 0)[:, None]
-        covariance = np.where(known[..., None], found.covariance[at], self.process.initial(loading))
-        since = np.where(at >= 0, self.observations.time.numpy()[at], np.minimum(time, 1.0))
-        return State(np.where(known, found.mean[at], 0.0), covariance).moved(*self.process.over(time - since, loading))
-
-    def gained(self, series: ndarray, time: ndarray, origin: ndarray) -> ndarray:
-        """The variance that the level gains from a series' last observation up to `origin` until a later time."""
-        at = self.last_before(series, np.minimum(origin, np.finfo(float).max))
-        since = np.where(at >= 0, self.observations.time.numpy()[at], 1.0)
-        return self.process.over((time - since).clip(0))[1][:, 0, 0]
-
-    def state(self, series: ndarray, time: ndarray, loading: ndarray) -> State:
-        """From all the observations, the later ones too."""
+    @cached_property
+    def last(self) -> Ends:
+        if self.ends is not None:
+            return self.ends
         seen = self.observations
-        following = np.searchsorted(seen.keys, keys_of(series, time), side="right")
-        at = following.clip(max=len(seen) - 1)
-        inside = (following < len(seen)) & (seen.series.numpy()[at] == series)
-        loading = np.where(inside, seen.loading.numpy()[at], loading)  # a gap has one shock, as the filter took it
-        mean, covariance = self.forecast(series, time, time, loading)
-        if not inside.any():
-            return State(mean, covariance)
-        at, early = at[inside], inside & (seen.steps[1][at] < 0)
-        covariance[early] = self.process.initial(loading[early])
-        move, noise = self.process.over(seen.time.numpy()[at] - time[inside])
-        pull, (scores, informations) = covariance[inside] @ move.mT, self.later
-        mean[inside] += _times(pull, scores[at])
-        covariance[inside] -= pull @ informations[at] @ pull.mT
-        covariance[early, 0, 0] += noise[early[inside], 0, 0]  # the walk back from a series' first observation
-        return State(mean, covariance)
+        is_last = np.roll(seen.starts, -1)
+        states = [self.filter(part, is_last[part]).states for part in self.parts]
+        state = State(torch.cat([own.mean for own in states]), torch.cat([own.covariance for own in states]))
+        return Ends(seen.series[is_last], seen.time[is_last], state)
 
-    def errors(self, series: ndarray, time: ndarray, count: int, random: np.random.Generator) -> ndarray:
-        """Joint draws of the errors of `forecast` at a loading of 1: (count, rows, 3). A series' rows share one path.
+    @property
+    def parts(self) -> list[slice]:
+        """Of whole series, and few enough observations for one pass."""
+        starts = np.flatnonzero(self.observations.starts)
+        edges = [*starts[np.diff(starts // PART, prepend=-1) > 0].tolist(), len(self.observations)]
+        return [*map(slice, edges, edges[1:])]
 
-        An observation between two rows parts their paths, so that only rows in one gap, or in the future, share.
-        """
-        keys, position = np.unique(keys_of(series, time), return_inverse=True)
-        series, time = keys.real.astype(np.int64), keys.imag
-        stretch = np.column_stack([series, self.last_before(series, time)])
-        starts = np.diff(stretch, axis=0, prepend=-2).any(1)
-        move, noise = self.process.over(np.where(starts, 0.0, np.diff(time, prepend=0.0)))
-        noise[starts] = self.forecast(series, time, time, np.ones(len(time))).covariance[starts]
-        errors = symmetric_root(torch.from_numpy(noise)).numpy() @ random.standard_normal((len(keys), 3, count))
-        for at in np.flatnonzero(~starts):
-            errors[at] += move[at] @ errors[at - 1]
-        return errors[position].transpose(2, 0, 1)
+    def has_seen(self, series: Tensor, time: Tensor) -> Tensor:
+        """A state holds all that came before it."""
+        at, known = among(self.last.series, series)
+        return known & (time <= self.last.time[at])
+
+    def latest(self, series: Tensor, time: Tensor, loading: Tensor) -> tuple[Process, State, Tensor]:
+        """Each row's process, its series' last state, and the time since. A new series starts when training ended."""
+        (at, known), process = among(self.last.series, series), self.process[self.places(series)]
+        since = torch.where(known, self.last.time[at], time.clamp_max(1))
+        return process, self.last.state[at].or_else(known, process.initial(loading)), time - since
+
+    def at(self, series: Tensor, time: Tensor, loading: Tensor) -> Forecast:
+        (process, state, gaps), terms = self.latest(series, time, loading), self.terms.at(time)
+        mean, variance = process.ahead(state, terms, gaps.clamp_min(0), loading)
+        if (earlier := gaps < -INSTANT).any():
+            past = self._past(process.without_terms, series, time, loading).along(seen_with(terms[:, :0]))
+            waves, coefficients = (
+                terms * self.terms.is_wave,
+                State(state.mean[:, CORE:], state.covariance[:, CORE:, CORE:]),
+            )
+            of_waves = coefficients.along(waves)[1] + process.wandered(waves, -gaps)
+            mean = torch.where(earlier, past[0] + coefficients.along(terms)[0], mean)
+            variance = torch.where(earlier, past[1] + of_waves, variance)
+        return Forecast(mean, variance, process.gained(gaps.clamp_min(0)))
+
+    @cached_property
+    def _sketch(self) -> tuple[State, Tensor, Tensor]:
+        """The core's state after each observation, and the score and the information about it just before."""
+        seen = self.observations
+        found = Filter(
+            seen, self.process.without_terms, self.places(seen.series), Terms(), np.ones(len(seen), dtype=bool)
+        )
+        return found.states, torch.from_numpy(found.smoothed.scores), torch.from_numpy(found.smoothed.informations)
+
+    def _past(self, process: Process, series: Tensor, time: Tensor, loading: Tensor) -> State:
+        """The core, from the observations on both sides."""
+        seen, (states, scores, informations) = self.observations, self._sketch
+        following = seen.up_to(series, time)
+        (before, known), (after, inside) = seen.is_of(following - 1, series), seen.is_of(following, series)
+        loading = torch.where(inside, seen.loading[after], loading)  # a gap has one shock, as the filter took it
+        gaps = torch.where(known, time - seen.time[before], 0.0)
+        state = process.moved(states[before].or_else(known, process.initial(loading)), gaps, loading)
+        move, noise = process.over((seen.time[after] - time) * inside)
+        pull = state.covariance @ move.mT * inside[:, None, None]
+        # Before a series' first observation, its level walks back from there.
+        back = noise * torch.diag(torch.tensor([1.0, 0.0, 0.0], dtype=torch.float64)) * (inside & ~known)[:, None, None]
+        return State(
+            state.mean + times(pull, scores[after]), state.covariance - pull @ informations[after] @ pull.mT + back
+        )
