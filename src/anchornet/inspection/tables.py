@@ -116,11 +116,12 @@ def drift(model: Model) -> pd.DataFrame:
     names, lines = ["(population)", *(factors[at].name for at in timeline.order)], {}
     for at, (parameter, strand) in enumerate(zip(model.link_names, timeline.strands, strict=False)):
         unit = model.problem.unit[at] * timeline.usual_unit
-        for name, process in zip(names, (track.usual for track in strand.tracks), strict=True):
+        for name, track in zip(names, strand.tracks, strict=True):
+            process, loading = track.usual, track.observations.loading.log().mean().exp() if len(track.own) else 1.0
             lines[parameter, name] = {
                 "walk_sd": unit * (float(process.walk) / clock.span) ** 0.5,
                 "slope_sd": unit * float(process.slope + process.spread[0, :1].sum()) ** 0.5 / clock.span,
-                "passing_sd": unit * float(process.passing) ** 0.5,
+                "passing_sd": unit * float(process.passing * loading**2) ** 0.5,
                 "half_life": math.log(2) * float(process.memory) * clock.span,
                 "season_sd": unit * float(process.spread[0, 1:].sum() / 2) ** 0.5,
             }

@@ -28,8 +28,7 @@ _NAME = r"\.?[^\W\d][\w.]*"
 _TEXT = r"\"[\w -]*\"|'[\w -]*'"
 _TOKEN = re.compile(
     rf"\s*(?:(?P<quoted>`(?:[^`]|``)*`)|(?P<text>{_TEXT})|(?P<name>{_NAME})"
-    r"|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
-    r"|(?P<symbol>\*\*|\S))"
+    r"|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)|(?P<symbol>\*\*|\S))"
 )
 _ARITHMETIC = "Join terms with +, or with : or * for an interaction. For arithmetic, write I(a / b)."
 _HINTS = {
@@ -41,7 +40,7 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class Term:
-    """A column, C(column), holidays(...), or arithmetic on columns held as a postfix program of (instruction, argument)."""
+    """A column, C(column), holidays(...), or arithmetic, held as a postfix program of (instruction, argument)."""
 
     source: str
     program: tuple[tuple[str, Any], ...]

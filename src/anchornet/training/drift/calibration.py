@@ -25,9 +25,11 @@ LEVEL = 0.9  # of the intervals that are made to cover
 REACH = float(special.ndtri((1 + LEVEL) / 2))
 SHIFTS = np.linspace(-6, 6, 25)  # of a spread on its link, between which it is interpolated
 NEAR_ROWS = 50  # that "no change" is worth, as in the ensemble's own covering
-NEAR, FAR = (0.5, 2.0), (0.7, 3.0)  # guards on the two factors
+NEAR, FAR = (0.5, 2.0), (0.7, 20.0)  # guards on the two factors
+LINK_FAR = 3.0  # on a link, where a wider drift also lifts the mean
 RATIOS = np.geomspace(1, 4, 11)  # of the two tails' factors
 TAIL_PRICE = 2.0  # nats that they must gain
+STUDENT = 1.85  # over n: how much more variance an interval at LEVEL needs when that is estimated from n errors
 MANY = 100  # separate forecasts. Fewer show no quantile, and cannot make the far factor narrow anything
 
 
@@ -68,16 +70,16 @@ class Calibration:
         tried += [Errors.joined([self.ahead(rolling.before(own)) for own in horizons])] if self.located else []
         far = max(_solved(lambda far, own=own: own.size(far) - near) for own in tried)  # type: ignore[misc]
         (alike, correlation), count = self.correlations(), len(np.unique(self.series))
-        forecasts = len(self.totals(horizons[len(horizons) // 2]).value) / (1 + (count - 1) * alike)
+        forecasts = len(self.totals(middle := horizons[len(horizons) // 2]).value) / (1 + (count - 1) * alike)
         tails = _tails([first, tried[-1]], far, len(self.value)) if self.located else []
-        far = far if forecasts >= MANY else max(far, 1.0)
-        far = min(far * special.stdtrit(max(forecasts, 1.0), (1 + LEVEL) / 2) / REACH, FAR[1])
-        found = replace(timeline, near=near, far=float(far), correlation=correlation, tails=tails)
+        far = far if self.located else min(far, LINK_FAR)
+        far, doubt = far if forecasts >= MANY else max(far, 1.0), STUDENT / max(forecasts, 1.0) / middle
+        found = replace(timeline, near=near, far=far, doubt=doubt, correlation=correlation, tails=tails)
         return with_shifts(found, self.problem, rolling.rows, rolling.static.z)
 
     def ahead(self, origin: Tensor) -> Errors:
         unit = self.rolling.unit.numpy()
-        mean, variance, gained = np.sum(self.rolling.forecasts(origin), 0)
+        mean, variance, gained, _ = np.sum(self.rolling.forecasts(origin), 0)
         return Errors(self.value - unit * mean, self.noise + unit**2 * variance, unit**2 * gained)
 
     def totals(self, horizon: float) -> Errors:
@@ -124,9 +126,9 @@ def with_shifts(timeline: Timeline, problem: Problem, rows: Rows, z: Tensor) -> 
 def _solved(excess: Callable[[float], float]) -> float:
     """The far factor at which an excess of the errors over their sds vanishes, by bisection."""
     low, high = FAR
-    for _ in range(8):
-        low, high = (middle, high) if excess(middle := (low + high) / 2) > 0 else (low, middle)
-    return (low + high) / 2
+    for _ in range(9):
+        low, high = (middle, high) if excess(middle := (low * high) ** 0.5) > 0 else (low, middle)
+    return low
 
 
 def _tails(errors: list[Errors], far: float, rows: int) -> list[float]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from anchornet.features.clock import Clock
@@ -20,12 +21,13 @@ from anchornet.model.predictor import Predictor
 from anchornet.model.problem import Problem
 from anchornet.model.stages.drift.static import Static, information
 from anchornet.model.stages.drift.timeline import Moments, Timeline, padded
+from anchornet.model.stages.drift.track import INSTANT
 from anchornet.runtime import Runtime, lottery
 from anchornet.training.drift import forms, tracks
 from anchornet.training.drift.calibration import Calibration, with_shifts
 from anchornet.training.drift.condensing import condensed_timeline
 from anchornet.training.drift.naive import Naive, Repeated
-from anchornet.training.drift.residuals import is_linear, is_located
+from anchornet.training.drift.residuals import Layer, is_linear, is_located
 from anchornet.training.drift.rolling import Rolling, some_series
 from anchornet.training.drift.slopes import Slopes
 from anchornet.training.drift.tracks import Learnt, Panel
@@ -153,7 +155,8 @@ def _trend(pilot: Problem, rows: Rows, clock: Clock, pilots: int = PILOTS) -> Te
     """
     rows, trend = replace(rows, x=rows.x[:, : pilot.inputs]), None
     for _ in range(pilots):
-        panel = Panel(pilot, rows, _static(pilot, replace(rows, drift=trend)), clock.cycles if not pilot.inputs else [])
+        static = _static(pilot, replace(rows, drift=trend))
+        panel = Panel(pilot, rows, static, [] if pilot.inputs else clock.cycles)
         form, moved = forms.usual_form(panel)._replace(shared=True), False
         learnt = tracks.learn(panel, form, robust=False)
         for _ in range(SLOPE_ROUNDS if pilot.components and pilot.inputs else 0):
@@ -164,11 +167,26 @@ def _trend(pilot: Problem, rows: Rows, clock: Clock, pilots: int = PILOTS) -> Te
             panel.static.z[:, : len(change)] += moves
             learnt, moved = tracks.learn(panel, form, robust=False, start=learnt.drift), True
         levels = learnt.drift - learnt.passing
+        if pilot.inputs and clock.cycles:  # or else it could follow what the pilot misses of the calendar
+            levels = _moving_average(levels, panel.layers[-1], clock.cycles[-1].period)
         trend = torch.from_numpy(levels - np.average(levels, 0, rows.weight))
         if not moved:
             break
     assert trend is not None
     return trend
+
+
+def _moving_average(values: ndarray, layer: Layer, length: float) -> ndarray:
+    """Of each column within each series. At the ends the window stays whole, and moves inwards."""
+    starts = np.diff(layer.series, prepend=-1) != 0
+    first, last = (layer.time[own][starts.cumsum() - 1] for own in (starts, np.roll(starts, -1)))
+    since = np.maximum(np.minimum(layer.time - length / 2, last - length + 2 * INSTANT), first) - INSTANT
+    low, high = (
+        np.searchsorted(layer.series + 1j * layer.time, layer.series + 1j * own) for own in (since, since + length)
+    )
+    totals = np.column_stack([np.r_[0, layer.total(own).cumsum()] for own in (np.ones(len(values)), *values.T)])
+    sums = totals[high] - totals[low]
+    return (sums[:, 1:] / sums[:, :1])[layer.cell]
 
 
 def _pilot(problem: Problem) -> Problem:
@@ -182,7 +200,7 @@ def _pilot(problem: Problem) -> Problem:
         inputs=inputs,
         numeric=[index for index in problem.numeric if index < inputs][:bent],
         group_level=[index for index in problem.group_level if index < inputs],
-        constant=sorted({*problem.constant, *(() if problem.groups else shapes)}),
+        constant=sorted({*problem.constant, *(() if problem.groups and is_located(problem) else shapes)}),
         components=[name for name in problem.components if name == "additive"],
         levels=[],
         sampled=False,

@@ -1,17 +1,18 @@
 """Whether series follow the population, and whether anything beats repeating the last season. Forecasts decide both."""
 
-
 import numpy as np
 from numpy import ndarray
 
+from anchornet.model import metrics
 from anchornet.training.drift import tracks
 from anchornet.training.drift.residuals import Layer, is_linear
 from anchornet.training.drift.rolling import Rolling, some_series
 from anchornet.training.drift.tracks import Form, Panel
 
 ROWS = 4_000
+SHARING = 0.01  # of the error: what it is worth that a short or a new series can borrow the population's season
 # The naive form must be better by this share of the error, and by so many standard errors.
-NAIVE_GAIN, NAIVE_ERRORS = 0.03, 1.5
+NAIVE_GAIN, NAIVE_ERRORS = 0.05, 2.0
 
 
 def usual_form(panel: Panel) -> Form:
@@ -39,10 +40,11 @@ def best_form(panel: Panel) -> Form:
     misses = np.array([_misses(own, rows.value, rolling.chosen) for own in rollings]) * np.sqrt(rows.precision)
     series = np.unique(some.series[rolling.chosen], return_inverse=True)[1]
     misses /= (np.bincount(series, misses.mean(0)) / np.bincount(series)).clip(1e-300)[series]
-    best = int(misses[: len(forms) - forms[-1].naive].mean(1).argmin())
-    stretches = Layer(series, rolling.tiled(rolling.horizons[-1]).numpy())
-    gains = misses[best] - misses[-1]
-    error = np.linalg.norm(stretches.total(gains - gains.mean())) / len(gains)
+    scores = misses.mean(1) - SHARING * np.array([own.shared for own in forms])
+    best = int(scores[: len(forms) - forms[-1].naive].argmin())
+    gains, origin = misses[best] - misses[-1], rolling.tiled(rolling.horizons[-1]).numpy()
+    estimate, by_origin = metrics.mean(gains, np.ones(len(gains))), np.unique(origin, return_inverse=True)[1]
+    error = np.nanmax([estimate.error(Layer(series, origin).cell), estimate.error(by_origin), 0.0])
     return forms[-1] if forms[-1].naive and gains.mean() > max(NAIVE_GAIN, NAIVE_ERRORS * error) else forms[best]
 
 

@@ -19,10 +19,10 @@ from anchornet.training.drift.prior import Gaussian, Shape
 
 # The observations that decide the prior, and a long series' process: so many covariance entries, within these limits.
 ENTRIES, OBSERVATIONS = 2**21, (1_500, 12_000)
-POINTS, FEW_POINTS, CHEAP = 256, 128, 2**17  # fewer points beyond so many entries
+POINTS, FEW_POINTS, CHEAP = 256, 128, 2**14  # fewer points beyond so many entries
 ROUNDS, EM_STEPS = 6, 3
 EFFECTIVE = 1 / 6  # the share of the points that must count, or else they move only part of the way
-SETTLED = 0.3  # sds by which the prior may still move
+SETTLED = 0.5  # sds by which the prior may still move
 SPARE = 1.3  # a factor on the points' covariance, so that they reach beyond the posterior
 FEWEST_SERIES, ALIKE = 4, 0.02  # that can show how scales differ; and the least variance of their logs
 CHUNK = 2**15  # observations at a time

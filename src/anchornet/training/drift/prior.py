@@ -30,6 +30,7 @@ NUMBERS = {
 SHORT = 40
 LONGEST_MEMORY = 0.25  # of the training span. A slower departure cannot be told from the walk
 NONE = -30.0  # the log of a variance that is as good as 0
+NARROWEST = 0.7  # of a default variance, and its inverse the widest. So few points estimate ten of them only roughly
 DEFAULT_SERIES = 5  # that those defaults count for, beside a table's own
 
 
@@ -64,7 +65,8 @@ class Gaussian:
     def pooled(self, found: "Gaussian", series: int) -> "Gaussian":
         """This default, moved towards what so many series show. Each borrows from the others, so one moves nothing."""
         share = (series - 1) / (series - 1 + DEFAULT_SERIES)
-        variances = (1 - share) * self.covariance.diagonal() + share * found.covariance.diagonal()
+        own = self.covariance.diagonal()
+        variances = (own + share * (found.covariance.diagonal() - own)).clip(NARROWEST * own, own / NARROWEST)
         return Gaussian(self.mean + share * (found.mean - self.mean), np.diag(variances))
 
 

@@ -129,7 +129,9 @@ class _Origins:
     def forecast(self, origin: Tensor) -> Forecast:
         def of_rows(rows: Tensor) -> Forecast:
             process, state, gaps = self._at(origin, rows)
-            return Forecast(*process.ahead(state, self.terms[rows], gaps, self.loading[rows]), process.gained(gaps))
+            return Forecast(
+                *process.ahead(state, self.terms[rows], gaps, self.loading[rows]), process.gained(gaps), gaps
+            )
 
         return Forecast(*map(torch.cat, zip(*map(of_rows, torch.arange(len(origin)).split(CHUNK_ROWS)), strict=True)))
 

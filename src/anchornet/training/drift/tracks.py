@@ -28,6 +28,7 @@ from anchornet.training.drift.rolling import LONG, Lengths
 
 RELEARNT = 3  # the round of scoring in which the processes are learnt again, unless it has settled before
 OFFSET_PASSES = 10
+SPARSE = 0.1  # of the rows at zero
 QUIET = 0.2  # no series counts for more in the population than the one at this quantile of the noise
 COVARIANCES = 2**24  # entries in all the series' last states, beyond which a cycle gets fewer harmonics
 
@@ -60,6 +61,16 @@ class Panel:
     @property
     def located(self) -> bool:
         return is_located(self.problem)
+
+    @cached_property
+    def noise(self) -> Noise:
+        """Zeros have working residuals that are all alike, and would pass for rows without noise."""
+        if self.located:
+            return "own"
+        is_sparse = (
+            self.problem.family.kind in ("count", "mixed") and (self.rows.fields()["y"] == 0).double().mean() > SPARSE
+        )
+        return "shared" if is_dispersed(self.problem) and not is_sparse else "known"
 
     @cached_property
     def blank(self) -> Timeline:
@@ -207,11 +218,9 @@ class _Strand:
 
     def _fitted(self, depth: int, rows: Residuals, noise: ndarray | None = None, *, robust: bool) -> Fitted:
         panel, layer, seen = self.panel, self.panel.layers[depth], self._observations(depth, rows, noise)
-        kind: Noise = "known" if noise is not None or not is_dispersed(panel.problem) else "shared"
+        kind = "known" if noise is not None else panel.noise
         within = None if kind == "known" else layer.within(rows, seen, panel.since)
-        whole = Likelihood(
-            seen, "own" if kind == "shared" and panel.located else kind, not panel.located, panel.since, within
-        )
+        whole = Likelihood(seen, kind, not panel.located, panel.since, within)
         if depth in self.posteriors:
             posterior = self.posteriors[depth].again(whole)
         else:

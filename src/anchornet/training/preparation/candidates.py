@@ -21,6 +21,7 @@ VARIED = 0.05  # an sd over the mean, below which a logarithm is all but straigh
 SKEWED = 0.5  # a skewness from which a log link may serve a network, which bends as it needs to
 STRAIGHT = 0.995  # the correlation of y with its warped value, above which a warp has nothing to change
 WARP_ROWS = 500
+LOW = 0.5  # of the mean response
 RATING = 11  # values. A series with more may leave their range, where a warp knows nothing
 MANY_ZEROS = 0.02  # of the rows, from which zeros may need a probability of their own
 
@@ -56,8 +57,8 @@ class Candidates:
         counted = self.support == "whole numbers" and self.values.min() <= SMALL_COUNT
         exposed = response.has_exposure(self.spec)
         names = [*named, *plain] if counted or exposed or self.spec.censors else [*plain, *named]
-        if "sqrt_normal" in names and self.spec.group and not counted:  # which suits series of many sizes best
-            names.insert(0, names.pop(names.index("sqrt_normal")))
+        if "sqrt_normal" in names:  # it is never far from the better of the normal and the lognormal, so it leads
+            names = [*named, *plain * (not self._nears_zero)]
         if self.spec.trials:
             names = ["binomial", "beta_binomial"]
         elif self._warp_may_help():
@@ -102,6 +103,12 @@ class Candidates:
         """Whether it can do all that a family for positive numbers could. Groups' levels are better read as factors."""
         return not self._reads_the_link and not self.spec.group and len(self.y) >= WARP_ROWS
 
+    @property
+    def _nears_zero(self) -> bool:
+        """Whether the latest rows are so low that a normal's trend could soon run through zero."""
+        time, y = self.rows.fields()["time"], self.rows.fields()["y"]
+        return bool(y[time >= np.quantile(time, 0.95)].mean() < LOW * y.mean())
+
     def _named(self) -> list[str]:
         zeros, y = bool((self.values == 0).any()), self.y
         if self.support == "lifetimes":
@@ -126,7 +133,7 @@ class Candidates:
             return (
                 root
                 if root and np.mean(y == 0) < MANY_ZEROS
-                else ["tweedie", "hurdle_gamma", "hurdle_lognormal", *root]
+                else [*root, "tweedie", "hurdle_gamma", "hurdle_lognormal"]
             )
         differs = y.std() > VARIED * y.mean() and (self._reads_the_link or scipy.stats.skew(y) > SKEWED)
         return [*(root or ["gamma"]), "lognormal"] * bool(differs)

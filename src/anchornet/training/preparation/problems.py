@@ -9,12 +9,14 @@ from anchornet.errors import InputError, unknown
 from anchornet.families import Family
 from anchornet.features import factors
 from anchornet.features.encoder import Encoder
+from anchornet.features.rows import Rows
 from anchornet.features.sources import Source
 from anchornet.model.problem import Problem
 from anchornet.spec.spec import COMPONENTS, Spec
 from anchornet.training.preparation import guards, response
 
 HEAP_ROWS = 20  # fewer zeros cannot show how their chance varies, so "auto" gives all rows the same
+EMPTY_ROWS = 10  # zeros, from which a group's own dispersion could run away
 
 
 def settled(spec: Spec, encoder: Encoder, family: Family, source: Source) -> tuple[dict[str, Any], Problem]:
@@ -34,6 +36,8 @@ def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Pr
     assert rows.y is not None
     if (spec.family is None or spec.picked) and 0 < np.isin(rows.y, family.heaps).sum() < HEAP_ROWS:
         constant += [index for index, item in enumerate(family.parameters) if item.role == "share"]
+    if family.kind in ("count", "mixed") and _has_empty_groups(rows):
+        constant += [index for index, item in enumerate(family.parameters) if item.role == "spread"]
     guards.refuse_wild_offset(encoder, family, rows)
     origin, unit = response.start(family, rows)
     squarable = 1e-140 < (np.ptp(rows.y.numpy()) or 1) < 1e140
@@ -56,7 +60,7 @@ def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Pr
         groups=encoder.groups,
         group_level=level,
         slope_means=[slope.mean for slope in encoder.slopes],
-        constant=constant,
+        constant=list(dict.fromkeys(constant)),
         components=components,
         shrink=spec.components is None,
         sampled=spec.weight_type == "sampling" and spec.weights is not None,
@@ -64,3 +68,11 @@ def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Pr
         starts=encoder.starts,
         block_starts=[span.start for span in encoder.spans if span],
     )
+
+
+def _has_empty_groups(rows: Rows) -> bool:
+    """A group of nothing but zeros is as likely under any mean at all, given a dispersion of its own."""
+    if rows.group is None or rows.y is None:
+        return False
+    group, positive = rows.group.flatten(), (rows.y > 0).repeat_interleave(rows.group.shape[1])
+    return bool(((group.bincount() >= EMPTY_ROWS) & (group.bincount(positive.double()) == 0)).any())

@@ -57,8 +57,15 @@ def settled(spec: Spec, encoder: Encoder, family: Family, source: Source, notes:
     if not _is_bare(spec, encoder):
         return spec, encoder
     notes.note("Without columns there was nothing for networks to learn, so the drift is the whole forecast.")
-    has_zeros = family.kind != "label" and bool((rows.fields()["y"] == 0).sum() >= FEW_ROWS)
-    return replace(spec, without_networks=True), encoder if has_zeros else replace(encoder, blocks=[])
+    closes = encoder.has_calendar and family.kind != "label" and _has_closed_times(rows)
+    return replace(spec, without_networks=True), encoder if closes else replace(encoder, blocks=[])
+
+
+def _has_closed_times(rows: Rows) -> bool:
+    """Whether the calendar, which is all of x, tells where y is zero."""
+    zero = (rows.fields()["y"] == 0).double()
+    tested = np.ones(rows.x.shape[1], dtype=bool)
+    return bool(zero.sum() >= FEW_ROWS) and _chance(replace(rows, y=zero), tested, labelled=True) < CHANCE
 
 
 def _is_bare(spec: Spec, encoder: Encoder) -> bool:

@@ -41,6 +41,7 @@ class Timeline:
     shifts: Tensor  # (q,): added to the z of a usual series, so that its noise no longer holds the drift
     near: float = 1.0  # a factor on the sd of every error
     far: float = 1.0  # and a further one on what the level gains after a series' last observation
+    doubt: float = 0.0  # that gain grows by this share for each unit of time, since long forecasts were tried on few
     slope_error: Tensor | None = None  # as `Slopes.error`
     new_unit: float | None = None  # of an unseen series. In a file of format 2, each row's `Static.sd` stands for it
     proportional: bool = False  # whether a series' unit is its size
@@ -87,7 +88,9 @@ class Timeline:
 
     def scaled(self, forecast: Forecast, unit: Tensor) -> Moments:
         """A track's part, at the width that the fit has learnt."""
-        variance = forecast.variance + (self.far**2 - 1) * forecast.gained
+        variance = (
+            forecast.variance + (self.far**2 * (1 + self.doubt * forecast.gap.clamp_max(1)) - 1) * forecast.gained
+        )
         return Moments(unit * forecast.mean, (self.near * unit).square() * variance)
 
     def moved(

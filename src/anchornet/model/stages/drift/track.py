@@ -35,6 +35,7 @@ class Forecast(NamedTuple):
     mean: Tensor
     variance: Tensor
     gained: Tensor  # the part of that which the level gained after the series' last row
+    gap: Tensor  # the time since then
 
 
 def among(ordered: Tensor, series: Tensor) -> tuple[Tensor, Tensor]:
@@ -113,7 +114,7 @@ class Track:
             of_waves = coefficients.along(waves)[1] + process.wandered(waves, -gaps)
             mean = torch.where(earlier, past[0] + coefficients.along(terms)[0], mean)
             variance = torch.where(earlier, past[1] + of_waves, variance)
-        return Forecast(mean, variance, process.gained(gaps.clamp_min(0)))
+        return Forecast(mean, variance, process.gained(gaps.clamp_min(0)), gaps.clamp_min(0))
 
     @cached_property
     def _sketch(self) -> tuple[State, Tensor, Tensor]:
