@@ -21,6 +21,7 @@ from anchornet.cli import (
     explain,
     export,
     fit,
+    forecast,
     monitor,
     predict,
     survival,
@@ -36,6 +37,7 @@ COMMANDS = {
     "explain": explain,
     "evaluate": evaluate,
     "survival": survival,
+    "forecast": forecast,
     "backtest": backtest,
     "conformalize": conformalize,
     "certify": certify,
@@ -49,7 +51,7 @@ GARBAGE = 200_000  # new objects between two collections
 _KEYWORD = re.compile(
     r"(?<![^ ])(family|method|group|groups|by_group|weights|weight_type|seed|offset|trials|varying|event|censored"
     r"|time|validation|reserve|horizon|origins|constant|components|classes|checkpoint|device|given|label|parameter|by"
-    r"|loss|clip|tolerance|threshold|positive|noise|upper|entry|monotone|against|of|threads)"
+    r"|loss|clip|tolerance|threshold|positive|noise|upper|entry|monotone|against|of|threads|columns)"
     r"=(?=(')|[ ,.]|$)"
 )
 

@@ -42,7 +42,7 @@ def _trial(model: Model, rows: pd.DataFrame) -> pd.DataFrame:
         rows[encoder.strata.column] = np.resize(np.array(encoder.strata.levels, dtype=object), len(rows))
     if (clock := encoder.clock) and clock.term.plain:
         times, ahead = clock.values(rows), np.linspace(-HORIZON, HORIZON, len(rows)).clip(0) * clock.span
-        later = clock.last + ahead - clock.read(rows)
+        later = clock.last + ahead * max(1, 2 * clock.step / (HORIZON * clock.span)) - clock.read(rows)
         rows[clock.term.name] = times + (
             pd.to_timedelta(later * (ahead > 0), "D").round("s") if clock.date else later * (ahead > 0)
         )

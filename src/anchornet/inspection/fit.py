@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from anchornet.data.columns import days, kind_of, numbers
 from anchornet.errors import InputError, check_number, check_whole, public, unknown, warn
 from anchornet.features import factors
 from anchornet.features.blocks.block import Remark
-from anchornet.inspection import exporting, tables, tallies
+from anchornet.inspection import exporting, forecasting, tables, tallies
 from anchornet.inspection.effects import effects
 from anchornet.inspection.effects.explanations import Explainer
 from anchornet.inspection.effects.study import Study
@@ -153,6 +154,40 @@ class Fit:
         elif coverage and (unproved := coverage.unproved_for(batch, model.problem.groups)):
             warn(unproved)
         return predictive
+
+    @own_settings()
+    def forecast(
+        self,
+        horizon: int | str | timedelta,
+        *,
+        columns: Any = None,
+        level: float = 0.9,
+        quantiles: Sequence[float] = (),
+    ) -> pd.DataFrame:
+        """With `time=`: forecast every series from the last time that the fit has seen.
+
+        Args:
+            horizon: a number of steps; or for dates a duration, such as "28D" or "3 months". Weekdays and hours that
+                never had rows are passed over.
+            columns: a table of any columns that those rows need. It is matched by the time and the groups, or by
+                those of them that it has.
+            level: of the intervals.
+            quantiles: levels, each of which adds a column q_LEVEL.
+
+        Returns:
+            A DataFrame of the rows, beside their `Predictive.to_frame`. Give it to `sample` for a total.
+
+        Example:
+            >>> len(an.fit("y ~ 1", data.assign(day=range(80)), time="day").forecast(7))
+            7
+        """
+        rows = forecasting.future_rows(self._model, horizon, None if columns is None else self._frame(columns))
+        predictive = self.predict(rows)
+        found = predictive.quantiles(quantiles).T if len(quantiles) else []
+        table = predictive.to_frame(level).assign(
+            **{f"q_{q:.12g}": own for q, own in zip(quantiles, found, strict=True)}
+        )
+        return rows.join(table, rsuffix="_forecast")
 
     @own_settings()
     def sample(self, new: Any, draws: int, *, given: Any = None, seed: int | None = None) -> np.ndarray:

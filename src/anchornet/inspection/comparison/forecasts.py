@@ -6,15 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from anchornet import display
 from anchornet.data.records import Records
 from anchornet.errors import InputError, unknown
+from anchornet.families.real import Normal
+from anchornet.features import factors
 from anchornet.features.clock import Clock
 from anchornet.features.encoder import Encoder
 from anchornet.inspection.comparison.result import Comparison
-from anchornet.model import metrics
+from anchornet.model import metrics, scoring
+from anchornet.model.distribution.marginals import Marginals
+from anchornet.model.distribution.predictive import Predictive
 from anchornet.model.scoring import Scores
+from anchornet.training.drift import naive
+from anchornet.training.drift.naive import Naive, Repeated
 from anchornet.training.folds.folds import Folds
 
 if TYPE_CHECKING:
@@ -22,7 +29,7 @@ if TYPE_CHECKING:
 
 FAN = {"lower": 0.05, "lower_50": 0.25, "median": 0.5, "upper_50": 0.75, "upper": 0.95}
 BINS = 4  # of horizons
-METRICS = ("nll", "crps", "coverage", "error")
+METRICS = ("nll", "crps", "coverage", "error", "mase")
 SHOWN_SERIES = 4
 
 
@@ -32,7 +39,7 @@ class Backtest:
 
     Attributes:
         table: each fit's scores by horizon and over "all", with standard errors that take each origin as one draw.
-            Horizons are in days for dates.
+            Horizons are in days for dates. The seasonal naive forecast comes last.
         rows: every forecast beside what happened, under the table's own index.
         comparison: the fits ranked, as a `Comparison`.
 
@@ -65,9 +72,12 @@ class Backtest:
             for name, parts in scores.items()
         }
         bins = _bins(about["horizon"].to_numpy(), "D" if clock.date else "")
+        repeated = _repeated(records, origins, at, origin, clock, encoder)
+        if repeated is not None and encoder.outcome.classes is None:
+            about["naive"] = repeated.value
         lines = {
             (name, label): _line(own, weight, origin, chosen)
-            for name, own in joined.items()
+            for name, own in _beside_naive(joined, repeated, encoder).items()
             for label, chosen in bins.items()
         }
         table = pd.DataFrame.from_dict(lines, orient="index").rename_axis(["fit", "horizon"])
@@ -103,7 +113,10 @@ class Backtest:
 
     def _conclusion(self) -> str:
         ranking = self.comparison.conclusion() if len(self.comparison.table) > 1 else "All figures are estimates."
-        return f"Coverage is that of 90% intervals. Standard errors take each origin as one draw.\n{ranking}"
+        mase = "MASE is the median's miss, over that of repeating the last season before the origin.\n" * (
+            "mase" in self.table
+        )
+        return f"Coverage is that of 90% intervals. Standard errors take each origin as one draw.\n{mase}{ranking}"
 
     def __repr__(self) -> str:
         return display.as_text([self._title, display.cells(self.table.round(12), missing="-"), self._conclusion()])
@@ -135,9 +148,57 @@ def _bins(horizon: np.ndarray, unit: str) -> dict[str, np.ndarray]:
     return bins | {"all": np.ones(len(horizon), dtype=bool)}
 
 
+def _repeated(
+    records: Records, origins: list[float], at: np.ndarray, origin: np.ndarray, clock: Clock, encoder: Encoder
+) -> Repeated | None:
+    """The seasonal naive forecasts of the rows `at`. Censored rows have none."""
+    frame, outcome = records.frame, encoder.outcome
+    if outcome.event or outcome.censored or outcome.upper:
+        return None
+    groups = factors.encode(encoder.factors, frame, {})[0] if encoder.factors else np.zeros((len(frame), 1))
+    series, time, y = np.unique(groups, axis=0, return_inverse=True)[1].ravel(), clock.read(frame), outcome.y(frame)
+    found = [
+        Naive(clock, series[past], time[past], y[past]).at(series[own], time[own], np.full(len(own), start))
+        for index, start in enumerate(origins)
+        for past, own in [(time <= start, at[origin == index])]
+    ]
+    return Repeated(*np.hstack(found))
+
+
+def _beside_naive(scores: Mapping[str, Scores], repeated: Repeated | None, encoder: Encoder) -> dict[str, Scores]:
+    """With each fit's scaled errors. The naive forecast's intervals take each place in the season for a random walk."""
+    y = next(iter(scores.values()))["y"]
+    if repeated is None:
+        return dict(scores)
+    if encoder.outcome.classes is not None:
+        return {
+            **scores,
+            naive.NAME: {"error": np.where(np.isnan(repeated.value), np.nan, repeated.value != y)},
+            **scores,
+        }
+    found = {
+        name: own | {"mase": naive.scaled_errors(y, own["fan"][:, list(FAN).index("median")], repeated)}
+        for name, own in scores.items()
+    }
+    known = np.isfinite(repeated.sd)
+    eta = torch.tensor(np.where(known[:, None], np.column_stack([repeated.value, np.log(repeated.sd)]), 0.0))
+    normal = Predictive(Normal(), Marginals(eta.new_ones(1), eta[None], None))
+    own = {
+        "crps": normal.crps(y),
+        "coverage": scoring.covered(normal.cdf(y)),
+        "mase": naive.scaled_errors(y, repeated.value, repeated),
+    }
+    return found | {naive.NAME: {name: np.where(known, values, np.nan) for name, values in own.items()}} | found
+
+
 def _line(scores: Scores, weight: np.ndarray, origin: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
-    found = metrics.measure({key: values[chosen] for key, values in scores.items()}, weight[chosen], ranks=False)
-    clusters, line = np.unique(origin[chosen], return_inverse=True)[1], {"rows": chosen.sum()}
+    """The scores that rest on the naive forecast leave out the rows that have none."""
+    scores, weight, clusters = {key: own[chosen] for key, own in scores.items()}, weight[chosen], origin[chosen]
+    found = metrics.measure(scores, weight, ranks=False) if "nll" in scores else {}
+    for name in (name for name in METRICS if name in scores and name not in found):
+        if (known := np.isfinite(scores[name])).any():
+            found[name] = metrics.mean(np.where(known, scores[name], 0.0), weight * known)
+    clusters, line = np.unique(clusters, return_inverse=True)[1], {"rows": chosen.sum()}
     for name in (name for name in METRICS if name in found):
         line |= {name: found[name].value, f"{name}_se": found[name].error(clusters)}
     return line

@@ -1,7 +1,6 @@
 """Where a backtest's origins lie, from the horizon as the user gives it."""
 
 import numbers
-import re
 from collections.abc import Callable
 from datetime import tzinfo
 from functools import partial
@@ -12,12 +11,12 @@ import pandas as pd
 
 from anchornet.errors import InputError
 from anchornet.features.clock import Clock
+from anchornet.features.spacing import MONTH
+from anchornet.inspection.forecasting import CALENDAR, DAYS, MONTHS
 
 TESTED = 0.5  # of the span, at most, where the horizon is left to the table
 ROUNDING = 1e-6  # of the horizon, by which a row may seem to lie past an origin that it is at
-DAYS, MONTHS = {"d": 1, "day": 1, "w": 7, "week": 7}, {"month": 1, "quarter": 3, "year": 12}
 SHORTEST_MONTH = 28  # days
-_CALENDAR = re.compile(rf"\s*([1-9]\d{{0,2}})\s*({'|'.join(DAYS | MONTHS)})s?\s*", re.I)
 _DAY = pd.Timedelta(days=1)
 
 
@@ -45,12 +44,14 @@ def _lengths(clock: Clock, frame: pd.DataFrame, horizon: Any, origins: int) -> C
     """A window's length, given its end. Both are in days for dates."""
     distinct = np.unique(clock.read(frame))
     steps = np.diff(distinct)
-    if clock.date and isinstance(horizon, str) and (found := _CALENDAR.fullmatch(horizon)):
+    if clock.date and isinstance(horizon, str) and (found := CALENDAR.fullmatch(horizon)):
         count, unit = int(found[1]), found[2].lower()
         shortest = count * (DAYS[unit] if unit in DAYS else SHORTEST_MONTH * MONTHS[unit])
         if shortest > np.ptp(distinct):  # it has no room, and may reach beyond any calendar
             return lambda _: shortest
-        return partial(_calendar_length, count, unit, clock.values(frame).dt.tz)
+        if clock.months:
+            return lambda _: count * (DAYS[unit] if unit in DAYS else MONTH * MONTHS[unit])
+        return partial(_calendar_length, count, unit, None if clock.is_local else clock.values(frame).dt.tz)
     if horizon is None:
         return lambda _: max(TESTED * np.ptp(distinct) / origins, steps.max(initial=0.0))
     length = _fixed_length(horizon, clock)

@@ -41,7 +41,7 @@ def backtest(
     client: Any = None,
     progress: bool = True,
 ) -> Backtest:
-    """Score forecasts: refit on the rows up to each of several origins, and predict what followed.
+    """Score forecasts beside the seasonal naive one: refit on the rows up to each origin, and predict what followed.
 
     The origins lie one horizon apart, and the last forecast ends with the table.
 
@@ -73,14 +73,15 @@ def backtest(
     check_comparable(models)
     records, clock = records_for(list(models.values()), data, time), clock_of(models.values())
     if time is not None:
-        clock = Clock.bare(role_term(time, records.frame.columns), records.frame)
+        clock = Clock.bare(role_term(time, records.frame.columns), records.frame).spaced(records.frame)
     if clock is None:
         raise InputError("backtest needs to know the order of the rows. Give time= to the fit, or here.")
     starts = origins_of(clock, records.frame, horizon, origins)
     folds, specs = Folds.after(clock.read(records.frame), starts), {name: own.spec for name, own in models.items()}
     _warn_of_constant_columns((own.encoder for own in models.values()), records.frame, folds)
     scores = by_fold(specs, records, folds, folds.fold, seed, runtime, _scores)
-    return Backtest.of(scores, starts, folds, records, clock, next(iter(models.values())).encoder)
+    encoder = max((own.encoder for own in models.values()), key=lambda own: len(own.factors))
+    return Backtest.of(scores, starts, folds, records, clock, encoder)
 
 
 def _warn_of_constant_columns(designs: Iterable[Encoder], frame: pd.DataFrame, folds: Folds) -> None:

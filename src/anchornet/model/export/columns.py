@@ -17,8 +17,9 @@ from torch.nn.functional import pad
 from anchornet.data import labels
 from anchornet.data.columns import numbers, words
 from anchornet.data.readings import UNNAMED_ZONE
+from anchornet.features import spacing
 from anchornet.features.blocks.calendar import CalendarBlock
-from anchornet.features.blocks.levels import INDICATORS, LevelBlock
+from anchornet.features.blocks.levels import INDICATORS, LevelBlock, level_codes
 from anchornet.features.blocks.numbers import CYCLES, MARK, UNBENT, NumberBlock, widened
 from anchornet.features.blocks.products import ProductBlock
 from anchornet.features.clock import MOST_SPANS, instants
@@ -27,10 +28,12 @@ from anchornet.features.rows import MISSING_NOW, Rows
 from anchornet.model.export import lookups
 from anchornet.model.export.graph import Graph
 from anchornet.model.export.tracing import InexpressibleError
+from anchornet.spec import holidays
 from anchornet.spec.formula import FUNCTIONS, Term, column, parse_term
 
 DAY = 86_400  # seconds
 ZONE_YEARS = ("1970", "2100")  # between which a zone's changes of the clock are known to the graph
+MONTHS = (-12 * 300, 12 * 300)  # since 1970, whose first days are known to it
 _OPERATORS: dict[str, Any] = {
     "+": torch.add,
     "-": torch.sub,
@@ -67,16 +70,18 @@ class Columns:
             if type(item) not in (NumberBlock, LevelBlock, ProductBlock, CalendarBlock):
                 raise InexpressibleError(f"the input {item.source!r}, whose kind is not built in")
         self.numbers = [item for item in encoder.blocks if isinstance(item, NumberBlock)]
-        self.levels = [item for item in encoder.blocks if isinstance(item, LevelBlock)]
+        levels = [item for item in encoder.blocks if isinstance(item, LevelBlock)]
+        self.spelt, self.holidays = ([item for item in levels if bool(item.term.place) == own] for own in (False, True))
+        self.levels = [*self.spelt, *self.holidays]
         self.labelled = [own for own in encoder.slopes if own.levels]
         roles = [parse_term(own) for own in (encoder.outcome.offset, encoder.outcome.trials) if own]
         of_numbers = [
-            *(item.term for item in self.numbers),
+            *(item.term for item in (*self.numbers, *self.holidays)),
             *(own.term for own in encoder.slopes if not own.levels),
             *roles,
         ]
         of_texts = [
-            *(item.term for item in self.levels),
+            *(item.term for item in self.spelt),
             *(own.term for own in self.labelled),
             *encoder.terms.grouping_terms,
         ]
@@ -100,7 +105,7 @@ class Columns:
     def tables(self, graph: Graph) -> dict[str, Tensor]:
         """The names of (measured, rows) and of (codes, rows), each with an example row. Either may be lacking."""
         encoder, starts = self.encoder, [0, *self.encoder.starts]
-        codes = [lookups.codes(graph, item.term.name, item.levels, item.salt) for item in self.levels]
+        codes = [lookups.codes(graph, item.term.name, item.levels, item.salt) for item in self.spelt]
         codes += [lookups.codes(graph, own.term.name, own.levels or []) for own in self.labelled]
         codes += [
             lookups.groups(graph, own, at, encoder.numbers_of_met)
@@ -118,7 +123,7 @@ class Columns:
     def encode(self, *tables: Tensor) -> Encoded:
         encoder, refusals, outside = self.encoder, [], []
         measured = tables[0] if self.measured else torch.zeros(1, 0, dtype=torch.float64)
-        sizes = [len(self.levels), len(self.labelled), len(encoder.factors), int(bool(encoder.strata))]
+        sizes = [len(self.spelt), len(self.labelled), len(encoder.factors), int(bool(encoder.strata))]
         levels, of_slopes, group, stratum = (tables[-1] if self.texts else torch.zeros(1, 0).long()).split(sizes, 1)
 
         def value(term: Term, *, needed: bool = False) -> Tensor:
@@ -126,6 +131,9 @@ class Columns:
             refusals.extend([~found.isfinite()] if needed else undefined)
             return found
 
+        if self.holidays:
+            dates = (value(column(item.term.columns[0])) for item in self.holidays)
+            levels = torch.cat([levels, *map(_holiday, self.holidays, dates)], 1)
         parts, unknown, fields = [], [], {}
         if self.numbers:
             plain = all(item.term.plain and not item.date for item in self.numbers)
@@ -146,11 +154,15 @@ class Columns:
                 levels[:, chosen] - _row(item.common for item in encoder.pooled.values()).long()
             ).clamp_min(-1)
         if clock := encoder.clock:
-            time = measured[:, [self.measured.index(clock.term.name)]] / DAY if clock.date else value(clock.term)
+            local = time = value(clock.term)
+            if clock.months:
+                local = time = clock.of_month(_month_of(local))
+            elif clock.date and not clock.is_local:
+                time = measured[:, [self.measured.index(clock.term.name)]] / DAY
             fields["time"] = (time[:, 0] - clock.first) / clock.span
             refusals.append(~(fields["time"].abs() <= MOST_SPANS)[:, None])
             if isinstance(calendar := encoder.blocks[-1] if encoder.blocks else None, CalendarBlock):
-                part, is_outside = self._of_calendar(calendar, value(clock.term))
+                part, is_outside = self._of_calendar(calendar, local)
                 parts, outside = [*parts, part], [*outside, is_outside]
         unscaled = {own.source: value(own.term, needed=True) for own in encoder.slopes if not own.levels}
         unscaled |= {own.source: of_slopes[:, [at]].double() for at, own in enumerate(self.labelled)}
@@ -292,3 +304,20 @@ def _local(seconds: Tensor, zone: str | None) -> Tensor:
     changes = np.flatnonzero(np.diff(offsets)) + 1
     passed = (seconds >= _row(stamps.asi8[changes].tolist())).double()
     return seconds + offsets[0].item() + passed @ _row((offsets[changes] - offsets[changes - 1]).tolist()).T
+
+
+def _month_of(days: Tensor) -> Tensor:
+    """As `spacing.month_of`. A month of mean length never starts more than three days from a true one."""
+    starts = torch.from_numpy(spacing.first_day(np.arange(*MONTHS)))
+    near = (days / spacing.MONTH).round().nan_to_num(0.0).clamp(MONTHS[0], MONTHS[1] - 1)
+    inside = (days >= starts[0]) & (days < starts[-1])
+    return torch.where(inside, near - (days < starts[near.long() - MONTHS[0]]).double(), torch.nan)
+
+
+def _holiday(item: LevelBlock, days: Tensor) -> Tensor:
+    """As `LevelBlock.read`."""
+    known = np.arange(*np.array([str(holidays.YEARS[0]), str(holidays.YEARS.stop)], "datetime64[D]").astype(float))
+    names = pd.Series(holidays.names(known, item.term.place or ()))
+    plain, gap = level_codes(pd.Series([holidays.NONE, None]), item.levels).tolist()
+    dates, codes = (torch.tensor(own[names != holidays.NONE]) for own in (known, level_codes(names, item.levels)))
+    return torch.where(days.isnan(), gap, plain + ((days.floor() == dates) * (codes - plain)).sum(1, keepdim=True))

@@ -30,7 +30,8 @@ LINK_FAR = 3.0  # on a link, where a wider drift also lifts the mean
 RATIOS = np.geomspace(1, 4, 11)  # of the two tails' factors
 TAIL_PRICE = 2.0  # nats that they must gain
 STUDENT = 1.85  # over n: how much more variance an interval at LEVEL needs when that is estimated from n errors
-MANY = 100  # separate forecasts. Fewer show no quantile, and cannot make the far factor narrow anything
+MANY = 100  # errors, which show a quantile
+ENOUGH = 100  # separate forecasts, from which the far factor may also narrow them
 
 
 class Errors(NamedTuple):
@@ -73,7 +74,7 @@ class Calibration:
         forecasts = len(self.totals(middle := horizons[len(horizons) // 2]).value) / (1 + (count - 1) * alike)
         tails = _tails([first, tried[-1]], far, len(self.value)) if self.located else []
         far = far if self.located else min(far, LINK_FAR)
-        far, doubt = far if forecasts >= MANY else max(far, 1.0), STUDENT / max(forecasts, 1.0) / middle
+        far, doubt = far if forecasts >= ENOUGH else max(far, 1.0), STUDENT / max(forecasts, 1.0) / middle
         found = replace(timeline, near=near, far=far, doubt=doubt, correlation=correlation, tails=tails)
         return with_shifts(found, self.problem, rolling.rows, rolling.static.z)
 

@@ -68,7 +68,8 @@ class Posterior:
 
     @classmethod
     def _found(cls, some: Likelihood, shape: Shape, start: "Posterior | None" = None) -> "Posterior":
-        default, series = Gaussian.default(float(np.median(some.lengths))), len(some.lengths)
+        series, length = len(some.lengths), float(np.median(some.lengths))
+        default = Gaussian.default(length)
         prior, proposal = (start.prior, start.proposal) if start else (default, default)
         count = POINTS if len(some.observations) * (CORE + len(shape.terms)) ** 2 <= CHEAP else FEW_POINTS
         scales = start.scales if start else Scales()
@@ -79,7 +80,7 @@ class Posterior:
             scales = _scales(some, sums, some.log_likelihoods(sums, scales) + log_weights)
             logs = some.log_likelihoods(sums, scales)
             for _ in range(EM_STEPS if series > 1 else 0):
-                prior = default.pooled(Gaussian.of(points, _average(logs + log_weights)), series)
+                prior = default.pooled(Gaussian.of(points, _average(logs + log_weights)), series, length)
                 log_weights = prior.log_density(points) - drawn
             weights, is_tempered = _tempered(logs + log_weights)
             moved = np.abs(prior.mean - before.mean) / np.sqrt(prior.covariance.diagonal())

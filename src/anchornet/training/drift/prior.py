@@ -31,6 +31,10 @@ SHORT = 40
 LONGEST_MEMORY = 0.25  # of the training span. A slower departure cannot be told from the walk
 NONE = -30.0  # the log of a variance that is as good as 0
 NARROWEST = 0.7  # of a default variance, and its inverse the widest. So few points estimate ten of them only roughly
+LONG = 8  # times, from which a series can be forecast from its own past
+# The most that such series move the prior. Their likelihood is of one step ahead, and all of it made longer forecasts
+# worse (docs/benchmarks.md).
+POOLED = 0.5
 DEFAULT_SERIES = 5  # that those defaults count for, beside a table's own
 
 
@@ -62,9 +66,9 @@ class Gaussian:
         scores = (points - self.mean) @ np.linalg.inv(self._root).T
         return -np.square(scores).sum(1) / 2 - np.log(self._root.diagonal()).sum()
 
-    def pooled(self, found: "Gaussian", series: int) -> "Gaussian":
+    def pooled(self, found: "Gaussian", series: int, length: float) -> "Gaussian":
         """This default, moved towards what so many series show. Each borrows from the others, so one moves nothing."""
-        share = (series - 1) / (series - 1 + DEFAULT_SERIES)
+        share = (POOLED if length >= LONG else 1.0) * (series - 1) / (series - 1 + DEFAULT_SERIES)
         own = self.covariance.diagonal()
         variances = (own + share * (found.covariance.diagonal() - own)).clip(NARROWEST * own, own / NARROWEST)
         return Gaussian(self.mean + share * (found.mean - self.mean), np.diag(variances))

@@ -15,10 +15,10 @@ from anchornet.model.stages.drift.static import Static
 from anchornet.model.stages.drift.timeline import Timeline
 from anchornet.model.stages.drift.track import INSTANT, Forecast, Track
 from anchornet.runtime import lottery
+from anchornet.training.drift.prior import LONG
 from anchornet.training.drift.residuals import Layer
 
 ENTRIES, ROWS = 2**22, (3_000, 12_000)  # of the states that are kept at the origins; and limits on the rows
-LONG = 8  # times, from which a series can be forecast from its own past
 # The horizons are these shares of a usual series, which then has 8 to 32 separate forecasts in its later half; but at
 # least so many steps, and at most a quarter of it.
 SHARES, STEPS, LONGEST = np.array([1 / 64, 1 / 32, 1 / 16]), np.array([2, 4, 8]), 0.25

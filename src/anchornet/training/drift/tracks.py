@@ -22,9 +22,9 @@ from anchornet.model.stages.drift.track import Track
 from anchornet.training.drift import residuals, shocks
 from anchornet.training.drift.likelihood import Likelihood, Noise
 from anchornet.training.drift.posterior import Fitted, Posterior
-from anchornet.training.drift.prior import Shape
+from anchornet.training.drift.prior import LONG, Shape
 from anchornet.training.drift.residuals import ROUNDS, Layer, Residuals, is_dispersed, is_linear, is_located, next_step
-from anchornet.training.drift.rolling import LONG, Lengths
+from anchornet.training.drift.rolling import Lengths
 
 RELEARNT = 3  # the round of scoring in which the processes are learnt again, unless it has settled before
 OFFSET_PASSES = 10
