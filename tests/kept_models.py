@@ -74,6 +74,8 @@ def newest():
     sites = sites.assign(x=sites.x + 2 * sites.dose, y=sites.y - 9 * sites.dose)  # x tells of a new site's level
     counts = data.assign(y=np.exp(4 + data.x).round())
     weekly = data.assign(y=data.y + 5 * (data.day.dt.weekday > 4))
+    monthly = data.assign(day=pd.date_range("2018-01-01", periods=75, freq="MS")[place // 4])
+    monthly["y"] = (data.y + 5 * (monthly.day.dt.month == 12) + place / 30) * (1 + place % 4)
     visits = data.assign(site=[f"p{at // 4}" for at in place], x=data.x.to_numpy()[place // 4])
     visits["y"] = visits.x + noise[place // 4] + 0.2 * data.y
     zeros = data.assign(y=data.y * (noise > -1))
@@ -93,6 +95,9 @@ def newest():
         "counts": maker("y ~ x", counts, family="poisson", method=an.ERM(members=3, steps=8)),
         "small": maker("y ~ x", data[:12], method=quick, network=narrow),
         "panel": maker(rows=weekly, group="site", time="day", method=quick, network=narrow),
+        "series": lambda: maker("y ~ 1", monthly[:240], group="site", time="day")().update(monthly[240:]),
+        "calendar": maker('y ~ x + holidays(day, "US")', monthly.assign(day=data.day), time="day", method="linear"),
+        "months": maker("y ~ x", monthly, time="day", method="linear", family="sqrt_normal"),
         "factors": maker("y ~ x", sites, group=["site", "kind"], varying=["t"], method=quick),
         "updated": lambda: maker(
             "y ~ x", sites[:200][sites.site[:200] != "n"], group=["site", "kind"], method=quick

@@ -4,10 +4,13 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import signal, stats
 
 import anchornet as an
 from anchornet.families import FAMILIES
+from anchornet.model.stages.drift.observations import Observations
+from anchornet.model.stages.drift.process import Process
 
 
 def anchored(rows, groups, seed, *, b=1.0, w=1.0, s=1.0, noise_columns=0, first_group=0):
@@ -224,3 +227,15 @@ def survival_effects_cover(seed, method):
         (line,) = fit.effects(rows, columns="arm", of=target).itertuples()
         found.append(line.lower <= np.mean(figure(_lifetime(rows.x, 1)) - figure(_lifetime(rows.x, 0))) <= line.upper)
     return found
+
+
+def observations(time, value, series=0, precision=1.0, loading=1.0):
+    arrays = np.broadcast_arrays(series, time, value, precision, loading, 0.0)
+    return Observations(*(torch.tensor(own) for own in arrays))
+
+
+def process(**changes):
+    """For every series of a track."""
+    fields = {"walk": 2.0, "slope": 9.0, "slope_memory": 0.25, "passing": 0.5, "memory": 0.1, "noise": 0.3}
+    fields |= {"unknown": 1.0, "spread": [], "wander": []} | changes
+    return Process(**{name: torch.tensor([own], dtype=torch.float64) for name, own in fields.items()})

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import torch
 from fit_cases import allow
+from scipy import linalg
 
 import anchornet as an
 from anchornet.cli import main
 from anchornet.inspection.fit import model_of
 from anchornet.model.stages.drift.stage import timeline_in
+from anchornet.model.stages.drift.static import Static
 
 ERM = an.ERM(members=3, steps=80)
 PLAIN = {"method": "linear", "family": "normal", "constant": ["scale"], "components": ["additive"]}
@@ -82,17 +85,16 @@ def test_one_series_is_filtered_as_statsmodels_does():
     later = data[300:].assign(y=data.y - data.x)
     (track,), problem = timeline_in(model_of(fit)).strands[0].tracks, model_of(fit).problem
     after = timeline_in(model_of(fit.update(later))).strands[0].tracks[0].ends
-    unit, (move, noise) = (
-        problem.unit[0] * timeline_in(model_of(fit)).units.item(),
-        track.process.over(np.array([1 / 299])),
-    )
-    peer = sm.tsa.statespace.MLEModel(np.r_[np.nan, (later.y - fit.references["mean"].iloc[0]) / unit], 3)
-    peer["design"], peer["obs_cov"], peer["selection"] = [[1, 0, 1]], [[track.process.noise]], np.eye(3)
-    peer["transition"], peer["state_cov"] = move[0], noise[0]
-    peer.ssm.initialize_known(track.ends.mean[0].numpy(), track.ends.covariance[0].numpy())
+    own, step = track.process[:1], torch.tensor([1 / 299]).double()
+    move, noise = (linalg.block_diag(part[0], growth) for part, growth in zip(own.over(step), (1, 0), strict=True))
+    peer = sm.tsa.statespace.MLEModel(np.r_[np.nan, (later.y - fit.references["mean"].iloc[0]) / problem.unit[0]], 4)
+    peer["design"] = np.array([[1, 0, 1, at / 299] for at in range(101)]).T[None]
+    noisy = own.noise * Static.at(model_of(fit).predictor, model_of(fit).observed(later), located=True).sd[0] ** 2
+    peer["obs_cov"], peer["selection"], peer["transition"], peer["state_cov"] = [noisy.tolist()], np.eye(4), move, noise
+    peer.ssm.initialize_known(track.ends.state.mean[0].numpy(), track.ends.state.covariance[0].numpy())
     found = peer.ssm.filter()
-    np.testing.assert_allclose(after.mean[0], found.filtered_state[:, -1], atol=1e-6)
-    np.testing.assert_allclose(after.covariance[0], found.filtered_state_cov[..., -1], atol=1e-6)
+    np.testing.assert_allclose(after.state.mean[0], found.filtered_state[:, -1], atol=1e-6)
+    np.testing.assert_allclose(after.state.covariance[0], found.filtered_state_cov[..., -1], atol=1e-6)
 
 
 def test_a_panel_s_next_days_are_covered_after_each_update():

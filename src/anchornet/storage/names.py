@@ -119,7 +119,8 @@ NAMES: dict[type, tuple[str, str]] = {
     Drift: ("drift", "timeline"),
     Timeline: (
         "timeline",
-        "strands order units weight shifts near far doubt slope_error new_unit proportional logged correlation tails",
+        "strands order units weight shifts near far ramp doubt slope_error "
+        "new_unit proportional logged correlation tails",
     ),
     Strand: ("strand", "tracks"),
     Track: ("track", "process observations own terms ends"),

@@ -5,12 +5,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from simulations import observations, process
 
 from anchornet.data import disclosure
 from anchornet.features.support import Support
-from anchornet.model.stages.drift.process import Process
-from anchornet.model.stages.drift.track import Observations, Track
-from anchornet.training.stages.drift.condensing import condensed
+from anchornet.model.stages.drift.process import Terms
+from anchornet.model.stages.drift.track import Track
+from anchornet.training.drift.condensing import condensed
 
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 columns = st.lists(st.integers(0, 3) | st.floats(-1e6, 1e6), min_size=2, max_size=60).map(
@@ -62,15 +63,11 @@ def test_clusters_have_twenty_rows_and_leave_a_gap_open():
 )
 def test_a_condensed_track_has_blocks_of_five_rows_and_forecasts_as_the_whole_one_does(cells):
     series, time, rows = np.array(sorted(cells)).T
-    ones, process = np.ones(len(time)), Process(1.0, 2.0, 0.5, 0.02, 0.3, 1.0)
-
-    def seen(series, time, precision):
-        return Observations(*map(torch.tensor, (series, time, np.sin(50 * time), precision, 1 + 0 * time, 0 * time)))
-
-    whole = Track(process, seen(series, time / 300, rows * ones))
+    own = process(spread=[1.0, 1.0], wander=[0.0, 0.5])
+    seen = observations(time / 300, np.sin(time / 6), series, rows * 1.0)
+    whole = Track(own, seen, terms=Terms(torch.tensor([0.0, 40.0]).double(), torch.zeros(2).double()))
     short = condensed(whole, rows)
-    assert len(short.observations) <= 2 * len(set(series)) + (rows.sum() - 1) // 5
+    assert len(short.observations) <= len(set(series)) + (rows.sum() - 1) // 5
     for at in (1.05, 1.2):
-        found, expected = (own.state(np.arange(4), np.full(4, at), np.ones(4)) for own in (short, whole))
-        np.testing.assert_allclose(found.mean, expected.mean, atol=1e-9)
-        np.testing.assert_allclose(found.covariance, expected.covariance, atol=1e-9)
+        asked = torch.arange(4), torch.full((4,), at).double(), torch.ones(4).double()
+        np.testing.assert_allclose(short.at(*asked), whole.at(*asked), atol=1e-9)

@@ -17,7 +17,7 @@ from torch import Tensor
 from anchornet.features.rows import Rows
 from anchornet.model.problem import Problem
 from anchornet.model.stages.drift.static import information
-from anchornet.model.stages.drift.timeline import TAILS, Timeline
+from anchornet.model.stages.drift.timeline import TAILS, Timeline, risen
 from anchornet.training.drift.residuals import Layer, Residuals, is_dispersed
 from anchornet.training.drift.rolling import Rolling
 
@@ -26,18 +26,20 @@ REACH = float(special.ndtri((1 + LEVEL) / 2))
 SHIFTS = np.linspace(-6, 6, 25)  # of a spread on its link, between which it is interpolated
 NEAR_ROWS = 50  # that "no change" is worth, as in the ensemble's own covering
 NEAR, FAR = (0.5, 2.0), (0.7, 20.0)  # guards on the two factors
+ALIKE = 1.1  # up to this ratio to the errors one step ahead, the later ones set the near factor alone
+TOTAL_STEPS = 12  # from which a total can show slow errors that its rows do not
 LINK_FAR = 3.0  # on a link, where a wider drift also lifts the mean
 RATIOS = np.geomspace(1, 4, 11)  # of the two tails' factors
 TAIL_PRICE = 2.0  # nats that they must gain
 STUDENT = 1.85  # over n: how much more variance an interval at LEVEL needs when that is estimated from n errors
 MANY = 100  # errors, which show a quantile
-ENOUGH = 100  # separate forecasts, from which the far factor may also narrow them
+ENOUGH = 30  # separate forecasts, from which the far factor may also narrow them
 
 
 class Errors(NamedTuple):
     value: ndarray
     variance: ndarray
-    gained: ndarray  # the part of that which the levels gained after the origin, and the far factor widens
+    gained: ndarray  # the part of that which the far factor widens
 
     @classmethod
     def joined(cls, parts: list["Errors"]) -> "Errors":
@@ -59,6 +61,7 @@ class Calibration:
         self.rolling, self.problem, self.value = rolling, problem, rows.value
         timeline, weight = rolling.timeline, rolling.rows.weight.numpy()
         self.located, self.series = timeline.is_located(problem), timeline.series(rolling.rows)[-1].numpy()
+        self.ramp = [rolling.step, max(rolling.horizons[-1], 2 * rolling.step)]
         self.noise = timeline.noise(rolling.rows).numpy() * weight / timeline.weight / rows.precision
 
     def applied(self, timeline: Timeline) -> Timeline:
@@ -66,28 +69,36 @@ class Calibration:
         rolling, horizons = self.rolling, self.rolling.horizons
         share = len(self.value) / (len(self.value) + NEAR_ROWS)
         first = self.ahead(rolling.before(0))
-        near = float(np.clip(first.size(), *NEAR) ** share) if self.located else 1.0
-        tried = [Errors.joined([*map(self.totals, horizons)])]
-        tried += [Errors.joined([self.ahead(rolling.before(own)) for own in horizons])] if self.located else []
-        far = max(_solved(lambda far, own=own: own.size(far) - near) for own in tried)  # type: ignore[misc]
+        later = Errors.joined([self.ahead(rolling.before(own)) for own in horizons])
+        long = [own for own in horizons if own >= TOTAL_STEPS * rolling.step or not self.located]
+        tried = ([Errors.joined([*map(self.totals, long)])] if long else []) + [later] * self.located
+        size = first.size() * np.clip(later.size() / first.size(), 1 / ALIKE, ALIKE)
+        near = float(np.clip(size, *NEAR) ** share) if self.located else 1.0
+        far = _solved(lambda far: max(own.size(far) for own in tried) - near)
         (alike, correlation), count = self.correlations(), len(np.unique(self.series))
-        forecasts = len(self.totals(middle := horizons[len(horizons) // 2]).value) / (1 + (count - 1) * alike)
-        tails = _tails([first, tried[-1]], far, len(self.value)) if self.located else []
+        # The errors' squares have the square of their correlation.
+        forecasts = len(self.totals(middle := horizons[len(horizons) // 2]).value) / (1 + (count - 1) * alike**2)
+        tails = _tails([first, later], far, len(self.value)) if self.located else []
         far = far if self.located else min(far, LINK_FAR)
         far, doubt = far if forecasts >= ENOUGH else max(far, 1.0), STUDENT / max(forecasts, 1.0) / middle
-        found = replace(timeline, near=near, far=far, doubt=doubt, correlation=correlation, tails=tails)
+        found = replace(timeline, near=near, ramp=self.ramp, far=far, doubt=doubt, correlation=correlation, tails=tails)
         return with_shifts(found, self.problem, rolling.rows, rolling.static.z)
 
     def ahead(self, origin: Tensor) -> Errors:
         unit = self.rolling.unit.numpy()
-        mean, variance, gained, _ = np.sum(self.rolling.forecasts(origin), 0)
+        forecasts = self.rolling.forecasts(origin)
+        mean, variance, *_ = np.sum(forecasts, 0)
+        gained = sum((own.gained * risen(own.gap, self.ramp)).numpy() for own in forecasts)
         return Errors(self.value - unit * mean, self.noise + unit**2 * variance, unit**2 * gained)
 
     def totals(self, horizon: float) -> Errors:
         """Of each series' mean over stretches this long. Slow errors hardly show in single rows, but decide these."""
         origin = self.rolling.tiled(horizon)
         stretches = Layer(self.series, origin.numpy())
-        count, (variance, gained) = np.bincount(stretches.cell), self.rolling.of_means(origin, stretches, horizon)
+        count, (variance, gained) = (
+            np.bincount(stretches.cell),
+            self.rolling.of_means(origin, stretches, horizon, self.ramp),
+        )
         error = stretches.total(self.value - self.rolling.mean(origin)) / count
         return Errors(error, variance + stretches.total(self.noise) / count**2, gained)
 

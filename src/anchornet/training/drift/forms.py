@@ -4,13 +4,16 @@ import numpy as np
 from numpy import ndarray
 
 from anchornet.model import metrics
+from anchornet.model.stages.drift.timeline import Timeline
 from anchornet.training.drift import tracks
 from anchornet.training.drift.residuals import Layer, is_linear
 from anchornet.training.drift.rolling import Rolling, some_series
 from anchornet.training.drift.tracks import Form, Panel
 
 ROWS = 4_000
-SHARING = 0.01  # of the error: what it is worth that a short or a new series can borrow the population's season
+# Sharing stakes every series on one forecast of the population, so it must gain this share of the error. It may lose
+# as much where it leaves the series only so much of their seasons' variance, since a new series can then borrow them.
+SHARING, BORROWED = 0.03, 0.3
 # The naive form must be better by this share of the error, and by so many standard errors.
 NAIVE_GAIN, NAIVE_ERRORS = 0.05, 2.0
 
@@ -40,7 +43,8 @@ def best_form(panel: Panel) -> Form:
     misses = np.array([_misses(own, rows.value, rolling.chosen) for own in rollings]) * np.sqrt(rows.precision)
     series = np.unique(some.series[rolling.chosen], return_inverse=True)[1]
     misses /= (np.bincount(series, misses.mean(0)) / np.bincount(series)).clip(1e-300)[series]
-    scores = misses.mean(1) - SHARING * np.array([own.shared for own in forms])
+    lends = [_seasons(own.timeline) < BORROWED * _seasons(first.timeline) for own in found]
+    scores = misses.mean(1) + np.where(lends, -SHARING, SHARING) * [own.shared for own in forms]
     best = int(scores[: len(forms) - forms[-1].naive].argmin())
     gains, origin = misses[best] - misses[-1], rolling.tiled(rolling.horizons[-1]).numpy()
     estimate, by_origin = metrics.mean(gains, np.ones(len(gains))), np.unique(origin, return_inverse=True)[1]
@@ -52,6 +56,11 @@ def _misses(rolling: Rolling, value: ndarray, chosen: ndarray) -> ndarray:
     """At the `chosen` rows, which are among its own; a step ahead and at its longest horizon."""
     origins, among = (rolling.before(0), rolling.before(rolling.horizons[-1])), np.isin(rolling.chosen, chosen)
     return np.mean([np.abs(value - rolling.mean(own)[among]) for own in origins], 0)
+
+
+def _seasons(timeline: Timeline) -> float:
+    """Their variance in a usual series."""
+    return float(timeline.finest.usual.spread[0, 1:].sum()) * timeline.usual_unit**2
 
 
 def _has_sizes(panel: Panel) -> bool:

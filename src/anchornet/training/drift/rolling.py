@@ -12,7 +12,7 @@ from anchornet.features.rows import Rows
 from anchornet.model.latent import CHUNK_ROWS
 from anchornet.model.stages.drift.process import CORE, Process, State
 from anchornet.model.stages.drift.static import Static
-from anchornet.model.stages.drift.timeline import Timeline
+from anchornet.model.stages.drift.timeline import Timeline, risen
 from anchornet.model.stages.drift.track import INSTANT, Forecast, Track
 from anchornet.runtime import lottery
 from anchornet.training.drift.prior import LONG
@@ -68,6 +68,7 @@ class Rolling:
         lengths = Lengths.of(layer)
         _, span, step = lengths if lengths.times >= LONG else Lengths.of(Layer(0 * series, time))
         steps = np.maximum(SHARES * span / step, STEPS).clip(max=LONGEST * span / step).round().clip(1)
+        self.step = step
         self.horizons: list[float] = (np.unique(steps) * step).tolist()
 
     def before(self, horizon: float) -> Tensor:
@@ -86,9 +87,9 @@ class Rolling:
     def mean(self, origin: Tensor) -> ndarray:
         return (self.unit * sum(own.mean for own in self.forecasts(origin))).numpy()
 
-    def of_means(self, origin: Tensor, stretches: Layer, horizon: float) -> tuple[ndarray, ndarray]:
-        """The variance of the drift's mean over each stretch, and the part of that which the levels gained."""
-        variance, gained = np.sum([own.of_means(origin, stretches, horizon) for own in self._tracks[0]], 0)
+    def of_means(self, origin: Tensor, stretches: Layer, horizon: float, ramp: list[float]) -> tuple[ndarray, ndarray]:
+        """The variance of the drift's mean over each stretch, and the part of that which the far factor widens."""
+        variance, gained = np.sum([own.of_means(origin, stretches, horizon, ramp) for own in self._tracks[0]], 0)
         return (
             squares := stretches.total(self.unit.numpy() ** 2) / np.bincount(stretches.cell)
         ) * variance, squares * gained
@@ -135,7 +136,7 @@ class _Origins:
 
         return Forecast(*map(torch.cat, zip(*map(of_rows, torch.arange(len(origin)).split(CHUNK_ROWS)), strict=True)))
 
-    def of_means(self, origin: Tensor, stretches: Layer, horizon: float) -> ndarray:
+    def of_means(self, origin: Tensor, stretches: Layer, horizon: float, ramp: list[float]) -> ndarray:
         """The state's own error counts exactly, and the shocks after it as if the rows were evenly spread."""
         count, process = np.bincount(stretches.cell), self.process
         first = torch.from_numpy(np.unique(stretches.cell, return_index=True)[1])
@@ -148,8 +149,10 @@ class _Origins:
         seen = np.column_stack([*map(mean, process.seen_after(self.terms, gaps).T)])
         memories = horizon / process.memory[first].numpy()
         kept = np.maximum(2 * (memories + np.expm1(-memories)) / memories**2, 1 / count)  # of an AR(1)'s variance
-        gained = mean(process.gained(gaps)) * (2 * count + 1) / (3 * count)
+        gained, widened = (
+            mean(process.gained(gaps) * own) * (2 * count + 1) / (3 * count) for own in (1, risen(gaps, ramp))
+        )
         shocks = (
             gained + kept * mean(process.passed(gaps, self.loading)) + mean(process.wandered(self.terms, gaps)) / count
         )
-        return np.stack([state.along(torch.from_numpy(seen))[1].numpy() + shocks, gained])
+        return np.stack([state.along(torch.from_numpy(seen))[1].numpy() + shocks, widened])

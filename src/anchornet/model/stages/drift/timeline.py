@@ -41,6 +41,7 @@ class Timeline:
     shifts: Tensor  # (q,): added to the z of a usual series, so that its noise no longer holds the drift
     near: float = 1.0  # a factor on the sd of every error
     far: float = 1.0  # and a further one on what the level gains after a series' last observation
+    ramp: list[float] = field(default_factory=list)  # the horizons between which that factor comes in; none, at once
     doubt: float = 0.0  # that gain grows by this share for each unit of time, since long forecasts were tried on few
     slope_error: Tensor | None = None  # as `Slopes.error`
     new_unit: float | None = None  # of an unseen series. In a file of format 2, each row's `Static.sd` stands for it
@@ -88,9 +89,8 @@ class Timeline:
 
     def scaled(self, forecast: Forecast, unit: Tensor) -> Moments:
         """A track's part, at the width that the fit has learnt."""
-        variance = (
-            forecast.variance + (self.far**2 * (1 + self.doubt * forecast.gap.clamp_max(1)) - 1) * forecast.gained
-        )
+        far = (1 + (self.far**2 - 1) * risen(forecast.gap, self.ramp)) * (1 + self.doubt * forecast.gap.clamp_max(1))
+        variance = forecast.variance + (far - 1) * forecast.gained
         return Moments(unit * forecast.mean, (self.near * unit).square() * variance)
 
     def moved(
@@ -137,3 +137,7 @@ class Timeline:
 
 def padded(centres: Tensor, size: int) -> Tensor:
     return torch.nn.functional.pad(centres, (0, size - centres.shape[-1]))
+
+
+def risen(gaps: Tensor, ramp: list[float]) -> Tensor | float:
+    return ((gaps - ramp[0]) / (ramp[1] - ramp[0])).clamp(0, 1) if ramp else 1.0
