@@ -198,6 +198,7 @@ def _cases():
         ("flexible", [2.6, log(2.4)], Warped(make("flexible").warp, stats.norm(0.2, 0.8))),
         ("student_t", [2, log(3), log(4)], stats.t(6, 2, 3)),
         ("normal_mixture", [1, *log([0.5, 0.8, 1.2]), -4, 5, *log([0.6, 0.4])], Blend(np.r_[0.5, 0.3, 0.2], three)),
+        ("sqrt_normal", [9, log(0.8)], stats.ncx2(1, (9 / 0.8) ** 2, scale=0.64)),
         ("lognormal", [1, log(0.5)], stats.lognorm(0.5, scale=np.e)),
         ("gamma", log([5, 2.5]), stats.gamma(2.5, scale=2)),
         ("gamma", log([1, 0.2]), stats.gamma(0.2, scale=5)),

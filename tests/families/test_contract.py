@@ -158,7 +158,7 @@ def test_a_censored_row_far_from_the_fit_still_pulls_on_it(case):
 @pytest.mark.parametrize(("factor", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
 @over([case for case in CASES if case.family.kind in ("continuous", "mixed") and case.family.bounds[1] > 1])
 def test_start_follows_the_units(case, factor, shift):
-    shift *= case.family.bounds[0] < 0
+    shift *= bool(case.family.valid(np.array([-1.0]))[0])
     y, ones = case.sample(300).numpy(), np.ones(300)
 
     def moved(y):

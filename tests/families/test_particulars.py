@@ -127,3 +127,15 @@ def test_a_tweedie_s_claims_add_up_over_their_exposure(method):
     )
     np.testing.assert_allclose(p.std(), 250 * np.sqrt(6 * exposures), rtol=0.12)
     np.testing.assert_allclose(p.cdf(0), np.exp(-exposures), atol=0.04)
+
+
+@pytest.mark.parametrize("location", [-1.0, 0.3, 2.0])
+def test_a_square_root_has_its_heap_its_moments_and_its_information(location):
+    family, eta = resolve("sqrt_normal"), torch.tensor([[location, 0.2]], dtype=torch.float64)
+    root = stats.norm(location, np.exp(0.2))
+    y = torch.tensor(root.ppf((np.arange(200_000) + 0.5) / 200_000)).clamp_min(0).square()
+    assert family.log_prob(0 * y[:1], eta).exp().item() == pytest.approx(root.cdf(0))
+    np.testing.assert_allclose([family.mean(eta).item(), family.variance(eta).item()], [y.mean(), y.var()], rtol=3e-3)
+    copies = eta.expand(len(y), 2).clone().requires_grad_()
+    (scores,) = torch.autograd.grad(family.log_prob(y, copies).sum(), copies)
+    np.testing.assert_allclose(family.information(eta)[0], scores.T @ scores / len(y), rtol=3e-3, atol=1e-4)

@@ -27,7 +27,7 @@ def reachable(kind):
         yield from reachable(own)
     if not is_dataclass(kind) or kind in (Options, Network, LeftOut) or not kind.__module__.startswith("anchornet."):
         return
-    for own in (own for own in kind.__subclasses__() if ".export." not in own.__module__):
+    for own in (own for own in kind.__subclasses__() if not own.__name__.startswith("_")):
         yield from reachable(own)
     if not inspect.isabstract(kind):
         yield kind

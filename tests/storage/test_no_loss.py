@@ -99,7 +99,7 @@ def test_a_stray_time_is_named(wild):
 
 def test_times_that_only_thin_out_are_no_strays():
     table = base(120).assign(t=np.repeat([0, 0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 24, 72], 10))
-    assert an.fit("y ~ a", table, time="t", method="linear").drift.shape == (1, 4)
+    assert an.fit("y ~ a", table, time="t", method="linear").drift.shape == (1, 5)
 
 
 @allow("follow", "assumed tail", "probably")

@@ -88,7 +88,7 @@ def test_uneven_times_give_the_dense_posterior_for_each_series(count, seed, seas
     (precision, loading), jump = random.uniform(0.5, 2, (2, count)), (np.arange(count) == 1) * 3.0 * seasonal
     loading[-1], terms = 1.0, terms if seasonal else type(terms)()
     seen = replace(observations(time, value, 3, precision, loading), jump=torch.tensor(jump))
-    track = Track(own.times(torch.ones(1)).joined(own.times(torch.tensor([4.0]))), seen, torch.tensor([3]), terms)
+    track = Track(own.joined(replace(own, walk=4 * own.walk)), seen, torch.tensor([3]), terms)
     track = replace(track, observations=seen.joined(observations(np.linspace(0, 1, 5), 9.0, series=7)))
     asked = np.r_[random.uniform(time[0], 1, 0 if seasonal else 3), 1.1, 1.3]
     later = loading[np.searchsorted(time, asked).clip(max=count - 1)]

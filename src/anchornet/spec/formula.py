@@ -69,6 +69,8 @@ class Term:
                 raise no_column(name, frame)
         if self.plain:
             return frame[self.name]
+        if self.place and self.source in frame.columns:  # as an effect sets it
+            return frame[self.source]
         if self.place:
             if kind_of(dates := frame[self.columns[0]]) != "date" and dates.notna().any():
                 raise InputError(f"{self.source} needs a column of dates, and {dates.name!r} holds none.")

@@ -19,7 +19,7 @@ from anchornet.training.folds.folds import Folds
 
 pytestmark = allow("neighbouring rows")
 
-NUMBERED = drifting(300, 0, walk=0.3)[["y", "x", "t"]]
+NUMBERED = drifting(300, 2, walk=0.3)[["y", "x", "t"]]
 TABLE = NUMBERED.assign(t=pd.date_range("2022-01-01", periods=300)).sample(frac=1, random_state=0)
 
 

@@ -260,6 +260,19 @@ assert not {"torch", "pandas", "anchornet"} & set(sys.modules)
 """
 
 
+@pytest.mark.parametrize("frequency", ["MS", "QE", "D"])
+def test_seasons_holidays_and_adapted_intervals(frequency, tmp_path):
+    day, random = pd.date_range("2001-12-01", periods=60, freq=frequency, tz="Europe/Paris"), np.random.default_rng(0)
+    data = pd.DataFrame({"day": day.repeat(3), "site": [*"abc"] * 60, "x": random.normal(size=180)})
+    data["y"] = (
+        np.tile([20, 50, 400], 60) * (1.5 + (data.day.dt.month == 12)) * np.exp(0.05 * random.standard_t(3, 180))
+    )
+    formula = {"MS": "y ~ 1", "QE": "y ~ x", "D": "y ~ holidays(day, 'FR')"}[frequency]
+    fit = an.fit(formula, data[:150], time="day", group="site", method="erm" if frequency == "MS" else "linear")
+    later = fit.update(data[150:165])
+    assert_agrees(later, data.assign(day=data.day + pd.Timedelta(days=3)), tmp_path / "model.onnx")
+
+
 def test_the_command_writes_a_valid_file_that_needs_only_the_runtime(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (fit := an.fit("y ~ x", DATA, method="linear")).save("model")

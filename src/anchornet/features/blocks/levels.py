@@ -21,6 +21,7 @@ CODE_SIZE = 16
 POOLED_FROM = 128  # levels, beyond which a method that can pool them is asked to
 COMMON_ROWS = 100  # with which a level of such a column can be learnt by itself, and keeps its indicator
 LOOKALIKES = "labels that differ only in their case or their digits"
+HOLIDAY_HEIGHT = 12.0  # of a holiday's indicator. It has one row a year, yet its effect is often the largest of all
 CONTRASTED = 1_000  # levels in a table of coefficients
 
 
@@ -37,6 +38,10 @@ class LevelBlock(TermBlock):
     common: int | None = None  # None unless the column is pooled
     rare: list[int] = field(default_factory=list)  # the levels of few rows, whose names stay with those who fitted
     salt: str = ""  # of the hashes that take the place of those names
+
+    @property
+    def height(self) -> float:
+        return HOLIDAY_HEIGHT if self.term.place else 2.0
 
     @property
     def coded(self) -> bool:
@@ -68,7 +73,7 @@ class LevelBlock(TermBlock):
 
     def columns(self, codes: np.ndarray) -> np.ndarray:
         """Before centring."""
-        indicators = np.where(codes[:, None] == np.array(self.shown), np.float32(2), np.float32(0))
+        indicators = np.where(codes[:, None] == np.array(self.shown), np.float32(self.height), np.float32(0))
         if not self.coded:
             return indicators
         signs = np.sign(lottery(np.maximum(codes, 0)[:, None] * CODE_SIZE + np.arange(CODE_SIZE), 0) - 0.5)

@@ -41,7 +41,9 @@ def ranked_inputs(subject: Subject) -> list[tuple[Block, float]]:
 def columns(subject: Subject, ranked: list[tuple[Block, float]]) -> Finding:
     model = subject.model
     terms = [*(slope.term for slope in model.encoder.slopes), *(item.term for item, _ in ranked)]
-    names = list(dict.fromkeys(name for term in terms for name in term.columns))[:MAIN_COLUMNS]
+    names = list(dict.fromkeys(name for term in terms for name in ([term.name] if term.place else term.columns)))[
+        :MAIN_COLUMNS
+    ]
     if not names:
         return skipped("The formula has no columns.")
     follow_up = report_of(subject.fit).follow_up  # beyond it, the family's tail would decide a mean

@@ -54,6 +54,9 @@ class Study:
         self.new = _new_factors(model, groups)
         if not len(frame):
             raise InputError("Effects are averages over rows, and the table has none.")
+        frame = frame.assign(
+            **{own.source: own.term.evaluate(frame) for own in model.encoder.covariates if own.term.place}
+        )
         outcome, rows = model.encoder.outcome, min(rows, CONSTRAINED_ROWS) if model.cost > 1 else rows
         self.frame = frame.sample(rows, random_state=np.random.default_rng(seed)) if len(frame) > rows else frame
         self.whole, self.weight = frame, tallies.weights_in(model, self.frame)
@@ -209,6 +212,6 @@ def _levels(model: Model, frame: pd.DataFrame) -> dict[str, list | None]:
         found.append((item.term, item.named_by(item.term.evaluate(frame)) if isinstance(item, LevelBlock) else None))
     levels: dict[str, list | None] = {}
     for term, own in found:
-        for name in term.columns:
-            levels[name] = levels.get(name) or (own if term.plain else None)
+        for name in [term.name] if term.place else term.columns:
+            levels[name] = levels.get(name) or (own if term.plain or term.place else None)
     return levels

@@ -31,8 +31,7 @@ class Adapted(Predictive):
 
     def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """(lower, upper), which lie a factor further from the median than the fit's own do."""
-        low, high = self._tails(level)
-        ends = torch.from_numpy(self.quantiles([low, 0.5, high])).unbind(1)
+        ends = torch.from_numpy(self._quantiles(np.insert(self._tails(level), 1, 0.5, 1))).unbind(1)
         lower, upper = stretched(*ends, width_at(self.widths, level), self.family, self.trials)
         return lower.numpy(), upper.numpy()
 

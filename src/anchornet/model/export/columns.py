@@ -247,7 +247,9 @@ class Columns:
         ]
         own, means = codes[:, [at for at, *_ in shown]], _row(item.means[place] for _, item, place, _ in shown).float()
         indicators = torch.where(
-            own == _row(level for *_, level in shown).long(), (2 - means).double(), -means.double()
+            own == _row(level for *_, level in shown).long(),
+            (_row(item.height for _, item, *_ in shown).float() - means).double(),
+            -means.double(),
         )
         parts = [
             Part(torch.where(own < 0, 0.0, indicators), [self.spans[item.source][place] for _, item, place, _ in shown])

@@ -19,6 +19,7 @@ from anchornet.model.distribution.predictive import Predictive
 from anchornet.model.latent import LatentGaussian, marginals_of
 from anchornet.model.predictor import Predictor
 from anchornet.model.problem import Problem
+from anchornet.model.stages.drift.process import CORE
 from anchornet.model.stages.drift.static import Static, information
 from anchornet.model.stages.drift.timeline import Moments, Timeline, padded
 from anchornet.model.stages.drift.track import INSTANT
@@ -96,9 +97,15 @@ def trial(problem: Problem, rows: Rows, clock: Clock) -> Forecasts:
 def _calibrated(panel: Panel, learnt: Learnt, clock: Clock) -> tuple[Learnt, Forecasts]:
     time = panel.rows.fields()["time"].numpy()
     rolling = Rolling(learnt.blind, panel.rows, panel.static, time >= panel.since)
-    timeline = Calibration(rolling, panel.problem, panel.residuals(learnt.drift)[0][rolling.chosen]).applied(
-        learnt.timeline
+    # The working residual of a row in a located family's heap is no error of a forecast.
+    counted = (time >= panel.since) & ~(panel.located & np.isin(panel.rows.fields()["y"], panel.problem.family.heaps))
+    tried = (
+        Rolling(learnt.blind, panel.rows, panel.static, counted)
+        if 0 < counted.sum() < (time >= panel.since).sum()
+        else rolling
     )
+    calibration = Calibration(tried, panel.problem, panel.residuals(learnt.drift)[0][tried.chosen])
+    timeline = calibration.applied(learnt.timeline)
     blind = replace(timeline, strands=learnt.blind.strands)
     origin, some = rolling.tiled(rolling.horizons[-1]), np.sort(lottery(rolling.chosen, 0).argsort()[:SCORED_ROWS])
     predictive = _predictive(
@@ -154,26 +161,38 @@ def _trend(pilot: Problem, rows: Rows, clock: Clock, pilots: int = PILOTS) -> Te
     Where the drift moves the pilot's slopes, its bends will have taken some of the trend too, and it is fitted again.
     """
     rows, trend = replace(rows, x=rows.x[:, : pilot.inputs]), None
+    is_coarse = not clock.date or clock.step > 1  # and so has one cycle, of which a shock can be a large part
     for _ in range(pilots):
         static = _static(pilot, replace(rows, drift=trend))
-        panel = Panel(pilot, rows, static, [] if pilot.inputs else clock.cycles)
+        panel = Panel(pilot, rows, static, clock.cycles if not pilot.inputs or is_coarse else [])
         form, moved = forms.usual_form(panel)._replace(shared=True), False
-        learnt = tracks.learn(panel, form, robust=False)
+        learnt = tracks.learn(panel, form, robust=is_coarse)
         for _ in range(SLOPE_ROUNDS if pilot.components and pilot.inputs else 0):
             change = Slopes.of(panel, learnt).change
             moves = rows.x[:, : change.shape[1]].double() @ change.T
             if (moves / panel.static.sd[:, None]).square().mean().sqrt() < SETTLED:
                 break
             panel.static.z[:, : len(change)] += moves
-            learnt, moved = tracks.learn(panel, form, robust=False, start=learnt.drift), True
+            learnt, moved = tracks.learn(panel, form, robust=is_coarse, start=learnt.drift), True
         levels = learnt.drift - learnt.passing
-        if pilot.inputs and clock.cycles:  # or else it could follow what the pilot misses of the calendar
+        if pilot.inputs and is_coarse:
+            levels -= _seasons(panel, learnt.timeline)
+        elif pilot.inputs and clock.cycles:  # or else it could follow what the pilot misses of the calendar
             levels = _moving_average(levels, panel.layers[-1], clock.cycles[-1].period)
         trend = torch.from_numpy(levels - np.average(levels, 0, rows.weight))
         if not moved:
             break
     assert trend is not None
     return trend
+
+
+def _seasons(panel: Panel, timeline: Timeline) -> ndarray:
+    """That which the series share, as it stands at the end. It is the calendar's to learn."""
+    time, unit = panel.rows.fields()["time"], timeline.unit(panel.rows, panel.static)
+    each = (own.tracks[0] for own in timeline.strands)
+    return np.column_stack(
+        [unit * (own.terms.at(time) * own.terms.is_wave @ own.last.state.mean[0, CORE:]) for own in each]
+    )
 
 
 def _moving_average(values: ndarray, layer: Layer, length: float) -> ndarray:
@@ -193,6 +212,7 @@ def _pilot(problem: Problem) -> Problem:
     """Additive, and of a bounded size. Series of different sizes need their own noise; a single one has a constant."""
     problem = problem.unmixed  # a mixture would make components of a trend's low and high stretches
     inputs, shapes = min(problem.inputs, PILOT_WEIGHTS // (2 * problem.q)), range(problem.family.leading, problem.p)
+    fixed = [at for at in shapes if problem.family.parameters[at].role != "share"]  # a closed day has its zeros
     bent = PILOT_WEIGHTS // (2 * PILOT_KNOTS * problem.q)
     return replace(
         problem,
@@ -200,7 +220,7 @@ def _pilot(problem: Problem) -> Problem:
         inputs=inputs,
         numeric=[index for index in problem.numeric if index < inputs][:bent],
         group_level=[index for index in problem.group_level if index < inputs],
-        constant=sorted({*problem.constant, *(() if problem.groups and is_located(problem) else shapes)}),
+        constant=sorted({*problem.constant, *(() if problem.groups and is_located(problem) else fixed)}),
         components=[name for name in problem.components if name == "additive"],
         levels=[],
         sampled=False,

@@ -20,10 +20,10 @@ from anchornet.training.drift.prior import Gaussian, Shape
 # The observations that decide the prior, and a long series' process: so many covariance entries, within these limits.
 ENTRIES, OBSERVATIONS = 2**21, (1_500, 12_000)
 POINTS, FEW_POINTS, CHEAP = 256, 128, 2**14  # fewer points beyond so many entries
-ROUNDS, EM_STEPS = 6, 3
+ROUNDS, EM_STEPS = 15, 3
 EFFECTIVE = 1 / 6  # the share of the points that must count, or else they move only part of the way
 SETTLED = 0.5  # sds by which the prior may still move
-SPARE = 1.3  # a factor on the points' covariance, so that they reach beyond the posterior
+SPARE = 0.2  # the share of their covariance that the points keep, so that chance cannot collapse them
 FEWEST_SERIES, ALIKE = 4, 0.02  # that can show how scales differ; and the least variance of their logs
 CHUNK = 2**15  # observations at a time
 UNKNOWN = 25.0  # the variance of a level that is all but free, in a series' unit
@@ -87,7 +87,7 @@ class Posterior:
             if not left or (not is_tempered and moved.max() < SETTLED):
                 break
             found = Gaussian.of(points, weights)
-            proposal = Gaussian(found.mean, SPARE * 0.8 * found.covariance + 0.2 * proposal.covariance)
+            proposal = Gaussian(found.mean, found.covariance + SPARE * (proposal.covariance - found.covariance))
         evidence = float((special.logsumexp(logs + log_weights, 1) - np.log(count)).sum())
         return cls(shape, points, log_weights, prior, proposal, scales, evidence)
 

@@ -28,6 +28,7 @@ from anchornet.training.drift.rolling import Lengths
 
 RELEARNT = 3  # the round of scoring in which the processes are learnt again, unless it has settled before
 OFFSET_PASSES = 10
+STILL = 1e-12  # of the largest size: a series with less has none, and takes the usual one
 SPARSE = 0.1  # of the rows at zero
 QUIET = 0.2  # no series counts for more in the population than the one at this quantile of the noise
 COVARIANCES = 2**24  # entries in all the series' last states, beyond which a cycle gets fewer harmonics
@@ -117,17 +118,18 @@ class Panel:
         return Residuals.of(self.problem, rows, self.static, drift, located=self.located)
 
     def in_form(self, form: Form, value: ndarray) -> Timeline:
-        """Without strands. A series' size is its mean where the response is never negative, and else its sd."""
+        """Without strands. A series' size is its mean where the response is never negative, or else its spread."""
         if not form.sized:
             return self.blank
-        problem, size, rows = (
-            self.problem,
-            len(self.blank.units),
-            np.bincount(self.series, minlength=len(self.blank.units)),
+        size, proportional = len(self.blank.units), bool(self.rows.fields()["y"].min() >= 0)
+
+        def means(values: ndarray) -> ndarray:
+            return np.bincount(self.series, values, size) / np.bincount(self.series, minlength=size).clip(1)
+
+        units = means(
+            sizes(self.problem, self.static, value) if proportional else np.abs(value - means(value)[self.series])
         )
-        proportional = bool(self.rows.fields()["y"].min() >= 0)
-        each = sizes(problem, self.static, value) if proportional else self.static.sd.numpy()
-        units = np.bincount(self.series, each, size) / rows.clip(1)
+        units *= units > STILL * units.max()
         usual = float(np.exp(np.log(units[units > 0]).mean()))
         units = torch.from_numpy(np.where(units > 0, units, usual))
         return replace(self.blank, units=units, new_unit=usual, proportional=proportional)

@@ -59,6 +59,8 @@ class Candidates:
         names = [*named, *plain] if counted or exposed or self.spec.censors else [*plain, *named]
         if "sqrt_normal" in names:  # it is never far from the better of the normal and the lognormal, so it leads
             names = [*named, *plain * (not self._nears_zero)]
+        elif self._is_sparse:
+            names = named
         if self.spec.trials:
             names = ["binomial", "beta_binomial"]
         elif self._warp_may_help():
@@ -104,6 +106,19 @@ class Candidates:
         return not self._reads_the_link and not self.spec.group and len(self.y) >= WARP_ROWS
 
     @property
+    def _is_sparse(self) -> bool:
+        """Whether it is series of counts with zeros, which stay counts."""
+        return bool(self.spec.time and self.support == "whole numbers" and np.mean(self.y == 0) >= MANY_ZEROS)
+
+    @property
+    def _zeros_last(self) -> bool:
+        """Whether they come in runs, as where a series starts or stops. A chance of their own would not drift."""
+        if (rows := self.rows).time is None:
+            return False
+        zero = rows.fields()["y"].numpy()[np.lexsort([rows.time, *([] if rows.group is None else rows.group.T)])] == 0
+        return bool((zero[1:] & zero[:-1]).sum() > zero.sum() * (1 + zero.mean()) / 2)
+
+    @property
     def _nears_zero(self) -> bool:
         """Whether the latest rows are so low that a normal's trend could soon run through zero."""
         time, y = self.rows.fields()["time"], self.rows.fields()["y"]
@@ -117,7 +132,7 @@ class Candidates:
             return ["zero_one_inflated_beta" if np.isin([0, 1], self.values).any() else "beta", *self._for_amounts()]
         if self.support == "whole numbers":
             usual, counts = np.median(y[y > 0]), ["poisson", "negative_binomial"]
-            counts += ["zero_inflated_negative_binomial"] * zeros
+            counts += ["zero_inflated_negative_binomial"] * (zeros and not self._zeros_last)
             are_counts = y.min() <= SMALL_COUNT and y.var() >= DISPERSED * y.mean()
             are_counts = usual <= COUNTED and (are_counts or self._reads_the_link)
             return counts * bool(are_counts or self.spec.offset) + self._for_amounts() * bool(usual >= MEASURED)
@@ -130,10 +145,13 @@ class Candidates:
         spec = self.spec
         root = ["sqrt_normal"] * bool(spec.time and not (spec.method.readable or spec.offset or spec.varying))
         if (self.values == 0).any():
+            hurdles = ["hurdle_gamma", "hurdle_lognormal"] * (not self._zeros_last)
             return (
                 root
                 if root and np.mean(y == 0) < MANY_ZEROS
-                else [*root, "tweedie", "hurdle_gamma", "hurdle_lognormal"]
+                else [*root, *hurdles, "tweedie"]
+                if spec.time
+                else ["tweedie", *hurdles]
             )
         differs = y.std() > VARIED * y.mean() and (self._reads_the_link or scipy.stats.skew(y) > SKEWED)
         return [*(root or ["gamma"]), "lognormal"] * bool(differs)
@@ -144,7 +162,7 @@ class Candidates:
             return False
         if self._reads_the_link:
             has_steps = not set(self._warped.heaps) <= ({0, 1} if self.support == "shares" else {0})
-            return has_steps and (not self.spec.time or len(np.unique(self.y)) <= RATING)
+            return has_steps and (not self.spec.time or (len(np.unique(self.y)) <= RATING and not self._is_sparse))
         return not self.looks_normal
 
     def _allowed(self, names: list[str]) -> list[Family]:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from anchornet.errors import InputError, unknown
 from anchornet.families import Family
@@ -16,7 +17,7 @@ from anchornet.spec.spec import COMPONENTS, Spec
 from anchornet.training.preparation import guards, response
 
 HEAP_ROWS = 20  # fewer zeros cannot show how their chance varies, so "auto" gives all rows the same
-EMPTY_ROWS = 10  # zeros, from which a group's own dispersion could run away
+STILL_ROWS = 8  # that are all alike, from which a group's own noise could run away
 
 
 def settled(spec: Spec, encoder: Encoder, family: Family, source: Source) -> tuple[dict[str, Any], Problem]:
@@ -36,8 +37,8 @@ def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Pr
     assert rows.y is not None
     if (spec.family is None or spec.picked) and 0 < np.isin(rows.y, family.heaps).sum() < HEAP_ROWS:
         constant += [index for index, item in enumerate(family.parameters) if item.role == "share"]
-    if family.kind in ("count", "mixed") and _has_empty_groups(rows):
-        constant += [index for index, item in enumerate(family.parameters) if item.role == "spread"]
+    if (spec.time or family.kind in ("count", "mixed")) and _has_still_groups(rows):
+        constant += [index for index, item in enumerate(family.parameters) if item.role in ("scale", "spread")]
     guards.refuse_wild_offset(encoder, family, rows)
     origin, unit = response.start(family, rows)
     squarable = 1e-140 < (np.ptp(rows.y.numpy()) or 1) < 1e140
@@ -70,9 +71,10 @@ def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Pr
     )
 
 
-def _has_empty_groups(rows: Rows) -> bool:
-    """A group of nothing but zeros is as likely under any mean at all, given a dispersion of its own."""
+def _has_still_groups(rows: Rows) -> bool:
+    """One whose rows never differ would get no noise. If they are zeros, its dispersion could excuse any mean."""
     if rows.group is None or rows.y is None:
         return False
-    group, positive = rows.group.flatten(), (rows.y > 0).repeat_interleave(rows.group.shape[1])
-    return bool(((group.bincount() >= EMPTY_ROWS) & (group.bincount(positive.double()) == 0)).any())
+    y = pd.Series(rows.y.numpy())
+    each = (y.groupby(own).agg(["size", "min", "max"]) for own in rows.group.T.numpy())
+    return any(((own["size"] >= STILL_ROWS) & (own["min"] == own["max"])).any() for own in each)

@@ -16,7 +16,7 @@ from anchornet.model.problem import Problem
 from anchornet.model.stages.adaptation import Adaptation
 from anchornet.model.stages.balance import Balance
 from anchornet.model.stages.coverage import Coverage
-from anchornet.model.stages.drift.stage import Drift, EarlierDrift
+from anchornet.model.stages.drift.stage import Drift
 from anchornet.model.stages.drift.static import Static
 from anchornet.model.stages.drift.track import among
 from anchornet.model.stages.monotone.constraint import Monotone
@@ -50,12 +50,8 @@ def updated(model: Model, rows: Rows) -> Model:
             timeline, plain = drift.timeline, model.without(Drift, Balance, SmallSample, Monotone)
             static = Static.at(plain, rows, located=timeline.is_located(model.problem))
             later, forecast = advanced(timeline, model.problem, rows, static)
-            earlier = tuple(EarlierDrift(timeline, moments=forecast) if own is drift else own for own in before.stages)
             known = among(timeline.finest.last.series, timeline.series(rows)[-1])[1]
-            model, adaptation = (
-                model.swapped(Drift(later)),
-                adapted(adaptation, replace(before, stages=earlier), rows[known]),
-            )
+            model, adaptation = model.swapped(Drift(later)), adapted(adaptation, before, rows[known], forecast)
     except torch.linalg.LinAlgError as error:
         raise InputError("The given rows lie too far from the fit to update it. Check their units.") from error
     return model.then(adaptation)
@@ -82,8 +78,11 @@ def _with_references(model: Model, rows: Rows) -> Model:
         )
     predictor = model.predictor.loosened(torch.cat([named, *(aside.groups if aside else [])]))
     loose = replace(model.without(Update), predictor=predictor)
+    free = loose.without(Monotone)
+    if drift := free.stage(Drift):  # whose tails would double the members
+        free = free.swapped(Drift(replace(drift.timeline, tails=[])))
     latent, search = (
-        loose.without(Monotone).latent(rows),
+        free.latent(rows),
         _Search(model.problem, cells, replace(rows, group=places[: len(rows)])),
     )
     assert latent.loading is not None

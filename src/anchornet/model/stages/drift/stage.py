@@ -75,17 +75,6 @@ class Drift(Stage):
         return LatentGaussian(latent.weights, z + (latent.mean - z) * kept, covariance, loading)
 
 
-@dataclass(frozen=True, eq=False)
-class EarlierDrift(Drift):
-    """As it was forecast for some rows, which `Rows.row` numbers, before they were seen."""
-
-    moments: Moments | None = None
-
-    def at(self, rows: Rows, static: Static) -> Moments:
-        assert self.moments is not None
-        return Moments(*(own[rows.row] for own in self.moments))
-
-
 def timeline_in(model: Model) -> Timeline | None:
     drift = model.stage(Drift)
     return drift.timeline if drift else None
