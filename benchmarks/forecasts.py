@@ -18,7 +18,7 @@ from statsmodels.tsa.exponential_smoothing.ets import ETSModel
 
 import anchornet as an
 from anchornet.model.predictors.ensemble import time_input
-from anchornet.training.stages.drift import calibration
+from anchornet.training.drift import calibration
 
 
 class Series(NamedTuple):

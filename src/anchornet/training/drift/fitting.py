@@ -89,7 +89,7 @@ def trial(problem: Problem, rows: Rows, clock: Clock) -> Forecasts:
     if _is_bare(pilot, rows):
         static = Static(rows.weight.new_zeros(len(rows), pilot.q), torch.ones(len(rows), dtype=torch.float64))
     else:
-        static = _static(pilot, replace(rows, drift=_trend(pilot, rows, clock, pilots=1)))
+        static = _static(pilot, replace(rows, drift=_trend(pilot, rows, clock, rough=True)))
     panel = Panel(pilot, rows, static, clock.cycles)
     return _calibrated(panel, tracks.learn(panel, forms.usual_form(panel), robust=False), clock)[1]
 
@@ -155,25 +155,29 @@ def _static(pilot: Problem, rows: Rows) -> Static:
     return Static.at(predictor, replace(rows, drift=None), located=is_located(pilot))
 
 
-def _trend(pilot: Problem, rows: Rows, clock: Clock, pilots: int = PILOTS) -> Tensor:
+def _trend(pilot: Problem, rows: Rows, clock: Clock, *, rough: bool = False) -> Tensor:
     """With mean zero, so that a reference stays the average over the training rows.
 
     Where the drift moves the pilot's slopes, its bends will have taken some of the trend too, and it is fitted again.
+    A `rough` trend does without that.
     """
-    rows, trend = replace(rows, x=rows.x[:, : pilot.inputs]), None
+    rows, trend, learnt = replace(rows, x=rows.x[:, : pilot.inputs]), None, None
     is_coarse = not clock.date or clock.step > 1  # and so has one cycle, of which a shock can be a large part
-    for _ in range(pilots):
+    for _ in range(PILOTS):
         static = _static(pilot, replace(rows, drift=trend))
         panel = Panel(pilot, rows, static, clock.cycles if not pilot.inputs or is_coarse else [])
         form, moved = forms.usual_form(panel)._replace(shared=True), False
-        learnt = tracks.learn(panel, form, robust=is_coarse)
-        for _ in range(SLOPE_ROUNDS if pilot.components and pilot.inputs else 0):
+        learnt = tracks.learn(panel, form, robust=is_coarse and not rough, like=learnt)
+        for _ in range(SLOPE_ROUNDS if pilot.components and pilot.inputs and not rough else 0):
             change = Slopes.of(panel, learnt).change
             moves = rows.x[:, : change.shape[1]].double() @ change.T
             if (moves / panel.static.sd[:, None]).square().mean().sqrt() < SETTLED:
                 break
             panel.static.z[:, : len(change)] += moves
-            learnt, moved = tracks.learn(panel, form, robust=is_coarse, start=learnt.drift), True
+            learnt, moved = (
+                tracks.learn(panel, form, robust=is_coarse, start=learnt.drift - moves.numpy(), like=learnt),
+                True,
+            )
         levels = learnt.drift - learnt.passing
         if pilot.inputs and is_coarse:
             levels -= _seasons(panel, learnt.timeline)

@@ -20,7 +20,8 @@ from anchornet.training.drift.prior import Gaussian, Shape
 # The observations that decide the prior, and a long series' process: so many covariance entries, within these limits.
 ENTRIES, OBSERVATIONS = 2**21, (1_500, 12_000)
 POINTS, FEW_POINTS, CHEAP = 256, 128, 2**14  # fewer points beyond so many entries
-ROUNDS, EM_STEPS = 15, 3
+ROUNDS, FEWEST_ROUNDS = 15, 4  # at most: for one series, and for several, on none of which the points can close in
+EM_STEPS = 3
 EFFECTIVE = 1 / 6  # the share of the points that must count, or else they move only part of the way
 SETTLED = 0.5  # sds by which the prior may still move
 SPARE = 0.2  # the share of their covariance that the points keep, so that chance cannot collapse them
@@ -73,7 +74,7 @@ class Posterior:
         prior, proposal = (start.prior, start.proposal) if start else (default, default)
         count = POINTS if len(some.observations) * (CORE + len(shape.terms)) ** 2 <= CHEAP else FEW_POINTS
         scales = start.scales if start else Scales()
-        for left in reversed(range(ROUNDS)):
+        for left in reversed(range(max(ROUNDS // series, FEWEST_ROUNDS))):
             points, before = proposal.points(count), prior
             sums, drawn = some.sums(shape, points)[0], proposal.log_density(points)
             log_weights = prior.log_density(points) - drawn

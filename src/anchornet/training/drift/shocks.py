@@ -13,6 +13,8 @@ from anchornet.model.stages.drift.observations import Observations
 from anchornet.model.stages.drift.track import Track
 
 CLEAR = 3.5  # sds, which one normal residual in 2,000 reaches
+# A jump needs so many observations after it, or this part of its series, since a holiday season would pass for one.
+CONFIRMING, CONFIRMING_SHARE = 21, 20
 PASSES = 2  # a large shock hides its neighbours from the first
 NEAR_NORMAL = 5.0  # the information on a link from which a working residual is so
 
@@ -36,9 +38,13 @@ def _variances(track: Track, part: slice, *, on_link: bool) -> ndarray:
     seen, (errors, precisions, scores, informations) = track.observations[part], track.filter(part).smoothed
     informations = np.stack([precisions, informations[:, 0, 0]]).clip(1e-300)
     squares = np.stack([errors[:, 0], scores[:, 0] * ~seen.starts]) ** 2 / informations
+    series = seen.starts.cumsum() - 1
+    lengths = np.bincount(series)
+    following = lengths.cumsum()[series] - 1 - np.arange(len(seen))
+    squares[1] *= following >= np.minimum(lengths // CONFIRMING_SHARE, CONFIRMING)[series]
     if on_link:
         squares *= np.stack([np.zeros(len(seen)), seen.precision.numpy() > NEAR_NORMAL])
     largest, is_last = squares.max(0), np.roll(seen.starts, -1)
     stands_out = (largest >= np.roll(largest, 1) * ~seen.starts) & (largest >= np.roll(largest, -1) * ~is_last)
-    shares = np.where(is_last, 0.5, squares == largest) * stands_out
+    shares = np.where(is_last & (squares[1] > 0), 0.5, squares == largest) * stands_out
     return shares * (squares - CLEAR**2).clip(0) / informations

@@ -33,8 +33,10 @@ class Slopes(NamedTuple):
             precision = own.precision / finest.process.noise[finest.places(torch.from_numpy(panel.series))].numpy()
             left = _undrifted(np.column_stack([x, own.value]), precision, layers, strand.tracks)
             pulls, prior, products = x.T * own.precision, np.eye(x.shape[1]), x.T * precision @ left
-            generalised = np.linalg.inv((products[:, :-1] + products[:, :-1].T) / 2 + prior)
-            changes.append(generalised @ products[:, -1])
+            # The layers' smoothers are only nearly one, so the change is by least squares on what they leave.
+            squares, root = left.T * precision @ left, _root((products[:, :-1] + products[:, :-1].T) / 2)
+            changes.append(np.linalg.solve(squares[:-1, :-1] + prior, squares[:-1, -1]))
+            generalised = np.linalg.inv(root @ root.T + prior)
             # The slopes are off by what the passing part does to least squares, or by more if the walk hides them.
             assumed, parts = np.linalg.inv(pulls @ x + prior), zip(layers, strand.tracks, strict=True)
             meat = pulls * (own.precision / precision) @ x

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
+from anchornet.errors import InputError
 from anchornet.features.clock import Cycle
 from anchornet.features.rows import Rows
 from anchornet.model.problem import Problem
@@ -47,6 +48,7 @@ class Learnt(NamedTuple):
     blind: Timeline  # as `Fitted.blind`
     drift: ndarray  # (rows, centres), smoothed
     passing: ndarray  # that part of it
+    posteriors: list[dict[int, Posterior]]  # of each centre, by layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,13 +142,18 @@ def sizes(problem: Problem, static: Static, value: ndarray) -> ndarray:
     return (static.z[:, 0].numpy() + value + problem.origin[0] / problem.unit[0]).clip(0)
 
 
-def learn(panel: Panel, form: Form, *, robust: bool = True, start: ndarray | None = None) -> Learnt:
-    """With each series' own process. `start` is a drift that is nearly right."""
+def learn(
+    panel: Panel, form: Form, *, robust: bool = True, start: ndarray | None = None, like: Learnt | None = None
+) -> Learnt:
+    """With each series' own process. `start` is a drift that is nearly right, and `like` has processes that are."""
     drift = np.zeros((len(panel.rows), panel.problem.family.leading)) if start is None else start
     first = panel.residuals(drift)
     blank = panel.in_form(form, first[0].value)
     unit = blank.unit(panel.rows, panel.static).numpy()
     strands = [_Strand(panel, form) for _ in first]
+    if like:
+        for strand, own, posteriors in zip(strands, like.timeline.strands, like.posteriors, strict=True):
+            strand.tracks, strand.posteriors = list(own.tracks), dict(posteriors)
     if start is None and not is_linear(panel.problem, panel.rows):
         for strand, own in zip(strands, first, strict=True):
             strand.learn(own.per(unit), robust=False)
@@ -156,7 +163,13 @@ def learn(panel: Panel, form: Form, *, robust: bool = True, start: ndarray | Non
         strand.learn(own.per(unit), robust=robust)
     drift, passing = _scored(panel, strands, unit, drift, ROUNDS)
     timeline = replace(blank, strands=[Strand(own.tracks) for own in strands])
-    return Learnt(timeline, replace(blank, strands=[Strand(own.blind) for own in strands]), drift, passing)
+    return Learnt(
+        timeline,
+        replace(blank, strands=[Strand(own.blind) for own in strands]),
+        drift,
+        passing,
+        [own.posteriors for own in strands],
+    )
 
 
 def observed(panel: Panel, learnt: Learnt) -> Learnt:
@@ -164,7 +177,8 @@ def observed(panel: Panel, learnt: Learnt) -> Learnt:
     timeline, unit = learnt.timeline, learnt.timeline.unit(panel.rows, panel.static).numpy()
     strands = [_Strand(panel, Form(), list(own.tracks)) for own in timeline.strands]
     drift, passing = _scored(panel, strands, unit, learnt.drift, ROUNDS)
-    return Learnt(replace(timeline, strands=[Strand(own.tracks) for own in strands]), learnt.blind, drift, passing)
+    timeline = replace(timeline, strands=[Strand(own.tracks) for own in strands])
+    return learnt._replace(timeline=timeline, drift=drift, passing=passing)
 
 
 def _scored(panel: Panel, strands: list["_Strand"], unit: ndarray, drift: ndarray, rounds: int) -> ndarray:
@@ -173,6 +187,8 @@ def _scored(panel: Panel, strands: list["_Strand"], unit: ndarray, drift: ndarra
         pairs = zip(strands, panel.residuals(drift), strict=True)
         found = np.stack([strand.follow(own.per(unit)) for strand, own in pairs], -1) * unit[:, None]
         step = next_step(found[0] - drift, panel.static, located=panel.located)
+        if not np.isfinite(found).all():
+            raise InputError(f"The drift ran away under {panel.problem.family.name!r}. Try another family.")
         if step is None or is_linear(panel.problem, panel.rows):
             return found
         drift = drift + step

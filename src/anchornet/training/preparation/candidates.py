@@ -135,7 +135,12 @@ class Candidates:
             counts += ["zero_inflated_negative_binomial"] * (zeros and not self._zeros_last)
             are_counts = y.min() <= SMALL_COUNT and y.var() >= DISPERSED * y.mean()
             are_counts = usual <= COUNTED and (are_counts or self._reads_the_link)
-            return counts * bool(are_counts or self.spec.offset) + self._for_amounts() * bool(usual >= MEASURED)
+            counts, amounts = (
+                counts * bool(are_counts or self.spec.offset),
+                self._for_amounts() * bool(usual >= MEASURED),
+            )
+            # A square root steadies large counts, and a series' noise is calibrated only where it has a scale.
+            return amounts if "sqrt_normal" in amounts and not self._is_sparse else counts + amounts
         return [] if self.support == "numbers of either sign" else self._for_amounts()
 
     def _for_amounts(self) -> list[str]:

@@ -19,7 +19,7 @@ from anchornet.families.inflated_beta import ZeroOneInflatedBeta
 from anchornet.families.normal_mixture import NormalMixture
 from anchornet.families.positive import Gamma, LogNormal, Weibull
 from anchornet.families.proportions import Beta, Binomial
-from anchornet.families.real import Normal, StudentT
+from anchornet.families.real import Normal, SqrtNormal, StudentT
 from anchornet.families.tweedie import Tweedie
 from anchornet.families.zeros import ZeroInflatedNegativeBinomial
 from anchornet.features.rows import Rows
@@ -33,7 +33,7 @@ from anchornet.training.methods.neural.fused import scores, steps
 from anchornet.training.methods.neural.fused.member import FusedAdam, FusedMember, features
 
 SCORES: dict[type[Family], Callable] = {
-    **dict.fromkeys((Normal, Flexible, LogNormal), scores.normal),
+    **dict.fromkeys((Normal, Flexible, LogNormal, SqrtNormal), scores.normal),
     **dict.fromkeys((Bernoulli, Categorical), scores.labels),
     NormalMixture: scores.mixture,
     StudentT: scores.student_t,
@@ -165,7 +165,7 @@ def _score_of(family: Family, rows: Rows) -> Callable | None:
     if rows.censored is None:
         return score
     only_right = rows.upper is None and not (rows.censored < 0).any()
-    known = type(family) in (Normal, Flexible, LogNormal) or (type(family) is Weibull and only_right)
+    known = type(family) in (Normal, Flexible, LogNormal, SqrtNormal) or (type(family) is Weibull and only_right)
     return score if known and rows.entry is None else None
 
 
@@ -176,6 +176,9 @@ def _responses(family: Family, batch: Rows) -> Tensor:
     if isinstance(family, Flexible):
         exact = batch.y.isfinite() if batch.censored is None else batch.censored == 0
         low, high = torch.where(exact, torch.stack(family.to_latent(low)), family.up_to(torch.stack([low, high])))
+    elif isinstance(family, SqrtNormal):
+        exact_zero = (low == 0) if batch.censored is None else (low == 0) & (batch.censored == 0)
+        low, high = low.sqrt().masked_fill(exact_zero, -scores.OPEN), high.sqrt()
     elif isinstance(family, ZeroOrAmount):
         low = high = low.where(low > 0, 1.0).log()
     elif isinstance(family, LogNormal | Gamma | Weibull):
