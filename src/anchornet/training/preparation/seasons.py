@@ -15,6 +15,7 @@ from anchornet.data.disclosure import FEW_ROWS
 from anchornet.errors import InputError, Notes
 from anchornet.families import Family
 from anchornet.features.blocks.calendar import CalendarBlock
+from anchornet.features.clock import Clock
 from anchornet.features.encoder import Encoder
 from anchornet.features.rows import Rows
 from anchornet.features.sources import Source
@@ -65,7 +66,7 @@ def _has_closed_times(rows: Rows) -> bool:
     """Whether the calendar, which is all of x, tells where y is zero."""
     zero = (rows.fields()["y"] == 0).double()
     tested = np.ones(rows.x.shape[1], dtype=bool)
-    return bool(zero.sum() >= FEW_ROWS) and _chance(replace(rows, y=zero), tested, labelled=True) < CHANCE
+    return bool(zero.sum() >= FEW_ROWS) and _Linear.of(replace(rows, y=zero), labelled=True).chance(tested) < CHANCE
 
 
 def _is_bare(spec: Spec, encoder: Encoder) -> bool:
@@ -105,20 +106,22 @@ def _period(rows: Rows, step: float) -> int:
 def telling(spec: Spec, encoder: Encoder, family: Family, source: Source) -> CalendarBlock | None:
     """The part of the calendar that is to stay.
 
-    A level that wanders would pass for a season, so the year's waves must show beside one. The rest go only if two ways
-    of looking find nothing. The linear one is quick, and settles it for most real series. The pilot fit also sees a
-    calendar that acts through the spread, or together with another column.
+    A level that wanders would pass for a season, so the year's waves must show beside one. They also stay where single
+    dates stand out, since networks find those by them. The rest go only if two ways of looking find nothing. The linear
+    one is quick, and settles it for most real series. The pilot fit also sees a calendar that acts through the spread,
+    or together with another column.
     """
     calendar, first = encoder.blocks[-1], encoder.spans[-1].start
-    assert isinstance(calendar, CalendarBlock)
+    assert isinstance(calendar, CalendarBlock) and encoder.clock is not None
     rest = calendar.without_year() if source.rows >= YEAR_ROWS else calendar
     yearly = np.r_[np.zeros(first, dtype=bool), ~np.isin(calendar.names, rest.names)]
-    others, labelled = (np.arange(len(yearly)) >= first) & ~yearly, family.kind == "label"
-    if yearly.any() and _chance(source.sample, yearly, labelled=labelled) < YEAR_CHANCE:
+    others = (np.arange(len(yearly)) >= first) & ~yearly
+    linear = _Linear.of(source.sample, labelled=family.kind == "label")
+    if yearly.any() and min(linear.chance(yearly), linear.chance_of_dates(encoder.clock)) < YEAR_CHANCE:
         return calendar
     if not others.any():
         return None
-    if _chance(source.sample, others, labelled=labelled) < CHANCE:
+    if linear.chance(others) < CHANCE:
         return rest
     rows, problem = source.subset(pilots.ROWS), problems.settled(spec, encoder, family, source)[1]
     blind, seeing = (replace(rows, x=rows.x * torch.from_numpy(~own)) for own in (yearly | others, yearly))
@@ -126,38 +129,69 @@ def telling(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Cal
     return None if idle else rest
 
 
-def _chance(rows: Rows, tested: np.ndarray, *, labelled: bool) -> float:
-    """The least p-value, over the classes, of the F test for these columns of x, beside a random walk in each series.
-
-    The errors of exponential smoothing are then independent. Its weight is that of restricted maximum likelihood.
-    """
-    assert rows.y is not None and rows.time is not None
-    keys = [lottery(rows.row.numpy(), 0), rows.time.numpy(), *([] if rows.group is None else rows.group.T.numpy())]
-    rows = rows[np.lexsort(keys)[-MOST_VALUES // rows.x.shape[1] :]]
-    x, y = rows.x.double().numpy(), np.asarray(rows.y)
-    y = (y[:, None] == np.unique(y)[1:]).astype(float) if labelled else scipy.stats.rankdata(y)[:, None]
-    x, filtered = np.column_stack([np.ones(len(x)), x]), []
-    for weight in SMOOTHING:
-        filtered.append([scipy.signal.lfilter([1, -1], [1, weight - 1], own, axis=0) for own in (x, y)])
-    x, y = min(filtered, key=lambda own: _least_squares(*own).restricted_deviance)
-    (rank, left, _), without = _least_squares(x, y), _least_squares(x[:, np.r_[True, ~tested]], y)
-    added, free = rank - without.rank, len(x) - rank
-    if free < 1 or not added or not left.all():
-        return 0.0
-    return float(scipy.stats.f.sf((without.squares / left - 1) * free / added, added, free).min(initial=1.0))
-
-
 class _Solved(NamedTuple):
     rank: int
+    errors: np.ndarray
     squares: np.ndarray
     restricted_deviance: float
 
 
 def _least_squares(x: np.ndarray, y: np.ndarray) -> _Solved:
     slopes, _, rank, singular = np.linalg.lstsq(x, y, rcond=1e-6)  # x is in single precision
-    squares = np.square(y - x @ slopes).sum(0)
+    squares = np.square(errors := y - x @ slopes).sum(0)
     deviance = (len(x) - rank) * np.log(squares.sum() + 1e-300) + 2 * np.log(singular[:rank]).sum()
-    return _Solved(int(rank), squares, float(deviance))
+    return _Solved(int(rank), errors, squares, float(deviance))
+
+
+class _Linear(NamedTuple):
+    """A regression of y's ranks, or of its classes, beside a random walk in each series.
+
+    The errors of exponential smoothing are then independent. Its weight is that of restricted maximum likelihood.
+    """
+
+    time: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    solved: _Solved
+
+    @classmethod
+    def of(cls, rows: Rows, *, labelled: bool) -> "_Linear":
+        assert rows.y is not None and rows.time is not None
+        groups = [] if rows.group is None else rows.group.T.numpy()
+        rows = rows[
+            np.lexsort([lottery(rows.row.numpy(), 0), rows.time.numpy(), *groups])[-MOST_VALUES // rows.x.shape[1] :]
+        ]
+        x, y = rows.x.double().numpy(), np.asarray(rows.y)
+        y = (y[:, None] == np.unique(y)[1:]).astype(float) if labelled else scipy.stats.rankdata(y)[:, None]
+        x, found = np.column_stack([np.ones(len(x)), x]), []
+        for weight in SMOOTHING:
+            filtered = [scipy.signal.lfilter([1, -1], [1, weight - 1], own, axis=0) for own in (x, y)]
+            found.append(cls(np.asarray(rows.time), filtered[0], filtered[1], _least_squares(*filtered)))
+        return min(found, key=lambda own: own.solved.restricted_deviance)
+
+    def chance(self, tested: np.ndarray) -> float:
+        """Of the F test for these columns of x."""
+        without = _least_squares(self.x[:, np.r_[True, ~tested]], self.y)
+        added, free = self.solved.rank - without.rank, len(self.x) - self.solved.rank
+        return _least_chance(without.squares, self.solved.squares, added, free)
+
+    def chance_of_dates(self, clock: Clock) -> float:
+        """Of the F test that a day's mean error has nothing to do with its date in the year."""
+        days = pd.DataFrame(self.solved.errors).groupby(np.floor(clock.first + clock.span * self.time + 1e-6)).mean()
+        dates = days.groupby(pd.to_datetime(days.index, unit="D").strftime("%m%d"))
+        if clock.step > 1 or dates.ngroups == len(days):
+            return 1.0
+        about_all, about_own = (
+            np.square(days - own).sum().to_numpy() for own in (days.mean(), dates.transform("mean"))
+        )
+        return _least_chance(about_all, about_own, dates.ngroups - 1, len(days) - dates.ngroups)
+
+
+def _least_chance(before: np.ndarray, after: np.ndarray, added: int, free: int) -> float:
+    """Over the classes, from the sums of squares before and after so many parameters were added."""
+    if free < 1 or not added or not after.all():
+        return 0.0
+    return float(scipy.stats.f.sf((before / after - 1) * free / added, added, free).min(initial=1.0))
 
 
 def _held_out_nll(spec: Spec, problem: Problem, rows: Rows) -> float:
