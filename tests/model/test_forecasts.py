@@ -250,3 +250,27 @@ def test_after_updates_intervals_cover_in_the_long_run_whatever_happens(change):
     last = fit.update(table[160:])
     share = float(last.summary().partition("they held ")[2].partition("%")[0]) / 100
     assert last.guarantees["coverage"]["status"] == "proved" and 0.9 - 32 / 400 <= share < 0.92
+
+
+def test_the_year_stays_where_only_single_dates_stand_out():
+    day, random = pd.date_range("2012-01-01", "2023-12-31"), np.random.default_rng(0)
+    dates = day.strftime("%m%d")
+    table = pd.DataFrame({"day": day, "x": random.normal(size=len(day))})
+    for size, kept in ((0, False), (4, True)):
+        table["y"] = table.x + (day.weekday > 4) + size * (1.0 * (dates == "0704") - (dates == "0706"))
+        table["y"] += 0.5 * random.normal(size=len(day))
+        fit = an.fit("y ~ x", table, time="day", family="normal", method=an.ERM(members=3, steps=20))
+        assert kept != any("year's cycle" in note for note in fit.notes)
+
+
+def test_intervals_widen_in_a_restless_spell():
+    def width(spell):
+        random = np.random.default_rng(0)
+        steps = random.normal(size=(40, 120))
+        steps[:, -14:] += spell * random.choice([-1, 1], (40, 1))
+        table = pd.DataFrame({"t": np.tile(np.arange(120), 40), "shop": np.arange(40).repeat(120)})
+        fit = an.fit("y ~ 1", table.assign(y=steps.cumsum(1).ravel()), time="t", group="shop", family="normal")
+        return fit.forecast(8).query("t == 127").sd.median()
+
+    assert width(0) == pytest.approx(8**0.5, rel=0.2)
+    assert width(1.5) > 1.8 * 8**0.5

@@ -86,7 +86,7 @@ def test_uneven_times_give_the_dense_posterior_for_each_series(count, seed, seas
     random, own, terms = np.random.default_rng(seed), PROCESS if seasonal else PROCESS.without_terms, TERMS
     time, value = np.sort(random.random(count)), random.normal(size=count)
     (precision, loading), jump = random.uniform(0.5, 2, (2, count)), (np.arange(count) == 1) * 3.0 * seasonal
-    loading[-1], terms = 1.0, terms if seasonal else type(terms)()
+    loading[-1], terms = 0.3, terms if seasonal else type(terms)()
     seen = replace(observations(time, value, 3, precision, loading), jump=torch.tensor(jump))
     track = Track(own.joined(replace(own, walk=4 * own.walk)), seen, torch.tensor([3]), terms)
     track = replace(track, observations=seen.joined(observations(np.linspace(0, 1, 5), 9.0, series=7)))
@@ -94,14 +94,13 @@ def test_uneven_times_give_the_dense_posterior_for_each_series(count, seed, seas
     later = loading[np.searchsorted(time, asked).clip(max=count - 1)]
     prior = prior_covariance(own, terms, np.r_[time, asked], np.r_[loading, later], np.r_[jump, 0 * asked])
     observed = prior[:count, :count] + np.diag(0.3 / precision)
-    gain, found = np.linalg.solve(observed, prior[:count]).T, at(track, 3, asked)
+    gain, found = np.linalg.solve(observed, prior[:count]).T, at(track, 3, asked, 0.3)
     posterior = (prior - gain @ prior[:count])[count:, count:]
     np.testing.assert_allclose(np.r_[smoothed(track)[0, :count], found.mean], gain @ value, atol=1e-8)
     np.testing.assert_allclose(found.variance, posterior.diagonal(), atol=1e-8)
     assert log_likelihoods(track)[:count].sum() == pytest.approx(stats.multivariate_normal(cov=observed).logpdf(value))
-    errors = Paths(track, torch.tensor([3, 3, 7]), torch.tensor([1.1, 1.3, 1.3], dtype=float)).standard(
-        20_000, random, 0
-    )
+    times, loadings = torch.tensor([1.1, 1.3, 1.3], dtype=float), torch.tensor(later[[-2, -1, -1]])
+    errors = Paths(track, torch.tensor([3, 3, 7]), times, loadings).standard(20_000, random, 0)
     expected = posterior[-1, -2] / np.sqrt(posterior[-1, -1] * posterior[-2, -2])
     np.testing.assert_allclose(np.cov(errors.T), [[1, expected, 0], [expected, 1, 0], [0, 0, 1]], atol=0.04)
 

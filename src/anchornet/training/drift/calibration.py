@@ -18,6 +18,7 @@ from anchornet.features.rows import Rows
 from anchornet.model.problem import Problem
 from anchornet.model.stages.drift.static import information
 from anchornet.model.stages.drift.timeline import TAILS, Timeline, risen
+from anchornet.model.stages.drift.track import INSTANT
 from anchornet.training.drift.residuals import Layer, Residuals, is_dispersed
 from anchornet.training.drift.rolling import Rolling
 
@@ -25,13 +26,15 @@ LEVEL = 0.9  # of the intervals that are made to cover
 REACH = float(special.ndtri((1 + LEVEL) / 2))
 SHIFTS = np.linspace(-6, 6, 25)  # of a spread on its link, between which it is interpolated
 NEAR_ROWS = 50  # that "no change" is worth, as in the ensemble's own covering
-NEAR, FAR = (0.5, 2.0), (0.7, 4.0)  # guards on the two factors
-ALIKE = 1.1  # up to this ratio to the errors one step ahead, the later ones set the near factor alone
+NEAR, FAR = (0.5, 2.0), (0.7, 8.0)  # guards on the two factors
+ALIKE = 1.1  # the ratio up to which two sets of errors count as being of one size
 TOTAL_STEPS = 12  # from which a total can show slow errors that its rows do not
+RAMP = 8  # steps, or the shortest horizon if that is longer, by which the far factor is whole
 LINK_FAR = 3.0  # on a link, where a wider drift also lifts the mean
 RATIOS = np.geomspace(1, 4, 11)  # of the two tails' factors
 TAIL_PRICE = 2.0  # nats that they must gain
 STUDENT = 1.85  # over n: how much more variance an interval at LEVEL needs when that is estimated from n errors
+RECENT = 1.5  # longest horizons. Restless times come in spells, so the rows of the last so many must be covered too
 MANY = 100  # errors, which show a quantile
 ENOUGH = 30  # separate forecasts, from which the far factor may also narrow them
 
@@ -61,7 +64,10 @@ class Calibration:
         self.rolling, self.problem, self.value = rolling, problem, rows.value
         timeline, weight = rolling.timeline, rolling.rows.weight.numpy()
         self.located, self.series = timeline.is_located(problem), timeline.series(rolling.rows)[-1].numpy()
-        self.ramp = [rolling.step, max(rolling.horizons[-1], 2 * rolling.step)]
+        self.ramp = [
+            rolling.step,
+            float(np.clip(rolling.horizons[-1], 2 * rolling.step, max(rolling.horizons[0], RAMP * rolling.step))),
+        ]
         self.noise = timeline.noise(rolling.rows).numpy() * weight / timeline.weight / rows.precision
 
     def applied(self, timeline: Timeline) -> Timeline:
@@ -72,7 +78,11 @@ class Calibration:
         later = Errors.joined([self.ahead(rolling.before(own)) for own in horizons])
         long = [own for own in horizons if own >= TOTAL_STEPS * rolling.step or not self.located]
         tried = ([Errors.joined([*map(self.totals, long)])] if long else []) + [later] * self.located
-        size = first.size() * np.clip(later.size() / first.size(), 1 / ALIKE, ALIKE)
+        recent = (rolling.time > rolling.time.max() - RECENT * horizons[-1] + INSTANT).numpy()
+        if self.located and recent.sum() >= MANY:
+            lately = Errors(*np.array(later)[:, np.tile(recent, len(horizons))])
+            tried.append(lately._replace(value=lately.value / ALIKE))
+        size = first.size() * np.clip(later.size() / first.size(), 1, ALIKE)
         near = float(np.clip(size, *NEAR) ** share) if self.located else 1.0
         far = _solved(lambda far: max(own.size(far) for own in tried) - near)
         (alike, correlation), count = self.correlations(), len(np.unique(self.series))

@@ -13,8 +13,8 @@ from anchornet.model.stages.drift.observations import Observations
 from anchornet.model.stages.drift.track import Track
 
 CLEAR = 3.5  # sds, which one normal residual in 2,000 reaches
-# A jump needs so many observations after it, or this part of its series, since a holiday season would pass for one.
-CONFIRMING, CONFIRMING_SHARE = 21, 20
+# A holiday would pass for a jump. So one needs so many observations and cycles after it, or this part of its series.
+CONFIRMING, CONFIRMING_CYCLES, CONFIRMING_SHARE = 21, 3, 20
 PASSES = 2  # a large shock hides its neighbours from the first
 NEAR_NORMAL = 5.0  # the information on a link from which a working residual is so
 
@@ -41,7 +41,9 @@ def _variances(track: Track, part: slice, *, on_link: bool) -> ndarray:
     series = seen.starts.cumsum() - 1
     lengths = np.bincount(series)
     following = lengths.cumsum()[series] - 1 - np.arange(len(seen))
-    squares[1] *= following >= np.minimum(lengths // CONFIRMING_SHARE, CONFIRMING)[series]
+    time, cycle = seen.time.numpy(), max((2 * np.pi / track.terms.frequency[track.terms.is_wave]).tolist(), default=0)
+    is_old = (following >= CONFIRMING) & (time[np.arange(len(seen)) + following] - time >= CONFIRMING_CYCLES * cycle)
+    squares[1] *= is_old | (following >= lengths[series] // CONFIRMING_SHARE)
     if on_link:
         squares *= np.stack([np.zeros(len(seen)), seen.precision.numpy() > NEAR_NORMAL])
     largest, is_last = squares.max(0), np.roll(seen.starts, -1)

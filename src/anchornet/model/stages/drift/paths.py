@@ -13,15 +13,16 @@ from anchornet.model.stages.drift.track import Track
 class Paths:
     """The distinct cells of some rows, by series and time. A stretch of them shares a path from its `first`."""
 
-    def __init__(self, track: Track, series: Tensor, time: Tensor) -> None:
+    def __init__(self, track: Track, series: Tensor, time: Tensor, loading: Tensor) -> None:
         cells, self.cell = np.unique(series.numpy() + 1j * time.numpy(), return_inverse=True)
         series, time = torch.from_numpy(cells.real.astype(np.int64)), torch.from_numpy(cells.imag.copy())
+        self.loading = torch.from_numpy(np.bincount(self.cell, loading) / np.bincount(self.cell))
         stretch = torch.where(track.has_seen(series, time), track.observations.up_to(series, time), -1)
         starts = np.diff(np.column_stack([series, stretch]), axis=0, prepend=-2).any(1)
         self.first, self.stretch = np.flatnonzero(starts), torch.from_numpy(starts.cumsum() - 1)
         self.time, self.terms, self.process = time, track.terms.at(time), track.process[track.places(series)]
-        process, state, gaps = track.latest(series[starts], time[starts], torch.ones(()))
-        self.start: State = process.moved(state, gaps.clamp_min(0))
+        process, state, gaps = track.latest(series[starts], time[starts], self.loading[starts])
+        self.start: State = process.moved(state, gaps.clamp_min(0), self.loading[starts])
 
     def standard(self, count: int, random: np.random.Generator, shared: float) -> ndarray:
         """(count, rows), each with a variance of 1. Two series' shocks at one time have the correlation `shared`."""
@@ -35,7 +36,10 @@ class Paths:
             return (1 - shared) ** 0.5 * own + common[moment[at]] if shared else own
 
         gaps = self.time.diff(prepend=self.time[:1]).clamp_min(0)
-        (move, noise), wander = self.process.over(gaps), (self.process.wander * gaps[:, None]).sqrt().numpy()
+        (move, noise), wander = (
+            self.process.over(gaps, self.loading),
+            (self.process.wander * gaps[:, None]).sqrt().numpy(),
+        )
         move, root, lengths = move.numpy(), _roots(noise), np.diff(self.first, append=len(seen))
         at, left, found = self.first, lengths - 1, np.empty((len(seen), count))
         paths = _roots(self.start.covariance) @ shocks(at)
@@ -51,7 +55,7 @@ class Paths:
     def _sds(self) -> ndarray:
         gaps = self.time - self.time[self.first][self.stretch]
         variances = [
-            self.process[at].ahead(self.start[self.stretch[at]], self.terms[at], gaps[at], torch.ones(()))[1]
+            self.process[at].ahead(self.start[self.stretch[at]], self.terms[at], gaps[at], self.loading[at])[1]
             for at in torch.arange(len(gaps)).split(CHUNK_ROWS)
         ]
         return torch.cat(variances).clamp_min(1e-300).sqrt().numpy()

@@ -113,12 +113,12 @@ class Timeline:
         """Joint draws of the drift about its mean, (count, rows, leading entries of z). A series shares its tail."""
         assert rows.time is not None
         random, errors = np.random.default_rng(seed), np.zeros((count, len(rows), len(self.strands)))
-        chunks = torch.arange(len(rows)).split(CHUNK_ROWS)
+        chunks, loading = torch.arange(len(rows)).split(CHUNK_ROWS), static.sd / self.unit(rows, static)
         for centre, strand in enumerate(self.strands):
             sds = torch.cat([self._sds(strand, rows[at], static.rows(at)) for at in chunks], 1).numpy()
             for track, series, sd in zip(strand.tracks, self.series(rows), sds, strict=True):
                 shared = self.correlation if track is strand.tracks[-1] else 0.0
-                errors[..., centre] += sd * Paths(track, series, rows.time).standard(count, random, shared)
+                errors[..., centre] += sd * Paths(track, series, rows.time, loading).standard(count, random, shared)
         if not self.tails:
             return torch.from_numpy(errors)
         names, series = np.unique(self.series(rows)[-1], return_inverse=True)

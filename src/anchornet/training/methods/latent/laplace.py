@@ -221,6 +221,7 @@ class Engine:
         self.grouped = problem.varies.to(device).expand(len(problem.factors), -1)
         entries = torch.arange(problem.q, device=device)
         self.shapes = (entries >= problem.family.leading) & (entries < problem.p)
+        self.shape_slopes = self.outputs[:, self.shapes].any(1) & (features.layout.column.to(device) > 0)
 
     def measure(self, point: Point, previous: Covariance | None) -> Quadratic:
         statistics = Statistics(self.problem, self.features, self.outputs, self.cells, point, previous)
@@ -253,7 +254,10 @@ class Engine:
         return Point(variances[self.slot], for_groups(self.problem.factors, spread))
 
     def run(self, tolerance: float, start: tuple[Point, Tensor, Tensor] | None = None, passes: int = PASSES) -> Optimum:
-        """Stop once a step would move the fit by less than sqrt(tolerance) posterior sds."""
+        """Stop once a step would move the fit by less than sqrt(tolerance) posterior sds.
+
+        The first step leaves the shapes without slopes. A few rows with a large effect would otherwise pass for noisy.
+        """
         zeros = self.outputs.new_zeros
         point, variances, spread = start or (
             Point(zeros(len(self.outputs)), zeros(self.problem.groups, self.problem.q)),
@@ -267,7 +271,10 @@ class Engine:
         with self.runtime.bar(passes, "passes") as bar:
             for index in range(passes):
                 before = torch.cat([variances, spread.flatten()])
-                gaussian = solve(quadratic, self.cells, point, prior := self.prior(variances, spread))
+                prior = self.prior(variances, spread)
+                if not (index or start):
+                    prior = prior._replace(weights=prior.weights.masked_fill(self.shape_slopes, NOTHING))
+                gaussian = solve(quadratic, self.cells, point, prior)
                 for _ in range(updates if estimates and index > 1 else 0):
                     variances, spread = self.updated(gaussian, variances, spread)
                     gaussian = solve(quadratic, self.cells, point, prior := self.prior(variances, spread))
