@@ -4,6 +4,7 @@ Each pass over the rows gives a quadratic model of the log likelihood. The refer
 the variances take MacKay's fixed-point update, and the weights take a damped Fisher scoring step.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ HALVINGS = 20
 CHUNK = 2**21  # entries of the design at a time
 CACHE = 2**24  # entries up to which the design is computed once and kept
 STRIDE = 1.5  # the longest step in a parameter of shape, whose likelihood is too flat on one side to stop an overshoot
+GROWTH = math.exp(2 * STRIDE)  # of a variance in such a step
 POOLED = 20  # a row with a leverage of 1 / POOLED counts as standing alone
 SMALLEST, LARGEST = 1e-12, 1e8
 NOTHING = 1e-40  # the variance of what is fixed at zero
@@ -150,11 +152,11 @@ class Statistics:
         # The leverage is carried over from the last pass. The variance itself would lag behind the dispersion.
         both = torch.stack([self.z(previous.mean, design, batch), z])
         before, information = problem.information(both, whole, both).expand(2, len(z), -1, -1)
-        leverage = failures.finite(self.variance(previous, design, batch) * before[:, 0, 0], "leverages").clamp(
-            1e-10, 1.0
-        )
+        variance = self.variance(previous, design, batch)
+        leverage = failures.finite(variance * before[:, 0, 0], "leverages").clamp(1e-10, 1.0)
+        most = (GROWTH * variance).clamp(1e-20, 4.0)  # a row far below a floor has no information to divide by
         shift = torch.zeros_like(z)
-        shift[:, 0] = (leverage / information[:, 0, 0].clamp(min=NOTHING)).clamp(max=4.0).sqrt()
+        shift[:, 0] = (leverage / information[:, 0, 0].clamp(min=NOTHING)).minimum(most).sqrt()
         score, above, below = problem.score(torch.stack([z, z + shift, z - shift]), batch)
         spreads = problem.spreads.to(z.device)
         correction = torch.where(spreads, (above + below) / 2 - score, 0.0)
