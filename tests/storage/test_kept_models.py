@@ -41,7 +41,7 @@ def test_its_effects_draws_explanations_and_guarantees_are_as_they_were(path):
     moments = np.array(expected.pop("draws"))
     assert (np.abs(found["draws"] - moments) <= 5 * moments[1] * (2 / DRAWS) ** 0.5 + 1e-3).all()
     for name, values in expected.items():
-        scale = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).max(axis=-1, keepdims=True)
+        scale = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).max(axis=-1, keepdims=True, initial=0)
         assert np.isclose(found[name], values, rtol=0, atol=1e-3 * scale + 1e-5, equal_nan=True).all(), name
 
 
