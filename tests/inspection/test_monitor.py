@@ -68,7 +68,9 @@ def test_rows_as_before_raise_no_alarm_in_any_order(fit):
     assert "sorted by 'y'" in str(fit.monitor(NEW.sort_values("y")))
 
 
-@pytest.mark.parametrize(("column", "factor"), [("weight", 2.2), ("weight", 1e-3), ("age", 12), ("bonus", 100)])
+@pytest.mark.parametrize(
+    ("column", "factor"), [("weight", 2.2), ("weight", 1e-3), ("age", 12), ("bonus", 100), ("bonus", 1e-3)]
+)
 @pytest.mark.parametrize("start", [0, 5_000])
 def test_new_units_are_named_within_fifty_rows(fit, column, factor, start):
     found = fit.monitor(changed_from(start, 50, **{column: NEW[column] * factor}))

@@ -50,9 +50,11 @@ class Checks:
     encoding: Encoding
     predictive: Predictive
 
-    def _share(self, figure: str, found: np.ndarray, expected: float, *, rows: float | None = None) -> list[Claim]:
+    def _share(
+        self, figure: str, found: np.ndarray, expected: float, *, rows: float | None = None, both: bool = True
+    ) -> list[Claim]:
         error = math.sqrt(expected * (1 - expected) / (rows or self.trained))
-        return within(figure, 1.0 * found, expected, SHARE + ERRORS * error)
+        return within(figure, 1.0 * found, expected, SHARE + ERRORS * error, both=both)
 
     def _rare(self, figure: str, found: np.ndarray, rows: float) -> list[Claim]:
         """Of something that new rows should show no more often than so many training rows did."""
@@ -106,13 +108,20 @@ class Checks:
         ]
 
     def _of_values(self, item: NumberBlock, raw: np.ndarray) -> list[Claim]:
-        """A cut lies between two typical values that differ, so that ties fall on one side."""
+        """A cut lies between two typical values that differ, so that ties fall on one side.
+
+        Many zeros would hide a move to larger units from every cut, so the least of the other values are watched too.
+        """
         typical, known = np.array(item.typical), self.trained * (1 - item.means[-1] / MARK if item.marked else 1.0)
         steps = np.flatnonzero(np.diff(typical) > 0) + 1
         chosen = {int(steps[np.abs(steps - at).argmin()]) for at in CUTS if len(steps)}
         cuts = {at / len(typical): float(typical[at - 1] / 2 + typical[at] / 2) for at in sorted(chosen)}
         figures = ((f"share below {display.number(cut)}", raw < cut, share) for share, cut in cuts.items())
-        return [claim for own in figures for claim in self._share(*own, rows=max(known, 1.0))]
+        claims = [claim for own in figures for claim in self._share(*own, rows=max(known, 1.0))]
+        if len(positive := typical[typical > 0]) > 1 and typical[0] == 0:
+            figure, tiny = f"share between 0 and {display.number(positive[1])}", (raw > 0) & (raw < positive[1])
+            claims += self._share(figure, tiny, 2 / len(typical), rows=max(known, 1.0), both=False)
+        return claims
 
     def of_novelty(self) -> Iterator[Check]:
         """A new group or a later date is novel, and no sign of a change."""
