@@ -117,7 +117,7 @@ def test_many_processes_at_once_have_the_likelihoods_of_one_at_a_time(noise):
         own = whole.in_units(whole.processes(shape, point[None].repeat(2, 0)), whole.size)
         own = replace(own, unknown=own.unknown + 1e7)
         each = log_likelihoods(Track(own.joined(own[:1]), seen, torch.tensor([2, 5]), shape.terms)) * ~seen.starts
-        found = -(sums.squares + sums.logs + sums.count * np.log(2 * np.pi))[:, place] / 2
+        found = -(sums.squares + sums.logs + sums.counts * np.log(2 * np.pi))[:, place] / 2
         np.testing.assert_allclose(found, np.bincount(whole.series, each), atol=1e-3)
 
 

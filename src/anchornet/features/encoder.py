@@ -193,8 +193,9 @@ class Encoder:
             arrays["group"] = grouping.encode(self.factors, frame, self.numbers_of_met)[0]
             for factor, new in zip(self.factors, self.groups + len(self.met) <= arrays["group"].T, strict=True):
                 outside.append((factor.name, new))
-                text = f"{new.sum():,} row(s) are in a group of {factor.name!r} unseen in training"
-                remarks += [Remark(text, new)] * bool(new.any())
+                if new.any():
+                    text = f"{new.sum():,} row(s) are in a group of {factor.name!r} unseen in training"
+                    remarks.append(Remark(text, new))
         tensors = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in arrays.items()}
         return Encoding(
             Rows(x=torch.from_numpy(x), **tensors), {name: own for name, own in outside if own.any()}, remarks

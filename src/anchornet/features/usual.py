@@ -28,10 +28,8 @@ class UsualRow:
         self.levels: list[tuple[str, LevelBlock, slice, dict[Any, Encoded]]] = [
             (item.term.name, item, slice(span.start, span.stop), {}) for item, span in plain if type(item) is LevelBlock
         ]
-        self.names, self.places = (
-            [item.term.name for item, _ in numbers],
-            np.array([span[0] for _, span in numbers], int),
-        )
+        self.names = [item.term.name for item, _ in numbers]
+        self.places = np.array([span[0] for _, span in numbers], int)
         self.low, self.high, self.centre, self.scale = (
             np.array([[*_straight(item), item.centre, item.scale] for item, _ in numbers]).reshape(-1, 4).T
         )
@@ -78,7 +76,8 @@ class UsualRow:
                     return None
                 met[key] = found
             x[:, span] = met[key].values
-            pooled += [] if met[key].levels is None else [met[key].levels]
+            if (codes := met[key].levels) is not None:
+                pooled.append(codes)
         fields = self.plain
         if self.needed:
             rest = self.rest.encode(self.rest.read({name: row[name] for name in self.needed}))

@@ -183,7 +183,7 @@ class Fit:
         """
         rows = forecasting.future_rows(self._model, horizon, None if columns is None else self._frame(columns))
         predictive = self.predict(rows)
-        found = predictive.quantiles(quantiles).T if len(quantiles) else []
+        found = list(predictive.quantiles(quantiles).T) if len(quantiles) else []
         table = predictive.to_frame(level).assign(
             **{f"q_{q:.12g}": own for q, own in zip(quantiles, found, strict=True)}
         )

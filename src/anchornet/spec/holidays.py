@@ -30,9 +30,9 @@ def of_year(place: tuple[str, ...], year: int) -> dict[int, str]:
     import holidays
 
     try:
-        calendar = holidays.country_holidays(
-            *place, years=year if year in YEARS else (), expand=False, language="en_US"
-        )
+        country, subdivision = place[0], place[1] if len(place) > 1 else None
+        years = [year] if year in YEARS else []
+        calendar = holidays.country_holidays(country, subdivision, years, expand=False, language="en_US")
     except (NotImplementedError, TypeError, AttributeError):
         raise InputError(
             f"There is no calendar of holidays for {', '.join(map(repr, place))}. Give a country's ISO code, and any "

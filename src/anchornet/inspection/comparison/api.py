@@ -63,10 +63,8 @@ def compare(
         raise InputError("compare takes a dict of names and fits, such as {'poisson': fit1, 'hurdle': fit2}.")
     check_whole("folds", folds, 2, MAX_FOLDS)
     check_whole("seed", seed, 0, 2**62)
-    runtime, models = (
-        Runtime(check_device(device), client, progress),
-        {name: model_of(fit) for name, fit in fits.items()},
-    )
+    runtime = Runtime(check_device(device), client, progress)
+    models = {name: model_of(fit) for name, fit in fits.items()}
     check_comparable(models)
     records, outcome = records_for(list(models.values()), data), next(iter(models.values())).encoder.outcome
     factor = held_out_factor(models.values(), by_group)

@@ -63,10 +63,8 @@ class Explainer:
         own, usual = self.values(rows), self.values(self.background)
         found = np.empty((len(rows), len(players)))
         if players:
-            coalitions, quick = (
-                Coalitions.of(len(players), self.shares, self.model.cost),
-                replace(self, model=self.model.quick),
-            )
+            coalitions = Coalitions.of(len(players), self.shares, self.model.cost)
+            quick = replace(self, model=self.model.quick)
             step = max(1, MIXED_CELLS // max(coalitions.own.size, 1))
             for some in (slice(first, first + step) for first in range(0, len(rows), step)):
                 part = rows.iloc[some]

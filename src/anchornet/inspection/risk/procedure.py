@@ -195,10 +195,8 @@ def certify(
         predictor, kl = _posterior(method, model, fixed, prior, loss, rows, delta, seed, runtime)
         losses, passes = [loss] if rule is None else [loss, rule], min(PASSES, math.ceil(EVALUATIONS / len(rows)))
         # A stream that training never used: these draws must be independent of the posterior.
-        drawn, held = (
-            predictor.losses(losses, rows, passes, generator(seed, Stream.CERTIFICATE_DRAWS)),
-            row_losses(model_of(holdout_fit), losses, rows),
-        )
+        drawn = predictor.losses(losses, rows, passes, generator(seed, Stream.CERTIFICATE_DRAWS))
+        held = row_losses(model_of(holdout_fit), losses, rows)
         empirical, holdout_risk = float(drawn[0].mean()), float(held[0].mean())
         proved = bounds.pac_bayes(empirical, len(rows), passes, kl, delta)
         sides = [] if rule is None else [rows.y != rule.code, rows.y == rule.code]

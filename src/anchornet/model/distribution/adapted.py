@@ -31,8 +31,8 @@ class Adapted(Predictive):
 
     def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """(lower, upper), which lie a factor further from the median than the fit's own do."""
-        ends = torch.from_numpy(self._quantiles(np.insert(self._tails(level), 1, 0.5, 1))).unbind(1)
-        lower, upper = stretched(*ends, width_at(self.widths, level), self.family, self.trials)
+        lower, median, upper = torch.from_numpy(self._quantiles(np.insert(self._tails(level), 1, 0.5, 1))).unbind(1)
+        lower, upper = stretched(lower, median, upper, width_at(self.widths, level), self.family, self.trials)
         return lower.numpy(), upper.numpy()
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:

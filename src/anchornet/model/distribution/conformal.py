@@ -154,10 +154,8 @@ def widened(
     top = family.bounds[1] if trials is None else trials
     lower, upper = (own.clamp_min(bottom).clamp_max(top) for own in (lower - beyond, upper + beyond))
     if not stated_support:
-        lower, upper = (
-            torch.where(least == -math.inf, -math.inf, lower),
-            torch.where(least == -math.inf, math.inf, upper),
-        )
+        lower = torch.where(least == -math.inf, -math.inf, lower)
+        upper = torch.where(least == -math.inf, math.inf, upper)
     return (lower.ceil(), upper.floor()) if family.kind == "count" else (lower, upper)
 
 

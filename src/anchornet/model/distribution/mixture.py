@@ -162,11 +162,9 @@ class Mixture:
 
     def _normal_quantiles(self, levels: np.ndarray, close: float) -> np.ndarray:
         """The commonest case, in few steps from the normal with the same moments."""
-        weights, (means, log_sds), each = (
-            self.weights.numpy(),
-            np.ascontiguousarray(self.eta.numpy().T),
-            levels.shape[1],
-        )
+        weights = self.weights.numpy()
+        means, log_sds = np.ascontiguousarray(self.eta.numpy().T)
+        each = levels.shape[1]
         steepness, mean = np.exp(-log_sds), (means * weights).sum(1, keepdims=True)
         sd = np.sqrt(((steepness**-2 + (means - mean) ** 2) * weights).sum(1, keepdims=True))
 

@@ -88,7 +88,7 @@ class Answers:
     def _levels(self, stratum: Tensor) -> tuple[Tensor, Tensor, list[int]]:
         """The distinct levels of the quantiles and the ends, (levels, 1); their probits; and each one's place."""
         tails = self.tails
-        wanted = self.quantiles + [0.5] * bool(self.model.stage(Adaptation))
+        wanted = [*self.quantiles, 0.5] if self.model.stage(Adaptation) else self.quantiles
         lines = [*([own] * tails.shape[1] for own in wanted), *tails.tolist()]
         distinct, places = np.unique(lines, axis=0, return_inverse=True)
         at = stratum if tails.shape[1] > 1 else torch.zeros(1).long()
@@ -114,11 +114,9 @@ class Answers:
         )
 
     def _of_classes(self, table: Tensor, stratum: Tensor) -> dict[str, Tensor]:
-        answers, scores, coverage = (
-            {"probabilities": table},
-            torch.tensor(self.like.class_scores),
-            self.model.stage(Coverage),
-        )
+        answers = {"probabilities": table}
+        scores = torch.tensor(self.like.class_scores)
+        coverage = self.model.stage(Coverage)
         if coverage:
             answers["label_sets"] = (table >= self._thresholds(coverage.sets)[stratum][:, None] * (1 - SLACK)).double()
         if self.like.is_numeric:

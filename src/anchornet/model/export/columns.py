@@ -62,10 +62,8 @@ class Columns:
     """`texts` and `measured` name the graph's inputs. The latter are numbers, and dates in seconds."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self.encoder, self.spans = (
-            encoder,
-            dict(zip((item.source for item in encoder.blocks), encoder.spans, strict=True)),
-        )
+        self.encoder = encoder
+        self.spans = dict(zip((item.source for item in encoder.blocks), encoder.spans, strict=True))
         for item in encoder.blocks:
             if type(item) not in (NumberBlock, LevelBlock, ProductBlock, CalendarBlock):
                 raise InexpressibleError(f"the input {item.source!r}, whose kind is not built in")
@@ -144,10 +142,8 @@ class Columns:
         if self.levels:
             parts += self._of_levels(levels)
             known = _row(bool(item.typical) for item in self.levels).long()
-            outside, unknown = (
-                [*outside, levels < 0],
-                [*unknown, torch.where(levels == labels.ABSENT, MISSING_NOW, (levels < 0).long()) * known],
-            )
+            outside = [*outside, levels < 0]
+            unknown = [*unknown, torch.where(levels == labels.ABSENT, MISSING_NOW, (levels < 0).long()) * known]
         if encoder.pooled:
             chosen = [self.levels.index(item) for item in encoder.pooled.values()]
             fields["levels"] = (
@@ -166,7 +162,8 @@ class Columns:
                 parts, outside = [*parts, part], [*outside, is_outside]
         unscaled = {own.source: value(own.term, needed=True) for own in encoder.slopes if not own.levels}
         unscaled |= {own.source: of_slopes[:, [at]].double() for at, own in enumerate(self.labelled)}
-        refusals += [of_slopes < 0] * bool(self.labelled)
+        if self.labelled:
+            refusals.append(of_slopes < 0)
         if encoder.slopes:
             fields["t"] = torch.cat([(unscaled[own.source] - own.origin) / own.scale for own in encoder.slopes], 1)
         for role, source in (("offset", encoder.outcome.offset), ("trials", encoder.outcome.trials)):

@@ -52,10 +52,10 @@ def export(
         is_simple = (
             not model.encoder.strata and not model.family.warped and np.abs(tails - 0.5).max() <= 0.5 - ROUGH_TAIL
         )
-        for rough, tolerance in [(True, ROUGH_TOLERANCE)] * bool(is_simple) + [(False, TOLERANCE)]:
+        for rough in (True, False) if is_simple else (False,):
             content = _built(columns, answers, rough=rough)
             name, gap = _largest_gap(content, columns.feed(trial), expected)
-            if gap <= tolerance:
+            if gap <= (ROUGH_TOLERANCE if rough else TOLERANCE):
                 break
         else:
             raise InputError(f"The graph's {name!r} misses that of predict by {gap:.2g} sds, so nothing was written.")

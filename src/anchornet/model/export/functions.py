@@ -1,4 +1,4 @@
-"""The special functions that ONNX lacks in double precision, from those it has. Most are good to 1e-9, tails to 1e-5."""
+"""The special functions that ONNX lacks in float64, from those it has. Most are good to 1e-9, tails to 1e-5."""
 
 import math
 from collections.abc import Callable

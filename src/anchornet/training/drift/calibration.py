@@ -64,26 +64,18 @@ class Calibration:
         self.rolling, self.problem, self.value = rolling, problem, rows.value
         timeline, weight = rolling.timeline, rolling.rows.weight.numpy()
         self.located, self.series = timeline.is_located(problem), timeline.series(rolling.rows)[-1].numpy()
-        self.ramp = [
-            rolling.step,
-            float(np.clip(rolling.horizons[-1], 2 * rolling.step, max(rolling.horizons[0], RAMP * rolling.step))),
-        ]
+        whole = min(rolling.horizons[-1], max(rolling.horizons[0], RAMP * rolling.step))
+        self.ramp = [rolling.step, max(whole, 2 * rolling.step)]
         self.noise = timeline.noise(rolling.rows).numpy() * weight / timeline.weight / rows.precision
 
     def applied(self, timeline: Timeline) -> Timeline:
-        """The working residuals of a family that is not located are near normal only in their totals."""
         rolling, horizons = self.rolling, self.rolling.horizons
         share = len(self.value) / (len(self.value) + NEAR_ROWS)
         first = self.ahead(rolling.before(0))
         later = Errors.joined([self.ahead(rolling.before(own)) for own in horizons])
-        long = [own for own in horizons if own >= TOTAL_STEPS * rolling.step or not self.located]
-        tried = ([Errors.joined([*map(self.totals, long)])] if long else []) + [later] * self.located
-        recent = (rolling.time > rolling.time.max() - RECENT * horizons[-1] + INSTANT).numpy()
-        if self.located and recent.sum() >= MANY:
-            lately = Errors(*np.array(later)[:, np.tile(recent, len(horizons))])
-            tried.append(lately._replace(value=lately.value / ALIKE))
         size = first.size() * np.clip(later.size() / first.size(), 1, ALIKE)
         near = float(np.clip(size, *NEAR) ** share) if self.located else 1.0
+        tried = self._to_cover(later)
         far = _solved(lambda far: max(own.size(far) for own in tried) - near)
         (alike, correlation), count = self.correlations(), len(np.unique(self.series))
         # The errors' squares have the square of their correlation.
@@ -93,6 +85,20 @@ class Calibration:
         far, doubt = far if forecasts >= ENOUGH else max(far, 1.0), STUDENT / max(forecasts, 1.0) / middle
         found = replace(timeline, near=near, ramp=self.ramp, far=far, doubt=doubt, correlation=correlation, tails=tails)
         return with_shifts(found, self.problem, rolling.rows, rolling.static.z)
+
+    def _to_cover(self, later: Errors) -> list[Errors]:
+        """The working residuals of a family that is not located are near normal only in their totals."""
+        time, horizons = self.rolling.time, self.rolling.horizons
+        if not self.located:
+            return [Errors.joined([*map(self.totals, horizons)])]
+        found = [later]
+        if long := [own for own in horizons if own >= TOTAL_STEPS * self.rolling.step]:
+            found.append(Errors.joined([*map(self.totals, long)]))
+        recent = (time > time.max() - RECENT * horizons[-1] + INSTANT).numpy()
+        if recent.sum() >= MANY:
+            lately = Errors(*np.array(later)[:, np.tile(recent, len(horizons))])
+            found.append(lately._replace(value=lately.value / ALIKE))
+        return found
 
     def ahead(self, origin: Tensor) -> Errors:
         unit = self.rolling.unit.numpy()
@@ -105,10 +111,8 @@ class Calibration:
         """Of each series' mean over stretches this long. Slow errors hardly show in single rows, but decide these."""
         origin = self.rolling.tiled(horizon)
         stretches = Layer(self.series, origin.numpy())
-        count, (variance, gained) = (
-            np.bincount(stretches.cell),
-            self.rolling.of_means(origin, stretches, horizon, self.ramp),
-        )
+        count = np.bincount(stretches.cell)
+        variance, gained = self.rolling.of_means(origin, stretches, horizon, self.ramp)
         error = stretches.total(self.value - self.rolling.mean(origin)) / count
         return Errors(error, variance + stretches.total(self.noise) / count**2, gained)
 
@@ -155,11 +159,8 @@ def _solved(excess: Callable[[float], float]) -> float:
 
 def _tails(errors: list[Errors], far: float, rows: int) -> list[float]:
     """The two factors under which the errors are likeliest, of those that leave the interval at LEVEL as it is."""
-    factors, reach, shares = (
-        np.column_stack([np.ones(len(RATIOS)), RATIOS]),
-        np.linspace(0, 4 * REACH, 1_000),
-        np.array(TAILS),
-    )
+    factors = np.column_stack([np.ones(len(RATIOS)), RATIOS])
+    reach, shares = np.linspace(0, 4 * REACH, 1_000), np.array(TAILS)
     held = (2 * special.ndtr(reach[:, None] / factors[:, None]) - 1) @ shares
     factors *= REACH / np.array([np.interp(LEVEL, own, reach) for own in held])[:, None]
     each = [(own.scores(far) / own.size(far)).clip(max=6.0)[:, None] / factors[:, None] for own in errors]

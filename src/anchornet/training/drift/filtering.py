@@ -135,12 +135,12 @@ class _Filter:
         process, gaps = self.process[own], (time - self.since[own]).clamp_min(0)
         state, seen = process.moved(self.state[own], gaps, loading), self.seen[at.start].expand(len(own), -1)
         mean, variance = state.along(seen)
-        if (late := np.bincount(cell, self.late[at]) > 0).any():
+        if (late := torch.from_numpy(np.bincount(cell, self.late[at]) > 0)).any():
             mean[late], variance[late], *_ = self.before.at(
-                self.series[own][late], time.expand(late.sum()), loading[late]
+                self.series[own][late], time.expand(int(late.sum())), loading[late]
             )
         forecast = Forecast(mean[cell], variance[cell], process.gained(gaps)[cell], gaps[cell])
-        return _Step(series, cell, late, loading, seen, state, forecast, mean.numpy(), variance.numpy())
+        return _Step(series, cell, late.numpy(), loading, seen, state, forecast, mean.numpy(), variance.numpy())
 
     def keep(self, step: _Step, time: Tensor) -> None:
         series, new = step.series[~step.late], ~step.late

@@ -80,10 +80,8 @@ def timeline_of(
 
 def trial(problem: Problem, rows: Rows, clock: Clock) -> Forecasts:
     """A quick fit's, of the same rows under any family."""
-    pilot, finest = (
-        _pilot(problem),
-        max(range(len(problem.factors)), key=lambda at: len(problem.factors[at]), default=0),
-    )
+    pilot = _pilot(problem)
+    finest = max(range(len(problem.factors)), key=lambda at: len(problem.factors[at]), default=0)
     series = np.zeros(len(rows), dtype=np.int64) if rows.group is None else rows.group[:, finest].numpy()
     rows = rows[some_series(series, rows.fields()["time"].numpy(), TRIAL_ROWS)]
     if _is_bare(pilot, rows):
@@ -111,15 +109,13 @@ def _calibrated(panel: Panel, learnt: Learnt, clock: Clock) -> tuple[Learnt, For
     predictive = _predictive(
         panel.problem, with_shifts(blind, panel.problem, rolling.rows, rolling.static.z), rolling, origin
     )
-    series, at = (
-        panel.series[rolling.chosen[some]],
-        [clock.first + clock.span * own.numpy()[some] for own in (rolling.time, origin)],
-    )
+    series = panel.series[rolling.chosen[some]]
+    when, since = (clock.first + clock.span * own.numpy()[some] for own in (rolling.time, origin))
     naive = Naive(clock, panel.series, clock.first + clock.span * time, panel.rows.fields()["y"].numpy())
-    unit = np.unique(series + 1j * at[1], return_inverse=True)[1]
+    unit = np.unique(series + 1j * since, return_inverse=True)[1]
     rows = replace(rolling.rows[some], unit=torch.from_numpy(unit))
     forecasts = Forecasts(
-        predictive[some], rows, naive.at(series, at[0], at[1] + 1e-9 * clock.span), rolling.horizons[-1]
+        predictive[some], rows, naive.at(series, when, since + 1e-9 * clock.span), rolling.horizons[-1]
     )
     return learnt._replace(timeline=timeline), forecasts
 
@@ -127,12 +123,10 @@ def _calibrated(panel: Panel, learnt: Learnt, clock: Clock) -> tuple[Learnt, For
 def _predictive(problem: Problem, timeline: Timeline, rolling: Rolling, origin: Tensor) -> Predictive:
     """As the stage would give it. What `Static.sd` has beyond the noise is the fit's own variance."""
     (z, sd), rows = rolling.static, rolling.rows
-    each = [
-        torch.stack([torch.stack(timeline.scaled(own, rolling.unit)) for own in rolling.forecasts(origin, centre)]).sum(
-            0
-        )
-        for centre in range(len(timeline.strands))
-    ]
+    each = []
+    for centre in range(len(timeline.strands)):
+        parts = [torch.stack(timeline.scaled(own, rolling.unit)) for own in rolling.forecasts(origin, centre)]
+        each.append(torch.stack(parts).sum(0))
     mean, variance = torch.stack(each, -1)
     latent = LatentGaussian.at(z)
     if timeline.is_located(problem):
@@ -174,10 +168,8 @@ def _trend(pilot: Problem, rows: Rows, clock: Clock, *, rough: bool = False) -> 
             if (moves / panel.static.sd[:, None]).square().mean().sqrt() < SETTLED:
                 break
             panel.static.z[:, : len(change)] += moves
-            learnt, moved = (
-                tracks.learn(panel, form, robust=is_coarse, start=learnt.drift - moves.numpy(), like=learnt),
-                True,
-            )
+            learnt = tracks.learn(panel, form, robust=is_coarse, start=learnt.drift - moves.numpy(), like=learnt)
+            moved = True
         levels = learnt.drift - learnt.passing
         if pilot.inputs and is_coarse:
             levels -= _seasons(panel, learnt.timeline)

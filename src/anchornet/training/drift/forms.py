@@ -29,7 +29,8 @@ def best_form(panel: Panel) -> Form:
         return forms[0]
     if panel.problem.groups:
         forms += [Form(sized=own) for own in {False, _has_sizes(panel)}]
-    forms += [forms[0]._replace(naive=True)] * is_linear(panel.problem, panel.rows)
+    if is_linear(panel.problem, panel.rows):
+        forms.append(forms[0]._replace(naive=True))
     if len(forms) == 1:
         return forms[0]
     some = panel.some(some_series(panel.series, panel.rows.fields()["time"].numpy(), ROWS))

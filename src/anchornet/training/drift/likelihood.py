@@ -25,7 +25,7 @@ class Sums(NamedTuple):
 
     squares: ndarray  # of the innovations, over their variances at a scale of 1
     logs: ndarray  # of those variances
-    count: ndarray
+    counts: ndarray
 
 
 class Scales(NamedTuple):
@@ -129,16 +129,16 @@ class Likelihood:
         """With a free scale integrated out. Constants that all processes share are left out."""
         if self.noise != "own":
             return -(sums.squares + sums.logs) / 2
-        found = -(sums.logs + sums.count * np.log(self._squares(sums))) / 2
+        found = -(sums.logs + sums.counts * np.log(self._squares(sums))) / 2
         if np.isfinite(scales.variance):
             estimate, doubt = self.log_scales(sums)
             variance = scales.variance + doubt
-            found -= np.where(sums.count > 0, (estimate - scales.mean) ** 2 / variance + np.log(variance), 0.0) / 2
+            found -= np.where(sums.counts > 0, (estimate - scales.mean) ** 2 / variance + np.log(variance), 0.0) / 2
         return found
 
     def log_scales(self, sums: Sums) -> tuple[ndarray, ndarray]:
         """An unbiased estimate of the log of each free scale over the fit's variance, and that estimate's variance."""
-        half = sums.count.clip(0.01) / 2
+        half = sums.counts.clip(0.01) / 2
         estimate = np.log(self._squares(sums) / 2 / self.variance[:, None]) - special.digamma(half)
         return estimate, special.polygamma(1, half)
 
@@ -153,7 +153,7 @@ class Likelihood:
         estimate, doubt = self.log_scales(sums)
         estimate, doubt = (weights * estimate).sum(1), doubt[:, 0]
         pull = doubt / (scales.variance + doubt)
-        posterior = np.where(sums.count[:, 0] > 0, estimate + pull * (scales.mean - estimate), scales.mean)
+        posterior = np.where(sums.counts[:, 0] > 0, estimate + pull * (scales.mean - estimate), scales.mean)
         return self.variance * np.exp(posterior + np.minimum((1 - pull) * doubt, MOST_DOUBT) / 2)
 
     def in_units(self, process: Process, scale: ndarray) -> Process:

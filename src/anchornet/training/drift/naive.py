@@ -39,10 +39,8 @@ class Naive:
             )
 
         cells, wanted = Layer(places(*self.rows[:2]), self.rows[1]), places(series, time)
-        y, size = (
-            cells.total(self.rows[2]) / np.bincount(cells.cell),
-            max(series.max(initial=0), self.rows[0].max()) + 1,
-        )
+        y = cells.total(self.rows[2]) / np.bincount(cells.cell)
+        size = max(series.max(initial=0), self.rows[0].max()) + 1
         at = np.searchsorted(cells.series + 1j * cells.time, wanted + 1j * origin, side="right") - 1
         later = np.flatnonzero(np.diff(cells.series) == 0) + 1
         steps, owner, gaps = y[later] - y[later - 1], cells.series[later] // season, np.diff(cells.time)[later - 1]

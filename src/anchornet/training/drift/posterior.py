@@ -48,10 +48,10 @@ class Posterior:
     evidence: float
 
     @classmethod
-    def learn(cls, whole: Likelihood, shape: Shape, *, tests_cycles: bool = True) -> "Posterior":
+    def learn(cls, whole: Likelihood, shape: Shape) -> "Posterior":
         """The seasons stay only where the rows are likelier with them."""
         some = _thinned(whole, shape)
-        shapes = [shape, *[shape.plain] * (tests_cycles and bool(shape.cycles))]
+        shapes = [shape, shape.plain] if shape.cycles else [shape]
         return max((cls._found(some, own) for own in shapes), key=lambda own: own.evidence)
 
     @classmethod
@@ -154,7 +154,7 @@ def _tempered(logs: ndarray) -> tuple[ndarray, bool]:
 
 def _scales(some: Likelihood, sums: Sums, logs: ndarray) -> Scales:
     """By the method of moments, from the series that have moved at all."""
-    counted = (sums.count[:, 0] > 0) & (sums.squares[:, 0] > 0)
+    counted = (sums.counts[:, 0] > 0) & (sums.squares[:, 0] > 0)
     if some.noise != "own" or counted.sum() < FEWEST_SERIES:
         return Scales()
     estimate, doubt = some.log_scales(sums)

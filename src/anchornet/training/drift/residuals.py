@@ -37,7 +37,7 @@ class Residuals:
         precisions = rows.weight.numpy()[:, None] * (sd[:, None] ** -2 if located else informations)
         return [cls(value, precision, sd) for value, precision in zip(values.T, precisions.T, strict=True)]
 
-    def __getitem__(self, chosen: ndarray) -> "Residuals":
+    def __getitem__(self, chosen: ndarray | slice) -> "Residuals":
         return Residuals(self.value[chosen], self.precision[chosen], self.loading[chosen])
 
     def per(self, unit: ndarray) -> "Residuals":

@@ -90,9 +90,8 @@ class Rolling:
     def of_means(self, origin: Tensor, stretches: Layer, horizon: float, ramp: list[float]) -> tuple[ndarray, ndarray]:
         """The variance of the drift's mean over each stretch, and the part of that which the far factor widens."""
         variance, gained = np.sum([own.of_means(origin, stretches, horizon, ramp) for own in self._tracks[0]], 0)
-        return (
-            squares := stretches.total(self.unit.numpy() ** 2) / np.bincount(stretches.cell)
-        ) * variance, squares * gained
+        squares = stretches.total(self.unit.numpy() ** 2) / np.bincount(stretches.cell)
+        return squares * variance, squares * gained
 
     @cached_property
     def _tracks(self) -> list[list["_Origins"]]:
@@ -111,12 +110,8 @@ class _Origins:
         self.process = track.process[track.places(series)]
         self.seen = seen = track.observations[np.isin(track.observations.series, series)]
         first, last = (seen.up_to(series, own).numpy() for own in (time - reach - INSTANT, time))
-        kept = (
-            np.cumsum(
-                np.bincount((first - 1).clip(0), minlength=len(seen) + 1) - np.bincount(last, minlength=len(seen) + 1)
-            )[:-1]
-            > 0
-        )
+        opened, closed = (np.bincount(own, minlength=len(seen) + 1) for own in ((first - 1).clip(0), last))
+        kept = np.cumsum(opened - closed)[:-1] > 0
         self.slots = torch.from_numpy((kept.cumsum() - 1).clip(0))
         self.states = Track(track.process, seen, track.own, track.terms).filter(kept=kept).states
 

@@ -133,8 +133,8 @@ class Panel:
         )
         units *= units > STILL * units.max()
         usual = float(np.exp(np.log(units[units > 0]).mean()))
-        units = torch.from_numpy(np.where(units > 0, units, usual))
-        return replace(self.blank, units=units, new_unit=usual, proportional=proportional)
+        units[units == 0] = usual
+        return replace(self.blank, units=torch.from_numpy(units), new_unit=usual, proportional=proportional)
 
 
 def sizes(problem: Problem, static: Static, value: ndarray) -> ndarray:
@@ -152,8 +152,8 @@ def learn(
     unit = blank.unit(panel.rows, panel.static).numpy()
     strands = [_Strand(panel, form) for _ in first]
     if like:
-        for strand, own, posteriors in zip(strands, like.timeline.strands, like.posteriors, strict=True):
-            strand.tracks, strand.posteriors = list(own.tracks), dict(posteriors)
+        for strand, earlier, posteriors in zip(strands, like.timeline.strands, like.posteriors, strict=True):
+            strand.tracks, strand.posteriors = list(earlier.tracks), dict(posteriors)
     if start is None and not is_linear(panel.problem, panel.rows):
         for strand, own in zip(strands, first, strict=True):
             strand.learn(own.per(unit), robust=False)

@@ -58,7 +58,7 @@ class Candidates:
         exposed = response.has_exposure(self.spec)
         names = [*named, *plain] if counted or exposed or self.spec.censors else [*plain, *named]
         if "sqrt_normal" in names:  # it is never far from the better of the normal and the lognormal, so it leads
-            names = [*named, *plain * (not self._nears_zero)]
+            names = named if self._nears_zero else [*named, *plain]
         elif self._is_sparse:
             names = named
         if self.spec.trials:
@@ -75,7 +75,7 @@ class Candidates:
         Only networks search among a mixture's several maxima, and a drift could not tell which of its parts moves.
         """
         mixes = far_mode and self.spec.method.stops_early and not self.spec.time
-        return self._allowed(["student_t", *["normal_mixture"] * mixes])
+        return self._allowed(["student_t", "normal_mixture"] if mixes else ["student_t"])
 
     @property
     def looks_normal(self) -> bool:
@@ -131,35 +131,31 @@ class Candidates:
         if self.support == "shares":
             return ["zero_one_inflated_beta" if np.isin([0, 1], self.values).any() else "beta", *self._for_amounts()]
         if self.support == "whole numbers":
-            usual, counts = np.median(y[y > 0]), ["poisson", "negative_binomial"]
-            counts += ["zero_inflated_negative_binomial"] * (zeros and not self._zeros_last)
-            are_counts = y.min() <= SMALL_COUNT and y.var() >= DISPERSED * y.mean()
-            are_counts = usual <= COUNTED and (are_counts or self._reads_the_link)
-            counts, amounts = (
-                counts * bool(are_counts or self.spec.offset),
-                self._for_amounts() * bool(usual >= MEASURED),
-            )
+            usual = np.median(y[y > 0])
+            amounts = self._for_amounts() if usual >= MEASURED else []
             # A square root steadies large counts, and a series' noise is calibrated only where it has a scale.
-            return amounts if "sqrt_normal" in amounts and not self._is_sparse else counts + amounts
+            if "sqrt_normal" in amounts and not self._is_sparse:
+                return amounts
+            are_counts = y.min() <= SMALL_COUNT and y.var() >= DISPERSED * y.mean()
+            if not (self.spec.offset or (usual <= COUNTED and (are_counts or self._reads_the_link))):
+                return amounts
+            inflated = ["zero_inflated_negative_binomial"] if zeros and not self._zeros_last else []
+            return ["poisson", "negative_binomial", *inflated, *amounts]
         return [] if self.support == "numbers of either sign" else self._for_amounts()
 
     def _for_amounts(self) -> list[str]:
-        y = self.y / self.y.max()
-        if self._warp_serves and np.mean(y == 0) < MANY_ZEROS:
+        y, spec = self.y / self.y.max(), self.spec
+        has_few_zeros = np.mean(y == 0) < MANY_ZEROS
+        if self._warp_serves and has_few_zeros:
             return []
-        spec = self.spec
-        root = ["sqrt_normal"] * bool(spec.time and not (spec.method.readable or spec.offset or spec.varying))
-        if (self.values == 0).any():
-            hurdles = ["hurdle_gamma", "hurdle_lognormal"] * (not self._zeros_last)
-            return (
-                root
-                if root and np.mean(y == 0) < MANY_ZEROS
-                else [*root, *hurdles, "tweedie"]
-                if spec.time
-                else ["tweedie", *hurdles]
-            )
-        differs = y.std() > VARIED * y.mean() and (self._reads_the_link or scipy.stats.skew(y) > SKEWED)
-        return [*(root or ["gamma"]), "lognormal"] * bool(differs)
+        root = ["sqrt_normal"] if spec.time and not (spec.method.readable or spec.offset or spec.varying) else []
+        if not (self.values == 0).any():
+            differs = y.std() > VARIED * y.mean() and (self._reads_the_link or scipy.stats.skew(y) > SKEWED)
+            return [*(root or ["gamma"]), "lognormal"] if differs else []
+        if root and has_few_zeros:
+            return root
+        hurdles = [] if self._zeros_last else ["hurdle_gamma", "hurdle_lognormal"]
+        return [*root, *hurdles, "tweedie"] if spec.time else ["tweedie", *hurdles]
 
     def _warp_may_help(self) -> bool:
         """Where the link is read, only for heaps that no named family has, such as the steps of a rating."""

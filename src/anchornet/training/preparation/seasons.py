@@ -157,7 +157,7 @@ class _Linear(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, *, labelled: bool) -> "_Linear":
         assert rows.y is not None and rows.time is not None
-        groups = [] if rows.group is None else rows.group.T.numpy()
+        groups = [] if rows.group is None else list(rows.group.T.numpy())
         rows = rows[
             np.lexsort([lottery(rows.row.numpy(), 0), rows.time.numpy(), *groups])[-MOST_VALUES // rows.x.shape[1] :]
         ]

@@ -76,11 +76,9 @@ def _area(rank: np.ndarray) -> np.ndarray:
 
 def _leverage(predictive: Predictive) -> np.ndarray:
     """The variance of each row's first parameter, times the information that one row gives about it."""
-    weights, means, covariance = (
-        predictive.marginals.weights,
-        predictive.marginals.mean,
-        predictive.marginals.covariance,
-    )
+    weights = predictive.marginals.weights
+    means = predictive.marginals.mean
+    covariance = predictive.marginals.covariance
     centre = torch.tensordot(weights, means, 1)
     variance = weights @ ((means - centre)[..., 0].square() + (0.0 if covariance is None else covariance[..., 0, 0]))
     information = predictive.family.given(predictive.trials).information(centre)[..., 0, 0]

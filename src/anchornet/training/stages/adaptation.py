@@ -37,10 +37,8 @@ def adapted(earlier: Adaptation | None, model: Model, rows: Rows, drift: Moments
     family, tails = model.family, (1 - np.array(LEVELS)) / 2
     ends = torch.from_numpy(model.predictive(rows).quantiles(np.r_[tails, 0.5, 1 - tails]))
     widths, misses = np.array([earlier.widths, earlier.misses] if earlier else np.zeros((2, len(LEVELS))))
-    least, times = (
-        NARROWEST if family.kind == "continuous" else 0.0,
-        rows.time.unique_consecutive(return_counts=True)[1],
-    )
+    least = NARROWEST if family.kind == "continuous" else 0.0
+    times = rows.time.unique_consecutive(return_counts=True)[1]
     for at in torch.arange(len(rows)).split(times.tolist()):
         own, y, weight, trials = ends[at], rows.y[at], rows.weight[at], None if rows.trials is None else rows.trials[at]
         for place, level in enumerate(LEVELS):

@@ -81,10 +81,8 @@ def _with_references(model: Model, rows: Rows) -> Model:
     free = loose.without(Monotone)
     if drift := free.stage(Drift):  # whose tails would double the members
         free = free.swapped(Drift(replace(drift.timeline, tails=[])))
-    latent, search = (
-        free.latent(rows),
-        _Search(model.problem, cells, replace(rows, group=places[: len(rows)])),
-    )
+    latent = free.latent(rows)
+    search = _Search(model.problem, cells, replace(rows, group=places[: len(rows)]))
     assert latent.loading is not None
     maps, start = loading_by_factor(latent.loading, q), latent.mean.new_zeros(members, len(named), q)
     information, earlier_maps = maps[:, :0, 0], maps[:, :0]

@@ -23,11 +23,9 @@ def step(
     """As `Process.over`: the slope's push and the two shares that stay; and the four entries of the noise."""
     lost, passed = -math.expm1(-gap / slope_memory), -math.expm1(-gap / memory)
     level = walk * gap + slope * slope_memory**2 * max(2 * (gap / slope_memory - lost) - lost**2, 0.0)
-    both, of_slope, of_passing = (
-        slope * slope_memory * lost**2,
-        slope * lost * (2 - lost),
-        passing * passed * (2 - passed),
-    )
+    both = slope * slope_memory * lost**2
+    of_slope = slope * lost * (2 - lost)
+    of_passing = passing * passed * (2 - passed)
     return slope_memory * lost, 1 - lost, 1 - passed, level, both, of_slope, of_passing
 
 

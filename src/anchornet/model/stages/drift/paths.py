@@ -18,8 +18,8 @@ class Paths:
         series, time = torch.from_numpy(cells.real.astype(np.int64)), torch.from_numpy(cells.imag.copy())
         self.loading = torch.from_numpy(np.bincount(self.cell, loading) / np.bincount(self.cell))
         stretch = torch.where(track.has_seen(series, time), track.observations.up_to(series, time), -1)
-        starts = np.diff(np.column_stack([series, stretch]), axis=0, prepend=-2).any(1)
-        self.first, self.stretch = np.flatnonzero(starts), torch.from_numpy(starts.cumsum() - 1)
+        starts = torch.tensor(np.diff(np.column_stack([series, stretch]), axis=0, prepend=-2).any(1))
+        self.first, self.stretch = np.flatnonzero(starts), starts.cumsum(0) - 1
         self.time, self.terms, self.process = time, track.terms.at(time), track.process[track.places(series)]
         process, state, gaps = track.latest(series[starts], time[starts], self.loading[starts])
         self.start: State = process.moved(state, gaps.clamp_min(0), self.loading[starts])
@@ -36,11 +36,9 @@ class Paths:
             return (1 - shared) ** 0.5 * own + common[moment[at]] if shared else own
 
         gaps = self.time.diff(prepend=self.time[:1]).clamp_min(0)
-        (move, noise), wander = (
-            self.process.over(gaps, self.loading),
-            (self.process.wander * gaps[:, None]).sqrt().numpy(),
-        )
-        move, root, lengths = move.numpy(), _roots(noise), np.diff(self.first, append=len(seen))
+        moves, noise = self.process.over(gaps, self.loading)
+        wander = (self.process.wander * gaps[:, None]).sqrt().numpy()
+        move, root, lengths = moves.numpy(), _roots(noise), np.diff(self.first, append=len(seen))
         at, left, found = self.first, lengths - 1, np.empty((len(seen), count))
         paths = _roots(self.start.covariance) @ shocks(at)
         while len(at):

@@ -121,8 +121,8 @@ class Timeline:
                 errors[..., centre] += sd * Paths(track, series, rows.time, loading).standard(count, random, shared)
         if not self.tails:
             return torch.from_numpy(errors)
-        names, series = np.unique(self.series(rows)[-1], return_inverse=True)
-        factors = torch.from_numpy(random.choice(self.tails, (count, len(names)), p=TAILS)[:, series, None])
+        names, places = np.unique(self.series(rows)[-1], return_inverse=True)
+        factors = torch.from_numpy(random.choice(self.tails, (count, len(names)), p=TAILS)[:, places, None])
         return padded(factors * torch.from_numpy(errors), problem.p) + problem.spreads[: problem.p] * factors.log()
 
     def _sds(self, strand: Strand, rows: Rows, static: Static) -> Tensor:

@@ -107,10 +107,8 @@ class Track:
         mean, variance = process.ahead(state, terms, gaps.clamp_min(0), loading)
         if (earlier := gaps < -INSTANT).any():
             past = self._past(process.without_terms, series, time, loading).along(seen_with(terms[:, :0]))
-            waves, coefficients = (
-                terms * self.terms.is_wave,
-                State(state.mean[:, CORE:], state.covariance[:, CORE:, CORE:]),
-            )
+            waves = terms * self.terms.is_wave
+            coefficients = State(state.mean[:, CORE:], state.covariance[:, CORE:, CORE:])
             of_waves = coefficients.along(waves)[1] + process.wandered(waves, -gaps)
             mean = torch.where(earlier, past[0] + coefficients.along(terms)[0], mean)
             variance = torch.where(earlier, past[1] + of_waves, variance)

@@ -77,10 +77,8 @@ class Fitted:
         problem, (z, loading) = self.problem, self.networks.at(self.function, rows)
         if loading is None or not propagation.applies(problem):
             return z.double(), 0.0
-        variance, score = (
-            (propagation.centres(problem, rows) @ loading.double()).square().sum(-1),
-            problem.score(z, rows),
-        )
+        variance = (propagation.centres(problem, rows) @ loading.double()).square().sum(-1)
+        score = problem.score(z, rows)
         found = propagation.matched(problem, rows, z, variance, score, problem.information(z, rows, score))[0]
         return z.double(), found - score
 

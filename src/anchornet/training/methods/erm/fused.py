@@ -184,10 +184,8 @@ def _responses(family: Family, batch: Rows) -> Tensor:
     elif isinstance(family, LogNormal | Gamma | Weibull):
         low, high = low.log(), high.log()
     if batch.censored is not None:
-        low, high = (
-            low.masked_fill(batch.censored == -1, -scores.OPEN),
-            high.masked_fill(batch.censored == 1, scores.OPEN),
-        )
+        low = low.masked_fill(batch.censored == -1, -scores.OPEN)
+        high = high.masked_fill(batch.censored == 1, scores.OPEN)
     last = torch.zeros_like(low) if batch.trials is None else batch.trials
     if isinstance(family, NormalMixture):
         last = last + (family.resolution / 2) ** 2

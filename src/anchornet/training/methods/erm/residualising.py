@@ -33,10 +33,8 @@ def learn_residualised(fitted: Fitted, shares: Tensor) -> Residualised:
     )
     assert isinstance(pulls, Tensor)
     # With under two rows to an input, the others can be told apart only under a prior on their total.
-    ridge, starts = (
-        max(SLOPE_PRECISION, inputs - source.rows / 2),
-        [*problem.block_starts, *range(problem.inputs, inputs + 1)],
-    )
+    ridge = max(SLOPE_PRECISION, inputs - source.rows / 2)
+    starts = [*problem.block_starts, *range(problem.inputs, inputs + 1)]
     spread = for_groups(problem.factors, torch.tensordot(shares, fitted.networks.spread.double(), 1))
     slopes = pulls.new_zeros(len(shares), inputs, centres)
     roots = pulls.new_zeros(inputs, centres, max(end - start for start, end in pairwise(starts)))

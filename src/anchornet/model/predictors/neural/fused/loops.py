@@ -253,14 +253,12 @@ def _first_layer(
 def backward(flat: ndarray, trunk: Trunk, kept: Kept, of_out: ndarray, result: ndarray) -> None:
     """Fill one member's gradient, `result`, which must start at zero, from that of its outputs."""
     kept_small()
-    at, inputs, count, x, hidden, scratch = (
-        trunk.at,
-        trunk.inputs,
-        len(trunk.waved),
-        trunk.x,
-        kept.hidden,
-        trunk.scratch,
-    )
+    at = trunk.at
+    inputs = trunk.inputs
+    count = len(trunk.waved)
+    x = trunk.x
+    hidden = kept.hidden
+    scratch = trunk.scratch
     depth, rows, width = hidden.shape[0], hidden.shape[2], hidden.shape[3]
     delta = copy(of_out, cleared(block(scratch[1 + depth % 2], 0, rows, kept.out.shape[1])))
     product = cleared(block(scratch[0], 0, padded(trunk.linear), delta.shape[1]))
