@@ -92,6 +92,7 @@ class Checks:
                     )
                 if steady and not item.date:
                     yield Check(name, "values", self._of_values(item, raw[known]), known, *COLUMNS)
+                    yield from self._of_nonzero_values(item, raw)
         for name in (parse_term(source).name for source in encoder.ranges):
             outside = self.encoding.outside.get(name, np.zeros(len(self.frame), dtype=bool))
             yield Check(
@@ -108,20 +109,25 @@ class Checks:
         ]
 
     def _of_values(self, item: NumberBlock, raw: np.ndarray) -> list[Claim]:
-        """A cut lies between two typical values that differ, so that ties fall on one side.
-
-        Many zeros would hide a move to larger units from every cut, so the least of the other values are watched too.
-        """
+        """A cut lies between two typical values that differ, so that ties fall on one side."""
         typical, known = np.array(item.typical), self.trained * (1 - item.means[-1] / MARK if item.marked else 1.0)
         steps = np.flatnonzero(np.diff(typical) > 0) + 1
         chosen = {int(steps[np.abs(steps - at).argmin()]) for at in CUTS if len(steps)}
         cuts = {at / len(typical): float(typical[at - 1] / 2 + typical[at] / 2) for at in sorted(chosen)}
         figures = ((f"share below {display.number(cut)}", raw < cut, share) for share, cut in cuts.items())
-        claims = [claim for own in figures for claim in self._share(*own, rows=max(known, 1.0))]
-        if len(positive := typical[typical > 0]) > 1 and typical[0] == 0:
-            figure, tiny = f"share between 0 and {display.number(positive[1])}", (raw > 0) & (raw < positive[1])
-            claims += self._share(figure, tiny, 2 / len(typical), rows=max(known, 1.0), both=False)
-        return claims
+        return [claim for own in figures for claim in self._share(*own, rows=max(known, 1.0))]
+
+    def _of_nonzero_values(self, item: NumberBlock, raw: np.ndarray) -> Iterator[Check]:
+        """Many zeros would hide a move to larger units from every cut, so the other values are watched apart."""
+        positive = [own for own in item.typical if own > 0]
+        if len(positive) < 3 or item.typical[0] != 0:
+            return
+        places, rows = np.flatnonzero(raw > 0), self.trained * len(positive) / len(item.typical)
+        claims = []
+        for at, cut in enumerate(positive[:2], 1):  # each typical value stands for an equal share of the rows
+            figure = f"share of them below {display.number(cut)}"
+            claims += self._share(figure, raw[places] < cut, at / len(positive), rows=rows, both=False)
+        yield Check(item.term.name, "values above 0", claims, places, *COLUMNS)
 
     def of_novelty(self) -> Iterator[Check]:
         """A new group or a later date is novel, and no sign of a change."""
