@@ -114,6 +114,7 @@ def test_growth_by_a_factor_keeps_its_season():
     assert relative_miss(an.fit("y ~ 1", past, time="month"), future) < 0.04
 
 
+@allow("decide the fit")
 @pytest.mark.parametrize("formula", ["y ~ 1", "y ~ x"])
 def test_a_passing_collapse_is_not_learnt_as_a_season(formula):
     random, truth = np.random.default_rng(0), 100 + 40 * np.tile(SEASON, 7)
@@ -121,6 +122,8 @@ def test_a_passing_collapse_is_not_learnt_as_a_season(formula):
     table.loc[51:53, "y"] -= 60
     found = an.fit(formula, table[:72], time="month").predict(table[72:])
     assert np.abs(found.mean() - truth[72:]).max() < 4
+    lower, upper = found.interval(0.8)
+    assert (upper - lower).max() < 60  # the depth of the collapse
 
 
 def test_a_falling_series_stays_above_zero():

@@ -76,7 +76,9 @@ class Calibration:
         size = first.size() * np.clip(later.size() / first.size(), 1, ALIKE)
         near = float(np.clip(size, *NEAR) ** share) if self.located else 1.0
         tried = self._to_cover(later)
-        far = _solved(lambda far: max(own.size(far) for own in tried) - near)
+        # No far factor mends an error one step ahead, so it answers only for what the later ones have beyond those.
+        allowed = max(near, first.size()) if self.located else near
+        far = _solved(lambda far: max(own.size(far) for own in tried) - allowed)
         (alike, correlation), count = self.correlations(), len(np.unique(self.series))
         # The errors' squares have the square of their correlation.
         forecasts = len(self.totals(middle := horizons[len(horizons) // 2]).value) / (1 + (count - 1) * alike**2)
