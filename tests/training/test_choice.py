@@ -206,3 +206,11 @@ def test_a_normal_gets_a_floor_only_where_it_expects_negative_responses_that_nev
     normal = an.fit("y ~ x", {"x": x, "y": y}, method="linear", family="normal").predict(new).quantiles([0.01, 0.9])
     assert near.family == far.family == "normal" and normal.min() < 0 < far.predict(new).cdf(-1).min()
     np.testing.assert_allclose(near.predict(new).quantiles([0.01, 0.9]), normal.clip(0), rtol=1e-6)
+
+
+def test_far_errors_on_one_side_count_in_the_mean_though_it_varies_far_more():
+    random = np.random.default_rng(0)
+    x, closed = random.uniform(-2, 2, 2_000), random.random(2_000) < 0.05
+    data = pd.DataFrame({"x": x, "y": 20 * x + random.standard_t(4, 2_000) - 15 * closed})
+    fit = an.fit("y ~ x", data, method="linear")
+    assert fit.predict(data).mean().mean() == pytest.approx(data.y.mean(), abs=0.2)

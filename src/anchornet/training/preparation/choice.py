@@ -86,6 +86,15 @@ class Trial:
             0.9 - covered <= max(MEAN_ERRORS * self._error(self.share * (self.scores["covered"] - covered)), UNCOVERED)
         )
 
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether its errors have a clear mean, as a Student's t's do where the far ones fall on one side."""
+        if "mean" not in self.scores:
+            return False
+        errors = self.scores["y"] - self.scores["mean"]
+        bias = self.share @ errors
+        return bool(abs(bias) > MEAN_ERRORS * self._error(self.share * (errors - bias)))
+
     @cached_property
     def has_right_means(self) -> bool:
         """Whether actual and expected agree, in total and in each bin of its own predictions."""
@@ -130,7 +139,9 @@ class Choice:
             return listed[0]
         best = _simplest_unbeaten(trials)
         if best.family.kind == "continuous" and (tails := self._for_tails(best)):
-            trials += [own for own in side_by_side(self._trial, tails) if own and not own.spills]
+            tried = [own for own in side_by_side(self._trial, tails) if own and not own.spills]
+            # Without time= such a family is there only for a steadier mean, which must then be the mean.
+            trials += [own for own in tried if spec.time or not own.is_lopsided]
             best = _simplest_unbeaten(trials)
         notes.note(_reason(best, trials, candidates.support))
         return best.family
