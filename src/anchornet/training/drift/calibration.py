@@ -27,6 +27,9 @@ REACH = float(special.ndtri((1 + LEVEL) / 2))
 SHIFTS = np.linspace(-6, 6, 25)  # of a spread on its link, between which it is interpolated
 NEAR_ROWS = 50  # that "no change" is worth, as in the ensemble's own covering
 NEAR, FAR = (0.5, 2.0), (0.7, 8.0)  # guards on the two factors
+# The far factor is at most the errors' excess to this power. Where the level gains little within the horizons that were
+# tried, a slight excess would otherwise buy a large factor, and blow up every longer forecast.
+LEVERAGE = 8
 ALIKE = 1.1  # the ratio up to which two sets of errors count as being of one size
 TOTAL_STEPS = 12  # from which a total can show slow errors that its rows do not
 RAMP = 8  # steps, or the shortest horizon if that is longer, by which the far factor is whole
@@ -79,6 +82,7 @@ class Calibration:
         # No far factor mends an error one step ahead, so it answers only for what the later ones have beyond those.
         allowed = max(near, first.size()) if self.located else near
         far = _solved(lambda far: max(own.size(far) for own in tried) - allowed)
+        far = min(far, max(*(own.size() / allowed for own in tried), 1.0) ** LEVERAGE)
         (alike, correlation), count = self.correlations(), len(np.unique(self.series))
         # The errors' squares have the square of their correlation.
         forecasts = len(self.totals(middle := horizons[len(horizons) // 2]).value) / (1 + (count - 1) * alike**2)

@@ -27,7 +27,6 @@ from anchornet.training.drift.prior import LONG, Shape
 from anchornet.training.drift.residuals import ROUNDS, Layer, Residuals, is_dispersed, is_linear, is_located, next_step
 from anchornet.training.drift.rolling import Lengths
 
-RELEARNT = 3  # the round of scoring in which the processes are learnt again, unless it has settled before
 OFFSET_PASSES = 10
 STILL = 1e-12  # of the largest size: a series with less has none, and takes the usual one
 SPARSE = 0.1  # of the rows at zero
@@ -157,7 +156,8 @@ def learn(
     if start is None and not is_linear(panel.problem, panel.rows):
         for strand, own in zip(strands, first, strict=True):
             strand.learn(own.per(unit), robust=False)
-        drift = _scored(panel, strands, unit, drift, RELEARNT)[0]
+            strand.posteriors.clear()  # about no drift, working residuals are far too noisy to start again from
+        drift = _scored(panel, strands, unit, drift, ROUNDS)[0]
         first = panel.residuals(drift)
     for strand, own in zip(strands, first, strict=True):
         strand.learn(own.per(unit), robust=robust)
