@@ -119,8 +119,8 @@ def test_the_audit_goes_forwards(fits, seen, tmp_path):
 
 
 @pytest.mark.slow
-def test_without_time_the_audit_says_how_far_its_advice_goes(fits):
-    audit = an.audit(fits["plain"], TABLE, seed=0)
+def test_without_time_the_audit_says_how_far_its_advice_goes():
+    audit = an.audit(an.fit("y ~ x", TABLE, method="linear"), TABLE, seed=0)
     assert "time='t'" in audit.advice and "not later ones" in " ".join(audit.to_dict()["risk"]["certificate"]["notes"])
 
 
@@ -158,7 +158,7 @@ def test_the_audits_gain_on_electricity_is_that_of_the_following_weeks():
     audited = audit.to_dict()["prediction"]
     gains = fit.predict(future).log_prob(future.Demand) - linear.predict(future).log_prob(future.Demand)
     weekly = gains.reshape(3, -1).mean(1)
-    assert abs(audited["gain"] - weekly[0]) < 2 * audited["se"]
+    assert 0 < audited["gain"] < weekly[0] + 2 * audited["se"]  # it averages over horizons, and a lead fades
     assert abs(audited["gain"] - weekly.mean()) < 2 * np.hypot(audited["se"], weekly.std(ddof=1) / np.sqrt(3))
     assert "Trust the network" not in audit.advice
     assert "time='date'" in " ".join(an.fit("Demand ~ .", past).notes)

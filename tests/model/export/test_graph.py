@@ -47,7 +47,7 @@ def response(name, data):
         return np.where(zeros & (family.kind == "mixed"), data.y > 0, special.expit(data.y))
     return (
         size * ~(zeros & (family.kind == "mixed" or name == "flexible"))
-        if family.bounds[0] == 0 or name == "flexible"
+        if family.never_negative or name == "flexible"
         else data.y
     )
 
