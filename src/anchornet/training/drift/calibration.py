@@ -37,6 +37,7 @@ LINK_FAR = 1.5  # at most, on a link, where a wider drift also lifts the mean
 RATIOS = np.geomspace(1, 4, 11)  # of the two tails' factors
 TAIL_PRICE = 2.0  # nats that they must gain
 STUDENT = 1.85  # over n: how much more variance an interval at LEVEL needs when that is estimated from n errors
+SEPARATE = 2 / 3  # of a separate error, that each forecast counts for in that, since the next begins where it ends
 RECENT = 1.5  # longest horizons. Restless times come in spells, so the rows of the last so many must be covered too
 MANY = 100  # errors, which show a quantile
 ENOUGH = 30  # separate forecasts, from which the far factor may also narrow them
@@ -88,7 +89,8 @@ class Calibration:
         forecasts = len(self.totals(middle := horizons[len(horizons) // 2]).value) / (1 + (count - 1) * alike**2)
         tails = _tails([first, later], far, len(self.value)) if self.located else []
         far = far if self.located else min(far, LINK_FAR)
-        far, doubt = far if forecasts >= ENOUGH else max(far, 1.0), STUDENT / max(forecasts, 1.0) / middle
+        far = far if forecasts >= ENOUGH else max(far, 1.0)
+        doubt = STUDENT / (SEPARATE * max(forecasts, 1.0)) / middle
         found = replace(timeline, near=near, ramp=self.ramp, far=far, doubt=doubt, correlation=correlation, tails=tails)
         return with_shifts(found, self.problem, rolling.rows, rolling.static.z)
 

@@ -32,8 +32,8 @@ LONGEST_MEMORY = 0.25  # of the training span. A slower departure cannot be told
 NONE = -30.0  # the log of a variance that is as good as 0
 NARROWEST = 0.7  # of a default variance, and its inverse the widest. So few points estimate ten of them only roughly
 LONG = 8  # times, from which a series can be forecast from its own past
-# The most that such series move the prior. Their likelihood is of one step ahead, and all of it made longer forecasts
-# worse (docs/benchmarks.md).
+# The most that such series move the prior. Their likelihood is of one step ahead, and all of it makes longer forecasts
+# miss by more (docs/benchmarks.md).
 POOLED = 0.5
 DEFAULT_SERIES = 5  # that those defaults count for, beside a table's own
 
