@@ -175,7 +175,7 @@ def responses(family, signal):
         return random.poisson(np.exp(1 + noisy))
     if kind.kind == "mixed":
         return np.minimum(np.exp(noisy) * (noisy > -0.9) / 3, kind.bounds[1])
-    return 1 / (1 + np.exp(-noisy)) if kind.bounds[1] == 1 else np.exp(noisy) if kind.never_negative else noisy
+    return 1 / (1 + np.exp(-noisy)) if kind.bounds[1] == 1 else np.exp(noisy) if kind().never_negative else noisy
 
 
 @pytest.mark.parametrize(("at", "family"), list(enumerate(FAMILIES)))

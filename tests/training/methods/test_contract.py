@@ -37,7 +37,7 @@ def table(family, rows=160):
         y = random.poisson(np.exp(0.5 + 0.8 * noisy))
     elif kind.kind == "mixed":
         y = (np.exp(noisy) * (noisy > -0.7)) if kind.bounds[1] > 1 else (0.5 + noisy / 4).clip(0, 1)
-    elif kind.never_negative:
+    elif kind().never_negative:
         y = 1 / (1 + np.exp(-noisy)) if kind.bounds[1] == 1 else np.exp(noisy)
     others = {"t": random.integers(2, size=rows), "w": random.integers(1, 3, rows), "o": 0.1 * random.normal(size=rows)}
     level, event = random.choice(list("abc"), rows), random.random(rows) < 0.85
