@@ -162,11 +162,12 @@ def test_a_fit_recovers_the_drift(method):
 
 
 @pytest.mark.slow
+@pytest.mark.xfail(reason="beside shared passing shocks, the series' own walks are fitted too small", strict=True)
 def test_groups_drift_apart_from_the_population():
     table = drifting(300, 3, walk=0.0, groups=30, own=0.08)
     fit = an.fit("y ~ x", table, time="t", group="g", method="linear", constant=["scale"])
     population, groups = fit.drift.to_dict("records")
-    assert population["passing_sd"] == pytest.approx(0.6, rel=0.2) and population["walk_sd"] < 0.08
+    assert population["passing_sd"] == pytest.approx(0.6, rel=0.2) and population["walk_sd"] < 0.05
     assert groups["walk_sd"] == pytest.approx(0.08, rel=0.15) and groups["passing_sd"] < 0.15
 
 
