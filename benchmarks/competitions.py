@@ -18,7 +18,7 @@ import pandas as pd
 from common import print_row
 
 import anchornet as an
-from anchornet.training.drift import calibration, forms, prior, shocks
+from anchornet.training.drift import calibration, forms, posterior, prior, shocks
 
 NAMES = ["M3-yearly", "M3-quarterly", "Tourism-quarterly", "M1-monthly"]
 DECILES = np.arange(1, 10) / 10
@@ -30,6 +30,8 @@ ABLATIONS = {
     "the limit on that": [(prior, "POOLED", 1.0)],
     "the population's drift": [(forms, "SHARING", np.inf), (forms, "BORROWED", 0.0)],
     "the width factors": [(calibration, "NEAR", (1.0, 1.0)), (calibration, "FAR", (1.0, 1.0))],
+    "the limit on the far factor": [(calibration, "LEVERAGE", 1_000)],
+    "the test for a trend": [(posterior, "FLAT_PRICE", np.inf)],
     "the tails": [(calibration, "TAIL_PRICE", np.inf)],
 }
 

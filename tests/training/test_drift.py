@@ -162,7 +162,6 @@ def test_a_fit_recovers_the_drift(method):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="the series' own walks are fitted too small, and the population's too large", strict=True)
 def test_groups_drift_apart_from_the_population():
     table = drifting(300, 3, walk=0.0, groups=30, own=0.08)
     fit = an.fit("y ~ x", table, time="t", group="g", method="linear", constant=["scale"])

@@ -4,7 +4,6 @@ The likelihood fits variances one step ahead, which suits neither heavy tails no
 quite right.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,7 +36,7 @@ LINK_FAR = 1.5  # at most, on a link, where a wider drift also lifts the mean
 RATIOS = np.geomspace(1, 4, 11)  # of the two tails' factors
 TAIL_PRICE = 2.0  # nats that they must gain
 STUDENT = 1.85  # over n: how much more variance an interval at LEVEL needs when that is estimated from n errors
-SEPARATE = 2 / 3  # of a separate error, that each forecast counts for in that, since the next begins where it ends
+SEPARATE = 2 / 3  # what a forecast adds to that n: less than 1, since the next begins where it ends
 RECENT = 1.5  # longest horizons. Restless times come in spells, so the rows of the last so many must be covered too
 MANY = 100  # errors, which show a quantile
 ENOUGH = 30  # separate forecasts, from which the far factor may also narrow them
@@ -77,19 +76,15 @@ class Calibration:
         share = len(self.value) / (len(self.value) + NEAR_ROWS)
         first = self.ahead(rolling.before(0))
         later = Errors.joined([self.ahead(rolling.before(own)) for own in horizons])
-        size = first.size() * np.clip(later.size() / first.size(), 1, ALIKE)
-        near = float(np.clip(size, *NEAR) ** share) if self.located else 1.0
-        tried = self._to_cover(later)
-        # No far factor mends an error one step ahead, so it answers only for what the later ones have beyond those.
-        allowed = max(near, first.size()) if self.located else near
-        far = _solved(lambda far: max(own.size(far) for own in tried) - allowed)
-        far = min(far, max(*(own.size() / allowed for own in tried), 1.0) ** LEVERAGE)
+        size = first.size()
+        near = float(np.clip(np.clip(later.size(), size, ALIKE * size), *NEAR) ** share) if self.located else 1.0
         (alike, correlation), count = self.correlations(), len(np.unique(self.series))
         # The errors' squares have the square of their correlation.
         forecasts = len(self.totals(middle := horizons[len(horizons) // 2]).value) / (1 + (count - 1) * alike**2)
+        # No far factor mends an error one step ahead, so it answers only for what the later ones have beyond those.
+        far = _far(self._to_cover(later), allowed=max(near, size) if self.located else near)
         tails = _tails([first, later], far, len(self.value)) if self.located else []
-        far = far if self.located else min(far, LINK_FAR)
-        far = far if forecasts >= ENOUGH else max(far, 1.0)
+        far = float(np.clip(far, FAR[0] if forecasts >= ENOUGH else 1.0, FAR[1] if self.located else LINK_FAR))
         doubt = STUDENT / (SEPARATE * max(forecasts, 1.0)) / middle
         found = replace(timeline, near=near, ramp=self.ramp, far=far, doubt=doubt, correlation=correlation, tails=tails)
         return with_shifts(found, self.problem, rolling.rows, rolling.static.z)
@@ -157,12 +152,13 @@ def with_shifts(timeline: Timeline, problem: Problem, rows: Rows, z: Tensor) -> 
     return replace(timeline, shifts=moved * float(fine[cost.argmin()]))
 
 
-def _solved(excess: Callable[[float], float]) -> float:
-    """The far factor at which an excess of the errors over their sds vanishes, by bisection."""
+def _far(tried: list[Errors], allowed: float) -> float:
+    """The factor at which no set of errors is above the allowed size, by bisection."""
     low, high = FAR
     for _ in range(9):
-        low, high = (middle, high) if excess(middle := (low * high) ** 0.5) > 0 else (low, middle)
-    return low
+        middle = (low * high) ** 0.5
+        low, high = (middle, high) if max(own.size(middle) for own in tried) > allowed else (low, middle)
+    return min(low, max(*(own.size() / allowed for own in tried), 1.0) ** LEVERAGE)
 
 
 def _tails(errors: list[Errors], far: float, rows: int) -> list[float]:

@@ -11,9 +11,9 @@ from anchornet.training.drift.rolling import Rolling, some_series
 from anchornet.training.drift.tracks import Form, Panel
 
 ROWS = 4_000
-# Sharing stakes every series on one forecast of the population, so it must gain this share of the error. It may lose
-# as much where it leaves the series only so much of their seasons' variance, since a new series can then borrow them.
-SHARING, BORROWED = 0.03, 0.3
+SHARING = 0.01  # of the error, which sharing must gain, since it stakes every series on one forecast of the population
+# It may lose this share where it leaves the series only so much of their seasons' variance, for a new one to borrow.
+LENDING, BORROWED = 0.03, 0.3
 # The naive form must be better by this share of the error, and by so many standard errors.
 NAIVE_GAIN, NAIVE_ERRORS = 0.05, 2.0
 
@@ -45,7 +45,7 @@ def best_form(panel: Panel) -> Form:
     series = np.unique(some.series[rolling.chosen], return_inverse=True)[1]
     misses /= (np.bincount(series, misses.mean(0)) / np.bincount(series)).clip(1e-300)[series]
     lends = [_seasons(own.timeline) < BORROWED * _seasons(first.timeline) for own in found]
-    scores = misses.mean(1) + np.where(lends, -SHARING, SHARING) * [own.shared for own in forms]
+    scores = misses.mean(1) + np.where(lends, -LENDING, SHARING) * [own.shared for own in forms]
     best = int(scores[: len(forms) - forms[-1].naive].argmin())
     gains, origin = misses[best] - misses[-1], rolling.tiled(rolling.horizons[-1]).numpy()
     estimate, by_origin = metrics.mean(gains, np.ones(len(gains))), np.unique(origin, return_inverse=True)[1]

@@ -26,6 +26,7 @@ EFFECTIVE = 1 / 6  # the share of the points that must count, or else they move 
 SETTLED = 0.5  # sds by which the prior may still move
 SPARE = 0.2  # the share of their covariance that the points keep, so that chance cannot collapse them
 FEWEST_SERIES, ALIKE = 4, 0.02  # that can show how scales differ; and the least variance of their logs
+FLAT_PRICE = 1.0  # nats. Most real series have a trend, but one that is fitted to a mere walk spoils its forecasts
 CHUNK = 2**15  # observations at a time
 UNKNOWN = 25.0  # the variance of a level that is all but free, in a series' unit
 EXACT = 1e10  # times a step's variance: a starting level with more would cost the filter its digits
@@ -49,10 +50,12 @@ class Posterior:
 
     @classmethod
     def learn(cls, whole: Likelihood, shape: Shape) -> "Posterior":
-        """The seasons stay only where the rows are likelier with them."""
+        """The seasons stay only where the rows are likelier with them, and trends unless they are clearly not."""
         some = _thinned(whole, shape)
         shapes = [shape, shape.plain] if shape.cycles else [shape]
-        return max((cls._found(some, own) for own in shapes), key=lambda own: own.evidence)
+        best = max((cls._found(some, own) for own in shapes), key=lambda own: own.evidence)
+        flat = cls._found(some, replace(best.shape, trends=False))
+        return flat if flat.evidence > best.evidence + FLAT_PRICE else best
 
     @classmethod
     def naive(cls, whole: Likelihood, shape: Shape) -> "Posterior":

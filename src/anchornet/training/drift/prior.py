@@ -88,6 +88,7 @@ class Shape:
 
     step: float
     cycles: list[Cycle]
+    trends: bool = True  # whether they have a slope and steady growth
 
     @property
     def plain(self) -> "Shape":
@@ -119,7 +120,8 @@ class Shape:
     def processes(self, points: ndarray, *, free: bool) -> Process:
         """Where the scale is not `free`, the noise is a factor that stays near 1."""
         logs, (memory, slope_memory, growth, season) = points[:, :5].copy(), np.exp(points[:, 5:9].T)
-        logs[:, 4] += 0 if self.cycles else NONE
+        logs[:, [2, 4]] += np.where([self.trends, bool(self.cycles)], 0.0, NONE)
+        growth *= self.trends
         shares = special.softmax(logs, 1) if free else np.exp(logs * [1 / 3, 1, 1, 1, 1])
         (noise, walk, slope, passing, wander), step = shares.T, self.step
         memory = np.minimum(memory, max(LONGEST_MEMORY / step, 1.0))
