@@ -139,6 +139,26 @@ def drifting(times, seed, *, walk=0.1, passing=0.6, fade=0.8, noise=0.5, groups=
     return table.assign(y=table.x + table.drift + noise * random.normal(size=len(table)))
 
 
+def reviews(rows, seed):
+    """y = x + a half for each kind word of the notes - a half for each harsh one + noise."""
+    random = np.random.default_rng(seed)
+    words = np.array(["good", "great", "lovely", "bad", "awful", "stale", *(f"w{at}" for at in range(24))])
+    chosen, x = random.integers(len(words), size=(rows, 10)), random.normal(size=rows)
+    truth = x + ((chosen < 3).sum(1) - ((chosen >= 3) & (chosen < 6)).sum(1)) / 2
+    notes = [" ".join(own) for own in words[chosen]]
+    return pd.DataFrame({"x": x, "notes": notes, "truth": truth, "y": truth + 0.3 * random.normal(size=rows)})
+
+
+def mapped(rows, seed):
+    """y = x + 150 small hills and hollows on a map + noise."""
+    random, land = np.random.default_rng(seed), np.random.default_rng(100)
+    places, x = random.uniform(-1, 1, (rows, 2)), random.normal(size=rows)
+    squares = np.square(places[:, None] - land.uniform(-1, 1, (150, 2))).sum(-1)
+    truth = x + np.exp(-squares / 0.01) @ land.normal(size=150)
+    table = pd.DataFrame({"x": x, "lat": 10 + places[:, 0], "lon": 20 + places[:, 1], "truth": truth})
+    return table.assign(y=truth + 0.3 * random.normal(size=rows))
+
+
 # By name: the family that is fitted, and y from a signal, a level's noise and a generator.
 WRONG_FAMILIES = {
     "heavy tails": ("normal", lambda f, sd, random: f + sd * random.standard_t(1.5, len(f))),

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from fit_cases import QUICK, allow, fit, table
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.model_selection import GridSearchCV
@@ -112,3 +113,14 @@ def test_search_over_a_methods_options(method):
     assert an.Regressor().set_params(network__width=8).network == an.Network(width=8)
     with pytest.raises(an.InputError, match="Did you mean 'prior'"):
         an.Regressor(method=method).set_params(method__priors="flat")
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
+def test_a_sparse_x_is_the_dense_one(kind):
+    random = np.random.default_rng(0)
+    dense = np.column_stack([np.eye(4)[random.integers(4, size=80)], random.normal(size=80)])
+    y = dense @ np.arange(5) + random.normal(size=80)
+    found, wanted = (an.Regressor(method="linear").fit(x, y).predict(x) for x in (kind(dense), dense))
+    np.testing.assert_array_equal(found, wanted)
+    with pytest.raises(an.InputError, match="need no encoding"):
+        an.Classifier().fit(kind((80, 2**20)), y > 0)

@@ -46,6 +46,7 @@ def fit(
     *,
     family: str | Family = "auto",
     method: str | Method = "erm",
+    effort: str = "normal",
     network: Network | None = None,
     group: str | Sequence[str] | Literal[False] | None = None,
     time: str | Literal[False] | None = None,
@@ -81,6 +82,7 @@ def fit(
         family: a name such as "poisson", or a `Family`. "auto" tries those that the response's values allow, and
             keeps the simplest that predicts held-out rows about as well as any.
         method: "erm", "linear", "spline", "nngp", "ntk", "svi" or "hmc"; or its options, such as `ERM(members=24)`.
+        effort: "quick", "normal" or "best": how much time the default method spends. "best" may keep the training rows.
         network: a `Network` to use exactly as given. None suits the table.
         group: a column whose groups each get a reference; a list of them; or "district/school" where ids repeat across
             parents. With None the fit looks for rows that belong together, and with False it does not.
@@ -123,7 +125,7 @@ def fit(
     spec = Spec(
         formula=formula,
         family=None if family == "auto" else families.resolve(family),
-        method=methods.resolve(method),
+        method=methods.resolve(method, effort),
         network=network,
         group=None if group is False else group,
         time=None if time is False else time,

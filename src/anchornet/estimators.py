@@ -1,5 +1,6 @@
 """scikit-learn estimators over `fit`."""
 
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
@@ -7,6 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -23,7 +25,10 @@ from anchornet.spec.spec import factor_names
 from anchornet.theory.networks import Network
 from anchornet.training import methods
 from anchornet.training.methods import Method
+from anchornet.training.preparation.blocks import MAX_INPUTS
 from anchornet.training.preparation.formulas import groupings, role_term
+
+SPARSE_CELLS = 250_000_000  # 2 GB in float64
 
 
 class _Estimator(BaseEstimator):
@@ -32,6 +37,7 @@ class _Estimator(BaseEstimator):
         *,
         family: str | Family = "auto",
         method: str | Method = "erm",
+        effort: str = "normal",
         network: Network | None = None,
         group: str | Sequence[str] | Literal[False] | None = None,
         time: str | Literal[False] | None = None,
@@ -45,7 +51,7 @@ class _Estimator(BaseEstimator):
         threads: int | None = None,
         device: str = "cpu",
     ) -> None:
-        self.family, self.method, self.network = family, method, network
+        self.family, self.method, self.effort, self.network = family, method, effort, network
         self.group, self.time, self.offset, self.varying = group, time, offset, varying
         self.constant, self.components, self.weight_type = constant, components, weight_type
         self.monotone, self.random_state, self.threads, self.device = monotone, random_state, threads, device
@@ -78,11 +84,13 @@ class _Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
         """Tables keep their types. Columns without names of their own are x0, x1, ..."""
+        if sparse.issparse(X):
+            X = _dense(X)
         if reset:
             self._took_table = hasattr(X, "columns")
         if hasattr(X, "columns"):
@@ -125,8 +133,8 @@ class Regressor(RegressorMixin, _Estimator):
     """`fit` as a scikit-learn regressor, which uses every column of X.
 
     Args:
-        family, method, network, group, time, offset, varying, monotone, constant, components, weight_type, threads,
-            device: as in `fit`.
+        family, method, effort, network, group, time, offset, varying, monotone, constant, components, weight_type,
+            threads, device: as in `fit`.
         random_state: its seed.
 
     Attributes:
@@ -157,8 +165,8 @@ class Classifier(ClassifierMixin, _Estimator):
 
     Args:
         family: as in `fit`. "ordinal" takes its order from an ordered Categorical.
-        method, network, group, time, offset, varying, monotone, constant, components, weight_type, threads, device: as
-            in `fit`.
+        method, effort, network, group, time, offset, varying, monotone, constant, components, weight_type, threads,
+            device: as in `fit`.
         random_state: its seed.
 
     Attributes:
@@ -194,6 +202,16 @@ class Classifier(ClassifierMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
+
+
+def _dense(X: Any) -> np.ndarray:
+    """The networks take every entry as an input, zero or not."""
+    if X.shape[-1] > MAX_INPUTS or math.prod(X.shape) > SPARSE_CELLS:
+        raise InputError(
+            f"A sparse X may have {MAX_INPUTS:,} columns and {SPARSE_CELLS:,} cells, and this one is {X.shape}. "
+            "Pass the table that it was made from: levels and free text need no encoding."
+        )
+    return X.toarray()
 
 
 def _target(y: Any, dtype: Any) -> np.ndarray:

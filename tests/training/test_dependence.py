@@ -131,3 +131,10 @@ def test_a_date_that_the_formula_leaves_out_is_not_needed_to_predict():
     shuffled = an.fit("y ~ a + b + slow", past, method="linear", time=False)
     assert len(fit.predict(future[["a", "b"]].assign(slow=0.0))) == 90
     assert fit.coefficients.loc[("mean", "slow"), "sd"] > 2.5 * shuffled.coefficients.loc[("mean", "slow"), "sd"]
+
+
+def test_a_rounded_measurement_with_a_sharp_effect_marks_no_units():
+    random = np.random.default_rng(0)
+    sugar = random.choice([*np.arange(60, 80) / 10, 7.01, *range(9, 20)], 600)
+    table = pd.DataFrame({"sugar": sugar, "y": np.sin(9 * sugar) + 0.3 * random.normal(size=600)})
+    assert model_of(an.fit("y ~ sugar", table, effort="quick", family="normal")).spec.units is None

@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--family", metavar="NAME", help="such as normal, flexible, gamma, negative_binomial (default auto)"
     )
     model.add_argument("--method", default="erm", help="erm (default), svi, hmc, nngp, ntk, linear or spline")
+    model.add_argument("--effort", choices=("quick", "normal", "best"), default="normal", help="of the default method")
     model.add_argument(
         "--option",
         type=common.assignment,
@@ -86,11 +87,11 @@ def run(args: argparse.Namespace) -> None:
     from anchornet.storage.file import check_keeps_rows
 
     options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "reserve", "checkpoint")
-    options |= {"method": _method(args.method, dict(args.option or ())), "network": network_from(args)}
+    options |= {"method": _method(args.method, dict(args.option or ()), args.effort), "network": network_from(args)}
     options = {role: False for role in ("group", "time") if getattr(args, f"no_{role}")} | options
     options["monotone"] = {name: common.literal(sign) for name, sign in args.monotone or ()}
     if args.out:
-        check_keeps_rows(options["method"], args.keep_rows)
+        check_keeps_rows(options["method"], args.keep_rows, by_stage=options["method"].may_keep_rows)
     running = common.given(args, "seed", "threads", "device", "progress")
     data = common.table(args, args.table)
     if args.validation is not None:
@@ -106,10 +107,10 @@ def run(args: argparse.Namespace) -> None:
             print(f"\nVerdict: {audit.verdict}. {audit.advice} The audit is in {args.report}.")
 
 
-def _method(name: str, options: dict[str, str]) -> Any:
+def _method(name: str, options: dict[str, str], effort: str) -> Any:
     from anchornet.training.methods import resolve
 
-    method = resolve(name)
+    method = resolve(name, effort)
     known = [field.name for field in dataclasses.fields(method)]
     values = {key.replace("-", "_"): common.literal(value) for key, value in options.items()}
     for key in values:

@@ -85,7 +85,7 @@ class Encoder:
 
     @cached_property
     def numeric(self) -> list[int]:
-        return [span[0] for item, span in zip(self.blocks, self.spans, strict=True) if isinstance(item, NumberBlock)]
+        return [span[at] for item, span in zip(self.blocks, self.spans, strict=True) for at in item.numeric]
 
     @cached_property
     def pooled(self) -> dict[int, LevelBlock]:
@@ -127,6 +127,14 @@ class Encoder:
     def covariates(self) -> list[TermBlock]:
         """The inputs that the formula names, without their interactions."""
         return [item for item in self.blocks if isinstance(item, TermBlock)]
+
+    @cached_property
+    def places(self) -> dict[str, list[str]]:
+        """The coordinates of each, by its name. Effects and explanations move them together."""
+        return {item.term.name: item.term.columns for item in self.blocks if item.term.scored == "place"}
+
+    def is_coordinate(self, name: str) -> bool:
+        return any(name in own for own in self.places.values())
 
     @property
     def has_calendar(self) -> bool:

@@ -548,12 +548,15 @@ class Fit:
 
         Args:
             path: where. It may replace an earlier model, which a failure leaves intact, but no other file.
-            keep_rows: must be True for "nngp" and "ntk", which predict from their training rows and so write them.
+            keep_rows: must be True for a fit that predicts from its training rows, and so writes them: under "nngp" or
+                "ntk", or with the nearest neighbours of effort="best".
 
         Example:
             >>> fit.save("model.anchornet")
         """
-        check_keeps_rows(method_of(self._model.spec), keep_rows)
+        check_keeps_rows(
+            method_of(self._model.spec), keep_rows, by_stage=any(own.keeps_rows for own in self._model.stages)
+        )
         shown = self._public()
         contents.save(path, Contents(shown._model, shown._report, shown._guarantees))
 

@@ -56,7 +56,9 @@ def rough_predictions(model: Model, rows: Rows) -> torch.Tensor:
 
 
 def _terms(encoder: Encoder) -> list[Term]:
-    return [*encoder.terms.covariates, *encoder.terms.varying]
+    return [
+        term for term in (*encoder.terms.covariates, *encoder.terms.varying) if not encoder.is_coordinate(term.name)
+    ]
 
 
 def _partners(rows: Rows, seed: int) -> Rows:
@@ -67,10 +69,10 @@ def _taking(encoder: Encoder, name: str, rows: Rows, other: Rows) -> Rows:
     """With each term that reads this column as the `other` rows have it, which spares encoding the table again."""
 
     def reads(term: Term) -> bool:
-        return name == term.name or name in term.columns
+        return name == term.name or bool({name, *encoder.places.get(name, ())} & {*term.columns})
 
     blocks = [reads(item.term) for item in encoder.blocks]
-    columns = columns_of([*filter(reads, _terms(encoder))])
+    columns = columns_of([*filter(reads, (*encoder.terms.covariates, *encoder.terms.varying))])
     masks = {
         "x": [taken for taken, span in zip(blocks, encoder.spans, strict=True) for _ in span],
         "unknown": blocks,

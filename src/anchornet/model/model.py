@@ -62,6 +62,7 @@ class Stage(ABC):
 
     title: ClassVar[str]  # as the summary lists it
     shares_noise: ClassVar[bool] = False  # whether it has `shared_noise`
+    keeps_rows: ClassVar[bool] = False  # as a predictor's
 
     @abstractmethod
     def apply(self, before: "Model", rows: Rows, query: Query) -> Prediction:

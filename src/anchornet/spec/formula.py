@@ -23,6 +23,8 @@ FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "I": np.positive,
     **{name: getattr(np, name) for name in "log log2 log10 log1p exp sqrt abs sin cos tanh floor ceil".split()},  # noqa: SIM905
 }
+# Terms that are learnt from the response, with how many columns each takes.
+SCORED = {"text": (1, "one column, as in text(notes)"), "place": (2, "two columns, as in place(latitude, longitude)")}
 _OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power, "**": np.power}
 _NAME = r"\.?[^\W\d][\w.]*"
 _TEXT = r"\"[\w -]*\"|'[\w -]*'"
@@ -40,10 +42,10 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class Term:
-    """A column, C(column), holidays(...), or arithmetic, held as a postfix program of (instruction, argument)."""
+    """A column, C(column), holidays(...), text(...), place(...) or arithmetic, as a postfix program."""
 
     source: str
-    program: tuple[tuple[str, Any], ...]
+    program: tuple[tuple[str, Any], ...]  # of (instruction, argument)
     categorical: bool = False
 
     @property
@@ -56,10 +58,15 @@ class Term:
 
     @property
     def name(self) -> str:
-        return self.columns[0] if self.plain else self.source
+        return self.columns[0] if self.plain or self.scored == "text" else self.source
 
     @property
-    def place(self) -> tuple[str, ...] | None:
+    def scored(self) -> str | None:
+        """One of SCORED, if it is such a term."""
+        return self.program[-1][1] if self.program[-1][0] == "scored" else None
+
+    @property
+    def country(self) -> tuple[str, ...] | None:
         """Whose holidays it names, if it does."""
         return self.program[1][1] if self.program[1:2] and self.program[1][0] == "holidays" else None
 
@@ -67,14 +74,16 @@ class Term:
         for name in self.columns:
             if name not in frame.columns:
                 raise no_column(name, frame)
-        if self.plain:
+        if self.plain or self.scored == "text":
             return frame[self.name]
-        if self.place and self.source in frame.columns:  # as an effect sets it
+        if self.scored:
+            raise InputError(f"{self.source} has no one value, so it can only be a term on the right of the formula.")
+        if self.country and self.source in frame.columns:  # as an effect sets it
             return frame[self.source]
-        if self.place:
+        if self.country:
             if kind_of(dates := frame[self.columns[0]]) != "date" and dates.notna().any():
                 raise InputError(f"{self.source} needs a column of dates, and {dates.name!r} holds none.")
-            return pd.Series(holidays.names(days(dates), self.place), frame.index, name=self.source)
+            return pd.Series(holidays.names(days(dates), self.country), frame.index, name=self.source)
         stack: list[Any] = []
         missing = np.zeros(len(frame), dtype=bool)
         with np.errstate(all="ignore"):
@@ -111,6 +120,10 @@ def column(name: str) -> Term:
     return Term(quote(name), (("column", name),))
 
 
+def scored(kind: str, *names: str) -> Term:
+    return parse_term(f"{kind}({', '.join(map(quote, names))})")
+
+
 def joined(parts: Sequence[Term]) -> Term:
     """An interaction, which has a name and columns but no one value."""
     return Term(":".join(part.source for part in parts), tuple(step for part in parts for step in part.program))
@@ -143,6 +156,11 @@ def parse(text: str) -> Formula:
                 raise InputError("The intercept cannot be removed: it is the reference that every row is anchored to.")
         else:
             parts = parser.interaction()
+            if len(parts) > 1 and any(part.scored for part in parts):
+                raise InputError(
+                    f"text() and place() take no part in an interaction, as in {joined(parts).source[:40]}."
+                )
+            terms[sign] += map(column, parts[0].columns) if sign == "+" and parts[0].scored == "place" else ()
             terms[sign] += parts if sign == "+" or len(parts) == 1 else ()
             orders = range(2, len(parts) + 1) if sign == "+" else [len(parts)]
             subsets = (own for order in orders for own in combinations(parts, order))
@@ -205,6 +223,8 @@ class _Parser:
             self.position += 1
         if call == "holidays":
             self.holidays()
+        elif call in SCORED:
+            self.scored(call)
         else:
             self.atom(0)
         term = Term(
@@ -227,6 +247,17 @@ class _Parser:
             raise InputError('Holidays take a column of dates and a country, as in holidays(date, "US").')
         self.expect(")")
         self.program.append(("holidays", tuple(place)))
+
+    def scored(self, kind: str) -> None:
+        self.position += 2
+        self.atom(0)
+        while self.take(","):
+            self.atom(0)
+        count, wanted = SCORED[kind]
+        if [own for own, _ in self.program] != ["column"] * count or len(set(self.program)) < count:
+            raise InputError(f"{kind}() takes {wanted}.")
+        self.expect(")")
+        self.program.append(("scored", kind))
 
     def chain(self, depth: int, symbols: tuple[str, ...] = ("+", "-")) -> None:
         symbol = ""
@@ -267,8 +298,10 @@ class _Parser:
             function = text.removeprefix("np.")
             if function == "offset":
                 raise InputError("Give an offset as offset=, for example offset='log(exposure)'.")
+            if function in SCORED:
+                raise InputError(f"{function}() is a term of its own, and takes no part in arithmetic.")
             if function not in FUNCTIONS:
-                raise unknown("function", text[:40], [*FUNCTIONS, "C", "holidays"])
+                raise unknown("function", text[:40], [*FUNCTIONS, "C", "holidays", *SCORED])
             self.atom(depth)
             self.program.append(("call", function))
         else:

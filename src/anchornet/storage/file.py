@@ -84,11 +84,16 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def check_keeps_rows(method: Method, keep_rows: bool) -> None:
+def check_keeps_rows(method: Method, keep_rows: bool, *, by_stage: bool) -> None:
     if not isinstance(keep_rows, bool | np.bool_):
         raise InputError(f"keep_rows must be True or False, not {keep_rows!r:.60}.")
     if method.predictor.keeps_rows and not keep_rows:
         raise InputError(
             f"The method {method.name!r} predicts from its training rows, so its file would give them away. If that "
             "is acceptable, save it with keep_rows=True."
+        )
+    if by_stage and not keep_rows:
+        raise InputError(
+            "With effort='best' a fit may predict from its nearest training rows, so its file would give them away. If "
+            "that is acceptable, save it with keep_rows=True. If not, fit with the method's option neighbours=False."
         )

@@ -7,7 +7,10 @@ from anchornet.data.readings import Reading
 from anchornet.features.blocks.calendar import CalendarBlock
 from anchornet.features.blocks.levels import LevelBlock
 from anchornet.features.blocks.numbers import NumberBlock
+from anchornet.features.blocks.place import Map, PlaceBlock
 from anchornet.features.blocks.products import ProductBlock
+from anchornet.features.blocks.ridge import Ridge
+from anchornet.features.blocks.text import TextBlock
 from anchornet.features.clock import Clock
 from anchornet.features.encoder import Encoder, Strata
 from anchornet.features.factors import Factor
@@ -47,6 +50,7 @@ from anchornet.model.stages.drift.timeline import Strand, Timeline
 from anchornet.model.stages.drift.track import Ends, Track
 from anchornet.model.stages.monotone.constraint import Monotone
 from anchornet.model.stages.monotone.grid import Grid
+from anchornet.model.stages.neighbours import Kriging, Neighbours
 from anchornet.model.stages.quantile_floor import QuantileFloor
 from anchornet.model.stages.small_sample import SmallSample
 from anchornet.model.stages.unknowns import Unknowns
@@ -77,6 +81,10 @@ NAMES: dict[type, tuple[str, str]] = {
     LevelBlock: ("level", "source levels means typical common rare salt"),
     NumberBlock: ("number", "source date unbent credible least most centre scale cycles means marked typical gaps"),
     ProductBlock: ("product", "source parts means"),
+    TextBlock: ("text", "source ridge length typical has_gaps"),
+    PlaceBlock: ("place", "source ridge map"),
+    Ridge: ("ridge", "size features weights"),
+    Map: ("map", "centre units"),
     CalendarBlock: ("calendar", "source weekdays waves means monthly"),
     Slope: ("slope", "source levels origin scale mean"),
     Factor: ("factor", "sources labels parents rare salt"),
@@ -132,6 +140,8 @@ NAMES: dict[type, tuple[str, str]] = {
     Adaptation: ("adaptation", "widths misses times"),
     Monotone: ("monotone", "grids direction anchors offset"),
     Grid: ("grid", "place direction blocks columns knots x shares slopes t"),
+    Neighbours: ("neighbours", "kriging bends x residuals weights"),
+    Kriging: ("kriging", "metric nugget gain spreads disagreement"),
     Balance: ("balance", "shift"),
     SmallSample: ("small_sample", "variance"),
     Coverage: ("coverage", "intervals sets by rows scope caveats new_factor"),

@@ -23,6 +23,7 @@ from anchornet.training.stages.balance import learn_balance
 from anchornet.training.stages.drift import learn_drift
 from anchornet.training.stages.family import settled
 from anchornet.training.stages.monotone import learn_monotone
+from anchornet.training.stages.neighbours import learn_neighbours
 from anchornet.training.stages.novelty import learn_support, with_novelty
 from anchornet.training.stages.small_sample import learn_small_sample
 from anchornet.training.stages.training import Training
@@ -30,7 +31,14 @@ from anchornet.training.stages.training import Training
 Learner = Callable[[Model, Training], Stage | None]  # is given the model with the stages before its own
 
 # In the order of their stages. One that keeps a promise must see the others' work, so a new learner goes before it.
-LEARNERS: list[Learner] = [learn_drift, learn_balance, lambda *_: Unknowns(), learn_small_sample, learn_monotone]
+LEARNERS: list[Learner] = [
+    learn_drift,
+    learn_neighbours,
+    learn_balance,
+    lambda *_: Unknowns(),
+    learn_small_sample,
+    learn_monotone,
+]
 
 
 class Learnt(NamedTuple):

@@ -217,6 +217,28 @@ def test_both_steppers_average_and_count_failures_alike():
 
 
 @pytest.mark.parametrize("kind", [Stepper, fused_adam])
+def test_muon_steps_along_torchs_and_leaves_the_other_weights_to_adam(kind):
+    start, target = torch.randn(2, 1, 5 + 21 * 16 + 7, generator=torch.Generator().manual_seed(0))
+    schedule = Schedule(steps=6, rates=0 * start + 0.05, decay=0 * start, thinning=0 * start)
+    with_muon = replace(schedule, optimizer="muon", matrices=torch.tensor([[[5, 21, 16]]]))
+    ours, adam = (
+        taken(kind(start, lambda w, *_: (w - target).square().sum(), own)).weights for own in (with_muon, schedule)
+    )
+    matrix = start[0, 5:-7].view(21, 16).clone().requires_grad_()
+    theirs = torch.optim.Muon([matrix], weight_decay=0, momentum=descent.MOMENTUM, ns_steps=descent.ITERATIONS)
+    for size in -schedule.factors()[:, 1]:
+        before, matrix.grad = matrix.detach().clone(), 2 * (matrix.detach() - target[0, 5:-7].view(21, 16))
+        theirs.step()
+        matrix.data = before + (matrix - before) * (
+            0.05 * size * descent.MUON_STEP / (matrix - before).square().mean().sqrt()
+        )
+    # torch's iterations are in bfloat16.
+    torch.testing.assert_close(ours[0, 5:-7], matrix.flatten(), rtol=0, atol=0.01)
+    assert (ours - adam)[0, 5:-7].abs().max() > 0.1
+    torch.testing.assert_close(ours[0, [0, 4, -7, -1]], adam[0, [0, 4, -7, -1]])
+
+
+@pytest.mark.parametrize("kind", [Stepper, fused_adam])
 def test_thinning_leaves_at_zero_a_weight_whose_pull_is_mostly_noise(kind):
     """Each step's gradient is a signal plus noise of sd 1, and the threshold is half of that."""
     signal, start = torch.tensor([[0.1, 2.0]]), torch.zeros(1, 2)

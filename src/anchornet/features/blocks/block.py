@@ -1,6 +1,7 @@
 """The contract of a block: how one term of the formula becomes columns of x."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from anchornet.data.columns import kind_of
 from anchornet.errors import Notes
+from anchornet.features.blocks.ridge import Target
 from anchornet.spec.formula import Term, parse_term
 from anchornet.spec.options import Tails
 
@@ -32,7 +34,7 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Block(ABC):
-    """Its fields are JSON values, which the model file holds. Its columns have weighted mean zero in training."""
+    """The model file holds its fields. Its columns have weighted mean zero in training."""
 
     source: str
 
@@ -44,6 +46,11 @@ class Block(ABC):
     @abstractmethod
     def names(self) -> list[str]:
         """One for each of its columns."""
+
+    @property
+    def numeric(self) -> list[int]:
+        """Those of its columns that measure something, and so may be worth bending."""
+        return []
 
     @abstractmethod
     def read(self, frame: pd.DataFrame) -> np.ndarray:
@@ -74,6 +81,7 @@ class Column(NamedTuple):
     notes: Notes
     tails: Tails
     pooled: list | None  # all the levels of a column that the method pools, of which a sample may lack some
+    targets: Callable[[np.ndarray], list[Target]]  # at these rows, for a block that learns from the response
 
     @property
     def kind(self) -> str:
@@ -100,4 +108,4 @@ def typical(values: np.ndarray, weight: np.ndarray) -> list:
 
 
 def kind_of_term(term: Term, frame: pd.DataFrame) -> str:
-    return "category" if term.categorical else kind_of(term.evaluate(frame))
+    return term.scored or ("category" if term.categorical else kind_of(term.evaluate(frame)))

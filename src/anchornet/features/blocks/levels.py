@@ -41,7 +41,7 @@ class LevelBlock(TermBlock):
 
     @property
     def height(self) -> float:
-        return HOLIDAY_HEIGHT if self.term.place else 2.0
+        return HOLIDAY_HEIGHT if self.term.country else 2.0
 
     @property
     def coded(self) -> bool:
@@ -127,14 +127,14 @@ class LevelBlock(TermBlock):
 
     @classmethod
     def learn(cls, column: Column) -> "LevelBlock | None":
-        term, frame, weight, notes, _, pooled = column
+        term, frame, weight, notes, _, pooled, _ = column
         values = term.evaluate(frame)
         levels, common = pooled or levels_of(values), None
         if len(levels) < 2:
             return None
         rows = np.bincount(level_codes(values, levels), minlength=len(levels))
-        rare = {level for level, count in zip(levels, rows, strict=True) if is_rare(level, count) and not term.place}
-        note_lookalikes(term.name, [] if term.place else levels, notes, rare)
+        rare = {level for level, count in zip(levels, rows, strict=True) if is_rare(level, count) and not term.country}
+        note_lookalikes(term.name, [] if term.country else levels, notes, rare)
         if labels.MISSING in levels:
             notes.note(f"{term.name!r} has missing values, which form a level of their own.")
         if pooled or len(levels) > INDICATORS:

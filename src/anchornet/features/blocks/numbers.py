@@ -53,6 +53,10 @@ class NumberBlock(TermBlock):
         return [self.term.name, *waves, *marks]
 
     @property
+    def numeric(self) -> list[int]:
+        return [0]
+
+    @property
     def averages(self) -> bool:
         """Whether a gap is averaged over stand-ins."""
         return bool(self.typical) and (not self.marked or self.gaps < MANY_GAPS)
@@ -111,11 +115,11 @@ class NumberBlock(TermBlock):
 
     @classmethod
     def takes(cls, column: Column) -> bool:
-        return column.kind != "category"
+        return column.kind in ("number", "date")
 
     @classmethod
     def learn(cls, column: Column) -> "NumberBlock | None":
-        (term, frame, weight, notes, tails, _), date = column, column.kind == "date"
+        (term, frame, weight, notes, tails, *_), date = column, column.kind == "date"
         raw = (days if date else numbers)(term.evaluate(frame))
         finite = np.abs(raw) < LARGEST
         found = np.unique(raw[finite])

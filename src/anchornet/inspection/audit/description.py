@@ -33,7 +33,9 @@ WARPED_SCORES = torch.linspace(-3, 3, 400, dtype=torch.float64)
 def ranked_inputs(subject: Subject) -> list[tuple[Block, float]]:
     """By the rise in NLL when each is shuffled."""
     model, rows = subject.model.quick, MemorySource(subject.rows).subset(SHUFFLED_ROWS, subject.seed)
-    named = {item.term.name: item for item in model.encoder.covariates}
+    named = {
+        item.term.name: item for item in model.encoder.covariates if not model.encoder.is_coordinate(item.term.name)
+    }
     rises = importance.rises_in_nll(model, rows, named, subject.seed)
     return sorted(((named[name], rise) for name, rise in rises.items()), key=lambda pair: -pair[1])
 
@@ -41,9 +43,9 @@ def ranked_inputs(subject: Subject) -> list[tuple[Block, float]]:
 def columns(subject: Subject, ranked: list[tuple[Block, float]]) -> Finding:
     model = subject.model
     terms = [*(slope.term for slope in model.encoder.slopes), *(item.term for item, _ in ranked)]
-    names = list(dict.fromkeys(name for term in terms for name in ([term.name] if term.place else term.columns)))[
-        :MAIN_COLUMNS
-    ]
+    names = list(
+        dict.fromkeys(name for term in terms for name in ([term.name] if term.country or term.scored else term.columns))
+    )[:MAIN_COLUMNS]
     if not names:
         return skipped("The formula has no columns.")
     follow_up = report_of(subject.fit).follow_up  # beyond it, the family's tail would decide a mean

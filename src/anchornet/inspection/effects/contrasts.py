@@ -26,6 +26,11 @@ class Contrast(NamedTuple):
 
 
 def contrasts(study: Study, name: str, base: Any, step: float | None) -> Iterator[Contrast]:
+    if name in study.scored:
+        if base is not None or step is not None:
+            raise InputError(f"{name!r} is compared by its score, so it takes neither a base level nor a step.")
+        yield Contrast("upper half against lower half", study.ranked(name, 0.0, 0.5), study.ranked(name, 0.5, 1.0))
+        return
     levels = study.levels[name]
     if levels is not None:
         if step is not None:

@@ -32,7 +32,8 @@ GRID = np.linspace(0.02, 0.98, 15)  # the quantiles of a column at which its cur
 def table(
     study: Study, columns: Sequence[str] | None, base: Mapping[str, Any], step: Mapping[str, float], by: str | None
 ) -> pd.DataFrame:
-    columns = [columns] if isinstance(columns, str) else list(study.levels if columns is None else columns)
+    usual_columns = [name for name in study.levels if not study.model.encoder.is_coordinate(name)]
+    columns = [columns] if isinstance(columns, str) else list(usual_columns if columns is None else columns)
     for name in (*columns, *base, *step):
         study.check(name)
     sets, shares = study.shares(by)
@@ -43,7 +44,7 @@ def table(
     for name in columns:
         found_contrasts = contrasts(study, name, base.get(name), step.get(name))
         for contrast, difference, ratio in _changes(study, name, found_contrasts, shares, usual):
-            behind = _behind(study.whole[name], contrast, counts, members)
+            behind = _behind(study.whole, name, contrast, counts, members)
             lines += _lines(study, {"column": name, "contrast": contrast.name}, sets, difference, ratio, behind)
         if (slope := f"slope_{name}") in study.model.names and study.parameter is None:
             average = _averages(study, study.rows, shares, study.model.position(slope))
@@ -80,11 +81,13 @@ def _changes(
         yield contrast, after - before, after / before if contrast.width is None else ((after - before) / usual).exp()
 
 
-def _behind(values: pd.Series, contrast: Contrast, counts: dict[str, np.ndarray], members: np.ndarray) -> dict:
+def _behind(
+    frame: pd.DataFrame, column: str, contrast: Contrast, counts: dict[str, np.ndarray], members: np.ndarray
+) -> dict:
     """Each tally for the level and for its base, or else for all the rows: (sets, classes)."""
     if not contrast.of_levels:
         return {name: members @ own.astype(float) for name, own in counts.items()}
-    codes = level_codes(values, [contrast.before, contrast.after])
+    codes = level_codes(frame[column], [contrast.before, contrast.after])
     sides = {"": members & (codes == 1), "base_": members & (codes == 0)}
     return {prefix + name: rows @ own.astype(float) for prefix, rows in sides.items() for name, own in counts.items()}
 
@@ -100,6 +103,8 @@ def _lines(
             warn(f"A few extreme draws decide the mean effect of {about['column']!r}, so their median is given.")
         if not lower <= effect <= upper:
             effect = np.median(differences[1:])
+        with np.errstate(invalid="ignore"):  # a quantity of either sign has no ratio, and none is shown
+            of_ratio = np.quantile(ratios[1:], [0.5, *study.tails])
         yield {
             **about,
             "by": sets[at],
@@ -107,7 +112,7 @@ def _lines(
             "effect": effect,
             "lower": lower,
             "upper": upper,
-            **dict(zip(RATIOS, np.quantile(ratios[1:], [0.5, *study.tails]), strict=True)),
+            **dict(zip(RATIOS, of_ratio, strict=True)),
             "predicted": differences[0],
             "predicted_ratio": ratios[0],
             **{name: own[at, index] for name, own in behind.items()},
@@ -161,6 +166,9 @@ def curves(study: Study, name: str) -> dict[str, pd.DataFrame]:
     A date has one curve for its trend and one for each of its cycles, each with the others left as they are.
     """
     study.check(name)
+    if name in study.scored:
+        tenths = {(at + 0.5) / 10: study.ranked(name, at / 10, (at + 1) / 10) for at in range(10)}
+        return {f"{name}, by the rank of its score": _curve(study, name, tenths)}
     if (levels := study.levels[name]) is not None:
         return {name: _curve(study, name, {str(level): level for level in levels[:MAX_LEVELS]})}
     x = study.numbers(name)

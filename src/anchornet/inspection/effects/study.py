@@ -55,7 +55,7 @@ class Study:
         if not len(frame):
             raise InputError("Effects are averages over rows, and the table has none.")
         frame = frame.assign(
-            **{own.source: own.term.evaluate(frame) for own in model.encoder.covariates if own.term.place}
+            **{own.source: own.term.evaluate(frame) for own in model.encoder.covariates if own.term.country}
         )
         outcome, rows = model.encoder.outcome, min(rows, CONSTRAINED_ROWS) if model.cost > 1 else rows
         self.frame = frame.sample(rows, random_state=np.random.default_rng(seed)) if len(frame) > rows else frame
@@ -72,6 +72,7 @@ class Study:
             self.title = f"probability of {self.classes[self.chosen[-1]]}"
         self.levels = _levels(model, frame)
         self.dates = {own.term.name: own for own in model.encoder.blocks if isinstance(own, NumberBlock) and own.date}
+        self.scored = {own.term.name: own for own in model.encoder.covariates if own.term.scored}
         self.rows = self._encoded(self.frame)
 
     def check(self, name: str) -> None:
@@ -83,9 +84,17 @@ class Study:
         values = (days if name in self.dates else numbers)(column(name).evaluate(self.frame))
         return np.where(np.isfinite(values), values, np.nan)
 
+    def ranked(self, name: str, low: float, high: float) -> np.ndarray:
+        """As values of a text or a place: for each row, a row at random between these quantiles of the first score."""
+        order = self.scored[name].read(self.frame).argsort(kind="stable")
+        reached = self.weight[order].cumsum() / self.weight.sum()
+        shares = (np.random.default_rng(self.seed).permutation(len(order)) + 0.5) / len(order)
+        return order[reached.searchsorted(low + (high - low) * shares)]
+
     def frame_with(self, name: str, values: Any) -> pd.DataFrame:
         frame = self.frame.copy(deep=False)
-        frame[name] = values
+        for own in self.scored[name].term.columns if name in self.scored else [name]:
+            frame[own] = frame[own].array.take(values) if name in self.scored else values
         return frame
 
     def rows_with(self, name: str, values: Any, part: str | None = None) -> Rows:
@@ -206,12 +215,12 @@ def chosen_classes(model: Model, parameter: str | None, label: Any) -> list[int]
 
 
 def _levels(model: Model, frame: pd.DataFrame) -> dict[str, list | None]:
-    """The levels of each column that the fit uses; None for numbers and dates."""
+    """The levels of each column that the fit uses; None where it has none."""
     found = [(slope.term, slope.levels) for slope in model.encoder.slopes]
     for item in model.encoder.covariates:
         found.append((item.term, item.named_by(item.term.evaluate(frame)) if isinstance(item, LevelBlock) else None))
     levels: dict[str, list | None] = {}
     for term, own in found:
-        for name in [term.name] if term.place else term.columns:
-            levels[name] = levels.get(name) or (own if term.plain or term.place else None)
+        for name in [term.name] if term.country or term.scored else term.columns:
+            levels[name] = levels.get(name) or (own if term.plain or term.country else None)
     return levels

@@ -21,7 +21,9 @@ from anchornet.features import spacing
 from anchornet.features.blocks.calendar import CalendarBlock
 from anchornet.features.blocks.levels import INDICATORS, LevelBlock, level_codes
 from anchornet.features.blocks.numbers import CYCLES, MARK, UNBENT, NumberBlock, widened
+from anchornet.features.blocks.place import PlaceBlock
 from anchornet.features.blocks.products import ProductBlock
+from anchornet.features.blocks.text import TextBlock
 from anchornet.features.clock import MOST_SPANS, instants
 from anchornet.features.encoder import Encoder
 from anchornet.features.rows import MISSING_NOW, Rows
@@ -65,16 +67,21 @@ class Columns:
         self.encoder = encoder
         self.spans = dict(zip((item.source for item in encoder.blocks), encoder.spans, strict=True))
         for item in encoder.blocks:
-            if type(item) not in (NumberBlock, LevelBlock, ProductBlock, CalendarBlock):
+            if type(item) is TextBlock:
+                raise InexpressibleError(f"the free text of {item.term.name!r}. Fit without that column")
+            if type(item) not in (NumberBlock, LevelBlock, ProductBlock, CalendarBlock, PlaceBlock):
                 raise InexpressibleError(f"the input {item.source!r}, whose kind is not built in")
         self.numbers = [item for item in encoder.blocks if isinstance(item, NumberBlock)]
+        self.places = [item for item in encoder.blocks if isinstance(item, PlaceBlock)]
         levels = [item for item in encoder.blocks if isinstance(item, LevelBlock)]
-        self.spelt, self.holidays = ([item for item in levels if bool(item.term.place) == own] for own in (False, True))
+        self.spelt, self.holidays = (
+            [item for item in levels if bool(item.term.country) == own] for own in (False, True)
+        )
         self.levels = [*self.spelt, *self.holidays]
         self.labelled = [own for own in encoder.slopes if own.levels]
         roles = [parse_term(own) for own in (encoder.outcome.offset, encoder.outcome.trials) if own]
         of_numbers = [
-            *(item.term for item in (*self.numbers, *self.holidays)),
+            *(item.term for item in (*self.numbers, *self.holidays, *self.places)),
             *(own.term for own in encoder.slopes if not own.levels),
             *roles,
         ]
@@ -144,6 +151,9 @@ class Columns:
             known = _row(bool(item.typical) for item in self.levels).long()
             outside = [*outside, levels < 0]
             unknown = [*unknown, torch.where(levels == labels.ABSENT, MISSING_NOW, (levels < 0).long()) * known]
+        for item in self.places:
+            pair = measured[:, [self.measured.index(name) for name in item.term.columns]]
+            parts.append(Part(item.scores(pair), list(self.spans[item.source])))
         if encoder.pooled:
             chosen = [self.levels.index(item) for item in encoder.pooled.values()]
             fields["levels"] = (
@@ -316,7 +326,7 @@ def _month_of(days: Tensor) -> Tensor:
 def _holiday(item: LevelBlock, days: Tensor) -> Tensor:
     """As `LevelBlock.read`."""
     known = np.arange(*np.array([str(holidays.YEARS[0]), str(holidays.YEARS.stop)], "datetime64[D]").astype(float))
-    names = pd.Series(holidays.names(known, item.term.place or ()))
+    names = pd.Series(holidays.names(known, item.term.country or ()))
     plain, gap = level_codes(pd.Series([holidays.NONE, None]), item.levels).tolist()
     dates, codes = (torch.tensor(own[names != holidays.NONE]) for own in (known, level_codes(names, item.levels)))
     return torch.where(days.isnan(), gap, plain + ((days.floor() == dates) * (codes - plain)).sum(1, keepdim=True))

@@ -36,6 +36,11 @@ def export(
 ) -> None:
     """`trial` has made-up rows."""
     check_number("level", level, 0, 1)
+    for stage in (own for own in model.stages if own.keeps_rows):
+        raise InputError(
+            f"This fit cannot be exported, since its {stage.title} are training rows. "
+            "Fit with the method's option neighbours=False."
+        )
     targets.check_replaceable(path, targets.GRAPH)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         encoding = model.encoder.encode(trial)

@@ -26,14 +26,14 @@ __all__ = [
 METHODS: dict[str, type[Method]] = {method.name: method for method in (ERM, SVI, HMC, NNGP, NTK, Linear, Spline)}
 
 
-def resolve(method: Any) -> Method:
+def resolve(method: Any, effort: str = "normal") -> Method:
     if isinstance(method, str):
         if method not in METHODS:
             raise unknown("method", method, METHODS)
-        return METHODS[method]()
+        method = METHODS[method]()
     if not isinstance(method, Method):
         raise InputError(f"method must be a name or options such as an.ERM(members=16), not {method!r}.")
-    return method
+    return method if effort == "normal" else method.with_effort(effort)
 
 
 def method_of(spec: Spec) -> Method:

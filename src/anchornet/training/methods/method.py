@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from anchornet.errors import InputError
 from anchornet.features.sources import MemorySource, Source
 from anchornet.model.latent import CHUNK_ROWS
 from anchornet.model.predictor import Predictor
@@ -46,6 +47,14 @@ class Method(Options, ABC):
         for own, chosen in ((predictor, ~later), (earlier, later)):
             z[chosen] = torch.cat([own.latent(chunk).centre for chunk in rows[chosen].chunks(CHUNK_ROWS)])
         return z
+
+    def with_effort(self, effort: str) -> Self:
+        raise InputError(f"effort={effort!r} is for the default method, and {self.name!r} has only one way to fit.")
+
+    @property
+    def may_keep_rows(self) -> bool:
+        """Whether a stage may, where held-out rows gain by it."""
+        return False
 
     def may_overfit_noise(self, problem: Problem) -> bool:
         """Whether its estimate of the noise can collapse on a few rows. A posterior over the noise cannot."""

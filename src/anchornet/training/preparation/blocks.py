@@ -12,7 +12,9 @@ from anchornet.features.blocks.block import Block, Column, TermBlock
 from anchornet.features.blocks.calendar import CalendarBlock
 from anchornet.features.blocks.levels import LevelBlock
 from anchornet.features.blocks.numbers import NumberBlock
+from anchornet.features.blocks.place import PlaceBlock
 from anchornet.features.blocks.products import ProductBlock, size_of
+from anchornet.features.blocks.text import TextBlock
 from anchornet.features.clock import Clock
 from anchornet.features.encoder import Encoder
 from anchornet.features.factors import Factor
@@ -20,9 +22,10 @@ from anchornet.features.slopes import Slope
 from anchornet.spec.formula import Term
 from anchornet.spec.options import Tails
 from anchornet.spec.terms import Terms
+from anchornet.training.preparation.targets import Targets
 
 # Each term goes to the first of these that takes it.
-BLOCKS: list[type[TermBlock]] = [LevelBlock, NumberBlock]
+BLOCKS: list[type[TermBlock]] = [LevelBlock, NumberBlock, TextBlock, PlaceBlock]
 
 MAX_INPUTS = 10_000
 
@@ -40,7 +43,7 @@ def learn_encoder(
     pooled: dict[str, list],
 ) -> Encoder:
     """Learn from rows that all have a response. `pooled` has the levels of each term that is to be pooled."""
-    blocks = _blocks(terms.covariates, frame, weight, notes, tails, pooled)
+    blocks = _blocks(terms, frame, weight, notes, tails, pooled, clock)
     blocks += _products(terms.products, blocks, frame, weight)
     if clock and clock.date and (calendar := CalendarBlock.learn(clock, frame, weight)):
         blocks.append(calendar)
@@ -53,12 +56,22 @@ def learn_encoder(
 
 
 def _blocks(
-    terms: Sequence[Term], frame: pd.DataFrame, weight: np.ndarray, notes: Notes, tails: Tails, pooled: dict[str, list]
+    terms: Terms,
+    frame: pd.DataFrame,
+    weight: np.ndarray,
+    notes: Notes,
+    tails: Tails,
+    pooled: dict[str, list],
+    clock: Clock | None,
 ) -> list[Block]:
+    """Those that are scored come last, since they are learnt beside the others."""
     blocks: list[Block] = []
     size = 0
-    for term in terms:
-        column = Column(term, frame, weight, notes, tails, pooled.get(term.source))
+    for term in sorted(terms.covariates, key=lambda term: bool(term.scored)):
+        others = [item for item in blocks if not {*item.term.columns} & {*term.columns}] if term.scored else []
+        column = Column(
+            term, frame, weight, notes, tails, pooled.get(term.source), Targets(terms.outcome, frame, others, clock)
+        )
         item = next(kind for kind in BLOCKS if kind.takes(column)).learn(column)
         if item is None:
             notes.note(f"{term.name!r} is constant or wholly missing, and was left out.")

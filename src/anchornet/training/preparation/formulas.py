@@ -9,8 +9,10 @@ import pandas as pd
 
 from anchornet.errors import InputError, Notes
 from anchornet.features import screening
+from anchornet.features.blocks.place import coordinates
+from anchornet.features.blocks.text import is_prose
 from anchornet.features.clock import Clock
-from anchornet.spec.formula import Term, column, joined, parse, parse_term
+from anchornet.spec.formula import Term, column, joined, parse, parse_term, quote, scored
 from anchornet.spec.outcome import Outcome
 from anchornet.spec.spec import OUTCOME_ROLES, Spec
 from anchornet.spec.terms import Grouping, Terms
@@ -87,7 +89,7 @@ def covariates(spec: Spec, roles: Terms, frame: pd.DataFrame, notes: Notes) -> l
         free = [name for name in frame.columns if name not in taken]
         y = roles.outcome.values(frame)
         y = y.to_numpy() if y.dtype == float else np.where(y.isna(), np.nan, pd.factorize(y)[0])
-        dropped = screening.identifiers(frame, free, others, y)
+        dropped = screening.identifiers(frame, [name for name in free if not is_prose(frame[name])], others, y)
         for name in dropped:
             notes.note(f"{name!r} looks like a row counter or identifier, and was left out. Name it to use it.")
         if roles.time:
@@ -96,8 +98,22 @@ def covariates(spec: Spec, roles: Terms, frame: pd.DataFrame, notes: Notes) -> l
                 notes.note(f"{name!r} only counts the time, and was left to the drift. Name it to use it.")
             dropped += trends
         terms |= {name: column(name) for name in free if name not in dropped}
+        for pair in () if spec.method.readable else coordinates(frame, [name for name in free if name not in dropped]):
+            if (term := scored("place", *pair)).name not in excluded and not {*pair} & {*(spec.monotone or ())}:
+                notes.note(
+                    f"{pair[0]!r} and {pair[1]!r} were taken together, as {term.source}. Subtract that term to undo it."
+                )
+                terms[term.name] = term
+    interacting = {part.name for parts in formula.products for part in parts}
+    for name in [name for name, term in terms.items() if term.plain and not term.categorical]:
+        if name not in excluded | interacting and is_prose(frame[name]):
+            terms[name] = scored("text", name)
+            notes.note(f"{name!r} was taken as free text. For levels, write C({quote(name)}).")
     if roles.time:  # the calendar and the drift stand for it
         excluded.add(roles.time.name)
+    for term in (term for term in terms.values() if term.scored == "place" and term.name not in excluded):
+        if lacking := excluded & {*term.columns}:
+            raise InputError(f"{term.source} needs {min(lacking)!r} as a term, but it is removed or has a role.")
     return [term for name, term in terms.items() if name not in excluded]
 
 

@@ -20,7 +20,9 @@ COLUMNS = 200  # that are looked at
 ANCHORS = 3  # of the finest repeating numbers, from which the search starts
 STEADY = 0.7  # the likeness of a column within units, from which a network could tell the units apart by it
 LIFT = 3.0  # times chance, that rows which share some columns must share another
-SPARSE = 0.2  # its least gap over its usual one, below which a column is no grid, and may mark units by itself
+# A column may mark units by itself if it is no grid of rounded values: its least gap is under this share of its usual
+# one, and no one size has this share of its gaps.
+SPARSE, ALIKE = 0.2, 0.25
 _NAME = re.compile(
     r"(.*[_ .])?(id|subject|subj|patient|participant|person|individual|user|customer)s?([_ .]?id)?", re.I
 )
@@ -111,5 +113,6 @@ def _lone(codes: np.ndarray) -> float:
 
 
 def _is_sparse(values: pd.Series) -> bool:
-    found = np.unique(numbers(values.dropna()))
-    return bool(np.diff(found).min() < SPARSE * np.median(np.diff(found)))
+    gaps = np.diff(np.unique(numbers(values.dropna())))
+    sizes = np.unique(np.log(gaps).round(3), return_counts=True)[1]
+    return bool(gaps.min() < SPARSE * np.median(gaps) and sizes.max() < ALIKE * len(gaps))

@@ -45,7 +45,7 @@ def settled(spec: Spec, encoder: Encoder, family: Family, source: Source, notes:
         return spec, encoder
     if not clock.date and clock.step:
         encoder = replace(encoder, clock=replace(clock, period=_period(rows, clock.step / clock.span)))
-    elif clock.step > 1 and (named := next((item.term for item in encoder.covariates if item.term.place), None)):
+    elif clock.step > 1 and (named := next((item.term for item in encoder.covariates if item.term.country), None)):
         raise InputError(f"{named.source} needs rows of single days. Give the holidays in each step as a column.")
     if not spec.method.stops_early:
         return spec, encoder

@@ -11,6 +11,7 @@ from pandas.api import types
 from anchornet.data import disclosure, labels
 from anchornet.data.columns import days, numbers
 from anchornet.features.blocks.levels import LevelBlock
+from anchornet.features.blocks.text import ANY
 from anchornet.features.encoder import Encoder
 from anchornet.features.rows import Rows
 from anchornet.model.importance import rough_predictions
@@ -58,16 +59,17 @@ class Population:
 
 
 def players_of(encoder: Encoder) -> dict[str, list[str]]:
-    """Each column is a player, except that nested factors move together, since a school has but one district."""
+    """Each column is a player. A place's coordinates move together, as do nested factors: a school has one district."""
     factors, sets = {own.name: own for own in encoder.factors}, [[name] for name in encoder.predicting]
-    for factor in encoder.factors:
-        terms = (term for own in (factor.name, *factor.parents) for term in factors[own].grouping.terms)
-        linked = {name for term in terms for name in term.columns}
+    nested = ((factors[own].grouping.terms for own in (factor.name, *factor.parents)) for factor in encoder.factors)
+    links = [{name for terms in each for term in terms for name in term.columns} for each in nested]
+    for linked in (*links, *map(set, encoder.places.values())):
         together = sorted(
             (name for columns in sets if linked & set(columns) for name in columns), key=encoder.predicting.index
         )
         sets = [columns for columns in sets if not linked & set(columns)] + [together]
-    return {"/".join(columns): columns for columns in sets}
+    names = {frozenset(columns): name for name, columns in encoder.places.items()}
+    return {names.get(frozenset(columns), "/".join(columns)): columns for columns in sets}
 
 
 def _shuffled(encoder: Encoder, frame: pd.DataFrame, weight: np.ndarray, x: np.ndarray) -> pd.DataFrame:
@@ -78,6 +80,11 @@ def _shuffled(encoder: Encoder, frame: pd.DataFrame, weight: np.ndarray, x: np.n
         rare[own.name] = np.isin(own.positions(own.grouping.evaluate(frame)), own.rare)
     kept = [*encoder.terms.grouping_terms, *(slope.term for slope in encoder.slopes if slope.levels)]
     named, columns = {term.name for term in kept if term.plain}, {}  # a prediction needs these names anyway
+    texts = {item.term.name for item in encoder.blocks if item.term.scored == "text"} - named
+    for pair in encoder.places.values():
+        frame = frame.assign(
+            **dict(zip(pair, _centres(np.column_stack([numbers(frame[own]) for own in pair])).T, strict=True))
+        )
     for names in players_of(encoder).values():
         source = np.empty(len(frame), dtype=np.int64)
         for rows in parts:  # by weight, and each row once where the weights are equal
@@ -85,7 +92,9 @@ def _shuffled(encoder: Encoder, frame: pd.DataFrame, weight: np.ndarray, x: np.n
             source[rows] = random.permutation(rows[weight[rows].cumsum().searchsorted(places)])
         for name in names:
             values = frame[name].reset_index(drop=True)
-            if name in rare:
+            if name in texts:
+                values = pd.Series([ANY] * len(frame))
+            elif name in rare:
                 values = _common(values, rare[name], random)
             elif name not in named:
                 values = _averaged(values, weight)
@@ -100,6 +109,14 @@ def _common(values: pd.Series, rare: np.ndarray, random: np.random.Generator) ->
         return pd.Series([None] * len(values), dtype=object)
     source[rare] = random.choice(source[~rare], rare.sum())
     return values.take(source)
+
+
+def _centres(places: np.ndarray) -> np.ndarray:
+    """Of clusters, since two coordinates that were each averaged apart would still point to one row."""
+    known, found = np.flatnonzero(np.isfinite(places).all(1)), np.full_like(places, np.nan)
+    for rows in disclosure.clusters(places[known], len(known)) if len(known) >= disclosure.FEW_ROWS else ():
+        found[known[rows]] = places[known[rows]].mean(0)
+    return found
 
 
 def _averaged(values: pd.Series, weight: np.ndarray) -> pd.Series:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from anchornet.features.sources import Source
-from anchornet.model.model import Model
+from anchornet.model.model import Model, Stage
 from anchornet.model.predictor import Fold
 from anchornet.model.scoring import Predicted
 from anchornet.runtime import Runtime
@@ -22,16 +22,26 @@ class Training:
     folds: list[Fold]
     runtime: Runtime
     forecasts: list[Forecasts] = field(default_factory=list)  # that the drift's learner made on its way, if it ran
+    # Each fold's own, of a stage that keeps rows and so would know the answers.
+    of_folds: dict[type[Stage], list[Stage]] = field(default_factory=dict)
 
     @property
     def method(self) -> Method:
         return self.prepared.method
 
-    def out_of_fold(self, model: Model) -> list[Predicted]:
-        """Each fold's rows, as predicted through the model's family and stages by a predictor that held them out."""
-        rows = sum(len(fold.rows) for fold in self.folds)
-        step, found = math.ceil(rows / max(FEWEST_ROWS, EVALUATIONS // model.cost)), []
-        for predictor, held in self.folds:
-            own = replace(model, predictor=replace(predictor, problem=model.problem).quick())
-            found.append((own.predictive(held[::step]), held[::step]))
+    def models(self, model: Model) -> list[Model]:
+        """For each fold, the model's family and stages after a predictor that held its rows out."""
+        found = []
+        for at, fold in enumerate(self.folds):
+            stages = tuple(self.of_folds[type(own)][at] if own.keeps_rows else own for own in model.stages)
+            found.append(
+                replace(model, predictor=replace(fold.predictor, problem=model.problem).quick(), stages=stages)
+            )
         return found
+
+    def out_of_fold(self, model: Model) -> list[Predicted]:
+        """Each fold's rows, as those predict them."""
+        rows = sum(len(fold.rows) for fold in self.folds)
+        step = math.ceil(rows / max(FEWEST_ROWS, EVALUATIONS // model.cost))
+        held = (fold.rows[::step] for fold in self.folds)
+        return [(own.predictive(rows), rows) for own, rows in zip(self.models(model), held, strict=True)]

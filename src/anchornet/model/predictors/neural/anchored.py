@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -150,6 +151,9 @@ class Anchored:
         self.parts: list[Part] = [*head, *trunk]
         self.blocks = {name: block for part in self.parts for name, block in part.blocks.items()}
         self.size = sum(block.size for block in self.blocks.values())
+        self.starts = dict(
+            zip(self.blocks, accumulate((own.size for own in self.blocks.values()), initial=0), strict=False)
+        )
         self.check_size(1)
         self._viewed: tuple[Tensor, Weights] | None = None
         self._placed: dict[tuple[torch.device, torch.dtype], Placed] = {}
@@ -189,6 +193,17 @@ class Anchored:
         return torch.cat(
             [rates[name] * torch.ones(block.size, dtype=torch.float32) for name, block in self.blocks.items()]
         )
+
+    def fixed_for(self, hyperparameters: Hyperparameters) -> int:
+        """How many of the first fixed features a member sees."""
+        return self.fixed - (len(self.bends.ramped) if self.bends and not hyperparameters.ramps else 0)
+
+    def matrices(self, hyperparameters: Hyperparameters) -> list[tuple[int, int, int]]:
+        """Of each hidden layer: its start among the weights, the first rows beyond which it is off, and its columns."""
+        found = [(self.starts[name], *self.blocks[name][:2]) for name in self.layers.names[:-1]]
+        if found and not hyperparameters.frequency:
+            found[0] = found[0][0], self.fixed_for(hyperparameters), found[0][2]
+        return found
 
     def weights(self, flat: Tensor) -> Weights:
         """Those that predict are viewed only once."""

@@ -72,6 +72,10 @@ class Bends:
         scores = (((x.index_select(-1, scored) - centre) / width).asinh() - mean) / sd
         return [scores, ((x.index_select(-1, ramped) - start) / length).clamp(0, 1) - middle]
 
+    def straightened(self, x: Tensor) -> Tensor:
+        """With each skewed input's score in its place."""
+        return x.index_copy(-1, torch.tensor(self.scored, dtype=torch.long), self.forward(x)[0])
+
 
 def _score(quantiles: np.ndarray) -> list[float] | None:
     """The one that is most nearly normal, if the input is skewed."""

@@ -27,33 +27,62 @@ SIZES = (
     Size(rows=200_000, width=64, depth=3, waves=8, batch=256),
     Size(rows=math.inf, width=64, depth=3, waves=8, batch=512),
 )
+
+
+class Effort(NamedTuple):
+    members: int
+    steps: float  # this and the next are factors
+    width: float
+    checks: int
+
+
+EFFORTS = {
+    "quick": Effort(members=6, steps=0.2, width=1, checks=6),
+    "normal": Effort(members=12, steps=1, width=1, checks=20),
+    "best": Effort(members=24, steps=1, width=1, checks=20),
+}
+MUON_INPUTS = 48  # on validation rows it gained on tables of up to 26, and lost from 71
+MUON_BATCH, MUON_STEPS = 2, 0.4  # over Adam's, with which a fit takes as long
 MAX_SINES = 48  # over all inputs, beyond which they cost more time than the rest of the network
 BENDING_ROWS = 10_000  # place the quantiles of an input well enough
 FEWEST_STEPS, MOST_STEPS = 300, 12_000
 SMALL_TABLE = 4_000  # rows, below which a fit is so quick that it may take up to twice the steps
 HELD_OUT_ROWS = 4_000  # in one fold: more would no longer improve the stopping
 TINY_TABLE = 250  # rows, below which the four folds of a default fit hold out every row between them
-CHECKS = 20
 
 
 def size_for(rows: int) -> Size:
     return next(size for size in SIZES if rows <= size.rows)
 
 
-def architecture(problem: Problem, source: Source, arrangement: Arrangement, derived: int) -> Architecture:
+def optimizer(problem: Problem, source: Source) -> str:
+    """Muon's steps are dearer, and on a small table the networks overfit before those pay. In a wide one it lifts the
+    many weak directions of rare inputs. Groups and times keep Adam, with which their checkpoints were spaced.
+    """
+    is_plain = problem.network is None and not problem.groups and source.sample.time is None
+    return "muon" if is_plain and source.rows > SIZES[0].rows and problem.inputs <= MUON_INPUTS else "adam"
+
+
+def batch_size(rows: int, optimizer: str) -> int:
+    return size_for(rows).batch * (MUON_BATCH if optimizer == "muon" else 1)
+
+
+def architecture(
+    problem: Problem, source: Source, arrangement: Arrangement, derived: int, effort: Effort
+) -> Architecture:
     """A network that the user gives is used exactly as it is."""
     level, size = arrangement.hidden, size_for(source.rows)
     if problem.network is not None:
         return Architecture(problem.network, level=level, derived=derived)
     waves = min(size.waves, MAX_SINES // max(len(problem.numeric), 1))
     bends = Bends.learn(source.subset(BENDING_ROWS), [index for index in problem.numeric if index not in level])
-    network = Network(width=size.width, depth=size.depth)
+    network = Network(width=int(size.width * effort.width), depth=size.depth)
     return Architecture(
         network, waves=waves, extras=True, level=level, bends=bends, derived=derived, solved=arrangement.solved
     )
 
 
-def steps(problem: Problem, source: Source, batch_size: int) -> int:
+def steps(problem: Problem, source: Source, batch_size: int, effort: Effort, optimizer: str) -> int:
     """About 1,000 steps for 1,000 rows and 7,000 for 100,000, where validation scores level off on the two.
 
     Past MOST_STEPS they only make sure that every row is seen once. A measured quantity can be all but free of noise,
@@ -62,7 +91,8 @@ def steps(problem: Problem, source: Source, batch_size: int) -> int:
     count = 62 * source.rows**0.41
     if problem.family.located and not problem.groups and not problem.slope_means and source.sample.censored is None:
         count *= min(2, max(1, math.sqrt(SMALL_TABLE / source.rows)))
-    return int(min(max(FEWEST_STEPS, count), max(MOST_STEPS, source.rows / batch_size)))
+    factor = effort.steps * (MUON_STEPS if optimizer == "muon" else 1.0)
+    return int(max(factor * min(max(FEWEST_STEPS, count), MOST_STEPS), source.rows / batch_size))
 
 
 def split(source: Source, arrangement: Arrangement, seed: int) -> Split:
@@ -75,9 +105,9 @@ def split(source: Source, arrangement: Arrangement, seed: int) -> Split:
     return Split(share=share, seed=seed, factor=arrangement.held_out)
 
 
-def checks(passes: float, *, grouped: bool) -> int:
+def checks(passes: float, effort: Effort, *, grouped: bool) -> int:
     """With groups a check reads every row, so there is one for about three `passes` over them."""
-    return int(min(14, max(4, passes / 3))) if grouped else CHECKS
+    return int(min(14, effort.checks, max(4, passes / 3))) if grouped else effort.checks
 
 
 def poolings(checkpoints: set[int], rows: int, batch_size: int) -> dict[int, int]:

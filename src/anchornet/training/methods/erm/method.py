@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from anchornet.errors import check_number, check_whole, unknown
+from anchornet.errors import InputError, check_number, check_whole, unknown
 from anchornet.features.sources import Source
 from anchornet.model.predictor import Findings, Predictor
 from anchornet.model.predictors.ensemble.calibration import Calibration
@@ -41,7 +41,7 @@ from anchornet.training.methods.neural.centring import learn_centring
 from anchornet.training.methods.neural.descent import OPTIMIZERS
 from anchornet.training.references.statistics import Cells
 
-LEARNING_RATES = {"adam": 0.02, "sgd": 1.0}
+LEARNING_RATES = {"adam": 0.02, "muon": 0.02, "sgd": 1.0}
 POOLINGS, QUICK_POOLINGS, QUICK_FROM = 4, 2, 20_000  # final passes over all rows; on many rows fewer get as close
 # A pilot fit has one network for each fold, and a part of the steps, so that it costs little beside a fit.
 PILOT_STEPS, PILOT_CHECKS = 0.2, 10
@@ -53,12 +53,14 @@ class ERM(Method):
     """The default method: an ensemble of networks, stopped and calibrated on held-out rows.
 
     Args:
-        members: how many networks.
+        members: how many networks. None suits the effort.
         steps: the most steps of training. None suits the table.
         batch_size: the rows in a step. None suits the table.
-        optimizer: "adam", or "sgd" with momentum.
+        optimizer: "adam", "muon", or "sgd" with momentum. None suits the table.
         learning_rate: the peak of a cosine schedule. None is 0.02, or 1 for "sgd".
         weight_decay: a factor on the members' own decays.
+        effort: as in `fit`.
+        neighbours: whether "best" may keep the training rows, to predict from the nearest.
 
     Example:
         >>> fit = an.fit("y ~ x + z", data, method=an.ERM(members=3, steps=200))
@@ -73,19 +75,26 @@ class ERM(Method):
     resumes: ClassVar[bool] = True
     pools_levels: ClassVar[bool] = True
 
-    members: int = 12
+    members: int | None = None
     steps: int | None = None
     batch_size: int | None = None
-    optimizer: str = "adam"
+    optimizer: str | None = None
     learning_rate: float | None = None
     weight_decay: float = 1.0
+    effort: str = "normal"
+    neighbours: bool = True
 
     def __post_init__(self) -> None:
-        check_whole("members", self.members, 1, 1_000)
+        if not isinstance(self.effort, str) or self.effort not in budget.EFFORTS:
+            raise unknown("effort", self.effort, budget.EFFORTS)
+        if not isinstance(self.neighbours, bool):
+            raise InputError(f"neighbours must be True or False, not {self.neighbours!r:.60}.")
+        if self.members is not None:
+            check_whole("members", self.members, 1, 1_000)
         for name in ("steps", "batch_size"):
             if getattr(self, name) is not None:
                 check_whole(name, getattr(self, name), 1, 10**7)
-        if self.optimizer not in OPTIMIZERS:
+        if self.optimizer is not None and self.optimizer not in OPTIMIZERS:
             raise unknown("optimizer", self.optimizer, OPTIMIZERS)
         if self.learning_rate is not None:
             check_number("learning_rate", self.learning_rate)
@@ -95,33 +104,46 @@ class ERM(Method):
     def predictor(self) -> type[Ensemble]:
         return Ensemble
 
+    @property
+    def count(self) -> int:
+        """Of its members."""
+        return self.members or budget.EFFORTS[self.effort].members
+
+    @property
+    def may_keep_rows(self) -> bool:
+        return self.neighbours and self.effort == "best"
+
+    def with_effort(self, effort: str) -> Self:
+        return replace(self, effort=effort)
+
     def plan(self, problem: Problem, source: Source, seed: int, split: Split | None = None) -> Plan:
-        arrangement = Arrangement.of(problem, source.sample)
+        arrangement, effort = Arrangement.of(problem, source.sample), budget.EFFORTS[self.effort]
         split = split or budget.split(source, arrangement, seed)
         levels = CrossFitted.learn(problem, source, split) if problem.levels else None
         derived = (levels.stacked.inputs if levels else 0) + (0 if source.sample.time is None else 1)
-        function = Anchored(problem, budget.architecture(problem, source, arrangement, derived))
-        function.check_size(self.members)
-        batch_size = min(self.batch_size or budget.size_for(source.rows).batch, source.rows)
-        steps = self.steps or budget.steps(problem, source, batch_size)
+        function = Anchored(problem, budget.architecture(problem, source, arrangement, derived, effort))
+        function.check_size(self.count)
+        optimizer = self.optimizer or budget.optimizer(problem, source)
+        batch_size = min(self.batch_size or budget.batch_size(source.rows, optimizer), source.rows)
+        steps = self.steps or budget.steps(problem, source, batch_size, effort, optimizer)
         return Plan(
             function=function,
             source=with_inputs(source, levels),
             levels=levels,
-            cells=Cells.of(problem, source, self.members),
+            cells=Cells.of(problem, source, self.count),
             split=split,
             seed=seed,
             steps=steps,
-            checks=budget.checks(steps * batch_size / source.rows, grouped=problem.groups > 0),
+            checks=budget.checks(steps * batch_size / source.rows, effort, grouped=problem.groups > 0),
             batch_size=batch_size,
-            optimizer=self.optimizer,
-            learning_rate=self.learning_rate or LEARNING_RATES[self.optimizer],
+            optimizer=optimizer,
+            learning_rate=self.learning_rate or LEARNING_RATES[optimizer],
             weight_decay=self.weight_decay,
         )
 
     def line_up(self, plan: Plan) -> list[Member]:
         configurations = LABEL_CONFIGURATIONS if plan.function.problem.family.kind == "label" else CONFIGURATIONS
-        return line_up(self.members, configurations, plan.split.folds)
+        return line_up(self.count, configurations, plan.split.folds)
 
     def train(self, plan: Plan, runtime: Runtime, members: list[Member] | None = None) -> Trained:
         members = members or self.line_up(plan)

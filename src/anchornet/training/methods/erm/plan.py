@@ -47,7 +47,7 @@ class Plan:
     def hyperparameters(self, member: Member) -> Hyperparameters:
         configuration = member.configuration
         return Hyperparameters(
-            adam=self.optimizer == "adam",
+            adam=self.optimizer != "sgd",
             rate=configuration.rate,
             frequency=configuration.frequency,
             scores=configuration.scores,
@@ -76,15 +76,17 @@ class Plan:
             for own in members
         ]
         # Adam divides a gradient by its sd in one batch, so the standard error over all rows is this much of a step.
-        error = math.sqrt(self.batch_size / self.source.rows) if self.optimizer == "adam" else 0.0
+        error = math.sqrt(self.batch_size / self.source.rows) if self.optimizer != "sgd" else 0.0
         thinned = self.function.per_weight(lambda _, block: error if block.thins and self.function.stretch else 0.0)
         sparsity = torch.tensor([own.configuration.sparsity for own in members], dtype=torch.float32)
+        matrices = [self.function.matrices(self.hyperparameters(own)) for own in members if self.optimizer == "muon"]
         return Schedule(
             steps=self.steps,
             rates=torch.stack(rates).to(device),
             thinning=(sparsity[:, None] * thinned * torch.stack(rates)).to(device),
             decay=torch.stack([strength * own.configuration.decay * decayed for own in members]).to(device),
             optimizer=self.optimizer,
+            matrices=torch.tensor(matrices, dtype=torch.int64).view(len(members), -1, 3) if any(matrices) else None,
             clip=CLIP,
             seed=derive_seed(self.seed, Stream.STEP_NOISE),
             capturable=self.function.problem.family.capturable and self.source.sample.censored is None,

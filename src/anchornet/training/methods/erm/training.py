@@ -138,7 +138,7 @@ def train(plan: Plan, members: list[Member], runtime: Runtime) -> Trained:
 def stepper_for(plan: Plan, members: list[Member], objective: Objective, device: str) -> Stepper:
     """The fused one where it applies. All take the same steps, up to rounding."""
     start, schedule = objective.current.weights, plan.schedule(members, device)
-    if plan.function.stretch is None or device != "cpu" or plan.optimizer != "adam":
+    if plan.function.stretch is None or device != "cpu" or plan.optimizer == "sgd":
         return Stepper(start, objective.loss, schedule)
     from anchornet.training.methods.erm.fused import FusedStepper  # numba takes a second to import
 

@@ -11,13 +11,16 @@ from anchornet.features.rows import Rows
 from anchornet.features.sources import Source
 from anchornet.runtime import generator
 
-OPTIMIZERS = ("adam", "sgd")
+OPTIMIZERS = ("adam", "muon", "sgd")
 MOMENTUM, SMOOTHING = 0.9, 0.99
 WARM_UP = 30  # steps, or a twentieth of a shorter run
 LAST_RATE = 0.02  # of the peak, where the cosine schedule ends
 AVERAGED = 12  # the running average of the weights spans about this fraction of the steps so far
 # Added to a squared gradient. It keeps the averages clear of denormal numbers, which are a hundred times slower.
 FLOOR = 1e-18
+# Muon (Jordan et al. 2024) takes a matrix's momentum towards the nearest orthogonal one, by iterations of this odd
+# polynomial. More than three gain nothing here. The step then gets about the root mean square that Adam's have.
+POLYNOMIAL, ITERATIONS, MUON_STEP = (3.4445, -4.775, 2.0315), 3, 0.3
 
 Loss = Callable[[Tensor, Rows, torch.Generator], Tensor]  # of the weights, summed over members
 
@@ -31,6 +34,8 @@ class Schedule:
     decay: Tensor | None = None
     thinning: Tensor | None = None  # how far a step at the peak rate moves a weight towards zero, and no further
     optimizer: str = "adam"
+    # (members, matrices, 3), for Muon: each one's start, its rows that have a gradient, and its columns.
+    matrices: Tensor | None = None
     clip: float = math.inf  # the longest that a member's gradient may be
     seed: int = 0  # of the noise that the loss draws
     capturable: bool = False  # whether the loss reads nothing back to the host
@@ -40,13 +45,13 @@ class Schedule:
         count = torch.arange(1.0, self.steps + 1)
         warm = (count / min(WARM_UP, 1 + self.steps // 20)).clamp_max(1)
         size = warm * ((1 + LAST_RATE) / 2 + (1 - LAST_RATE) / 2 * torch.cos(math.pi * count / self.steps))
-        unbiased = (1 - SMOOTHING**count).sqrt() / (1 - MOMENTUM**count) if self.optimizer == "adam" else 1.0
+        unbiased = (1 - SMOOTHING**count).sqrt() / (1 - MOMENTUM**count) if self.optimizer != "sgd" else 1.0
         blend = (AVERAGED / (count + AVERAGED - 1)).clamp(min(1, AVERAGED / self.steps), 1)
         return torch.stack([-size * unbiased, -size, blend], 1)
 
 
 class Stepper:
-    """Adam or momentum with a cosine schedule, decoupled weight decay and a running average of the weights."""
+    """Adam, Muon or momentum, with a cosine schedule, decoupled weight decay and a running average of the weights."""
 
     def __init__(self, start: Tensor, loss: Loss, schedule: Schedule) -> None:
         self.loss, self.schedule = loss, schedule
@@ -56,6 +61,10 @@ class Stepper:
         self.random = generator(schedule.seed, device=start.device if start.is_cuda else "cpu")
         self.factors = schedule.factors().to(start)
         self.now = self.factors[0].clone()
+        self.matrices = []  # each one's place among the weights, its columns, and the length of each member's step
+        for first, rows, columns in () if schedule.matrices is None else schedule.matrices.permute(1, 2, 0):
+            place = slice(int(first[0]), int(first[0] + rows.max() * columns[0]))
+            self.matrices.append((place, int(columns[0]), MUON_STEP * (rows * columns).to(start).sqrt()[:, None]))
         self.captured: tuple[torch.cuda.CUDAGraph, Rows] | None = None
 
     def feed(self, source: Source) -> Source:
@@ -98,11 +107,15 @@ class Stepper:
         if math.isfinite(schedule.clip):
             gradient.div_(gradient.norm(dim=1, keepdim=True).div_(schedule.clip).clamp_min_(1))
         self.first.lerp_(gradient, 1 - MOMENTUM)
-        direction = self.first * schedule.rates
-        if schedule.optimizer == "adam":
+        direction, ahead = self.first * size, gradient.lerp(self.first, MOMENTUM)
+        if schedule.optimizer != "sgd":
             self.second.lerp_(gradient.square_().add_(FLOOR), 1 - SMOOTHING)
             direction.mul_(self.second.rsqrt())
-        self.weights.addcmul_(direction, size)
+        for place, columns, length in self.matrices:
+            direction[:, place] = (
+                shrink * length * _orthogonalised(ahead[:, place].unflatten(1, (-1, columns))).flatten(1)
+            )
+        self.weights.addcmul_(direction, schedule.rates)
         if schedule.decay is not None:
             self.weights.addcmul_(self.weights * schedule.decay, shrink)
         if schedule.thinning is not None:
@@ -133,3 +146,18 @@ class Stepper:
         for name, value in self.state().items():
             value.copy_(state[name])
         self.random.set_state(state["random"])
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Roughly, and each of length 1."""
+
+    def unit(own: Tensor) -> Tensor:
+        return own * (own.square().sum((1, 2), keepdim=True) + FLOOR).rsqrt()
+
+    (linear, cubic, quintic), matrices = POLYNOMIAL, unit(matrices)
+    for _ in range(ITERATIONS):
+        gram = matrices.mT @ matrices
+        matrices = torch.baddbmm(
+            matrices, matrices, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), beta=linear
+        )
+    return unit(matrices)

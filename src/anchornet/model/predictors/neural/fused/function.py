@@ -1,6 +1,5 @@
 """The anchored function's trunk as torch sees it, computed by `loops` and `head`."""
 
-import itertools
 import threading
 from functools import lru_cache
 
@@ -30,9 +29,7 @@ def rounded_up(count: int, multiple: int) -> int:
 
 
 def starts_of(function: Anchored, names: list[str]) -> np.ndarray:
-    ends = itertools.accumulate((block.size for block in function.blocks.values()), initial=0)
-    starts = dict(zip(function.blocks, ends, strict=False))
-    return np.array([starts.get(name, 0) for name in names])
+    return np.array([function.starts.get(name, 0) for name in names])
 
 
 def room_for(function: Anchored, rows: int, fixed: int, waving: bool) -> tuple[loops.Trunk, loops.Kept]:

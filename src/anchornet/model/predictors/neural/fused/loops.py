@@ -1,4 +1,4 @@
-"""The default network's forward pass, backward pass and Adam step as numba loops, one member at a time in the cache.
+"""The default network's forward pass, backward pass and step as numba loops, one member at a time in the cache.
 
 `Anchored.trunk` and `Stepper.update` define what they compute. Matrices are float32, with rows padded to a multiple of
 ROWS and columns to one of LANES.
@@ -44,7 +44,7 @@ class Kept(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """The state of Adam, for each of one member's weights, and its constants."""
+    """The optimizer's state, for each of one member's weights, and its constants."""
 
     weights: ndarray
     average: ndarray
@@ -56,6 +56,9 @@ class Moments(NamedTuple):
     momentum: float
     smoothing: float
     clip: float
+    matrices: ndarray  # as `Schedule.matrices`
+    muon: tuple[float, float, float, float, int]  # its polynomial, the size of its step, and its iterations
+    room: ndarray  # (4, at least a padded matrix)
 
 
 @_inner
@@ -291,6 +294,49 @@ def backward(flat: ndarray, trunk: Trunk, kept: Kept, of_out: ndarray, result: n
         _multiply(flattened(angles), flattened(trunk.repeated))
 
 
+@_inner
+def _blend(target: ndarray, kept: float, other: ndarray, added: float) -> None:
+    kept_apart()
+    for i in range(len(target)):
+        target[i] = _f(kept) * target[i] + _f(added) * other[i]
+
+
+@_inner
+def _resize(values: ndarray, length: float) -> None:
+    kept_apart()
+    total = _f(1e-18)
+    for i in range(len(values)):
+        total += values[i] * values[i]
+    _blend(values, length / math.sqrt(total), values, 0.0)
+
+
+@inner("contract", "reassoc", "arcp")
+def _scaled(step: ndarray, first: ndarray, second: ndarray, size: float) -> None:
+    kept_apart()
+    for i in range(len(step)):
+        step[i] = size * first[i] / np.sqrt(second[i])
+
+
+@_inner
+def _muon(step: ndarray, first: ndarray, size: float, state: Moments) -> None:
+    """Turn one matrix's gradient into its step, given its momentum."""
+    kept_small()
+    (linear, cubic, quintic, length, iterations), (rows, width), room = state.muon, step.shape, state.room
+    _blend(flattened(step), 1 - state.momentum, flattened(first), state.momentum)
+    matrix = copy(step, cleared(block(room[0], 0, padded(rows), width)))
+    _resize(flattened(matrix), 1.0)
+    for _ in range(iterations):
+        gram, factor = cleared(block(room[1], 0, width, width)), cleared(block(room[2], 0, width, width))
+        add_product(matrix, matrix, gram, np.bool_(True))
+        add_product(gram, gram, factor, np.bool_(False))
+        _blend(flattened(factor), quintic, flattened(gram), cubic)
+        product = cleared(block(room[3], 0, padded(rows), width))
+        add_product(matrix, factor, product, np.bool_(False))
+        _blend(flattened(matrix), linear, flattened(product), 1.0)
+    _resize(flattened(matrix), size * length * math.sqrt(rows * width))
+    copy(matrix, step)
+
+
 @inner("contract", "reassoc", "arcp")
 def adam(g: ndarray, state: Moments, now: ndarray) -> int:
     """One step along the gradient g, which it overwrites. Gives 1 if that had an entry that was not finite."""
@@ -305,10 +351,16 @@ def adam(g: ndarray, state: Moments, now: ndarray) -> int:
         total += g[i] * g[i]
     factor = _f(1 / max(1.0, math.sqrt(total) / state.clip))
     for i in range(len(g)):
-        value = g[i] * factor
-        first[i] += fresh * (value + _f(1e-20) - first[i])  # the tiny terms keep denormal numbers away
-        second[i] += fresher * (value * value + _f(1e-18) - second[i])
-        g[i] = size * first[i] / np.sqrt(second[i])
+        g[i] *= factor
+        first[i] += fresh * (g[i] + _f(1e-20) - first[i])  # the tiny terms keep denormal numbers away
+        second[i] += fresher * (g[i] * g[i] + _f(1e-18) - second[i])
+    done = 0
+    for at in range(len(state.matrices)):
+        start, rows, width = state.matrices[at, 0], state.matrices[at, 1], state.matrices[at, 2]
+        _scaled(g[done:start], first[done:], second[done:], size)
+        _muon(block(g, start, rows, width), block(first, start, rows, width), shrink, state)
+        done = start + rows * width
+    _scaled(g[done:], first[done:], second[done:], size)
     for i in range(len(g)):
         moved = (w[i] + g[i] * rate[i]) * (_f(1) + pull[i] * shrink)
         reach = thinning[i] * shrink  # negative

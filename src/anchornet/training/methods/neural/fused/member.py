@@ -9,7 +9,16 @@ from anchornet.model.predictors.neural.anchored import Anchored
 from anchornet.model.predictors.neural.fused import head, loops
 from anchornet.model.predictors.neural.fused.function import aligned_zeros, room_for, rounded_up, starts_of
 from anchornet.model.predictors.neural.parts import Hyperparameters, Modulation
-from anchornet.training.methods.neural.descent import MOMENTUM, SMOOTHING, Loss, Schedule, Stepper
+from anchornet.training.methods.neural.descent import (
+    ITERATIONS,
+    MOMENTUM,
+    MUON_STEP,
+    POLYNOMIAL,
+    SMOOTHING,
+    Loss,
+    Schedule,
+    Stepper,
+)
 
 
 def features(function: Anchored, x: Tensor) -> Tensor:
@@ -22,9 +31,9 @@ class FusedMember:
     """`Anchored` for one member and batches of one size. Its weights must be off where its hyperparameters are."""
 
     def __init__(self, function: Anchored, hyperparameters: Hyperparameters, rows: int) -> None:
-        without_ramps = function.fixed - (len(function.bends.ramped) if function.bends else 0)
-        fixed = function.fixed if hyperparameters.ramps else without_ramps
-        self.trunk, self.kept = room_for(function, rows, fixed, hyperparameters.frequency > 0)
+        self.trunk, self.kept = room_for(
+            function, rows, function.fixed_for(hyperparameters), hyperparameters.frequency > 0
+        )
         problem, units = function.problem, Modulation.WIDTH
         q, (height, inputs) = problem.q, self.trunk.x.shape
         placed, slopes = function.placed(torch.zeros((), dtype=torch.float32)), rounded_up(q * units, LANES)
@@ -65,8 +74,13 @@ class FusedAdam(Stepper):
         assert schedule.decay is not None and schedule.thinning is not None
         moving = (self.weights.detach(), self.average, self.first, self.second)
         arrays = [own.numpy() for own in (*moving, schedule.rates, schedule.decay, schedule.thinning)]
-        each = zip(*arrays, strict=True)
-        self.moments = [loops.Moments._make([*own, MOMENTUM, SMOOTHING, schedule.clip]) for own in each]
+        matrices = np.zeros((len(start), 0, 3), np.int64) if schedule.matrices is None else schedule.matrices.numpy()
+        largest = int(((matrices[..., 1:].max(-1) + LANES) * matrices[..., 2]).max(initial=0))
+        constants, muon = (MOMENTUM, SMOOTHING, schedule.clip), (*POLYNOMIAL, MUON_STEP, ITERATIONS)
+        self.moments = [
+            loops.Moments._make([*own, *constants, places, muon, aligned_zeros(4, largest)])
+            for *own, places in zip(*arrays, matrices, strict=True)
+        ]
         self._active = active.numpy()
 
     @property
