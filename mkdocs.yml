@@ -18,6 +18,7 @@ nav:
       - effects.md
       - explaining.md
       - constraints.md
+      - text.md
       - audit.md
       - guarantees.md
       - production.md

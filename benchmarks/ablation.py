@@ -21,7 +21,7 @@ from common import print_row, uci_splits, with_error
 
 import anchornet as an
 from anchornet.model.predictors.neural.sampling_error import SamplingError
-from anchornet.training.methods.erm import calibration, debiasing, method, training, width
+from anchornet.training.methods.erm import calibration, debiasing, training, width
 from anchornet.training.methods.neural.sampling_error import prior_precision
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -44,7 +44,7 @@ def fixed(value):
 
 
 def configured(**changes):
-    return tuple(replace(setting, **changes) for setting in method.CONFIGURATIONS)
+    return tuple(replace(setting, **changes) for setting in members.CONFIGURATIONS)
 
 
 def unrescaled(calibration, problem, factor, widened=width.widened):
@@ -62,10 +62,10 @@ def no_correction(fitted, error):
 # What each variant replaces: an owner, the name of its attribute, and the new value.
 PREDICTIONS = {
     "widening in stopping": (training, "WIDENINGS", (0.0,)),
-    "beta-NLL": (method, "CONFIGURATIONS", configured(beta=0.0)),
-    "scores": (method, "CONFIGURATIONS", configured(scores=False)),
-    "ramps": (method, "CONFIGURATIONS", configured(ramps=0.0)),
-    "sparsity": (method, "CONFIGURATIONS", configured(sparsity=0.0)),
+    "beta-NLL": (members, "CONFIGURATIONS", configured(beta=0.0)),
+    "scores": (members, "CONFIGURATIONS", configured(scores=False)),
+    "ramps": (members, "CONFIGURATIONS", configured(ramps=0.0)),
+    "sparsity": (members, "CONFIGURATIONS", configured(sparsity=0.0)),
     "shares": (calibration, "LOG_SHARE", fixed(0.0)),
     "the shares' penalty": (calibration, "SHARE_PENALTY", 0.0),
     "gates": (calibration, "GATE", fixed(1.0)),
@@ -93,7 +93,7 @@ def each_fit(variants, formula, table, **options):
     trained, train = {}, an.ERM.train
 
     def train_once(self, plan, runtime):
-        key = (method.CONFIGURATIONS, training.WIDENINGS)
+        key = (members.CONFIGURATIONS, training.WIDENINGS)
         if key not in trained:
             trained[key] = train(self, plan, runtime)
         return trained[key]

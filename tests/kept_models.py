@@ -79,6 +79,10 @@ def newest():
     visits = data.assign(site=[f"p{at // 4}" for at in place], x=data.x.to_numpy()[place // 4])
     visits["y"] = visits.x + noise[place // 4] + 0.2 * data.y
     zeros = data.assign(y=data.y * (noise > -1))
+    notes = data.assign(
+        kind=data.kind + " on " + data.site + (place % 7).astype(str), y=data.y * (1 + (data.kind == "a"))
+    )
+    ripples = data.assign(y=np.sin(6 * data.dose) + 0.1 * noise)
     many = " + ".join(f"C(floor({at} * dose))" for at in (26, 27))
 
     def maker(formula="y ~ x + dose + kind", rows=data, **options):
@@ -108,6 +112,10 @@ def newest():
         "nngp": maker(rows=data[:60], method="nngp"),
         "ntk": maker("long ~ x + kind", data[:60], method="ntk"),
         "svi": maker(method=an.SVI(steps=60, draws=8), network=narrow),
+        "scored": maker("y ~ text(kind) + place(x, dose)", notes, method="linear", family="normal"),
+        "neighbours": maker(
+            "y ~ x + dose", ripples, method=an.ERM(steps=20), effort="best", network=narrow, family="normal"
+        ),
         "hmc": maker(method=an.HMC(chains=2, warmup=20, draws=8), network=narrow),
     }
 

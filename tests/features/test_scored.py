@@ -99,6 +99,12 @@ def test_a_gap_that_training_never_had_is_any_text(of_text):
     assert abs(predicted.mean()[0]) < 0.2 and predicted.std()[0] > 1.4 * predicted.std()[1]
 
 
+def test_a_text_of_an_unheard_of_length_is_no_outlier():
+    fit = an.fit("y ~ notes", reviews(300, 0), method="linear", family="normal")  # whose texts all have ten words
+    predicted = fit.predict(pd.DataFrame({"notes": ["good", "good " * 5_000]}))
+    assert np.abs(predicted.mean()).max() < 10 and predicted.std().max() < 20
+
+
 def test_text_does_not_take_the_effect_of_a_column_that_it_tells_of():
     table = reviews(2_000, 0)
     table = table.assign(x=table.truth - table.x + 0.5 * table.x, y=table.y - table.x)

@@ -4,6 +4,7 @@ A field that is renamed in the code keeps its key here, as `key=field`. A new fi
 """
 
 from anchornet.data.readings import Reading
+from anchornet.features.bends import Bends
 from anchornet.features.blocks.calendar import CalendarBlock
 from anchornet.features.blocks.levels import LevelBlock
 from anchornet.features.blocks.numbers import NumberBlock
@@ -34,7 +35,6 @@ from anchornet.model.predictors.latent.linear import LinearPosterior
 from anchornet.model.predictors.latent.posterior import Groups, LatentPosterior
 from anchornet.model.predictors.latent.process import ProcessPosterior
 from anchornet.model.predictors.neural.anchored import Architecture
-from anchornet.model.predictors.neural.bends import Bends
 from anchornet.model.predictors.neural.draws import Draws
 from anchornet.model.predictors.neural.networks import Networks
 from anchornet.model.predictors.neural.predictor import Centring

@@ -12,9 +12,9 @@ from simulations import layered, lifetimes, response_for
 
 import anchornet as an
 from anchornet.families import FAMILIES, resolve
+from anchornet.features.bends import Bends
 from anchornet.features.rows import Rows
 from anchornet.model.predictors.neural.anchored import Anchored, Architecture
-from anchornet.model.predictors.neural.bends import Bends
 from anchornet.model.predictors.neural.networks import Networks
 from anchornet.model.predictors.neural.parts import Hyperparameters
 from anchornet.model.problem import Problem

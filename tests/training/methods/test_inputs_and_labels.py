@@ -8,8 +8,8 @@ from erm_cases import planned
 from scipy import special, stats
 
 import anchornet as an
+from anchornet.features.bends import Bends
 from anchornet.features.rows import Rows
-from anchornet.model.predictors.neural.bends import Bends
 from anchornet.runtime import Runtime
 
 

@@ -19,7 +19,7 @@ from anchornet.data.columns import kind_of, numbers
 from anchornet.errors import InputError
 from anchornet.features.blocks.block import STAND_INS, Column, Encoded
 from anchornet.features.blocks.ridge import PARTS, Ridge
-from anchornet.features.blocks.scored import LEARNT_ROWS, ScoredBlock
+from anchornet.features.blocks.scored import LEARNT_ROWS, REACH, ScoredBlock
 from anchornet.runtime import lottery
 from anchornet.spec.formula import column as term_of
 
@@ -81,7 +81,7 @@ class PlaceBlock(ScoredBlock):
         weights, lines = self.ridge.weights.double().flatten(0, 1), self.ridge.lines[hashes]
         first = part * self.ridge.weights.shape[1]
         found = (weights[first[:, None] + lines] * (shares * (lines > 0).double())[..., None]).sum(1)
-        return torch.where(shares.sum(1, keepdim=True) > 0, found + weights[first], 0.0)
+        return torch.where(shares.sum(1, keepdim=True) > 0, found + weights[first], 0.0).clamp(-REACH, REACH)
 
     def encode(self, frame: pd.DataFrame) -> Encoded:
         places, nothing = torch.from_numpy(_places(frame, self.term.columns)), np.zeros(len(frame), dtype=np.int64)

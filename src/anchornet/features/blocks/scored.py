@@ -9,6 +9,7 @@ from anchornet.features.blocks.block import TermBlock
 from anchornet.features.blocks.ridge import Ridge
 
 LEARNT_ROWS = 200_000  # at most, which bounds the time and memory
+REACH = 6.0  # sds, at which a score is cut off, since no network has seen what lies beyond
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from anchornet.data.columns import is_text, kind_of, words
 from anchornet.errors import InputError
 from anchornet.features.blocks.block import STAND_INS, Column, Encoded, typical
 from anchornet.features.blocks.ridge import PARTS, Ridge
-from anchornet.features.blocks.scored import LEARNT_ROWS, ScoredBlock
+from anchornet.features.blocks.scored import LEARNT_ROWS, REACH, ScoredBlock
 from anchornet.features.rows import MISSING_NOW
 from anchornet.runtime import lottery
 
@@ -24,6 +24,7 @@ SIZE = 2**20  # of the table of hashes
 RUNS = (3, 4, 5)  # of letters within a word, which tie its forms and its misspellings together
 RUN_COUNT = 0.3  # of a word's. A word has about ten runs, so they weigh as much together as it does
 LEARNT_LETTERS, CHUNK_LETTERS = 2**23, 2**21  # over all the rows that are learnt from, and that are scored at a time
+LEAST_SD = 0.5  # of the log length, so that where texts are all alike in it another is no far outlier
 ANY = "(any text)"  # stands for a row's text where that may not be kept, and is averaged over as an unknown value is
 # Prose has so many words in a usual row, and so many of its rows differ. Other text is a category.
 PROSE_WORDS, PROSE_DISTINCT, LOOKED_AT = 4, 0.3, 2_000
@@ -47,7 +48,7 @@ class TextBlock(ScoredBlock):
         chunks = np.flatnonzero(np.diff(np.cumsum([len(own) for own in texts]) // CHUNK_LETTERS)) + 1
         values = np.concatenate([self._columns(*_hashed(own)) for own in np.split(texts, chunks)])
         unknown = (texts == ANY) | ((texts == "") & (not self.has_gaps))
-        values[unknown] = 0
+        values = np.where(unknown[:, None], 0.0, values.clip(-REACH, REACH))
         return Encoded(values[codes], unknown[codes], np.where(unknown[codes], MISSING_NOW, 0), [])
 
     def _columns(self, counts: Any, part: np.ndarray, length: np.ndarray) -> np.ndarray:
@@ -74,7 +75,7 @@ class TextBlock(ScoredBlock):
         (counts, part, length), weight = _hashed(texts[chosen]), column.weight[chosen]
         ridge = Ridge.learn(counts, part, weight, column.targets(chosen), by_rarity=True)
         mean = float(np.average(length, weights=weight))
-        moments = [mean, float(np.average((length - mean) ** 2, weights=weight) ** 0.5) or 1.0]
+        moments = [mean, max(float(np.average((length - mean) ** 2, weights=weight) ** 0.5), LEAST_SD)]
         found = np.column_stack([ridge.at(counts, part), (length - mean) / moments[1]])
         has_gaps = bool((texts == "").sum() >= disclosure.FEW_ROWS)
         return cls(term.source, ridge, moments, _typical(found, weight), has_gaps)

@@ -10,9 +10,9 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from anchornet.features.bends import Bends
 from anchornet.features.rows import Rows
 from anchornet.model.model import Model, Prediction, Query, Stage
-from anchornet.model.predictors.neural.bends import Bends
 
 COUNT = 16  # of neighbours. Twice as many gain little, at four times the cost
 DISTANCES = 2**22  # at a time

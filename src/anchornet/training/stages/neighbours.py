@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from anchornet.features.bends import Bends
 from anchornet.features.rows import Rows
 from anchornet.model import metrics, scoring
 from anchornet.model.latent import rows_for, total_covariance
 from anchornet.model.model import Model
-from anchornet.model.predictors.neural.bends import Bends
 from anchornet.model.problem import Problem
 from anchornet.model.stages.neighbours import Kriging, Move, Neighbours
 from anchornet.runtime import generator, lottery
@@ -43,7 +43,7 @@ class Held(NamedTuple):
 
 
 def learn_neighbours(model: Model, training: Training) -> Neighbours | None:
-    """Two halves of the held-out rows each learn a distance, and test the other's. The stage has their average."""
+    """Each half of the held-out rows learns a distance and tests the other's. The better then learns from all."""
     if not _applies(model, training):
         return None
     problem, rows, models = model.problem, training.prepared.source.sample, training.models(model)
@@ -62,7 +62,8 @@ def learn_neighbours(model: Model, training: Training) -> Neighbours | None:
     gain = metrics.mean(gains.numpy(), held.weight.numpy())
     if not gain.value > CLEAR * gain.error(scoring.units(held)):
         return None
-    kriging = _Logs(*((first + second) / 2 for first, second in zip(*found, strict=True))).kriging()
+    better = found[int(gains[half].mean() > gains[~half].mean())]
+    kriging = search.descended(better, torch.arange(len(held))).kriging()
     training.of_folds[Neighbours] = [replace(own, kriging=kriging) for own in stages]
     return _stage(model.quick, rows, bends, kriging)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from anchornet.errors import InputError, check_whole
-from anchornet.model.predictors.neural.bends import Bends
+from anchornet.features.bends import Bends
 from anchornet.model.predictors.neural.parts import (
     Hyperparameters,
     Intercept,

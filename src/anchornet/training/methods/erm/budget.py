@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+from anchornet.features.bends import Bends
 from anchornet.features.sources import Source
 from anchornet.model.predictors.neural.anchored import Architecture
-from anchornet.model.predictors.neural.bends import Bends
 from anchornet.model.problem import Problem
 from anchornet.theory.networks import Network
 from anchornet.training.folds.stopping import TIME_BLOCKS, Split
@@ -31,15 +31,16 @@ SIZES = (
 
 class Effort(NamedTuple):
     members: int
-    steps: float  # this and the next are factors
-    width: float
+    steps: float  # a factor
     checks: int
+    both_optimizers: bool = False
 
 
+# Twice the width gained nothing beside the nearest neighbours, and three quick members lost twice what six do.
 EFFORTS = {
-    "quick": Effort(members=6, steps=0.2, width=1, checks=6),
-    "normal": Effort(members=12, steps=1, width=1, checks=20),
-    "best": Effort(members=24, steps=1, width=1, checks=20),
+    "quick": Effort(members=6, steps=0.2, checks=6),
+    "normal": Effort(members=12, steps=1.0, checks=20),
+    "best": Effort(members=48, steps=1.0, checks=20, both_optimizers=True),
 }
 MUON_INPUTS = 48  # on validation rows it gained on tables of up to 26, and lost from 71
 MUON_BATCH, MUON_STEPS = 2, 0.4  # over Adam's, with which a fit takes as long
@@ -55,11 +56,13 @@ def size_for(rows: int) -> Size:
     return next(size for size in SIZES if rows <= size.rows)
 
 
-def optimizer(problem: Problem, source: Source) -> str:
+def optimizer(problem: Problem, source: Source, effort: Effort) -> str:
     """Muon's steps are dearer, and on a small table the networks overfit before those pay. In a wide one it lifts the
     many weak directions of rare inputs. Groups and times keep Adam, with which their checkpoints were spaced.
     """
-    is_plain = problem.network is None and not problem.groups and source.sample.time is None
+    is_plain = (
+        problem.network is None and not problem.groups and source.sample.time is None and not effort.both_optimizers
+    )
     return "muon" if is_plain and source.rows > SIZES[0].rows and problem.inputs <= MUON_INPUTS else "adam"
 
 
@@ -67,16 +70,14 @@ def batch_size(rows: int, optimizer: str) -> int:
     return size_for(rows).batch * (MUON_BATCH if optimizer == "muon" else 1)
 
 
-def architecture(
-    problem: Problem, source: Source, arrangement: Arrangement, derived: int, effort: Effort
-) -> Architecture:
+def architecture(problem: Problem, source: Source, arrangement: Arrangement, derived: int) -> Architecture:
     """A network that the user gives is used exactly as it is."""
     level, size = arrangement.hidden, size_for(source.rows)
     if problem.network is not None:
         return Architecture(problem.network, level=level, derived=derived)
     waves = min(size.waves, MAX_SINES // max(len(problem.numeric), 1))
     bends = Bends.learn(source.subset(BENDING_ROWS), [index for index in problem.numeric if index not in level])
-    network = Network(width=int(size.width * effort.width), depth=size.depth)
+    network = Network(width=size.width, depth=size.depth)
     return Architecture(
         network, waves=waves, extras=True, level=level, bends=bends, derived=derived, solved=arrangement.solved
     )

@@ -19,6 +19,7 @@ class Configuration:
     ramps: float = 0.0  # their starting height; 0 switches them off
     shortcut: float = 1.0  # the linear path's factor on the learning rate
     sparsity: float = 0.0  # the standard errors that an input's pull on a weight must reach to move it from zero
+    muon: bool = False  # whether it steps by Muon where the others take Adam
 
 
 # Chosen on validation rows of real tables, and on simulations.
@@ -40,6 +41,12 @@ LABEL_CONFIGURATIONS = (
     Configuration(rate=1.0, decay=0.05, frequency=3.0, beta=0.0, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.9),
 )
 PILOT = replace(CONFIGURATIONS[1], sparsity=0.3)  # alone, it must never be far from the best
+
+
+def configurations(*, of_labels: bool, both_optimizers: bool) -> list[Configuration]:
+    """Muon is some percent ahead on one table and behind on the next, which held-out rows can tell."""
+    own = LABEL_CONFIGURATIONS if of_labels else CONFIGURATIONS
+    return [*own, *(replace(each, muon=True) for each in own if both_optimizers)]
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,9 @@ from anchornet.training.methods.erm.grouped import Arrangement
 from anchornet.training.methods.erm.held_out import HeldOut
 from anchornet.training.methods.erm.level_effects import CrossFitted
 from anchornet.training.methods.erm.members import (
-    CONFIGURATIONS,
-    LABEL_CONFIGURATIONS,
     PILOT,
     Member,
+    configurations,
     line_up,
     replicates,
 )
@@ -121,9 +120,9 @@ class ERM(Method):
         split = split or budget.split(source, arrangement, seed)
         levels = CrossFitted.learn(problem, source, split) if problem.levels else None
         derived = (levels.stacked.inputs if levels else 0) + (0 if source.sample.time is None else 1)
-        function = Anchored(problem, budget.architecture(problem, source, arrangement, derived, effort))
+        function = Anchored(problem, budget.architecture(problem, source, arrangement, derived))
         function.check_size(self.count)
-        optimizer = self.optimizer or budget.optimizer(problem, source)
+        optimizer = self.optimizer or budget.optimizer(problem, source, effort)
         batch_size = min(self.batch_size or budget.batch_size(source.rows, optimizer), source.rows)
         steps = self.steps or budget.steps(problem, source, batch_size, effort, optimizer)
         return Plan(
@@ -142,8 +141,9 @@ class ERM(Method):
         )
 
     def line_up(self, plan: Plan) -> list[Member]:
-        configurations = LABEL_CONFIGURATIONS if plan.function.problem.family.kind == "label" else CONFIGURATIONS
-        return line_up(self.count, configurations, plan.split.folds)
+        of_labels = plan.function.problem.family.kind == "label"
+        both = budget.EFFORTS[self.effort].both_optimizers and self.optimizer is None
+        return line_up(self.count, configurations(of_labels=of_labels, both_optimizers=both), plan.split.folds)
 
     def train(self, plan: Plan, runtime: Runtime, members: list[Member] | None = None) -> Trained:
         members = members or self.line_up(plan)

@@ -79,14 +79,20 @@ class Plan:
         error = math.sqrt(self.batch_size / self.source.rows) if self.optimizer != "sgd" else 0.0
         thinned = self.function.per_weight(lambda _, block: error if block.thins and self.function.stretch else 0.0)
         sparsity = torch.tensor([own.configuration.sparsity for own in members], dtype=torch.float32)
-        matrices = [self.function.matrices(self.hyperparameters(own)) for own in members if self.optimizer == "muon"]
+        matrices = torch.tensor(
+            [self.function.matrices(self.hyperparameters(own)) for own in members], dtype=torch.int64
+        )
+        matrices = matrices.view(len(members), self.function.architecture.network.depth, 3)
+        matrices[..., 1] *= torch.tensor([self.optimizer == "muon" or own.configuration.muon for own in members])[
+            :, None
+        ]
         return Schedule(
             steps=self.steps,
             rates=torch.stack(rates).to(device),
             thinning=(sparsity[:, None] * thinned * torch.stack(rates)).to(device),
             decay=torch.stack([strength * own.configuration.decay * decayed for own in members]).to(device),
             optimizer=self.optimizer,
-            matrices=torch.tensor(matrices, dtype=torch.int64).view(len(members), -1, 3) if any(matrices) else None,
+            matrices=matrices if matrices[..., 1].any() else None,
             clip=CLIP,
             seed=derive_seed(self.seed, Stream.STEP_NOISE),
             capturable=self.function.problem.family.capturable and self.source.sample.censored is None,

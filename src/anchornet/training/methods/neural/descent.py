@@ -34,7 +34,7 @@ class Schedule:
     decay: Tensor | None = None
     thinning: Tensor | None = None  # how far a step at the peak rate moves a weight towards zero, and no further
     optimizer: str = "adam"
-    # (members, matrices, 3), for Muon: each one's start, its rows that have a gradient, and its columns.
+    # (members, matrices, 3), for Muon: a start, its rows that have a gradient (none under Adam), and its columns.
     matrices: Tensor | None = None
     clip: float = math.inf  # the longest that a member's gradient may be
     seed: int = 0  # of the noise that the loss draws
@@ -112,9 +112,8 @@ class Stepper:
             self.second.lerp_(gradient.square_().add_(FLOOR), 1 - SMOOTHING)
             direction.mul_(self.second.rsqrt())
         for place, columns, length in self.matrices:
-            direction[:, place] = (
-                shrink * length * _orthogonalised(ahead[:, place].unflatten(1, (-1, columns))).flatten(1)
-            )
+            step = shrink * length * _orthogonalised(ahead[:, place].unflatten(1, (-1, columns))).flatten(1)
+            direction[:, place] = step.where(length > 0, direction[:, place])
         self.weights.addcmul_(direction, schedule.rates)
         if schedule.decay is not None:
             self.weights.addcmul_(self.weights * schedule.decay, shrink)

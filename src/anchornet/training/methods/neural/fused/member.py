@@ -78,7 +78,7 @@ class FusedAdam(Stepper):
         largest = int(((matrices[..., 1:].max(-1) + LANES) * matrices[..., 2]).max(initial=0))
         constants, muon = (MOMENTUM, SMOOTHING, schedule.clip), (*POLYNOMIAL, MUON_STEP, ITERATIONS)
         self.moments = [
-            loops.Moments._make([*own, *constants, places, muon, aligned_zeros(4, largest)])
+            loops.Moments._make([*own, *constants, places[places[:, 1] > 0], muon, aligned_zeros(4, largest)])
             for *own, places in zip(*arrays, matrices, strict=True)
         ]
         self._active = active.numpy()
