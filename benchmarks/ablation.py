@@ -21,7 +21,7 @@ from common import print_row, uci_splits, with_error
 
 import anchornet as an
 from anchornet.model.predictors.neural.sampling_error import SamplingError
-from anchornet.training.methods.erm import calibration, debiasing, training, width
+from anchornet.training.methods.erm import calibration, debiasing, members, training, width
 from anchornet.training.methods.neural.sampling_error import prior_precision
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

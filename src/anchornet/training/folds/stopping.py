@@ -10,9 +10,15 @@ from anchornet.features.rows import Rows
 from anchornet.features.sources import Source
 from anchornet.runtime import GOLDEN, Stream, derive_seed
 
-SCORED_ROWS = 2_000  # at most, for one member
+# One member is scored on at most this share of the rows, within these limits. A large table is often one of rare
+# events, of which 2,000 rows have too few to stop by.
+SCORED_SHARE, SCORED_ROWS = 1 / 32, (2_000, 20_000)
 PHASES = 1_000
 TIME_BLOCKS = 8  # of rows in time order. The later half of them are held out, as one fold each
+
+
+def rows_to_score(rows: int) -> float:
+    return min(max(SCORED_SHARE * rows, SCORED_ROWS[0]), SCORED_ROWS[1])
 
 
 def blocks_in_time(time: Tensor) -> Tensor:
@@ -105,7 +111,7 @@ class Holdout:
 
     def scored_rows(self, source: Source) -> Rows:
         """Each member's own rows, with tensors of shape (members, rows, ...), padded with weight 0."""
-        needed = int(SCORED_ROWS / self.split.share) * (2 if self.split.whole_groups else 1)
+        needed = int(rows_to_score(source.rows) / self.split.share) * (2 if self.split.whole_groups else 1)
         rows = source.subset(needed).to(self.folds.device)
         chosen = self.scores(rows)
         order = chosen.argsort(dim=1, descending=True, stable=True)[:, : max(int(chosen.sum(1).max()), 1)]

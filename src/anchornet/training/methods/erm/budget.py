@@ -8,7 +8,7 @@ from anchornet.features.sources import Source
 from anchornet.model.predictors.neural.anchored import Architecture
 from anchornet.model.problem import Problem
 from anchornet.theory.networks import Network
-from anchornet.training.folds.stopping import TIME_BLOCKS, Split
+from anchornet.training.folds.stopping import TIME_BLOCKS, Split, rows_to_score
 from anchornet.training.methods.erm.grouped import Arrangement
 
 
@@ -48,7 +48,7 @@ MAX_SINES = 48  # over all inputs, beyond which they cost more time than the res
 BENDING_ROWS = 10_000  # place the quantiles of an input well enough
 FEWEST_STEPS, MOST_STEPS = 300, 12_000
 SMALL_TABLE = 4_000  # rows, below which a fit is so quick that it may take up to twice the steps
-HELD_OUT_ROWS = 4_000  # in one fold: more would no longer improve the stopping
+HELD_OUT_ROWS = 4_000  # in one fold, unless more are scored
 TINY_TABLE = 250  # rows, below which the four folds of a default fit hold out every row between them
 
 
@@ -57,13 +57,14 @@ def size_for(rows: int) -> Size:
 
 
 def optimizer(problem: Problem, source: Source, effort: Effort) -> str:
-    """Muon's steps are dearer, and on a small table the networks overfit before those pay. In a wide one it lifts the
-    many weak directions of rare inputs. Groups and times keep Adam, with which their checkpoints were spaced.
+    """Muon pays where there is fine detail to learn: in a measurement, from many rows and few inputs.
+
+    Its steps never shrink with the gradient, so it learns the noise of rare inputs and events sooner than Adam.
+    Groups and times keep Adam, with which their checkpoints were spaced.
     """
-    is_plain = (
-        problem.network is None and not problem.groups and source.sample.time is None and not effort.both_optimizers
-    )
-    return "muon" if is_plain and source.rows > SIZES[0].rows and problem.inputs <= MUON_INPUTS else "adam"
+    is_plain = problem.network is None and not problem.groups and source.sample.time is None
+    has_detail = problem.family.located and source.rows > SIZES[0].rows and problem.inputs <= MUON_INPUTS
+    return "muon" if is_plain and has_detail and not effort.both_optimizers else "adam"
 
 
 def batch_size(rows: int, optimizer: str) -> int:
@@ -102,7 +103,8 @@ def split(source: Source, arrangement: Arrangement, seed: int) -> Split:
         latest = float((fold == 0).double().mean())
         return Split(share=latest, seed=seed, assigned=min(int(fold.max()) + 1, TIME_BLOCKS // 2))
     whole = arrangement.held_out is not None or source.sample.unit is not None  # groups or units, which are fewer
-    share = 0.25 if source.rows < TINY_TABLE or whole else max(0.01, min(0.125, HELD_OUT_ROWS / source.rows))
+    wanted = max(HELD_OUT_ROWS, rows_to_score(source.rows))
+    share = 0.25 if source.rows < TINY_TABLE or whole else max(0.01, min(0.125, wanted / source.rows))
     return Split(share=share, seed=seed, factor=arrangement.held_out)
 
 
