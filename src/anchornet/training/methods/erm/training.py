@@ -65,7 +65,7 @@ class Run:
     def check(self, step: int) -> bool:
         """Keep each member that has improved. Gives whether any may improve still."""
         if self.problem.groups and step in self.poolings:
-            self._update_references(self.poolings[step])
+            self._update_references(self.poolings[step], at_start=step == 0)
         score, active = self._score(), self.objective.active
         if step == 0:
             score += LUCK if self.rates.rare or self.function.linear else 0.0
@@ -91,11 +91,16 @@ class Run:
         values = log_predictive(self.problem, mean + self.widenings, variance, self.scored)
         return (failures.finite(values, "held-out likelihoods", IMPOSSIBLE) * self.scored.weight).sum(-1).amax(0)
 
-    def _update_references(self, rounds: int) -> None:
-        """Of the members that still train."""
-        function, source, active = self.function, self.plan.source, self.objective.active
-        current, rows = self.current.apply(lambda own: own[active]), source.subset(CENTRING_ROWS).to(self.device)
-        holdout = replace(self.objective.holdout, folds=self.objective.holdout.folds[active])
+    def _update_references(self, rounds: int, *, at_start: bool) -> None:
+        """Of the members that still train. At the start a fold's all predict alike, so one stands for them."""
+        function, source, active = self.function, self.plan.source, self.objective.active.nonzero()[:, 0]
+        kinds = self.objective.holdout.folds[active, 0] if at_start else active
+        solved, stands = (kinds[:, None] == kinds).int().argmax(1).unique(return_inverse=True)
+        current, rows = (
+            self.current.apply(lambda own: own[active[solved]]),
+            source.subset(CENTRING_ROWS).to(self.device),
+        )
+        holdout = replace(self.objective.holdout, folds=self.objective.holdout.folds[active[solved]])
         if (b := replace(current, b_mean=0 * current.b_mean).outputs(function, rows.x).b) is not None:
             current.b_mean.copy_((rows.weight / rows.weight.sum()).float()[None] @ b)
         pool = Pooling(
@@ -109,8 +114,8 @@ class Run:
         for _ in range(rounds):
             pooled = pool(pooled, source.chunks(current.chunk_rows(function), self.device))
         for name in ("b_mean", "spread", "mean", "root"):
-            getattr(self.current, name)[active] = getattr(pooled, name)
-        offsets = torch.zeros_like(self.current.offsets).index_put_((active,), pooled.offsets)
+            getattr(self.current, name)[active] = getattr(pooled, name)[stands]
+        offsets = torch.zeros_like(self.current.offsets).index_put_((active,), pooled.offsets[stands])
         for weights in (self.stepper.weights, self.stepper.average):  # descent goes on from the solved terms
             function.intercept.shift(function.weights(weights.detach()).views, offsets)
 
