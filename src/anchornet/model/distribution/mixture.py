@@ -26,6 +26,7 @@ _BLOCKS = 16
 _LOBATTO = np.array([(1 - 5**-0.5) / 2, (1 + 5**-0.5) / 2, 1.0])
 SHORT_STEP = 0.3  # of the distance over which the tail would run out, or to a bound. That rule is then good to 1e-9
 PLAIN_STEPS = 4  # of Newton's method without a bracket, which settle all but mixtures of several modes
+PAIRED = 256  # normal components, up to which their pairs are the quickest way to the CRPS
 WALKED_SDS = 9.0  # below a count's mean, beyond which it has no mass that matters
 WALKED_TAIL = 5e-4  # beyond which the rounding of a running sum could misplace a quantile
 
@@ -202,9 +203,17 @@ class Mixture:
         found = self.rows(rows).densities(before[:, None] + (y - before)[:, None] * _LOBATTO)
         return cdf + (y - before) * (density + 5 * found[:, 0] + 5 * found[:, 1] + found[:, 2]) / 12, found[:, 2]
 
+    def as_normals(self) -> Tensor | None:
+        """(3, components, rows): their shares, means and variances, if it is a mixture of normals."""
+        if type(self.family) is not Normal:
+            return None
+        return torch.stack(
+            torch.broadcast_tensors(self.weights[:, None], self.eta[..., 0], self.family.variance(self.eta))
+        )
+
     def crps(self, y: np.ndarray) -> np.ndarray:
-        if type(self.family) is Normal and len(self.weights) <= 256:
-            return self._normal_crps(y)
+        if (normals := self.as_normals()) is not None and normals.shape[1] <= PAIRED:
+            return _normal_crps(*normals.numpy(), y=y)
         found = (
             self._walked(np.empty((len(y), 0)), y)[:, -1] if self.family.kind == "count" else tabulated.crps(self, y)
         )
@@ -243,14 +252,6 @@ class Mixture:
             total += np.bincount(rows, widths[rows, columns] * (cdf**2 + above * (1 - 2 * cdf)), len(y))
         return total
 
-    def _normal_crps(self, y: np.ndarray) -> np.ndarray:
-        """E|X - y| - E|X - X'| / 2 (Grimit and others, 2006)."""
-        weights, mean, variance = self.weights.numpy(), self.eta[..., 0].numpy(), self.family.variance(self.eta).numpy()
-        total = weights @ _mean_absolute(mean - y, variance) - weights**2 @ np.sqrt(variance / math.pi)
-        for k in range(1, len(weights)):
-            total -= weights[k] * weights[:k] @ _mean_absolute(mean[:k] - mean[k], variance[:k] + variance[k])
-        return total
-
     def _at(self, rows: np.ndarray, y: np.ndarray, *functions: Callable[..., np.ndarray]) -> np.ndarray:
         """Each function of y, for the rows that y belongs to, in pieces no larger than a chunk."""
         result = np.empty((len(functions), len(rows)))
@@ -280,6 +281,10 @@ class Normals(Mixture):
         """Any one may hold a far component, so none is dropped."""
         return self
 
+    def as_normals(self) -> Tensor:
+        shares, means, sds = self.parts.permute(1, 2, 0)
+        return torch.stack([shares, means, sds.square()])
+
     def _rough_quantiles(self, levels: np.ndarray) -> np.ndarray:
         return self.mean()[:, None] + self.std()[:, None] * special.ndtri(levels)
 
@@ -307,6 +312,14 @@ class Normals(Mixture):
             z = (at[:, None] - means).mul_(steepness)
             found.append(z.square_().clamp_max_(120).mul_(-0.5).exp_() @ heights)  # clear of denormal numbers
         return (torch.stack(found) / (math.sqrt(2 * math.pi) * unit)).numpy()
+
+
+def _normal_crps(shares: np.ndarray, mean: np.ndarray, variance: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """E|X - y| - E|X - X'| / 2 (Grimit and others, 2006). The first three have a line for each component."""
+    total = (shares * _mean_absolute(mean - y, variance) - shares**2 * np.sqrt(variance / math.pi)).sum(0)
+    for k in range(1, len(shares)):
+        total -= shares[k] * (shares[:k] * _mean_absolute(mean[:k] - mean[k], variance[:k] + variance[k])).sum(0)
+    return total
 
 
 def _mean_absolute(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """How family="auto" chooses: the simplest candidate that no other clearly beats on rows that its pilot fit held out."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -220,7 +220,14 @@ def _scores(predictive: Predictive, rows: Rows, edges: np.ndarray, support: str)
         return scores
     mean, unit = predictive.mean(), float(np.ptp(edges[1:-1])) or 1.0
     moments = {"y": y / unit, "mean": mean / unit, "variance": (predictive.std() / unit) ** 2}
-    return scores | moments | {"crps": predictive.crps(y), "squared error": ((y - mean) / unit) ** 2}
+    return scores | moments | {"crps": _rough(predictive).crps(y), "squared error": ((y - mean) / unit) ** 2}
+
+
+def _rough(predictive: Predictive) -> Predictive:
+    """A mixture's sampling error takes hundreds of nodes, and a CRPS over those would take longer than the fit."""
+    if not predictive.family.swaps_roles:
+        return predictive
+    return Predictive(predictive.family, replace(predictive.marginals, covariance=None), trials=None)
 
 
 def _scaled(scores: Scores, scale: np.ndarray) -> Scores:
