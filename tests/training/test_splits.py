@@ -1,5 +1,7 @@
 """Which rows the members hold out."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from latent_cases import rows
 
+from anchornet.features.rows import Rows
 from anchornet.features.sources import MemorySource
 from anchornet.training.folds.stopping import Split
+from anchornet.training.methods.erm import budget
 from anchornet.training.methods.erm.members import CONFIGURATIONS, line_up, replicates
 
 
@@ -50,3 +54,10 @@ def test_each_replicate_has_every_configuration_and_one_fold():
     ]
     assert tuple(member.configuration for member in replicates(members)[1]) == CONFIGURATIONS
     assert len({member.seed for member in members}) == 14
+
+
+@pytest.mark.parametrize(("rows", "scored"), [(32_000, 2_000), (320_000, 10_000), (1_000_000, 20_000)])
+def test_a_large_table_is_stopped_on_more_rows(rows, scored):
+    source = MemorySource(Rows(x=torch.zeros(rows, 1), row=torch.arange(rows), weight=torch.ones(rows)))
+    split = budget.split(source, mock.Mock(held_out=None), 0)
+    assert split.holdout([0]).scored_rows(source).weight.sum() == pytest.approx(scored, rel=0.05)
