@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from anchornet import api, families
 from anchornet.data import labels
 from anchornet.data.io.frames import from_memory
+from anchornet.data.io.limits import MAX_COLUMNS
 from anchornet.errors import InputError, unknown
 from anchornet.families import Family
 from anchornet.model.distribution.predictive import Predictive
@@ -25,7 +26,6 @@ from anchornet.spec.spec import factor_names
 from anchornet.theory.networks import Network
 from anchornet.training import methods
 from anchornet.training.methods import Method
-from anchornet.training.preparation.blocks import MAX_INPUTS
 from anchornet.training.preparation.formulas import groupings, role_term
 
 SPARSE_CELLS = 250_000_000  # 2 GB in float64
@@ -206,9 +206,9 @@ class Classifier(ClassifierMixin, _Estimator):
 
 def _dense(X: Any) -> np.ndarray:
     """The networks take every entry as an input, zero or not."""
-    if X.shape[-1] > MAX_INPUTS or math.prod(X.shape) > SPARSE_CELLS:
+    if X.shape[-1] >= MAX_COLUMNS or math.prod(X.shape) > SPARSE_CELLS:
         raise InputError(
-            f"A sparse X may have {MAX_INPUTS:,} columns and {SPARSE_CELLS:,} cells, and this one is {X.shape}. "
+            f"A sparse X needs under {MAX_COLUMNS:,} columns and {SPARSE_CELLS:,} cells, and this is {X.shape}. "
             "Pass the table that it was made from: levels and free text need no encoding."
         )
     return X.toarray()

@@ -63,10 +63,8 @@ class Ridge:
     @classmethod
     def learn(cls, counts: Any, part: ndarray, weight: ndarray, targets: list[Target], *, by_rarity: bool) -> "Ridge":
         """Its scores have mean 0 and sd 1. `by_rarity` lets a rare feature count for more, as TF-IDF does."""
-        rows, scores = (
-            np.bincount(counts.indices, minlength=counts.shape[1]),
-            sum(own.values.shape[1] for own in targets),
-        )
+        rows = np.bincount(counts.indices, minlength=counts.shape[1])
+        scores = sum(own.values.shape[1] for own in targets)
         commonest = np.argsort(-rows, kind="stable")[: MOST_WEIGHTS // (PARTS * scores)]
         features = np.sort(commonest[rows[commonest] >= FEW_ROWS])
         sizes = 1 + by_rarity * np.log(len(part) / rows[features])

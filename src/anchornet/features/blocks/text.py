@@ -104,21 +104,21 @@ def _hashed(texts: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
     row, word = np.arange(len(texts)).repeat(lengths), np.array([_hash(own) for own in vocabulary], np.int64)[codes]
     follows = row[1:] == row[:-1]
     pairs = (word[:-1] * (SIZE + 3) + word[1:])[follows] % (SIZE - 3)  # a prime, so that the order counts
-    runs = [
-        [_hash(f" {own} "[at : at + size], 1) for size in RUNS for at in range(len(own) + 3 - size)]
-        for own in vocabulary
-    ]
-    of_words = _counts(
-        np.arange(len(runs)).repeat([*map(len, runs)]), list(chain.from_iterable(runs)), (len(runs), SIZE)
-    )
+    runs = [_runs(f" {own} ") for own in vocabulary]
+    owners = np.arange(len(runs)).repeat([*map(len, runs)])
+    of_words = _counts(owners, list(chain.from_iterable(runs)), (len(runs), SIZE))
     counts = _counts(np.r_[row, row[1:][follows]], np.r_[word % SIZE, pairs], (len(texts), SIZE))
     counts += RUN_COUNT * _counts(row, codes, (len(texts), len(vocabulary))) @ of_words
     counts.data /= np.sqrt(counts.power(2).sum(1)).repeat(np.diff(counts.indptr))
     return counts, np.bincount(row, word % PARTS, len(texts)).astype(np.int64) % PARTS, np.log(lengths)
 
 
+def _runs(word: str) -> list[int]:
+    return [_hash(word[at : at + size], 1) % SIZE for size in RUNS for at in range(len(word) + 1 - size)]
+
+
 def _hash(text: str, seed: int = 0) -> int:
-    return mmh3.hash(text.encode(errors="backslashreplace"), seed, signed=False) % (SIZE if seed else 2**32)
+    return mmh3.hash(text.encode(errors="backslashreplace"), seed, signed=False)
 
 
 def _counts(rows: Any, columns: Any, shape: tuple[int, int]) -> Any:

@@ -69,9 +69,8 @@ def _blocks(
     size = 0
     for term in sorted(terms.covariates, key=lambda term: bool(term.scored)):
         others = [item for item in blocks if not {*item.term.columns} & {*term.columns}] if term.scored else []
-        column = Column(
-            term, frame, weight, notes, tails, pooled.get(term.source), Targets(terms.outcome, frame, others, clock)
-        )
+        targets = Targets(terms.outcome, frame, others, clock)
+        column = Column(term, frame, weight, notes, tails, pooled.get(term.source), targets)
         item = next(kind for kind in BLOCKS if kind.takes(column)).learn(column)
         if item is None:
             notes.note(f"{term.name!r} is constant or wholly missing, and was left out.")
