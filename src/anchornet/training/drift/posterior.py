@@ -27,6 +27,7 @@ SETTLED = 0.5  # sds by which the prior may still move
 SPARE = 0.2  # the share of their covariance that the points keep, so that chance cannot collapse them
 FEWEST_SERIES, ALIKE = 4, 0.02  # that can show how scales differ; and the least variance of their logs
 FLAT_PRICE = 1.0  # nats. Most real series have a trend, but one that is fitted to a mere walk spoils its forecasts
+FLAT_FROM = 100  # observations. Fewer cannot show that there is none
 CHUNK = 2**15  # observations at a time
 UNKNOWN = 25.0  # the variance of a level that is all but free, in a series' unit
 EXACT = 1e10  # times a step's variance: a starting level with more would cost the filter its digits
@@ -54,6 +55,8 @@ class Posterior:
         some = _thinned(whole, shape)
         shapes = [shape, shape.plain] if shape.cycles else [shape]
         best = max((cls._found(some, own) for own in shapes), key=lambda own: own.evidence)
+        if len(some.observations) < FLAT_FROM:
+            return best
         flat = cls._found(some, replace(best.shape, trends=False))
         return flat if flat.evidence > best.evidence + FLAT_PRICE else best
 
