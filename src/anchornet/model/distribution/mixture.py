@@ -213,7 +213,7 @@ class Mixture:
 
     def crps(self, y: np.ndarray) -> np.ndarray:
         if (normals := self.as_normals()) is not None and normals.shape[1] <= PAIRED:
-            return _normal_crps(*normals.numpy(), y=y)
+            return _normal_crps(y, *normals.numpy())
         found = (
             self._walked(np.empty((len(y), 0)), y)[:, -1] if self.family.kind == "count" else tabulated.crps(self, y)
         )
@@ -314,8 +314,8 @@ class Normals(Mixture):
         return (torch.stack(found) / (math.sqrt(2 * math.pi) * unit)).numpy()
 
 
-def _normal_crps(shares: np.ndarray, mean: np.ndarray, variance: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """E|X - y| - E|X - X'| / 2 (Grimit and others, 2006). The first three have a line for each component."""
+def _normal_crps(y: np.ndarray, shares: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """E|X - y| - E|X - X'| / 2 (Grimit and others, 2006). The last three have a line for each component."""
     total = (shares * _mean_absolute(mean - y, variance) - shares**2 * np.sqrt(variance / math.pi)).sum(0)
     for k in range(1, len(shares)):
         total -= shares[k] * (shares[:k] * _mean_absolute(mean[:k] - mean[k], variance[:k] + variance[k])).sum(0)
