@@ -78,10 +78,10 @@ class PlaceBlock(ScoredBlock):
 
     def scores(self, places: Tensor) -> Tensor:
         hashes, shares, part = self.map.corners(places)
-        weights, lines = self.ridge.weights.double().flatten(0, 1), self.ridge.lines[hashes]
+        weights, lines = self.ridge.weights.flatten(0, 1), self.ridge.lines[hashes]
         first = part * self.ridge.weights.shape[1]
-        found = (weights[first[:, None] + lines] * (shares * (lines > 0).double())[..., None]).sum(1)
-        return torch.where(shares.sum(1, keepdim=True) > 0, found + weights[first], 0.0).clamp(-REACH, REACH)
+        found = (weights[first[:, None] + lines].double() * (shares * (lines > 0).double())[..., None]).sum(1)
+        return torch.where(shares.sum(1, keepdim=True) > 0, found + weights[first].double(), 0.0).clamp(-REACH, REACH)
 
     def encode(self, frame: pd.DataFrame) -> Encoded:
         places, nothing = torch.from_numpy(_places(frame, self.term.columns)), np.zeros(len(frame), dtype=np.int64)

@@ -93,8 +93,11 @@ class Study:
 
     def frame_with(self, name: str, values: Any) -> pd.DataFrame:
         frame = self.frame.copy(deep=False)
-        for own in self.scored[name].term.columns if name in self.scored else [name]:
-            frame[own] = frame[own].array.take(values) if name in self.scored else values
+        if name in self.scored:  # whose values are places among the rows
+            for own in self.scored[name].term.columns:
+                frame[own] = frame[own].array.take(values)
+        else:
+            frame[name] = values
         return frame
 
     def rows_with(self, name: str, values: Any, part: str | None = None) -> Rows:

@@ -36,7 +36,7 @@ def export(
 ) -> None:
     """`trial` has made-up rows."""
     check_number("level", level, 0, 1)
-    for stage in (own for own in model.stages if own.keeps_rows):
+    if stage := next((own for own in model.stages if own.keeps_rows), None):
         raise InputError(
             f"This fit cannot be exported, since its {stage.title} are training rows. "
             "Fit with the method's option neighbours=False."

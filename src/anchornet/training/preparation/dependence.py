@@ -24,6 +24,7 @@ from anchornet.spec.spec import Spec
 from anchornet.spec.units import Units
 from anchornet.training.preparation import pilots, repeats
 from anchornet.training.preparation.prepared import Prepared
+from anchornet.training.preparation.targets import normal_scores
 
 FEWEST_ROWS = 40
 DATE_COLUMNS, LOOKED_AT = 4, 200  # at most; and the rows that show whether text holds dates
@@ -139,7 +140,7 @@ def _within(prepared: Prepared, units: Units, *, named: bool) -> Likeness:
     unit, sample = units.of(prepared.frame), prepared.source.sample
     chosen = np.sort(lottery(unit, 0).argsort(kind="stable")[: pilots.ROWS])
     places, errors, centres = _errors(prepared, replace(sample, unit=torch.from_numpy(unit)), chosen)
-    found = Likeness.of(_scores(errors), unit[places])
+    found = Likeness.of(normal_scores(errors), unit[places])
     with np.errstate(invalid="ignore"):  # a pilot may predict a constant
         unexplained = 1 - np.corrcoef(scipy.stats.rankdata([sample.fields()["y"][places], centres], axis=1))[0, 1] ** 2
     return found._replace(value=0.0) if not named and found.value < 0.5 and unexplained < MISFIT else found
@@ -168,7 +169,7 @@ def _along(prepared: Prepared, name: str, time: np.ndarray) -> Likeness:
         return Likeness(0.0, 0.0)
     places, errors, _ = _errors(prepared, replace(rows, x=x), chosen)
     line = np.vander(time[places] - time[places].mean(), 2)
-    errors = _scores(errors - line @ np.linalg.lstsq(line, errors)[0])
+    errors = normal_scores(errors - line @ np.linalg.lstsq(line, errors)[0])
     rank = np.lexsort([lottery(places, 1), time[places]]).argsort()  # records are in the order of their response
     apart, found = None if rows.unit is None else rows.unit[places].numpy(), []
     for count in np.geomspace(FEWEST_STRETCHES, len(rank) / 2, 1 + math.ceil(math.log(len(rank) / 12, 4))):
@@ -176,11 +177,6 @@ def _along(prepared: Prepared, name: str, time: np.ndarray) -> Likeness:
         found.append(Likeness.of(errors, stretch, apart))
         found += [Likeness.of(errors, _crossed(stretch, own[places])) for own in _groups(rows)]
     return max(found, key=lambda own: own.errors)
-
-
-def _scores(errors: np.ndarray) -> np.ndarray:
-    """Normal scores of their ranks, since the pilot's family may suit them badly."""
-    return scipy.special.ndtri(scipy.stats.rankdata(errors) / (len(errors) + 1))
 
 
 def _groups(rows: Rows) -> np.ndarray:

@@ -33,7 +33,7 @@ class Targets:
         frame = self.frame.iloc[chosen]
         exposure, y = self.outcome.exposure(frame), self.outcome.y(frame)
         values = self._values(y / exposure["trials"].clip(1) if "trials" in exposure else y)
-        given = np.column_stack([np.zeros((len(y), 0)), *(_scores(own) for own in exposure.values())])
+        given = np.column_stack([np.zeros((len(y), 0)), *(normal_scores(own) for own in exposure.values())])
         if self.clock:
             stretch = pd.qcut(
                 scipy.stats.rankdata(self.clock.encode(frame)), STRETCHES, labels=False, duplicates="drop"
@@ -48,11 +48,11 @@ class Targets:
 
     def _values(self, y: np.ndarray) -> np.ndarray:
         if (classes := self.outcome.classes) is None:
-            return _scores(y)[:, None]
+            return normal_scores(y)[:, None]
         commonest = np.argsort(-np.bincount(y.astype(int), minlength=len(classes)), kind="stable")
         return 1.0 * (y[:, None] == ([1] if len(classes) == 2 else commonest[:MOST_CLASSES]))
 
 
-def _scores(values: np.ndarray) -> np.ndarray:
+def normal_scores(values: np.ndarray) -> np.ndarray:
     """Normal scores of the ranks, which suit any family."""
     return scipy.special.ndtri(scipy.stats.rankdata(values) / (len(values) + 1))

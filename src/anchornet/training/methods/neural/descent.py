@@ -107,7 +107,8 @@ class Stepper:
         if math.isfinite(schedule.clip):
             gradient.div_(gradient.norm(dim=1, keepdim=True).div_(schedule.clip).clamp_min_(1))
         self.first.lerp_(gradient, 1 - MOMENTUM)
-        direction, ahead = self.first * size, gradient.lerp(self.first, MOMENTUM)
+        direction = self.first * size
+        ahead = gradient.lerp(self.first, MOMENTUM) if self.matrices else gradient  # only Muon reads it
         if schedule.optimizer != "sgd":
             self.second.lerp_(gradient.square_().add_(FLOOR), 1 - SMOOTHING)
             direction.mul_(self.second.rsqrt())
