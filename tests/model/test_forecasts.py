@@ -114,7 +114,7 @@ def test_growth_by_a_factor_keeps_its_season():
     assert relative_miss(an.fit("y ~ 1", past, time="month"), future) < 0.04
 
 
-@allow("decide the fit")
+@allow("left its course")
 @pytest.mark.parametrize("formula", ["y ~ 1", "y ~ x"])
 def test_a_passing_collapse_is_not_learnt_as_a_season(formula):
     random, truth = np.random.default_rng(0), 100 + 40 * np.tile(SEASON, 7)

@@ -74,6 +74,9 @@ class Trial:
         lost = any(other.gain_over(self, loss).clear for loss in ("crps", "squared error"))
         return self.gain_over(other, "crps").clear or (self.gain_over(other, "nll").clear and not lost)
 
+    def is_ahead_of(self, other: "Trial") -> bool:
+        return self.gain_over(other, "nll").value > 0 and self.gain_over(other, "crps").value >= 0
+
     @property
     def spills(self) -> bool:
         return bool(self.share @ self.scores["spilt"] > SPILT)
@@ -178,7 +181,9 @@ def _simplest_unbeaten(trials: list[Trial]) -> Trial:
     """One that spills must beat the others outright. One with wrong means, or else too narrow, is a last resort."""
     sound = [own for own in trials if own.has_right_means] or trials
     sound = sorted([own for own in sound if own.covers] or sound, key=lambda own: own.spills)
-    unbeaten = (own for own in sound if not any(other.beats(own) for other in sound))
+    # One whose scores vary much is hard to beat clearly, which must not put it before a simpler and better one.
+    gaining = [own for at, own in enumerate(sound) if not any(other.is_ahead_of(own) for other in sound[:at])]
+    unbeaten = (own for own in gaining if not any(other.beats(own) for other in sound))
     return next(unbeaten, None) or min(sound, key=lambda own: own.share @ own.scores["nll"])
 
 

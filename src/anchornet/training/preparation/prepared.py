@@ -1,5 +1,6 @@
 """From a spec and a table to what a method needs."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -41,6 +42,7 @@ from anchornet.training.preparation import (
 from anchornet.training.preparation.blocks import learn_encoder
 from anchornet.training.preparation.candidates import Candidates
 from anchornet.training.preparation.choice import Choice
+from anchornet.training.preparation.interruptions import without_interruptions
 from anchornet.training.preparation.table import TrainingTable
 from anchornet.training.preparation.validation import Validation
 
@@ -99,6 +101,22 @@ def encoded(
     whole = spec.time is not None or validating is not None
     notes, table = Notes(), TrainingTable.open(spec, data, runtime, whole=whole)
     table.report(notes)
+    under = partial(_encoded, spec, runtime=runtime, screen=screen, validating=validating, reserved=reserved)
+    prepared = under(table, deepcopy(notes))
+    calm = without_interruptions(table, prepared.encoder, prepared.source.sample, prepared.positions, notes)
+    return prepared if calm is table else under(calm, notes)
+
+
+def _encoded(
+    spec: Spec,
+    table: TrainingTable,
+    notes: Notes,
+    *,
+    runtime: Runtime,
+    screen: bool,
+    validating: Any,
+    reserved: pd.DataFrame | None,
+) -> Prepared:
     family, classes = response.settle(table.as_asked(spec, notes), table.responses, table.roles.outcome.name, notes)
     note_lookalikes(table.roles.outcome.name, classes or [], notes)
     roles = table.roles._replace(outcome=replace(table.roles.outcome, classes=classes))
