@@ -102,7 +102,7 @@ def _standardised(rows: Rows) -> ndarray:
     series = [np.zeros(len(y))] if rows.group is None else list(rows.group.T.numpy())
     if y.min() >= 0:
         y = np.log1p(10 * y / y.groupby(series).transform("mean")).fillna(0.0)
-    y -= y.groupby(series).transform("median")
+    y = y - y.groupby(series).transform("median")
     return (
         (y / (MAD * y.abs().groupby(series).transform("median"))).replace([np.inf, -np.inf], 0.0).fillna(0.0).to_numpy()
     )
