@@ -1,6 +1,6 @@
 """The three efforts on tables of TabArena, beside the errors published for the same test rows.
 
-python benchmarks/accuracy.py FOLDER [--efforts NAME ...] [--seeds 3] [--released SOURCE]
+python benchmarks/accuracy.py FOLDER [--efforts NAME ...] [--seeds 3] [--released SOURCE] [--claims FILE]
 """
 
 import argparse
@@ -54,6 +54,9 @@ def main():
     parser.add_argument("--efforts", nargs="*", default=["quick", "normal", "best"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--released", help=f"the src/ of a checkout of commit {RELEASED}, whose default is run too")
+    parser.add_argument(
+        "--claims", help="the file of claims.py, which is then run too, with text.py and the timed groups"
+    )
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     if not args.efforts:  # as the release is run, in a process of its own
@@ -70,6 +73,11 @@ def main():
     )
     for name, line in lines:
         print_row(name, *(f"{own:.3f}" for own in line[:, 0]), ", ".join(f"{own:.1f}" for own in line[:, 1]))
+    for script, *arguments in (
+        [["claims.py", args.claims], ["text.py"], ["speed.py", "--parts", "fits"]] if args.claims else []
+    ):
+        print(flush=True)
+        subprocess.run([sys.executable, Path(__file__).with_name(script), *arguments], check=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from sklearn.gaussian_process.kernels import Matern
 import anchornet as an
 from anchornet.inspection.fit import model_of
 from anchornet.model.stages.neighbours import COUNT, Kriging, Neighbours
+from anchornet.training.stages import neighbours
 
 SHORT = an.ERM(members=12, steps=100, effort="best")
 
@@ -77,6 +78,13 @@ def test_no_rows_are_kept_without_a_gain_or_without_leave(height, options, tmp_p
     fit = an.fit("y ~ a + b + c", rough(800, 0, height=height), method=method, family="normal")
     assert model_of(fit).stage(Neighbours) is None
     fit.save(tmp_path / "model")
+
+
+def test_no_descent_can_multiply_a_residual_without_limit():
+    logs = neighbours._Logs(*(torch.full(shape, 50.0) for shape in ([1], [1, 1], [2], [2, 1], [2, 1])))
+    kriging = logs._replace(rest=torch.tensor([-50.0, 50.0])).kriging()
+    on_a_row = kriging.move(torch.zeros(1, 1), torch.zeros(1, 1, 1), torch.ones(1, 1, 1), torch.ones(1, 1))
+    assert 1 < on_a_row.shift.item() - 50 < 2
 
 
 def test_a_quick_fit_is_a_whole_model(tmp_path):

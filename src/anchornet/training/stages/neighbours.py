@@ -28,8 +28,11 @@ ROUNDS, STEPS, BATCH, RATE = 3, 40, 512, 0.1  # searches for the neighbours, and
 SPEEDS = (1.0, 3.0, 1.0, 0.5, 0.5)  # factors on that rate, for each field of `_Logs`
 # Nats for the square of a log scale's distance from the others', and for that of an entry of the mixing.
 SHRINKAGE, UNMIXING = 2.0, 0.2
+# Without a limit, descent can shrink the kernel to nothing and multiply it up, so that a rare near row moves z vastly.
+MOST_GAIN = 1.5
+CHANGE = 0.5  # nats for the square of a change of log scale, where few held-out rows may bear on it
 LEAST_NUGGET = 1e-3  # keeps the solve sound where neighbours coincide
-CLEAR = 1.0  # standard errors of the gain, on rows that did not learn the distance
+CLEAR = 2.0  # standard errors of the gain, on rows that did not learn the distance
 
 
 class Held(NamedTuple):
@@ -82,7 +85,7 @@ class _Logs(NamedTuple):
 
     scales: Tensor
     mixing: Tensor  # of the inputs, beside the identity, times their count
-    rest: Tensor  # the nugget and the gain
+    rest: Tensor  # the nugget, and the gain as a logit of its limit
     spreads: Tensor
     disagreement: Tensor
 
@@ -93,17 +96,19 @@ class _Logs(NamedTuple):
         return cls(
             scales,
             torch.diag(0 * scales),
-            scales.new_tensor([-1.5, 0.0]),
+            scales.new_tensor([-1.5, -math.log(MOST_GAIN - 1)]),
             scales.new_zeros(2, problem.q),
             scales.new_zeros(2, 1),
         )
 
     def penalty(self) -> Tensor:
-        return SHRINKAGE * (self.scales - self.scales.mean()).square().sum() + UNMIXING * self.mixing.square().sum()
+        metric = SHRINKAGE * (self.scales - self.scales.mean()).square().sum() + UNMIXING * self.mixing.square().sum()
+        return metric + CHANGE * (self.spreads.square().sum() + self.disagreement.square().sum())
 
     def kriging(self) -> Kriging:
         metric = self.scales.exp()[:, None] * (torch.eye(len(self.scales)) + self.mixing / len(self.scales))
-        return Kriging(metric, self.rest[0].exp() + LEAST_NUGGET, self.rest[1].exp(), self.spreads, self.disagreement)
+        nugget, gain = self.rest[0].exp() + LEAST_NUGGET, MOST_GAIN * self.rest[1].sigmoid()
+        return Kriging(metric, nugget, gain, self.spreads, self.disagreement)
 
 
 class _Search:

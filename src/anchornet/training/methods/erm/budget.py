@@ -30,17 +30,18 @@ SIZES = (
 
 
 class Effort(NamedTuple):
-    members: int
+    replicates: int  # of the set of configurations
     steps: float  # a factor
     checks: int
-    both_optimizers: bool = False
+    varied: bool = False  # whether that set is the larger one
 
 
-# Twice the width gained nothing beside the nearest neighbours, and three quick members lost twice what six do.
+# Beside the nearest neighbours, twice the width, the steps or the configurations gained nothing.
+# One quick replicate lost twice what two do.
 EFFORTS = {
-    "quick": Effort(members=6, steps=0.2, checks=6),
-    "normal": Effort(members=12, steps=1.0, checks=20),
-    "best": Effort(members=48, steps=1.0, checks=20, both_optimizers=True),
+    "quick": Effort(replicates=2, steps=0.2, checks=6),
+    "normal": Effort(replicates=4, steps=1.0, checks=20),
+    "best": Effort(replicates=8, steps=1.0, checks=20, varied=True),
 }
 MUON_INPUTS = 48  # on validation rows it gained on tables of up to 26, and lost from 71
 MUON_BATCH, MUON_STEPS = 2, 0.4  # over Adam's, with which a fit takes as long
@@ -64,7 +65,7 @@ def optimizer(problem: Problem, source: Source, effort: Effort) -> str:
     """
     is_plain = problem.network is None and not problem.groups and source.sample.time is None
     has_detail = problem.family.located and source.rows > SIZES[0].rows and problem.inputs <= MUON_INPUTS
-    return "muon" if is_plain and has_detail and not effort.both_optimizers else "adam"
+    return "muon" if is_plain and has_detail and not effort.varied else "adam"
 
 
 def batch_size(rows: int, optimizer: str) -> int:

@@ -40,13 +40,18 @@ LABEL_CONFIGURATIONS = (
     # For a few columns that matter.
     Configuration(rate=1.0, decay=0.05, frequency=3.0, beta=0.0, scores=True, ramps=1.0, shortcut=0.1, sparsity=0.9),
 )
+# Nearly a logistic regression, which few and noisy labels often favour.
+LINEAR = Configuration(rate=0.1, decay=3.0, frequency=0.0, beta=0.0, scores=True, shortcut=10.0)
 PILOT = replace(CONFIGURATIONS[1], sparsity=0.3)  # alone, it must never be far from the best
 
 
-def configurations(*, of_labels: bool, both_optimizers: bool) -> list[Configuration]:
+def configurations(*, of_labels: bool, varied: bool) -> list[Configuration]:
     """Muon is some percent ahead on one table and behind on the next, which held-out rows can tell."""
-    own = LABEL_CONFIGURATIONS if of_labels else CONFIGURATIONS
-    return [*own, *(replace(each, muon=True) for each in own if both_optimizers)]
+    own = list(LABEL_CONFIGURATIONS if of_labels else CONFIGURATIONS)
+    if not varied:
+        return own
+    own += [LINEAR] if of_labels else []
+    return [*own, *(replace(each, muon=True) for each in own)]
 
 
 @dataclass(frozen=True)

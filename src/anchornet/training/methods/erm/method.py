@@ -25,6 +25,7 @@ from anchornet.training.methods.erm.held_out import HeldOut
 from anchornet.training.methods.erm.level_effects import CrossFitted
 from anchornet.training.methods.erm.members import (
     PILOT,
+    Configuration,
     Member,
     configurations,
     line_up,
@@ -103,10 +104,13 @@ class ERM(Method):
     def predictor(self) -> type[Ensemble]:
         return Ensemble
 
-    @property
-    def count(self) -> int:
+    def configurations(self, problem: Problem) -> list[Configuration]:
+        varied = budget.EFFORTS[self.effort].varied and self.optimizer is None
+        return configurations(of_labels=problem.family.kind == "label", varied=varied)
+
+    def count(self, problem: Problem) -> int:
         """Of its members."""
-        return self.members or budget.EFFORTS[self.effort].members
+        return self.members or budget.EFFORTS[self.effort].replicates * len(self.configurations(problem))
 
     @property
     def may_keep_rows(self) -> bool:
@@ -121,7 +125,7 @@ class ERM(Method):
         levels = CrossFitted.learn(problem, source, split) if problem.levels else None
         derived = (levels.stacked.inputs if levels else 0) + (0 if source.sample.time is None else 1)
         function = Anchored(problem, budget.architecture(problem, source, arrangement, derived))
-        function.check_size(self.count)
+        function.check_size(self.count(problem))
         optimizer = self.optimizer or budget.optimizer(problem, source, effort)
         batch_size = min(self.batch_size or budget.batch_size(source.rows, optimizer), source.rows)
         steps = self.steps or budget.steps(problem, source, batch_size, effort, optimizer)
@@ -129,7 +133,7 @@ class ERM(Method):
             function=function,
             source=with_inputs(source, levels),
             levels=levels,
-            cells=Cells.of(problem, source, self.count),
+            cells=Cells.of(problem, source, self.count(problem)),
             split=split,
             seed=seed,
             steps=steps,
@@ -141,9 +145,8 @@ class ERM(Method):
         )
 
     def line_up(self, plan: Plan) -> list[Member]:
-        of_labels = plan.function.problem.family.kind == "label"
-        both = budget.EFFORTS[self.effort].both_optimizers and self.optimizer is None
-        return line_up(self.count, configurations(of_labels=of_labels, both_optimizers=both), plan.split.folds)
+        problem = plan.function.problem
+        return line_up(self.count(problem), self.configurations(problem), plan.split.folds)
 
     def train(self, plan: Plan, runtime: Runtime, members: list[Member] | None = None) -> Trained:
         members = members or self.line_up(plan)
