@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from anchornet.inspection.fit import Fit
     from anchornet.inspection.monitoring.monitor import Monitor
     from anchornet.inspection.risk import RiskCertificate, certify_risk
+    from anchornet.inspection.treatment.api import treatment_effect
+    from anchornet.inspection.treatment.result import TreatmentEffect
     from anchornet.kernels import empirical_ntk, nngp, ntk
     from anchornet.model.distribution.predictive import Predictive
     from anchornet.theory.networks import Network, Polynomial
@@ -41,6 +43,7 @@ _HOMES = {
     "inspection.fit": ("Fit",),
     "inspection.monitoring.monitor": ("Monitor",),
     "inspection.risk": ("RiskCertificate", "certify_risk"),
+    "inspection.treatment.api": ("TreatmentEffect", "treatment_effect"),
     "kernels": ("empirical_ntk", "nngp", "ntk"),
     "model.distribution.predictive": ("Predictive",),
     "theory.networks": ("Network", "Polynomial"),
@@ -77,6 +80,7 @@ __all__ = [
     "RiskCertificate",
     "Spline",
     "Survival",
+    "TreatmentEffect",
     "WidthCertificate",
     "audit",
     "backtest",
@@ -90,6 +94,7 @@ __all__ = [
     "nngp",
     "ntk",
     "read_table",
+    "treatment_effect",
 ]
 
 

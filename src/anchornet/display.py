@@ -1,6 +1,7 @@
 """Results as a terminal and as a notebook show them. A sentence is never broken: the window wraps it."""
 
 import html
+import math
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -39,6 +40,17 @@ def as_html(blocks: Iterable[Section]) -> str:
 def cells(table: pd.DataFrame, digits: int = 4, missing: str = "") -> pd.DataFrame:
     """The table with its numbers as text."""
     return table.map(lambda value: missing if pd.isna(value) else number(value, digits))
+
+
+def records(table: pd.DataFrame) -> list[dict]:
+    """As JSON can hold them, with the index, and with None for a figure that is missing."""
+    plain = table.reset_index().replace([math.inf, -math.inf], math.nan).astype(object)
+    return (
+        plain.map(lambda own: own if isinstance(own, int | float) else str(own))
+        .astype(object)
+        .where(plain.notna(), None)
+        .to_dict("records")
+    )
 
 
 def number(value: object, digits: int = 3) -> str:

@@ -25,6 +25,7 @@ from anchornet.cli import (
     monitor,
     predict,
     survival,
+    treatment,
     update,
     width,
 )
@@ -34,6 +35,7 @@ COMMANDS = {
     "fit": fit,
     "predict": predict,
     "effects": effects,
+    "treatment": treatment,
     "explain": explain,
     "evaluate": evaluate,
     "survival": survival,
@@ -51,7 +53,7 @@ GARBAGE = 200_000  # new objects between two collections
 _KEYWORD = re.compile(
     r"(?<![^ ])(family|method|group|groups|by_group|weights|weight_type|seed|offset|trials|varying|event|censored"
     r"|time|validation|reserve|horizon|origins|constant|components|classes|checkpoint|device|given|label|parameter|by"
-    r"|loss|clip|tolerance|threshold|positive|noise|upper|entry|monotone|against|of|threads|columns)"
+    r"|loss|clip|tolerance|threshold|positive|noise|upper|entry|monotone|against|of|threads|columns|target|treatment)"
     r"=(?=(')|[ ,.]|$)"
 )
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from anchornet.data import labels
 from anchornet.data.columns import days, numbers
 from anchornet.errors import InputError, check_number, check_whole, unknown
+from anchornet.families import Family
 from anchornet.features import factors as grouping
 from anchornet.features.blocks.levels import LevelBlock
 from anchornet.features.blocks.numbers import NumberBlock
@@ -66,7 +67,8 @@ class Study:
         self.model, self.draws, self.seed = model, draws, seed
         self.tails = [(1 - level) / 2, (1 + level) / 2]
         self.parameter = None if parameter is None else model.position(parameter)
-        self.classes, self.chosen = outcome.classes or [], chosen_classes(model, parameter, label)
+        self.classes = outcome.classes or []
+        self.chosen = chosen_classes(self.classes if parameter is None else None, model.family, label)
         self.title = parameter or self.target.title(outcome.name)
         if self.chosen:
             self.title = f"probability of {self.classes[self.chosen[-1]]}"
@@ -201,18 +203,17 @@ def _new_factors(model: Model, groups: Any) -> list[bool]:
     return grouping.with_children(factors, chosen)
 
 
-def chosen_classes(model: Model, parameter: str | None, label: Any) -> list[int]:
+def chosen_classes(classes: list | None, family: Family, label: Any) -> list[int]:
     """The classes whose probabilities are the quantity. Of two, the second says it all."""
-    classes = model.encoder.outcome.classes or []
+    classes = classes or []
     if label is not None:
-        if parameter is not None or not classes:
+        if not classes:
             raise InputError("label= picks a class's probability, so it needs classes and goes without parameter=.")
         (code,) = labels.codes([label], classes).tolist()
         if code < 0:
             raise unknown("class", label, classes)
         return [code]
-    scored = model.family.kind == "ordinal" and not any(isinstance(item, str) for item in classes)
-    if parameter is not None or scored:
+    if family.kind == "ordinal" and not any(isinstance(item, str) for item in classes):
         return []
     return [1] if len(classes) == 2 else list(range(len(classes)))
 

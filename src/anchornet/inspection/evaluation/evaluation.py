@@ -75,8 +75,7 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         """The three tables as lists of plain records, with None for a figure that is missing."""
         named = {"table": self.table, "deciles": self.deciles, "by": self.by.rename(index=str).rename_axis("level")}
-        plain = {name: own.reset_index().replace([np.inf, -np.inf], np.nan) for name, own in named.items()}
-        return {name: own.astype(object).where(own.notna(), None).to_dict("records") for name, own in plain.items()}
+        return {name: display.records(own) for name, own in named.items()}
 
     def __repr__(self) -> str:
         return display.as_text(self._blocks)
@@ -117,7 +116,7 @@ def evaluate(
         model.problem, rows, outcome.classes
     )
     (own, pit), (plain, _) = (_measured(model, rows, each, time) for each in (predictive, constant))
-    clusters, chosen = _clusters(model, rows), chosen_classes(model, None, label)
+    clusters, chosen = _clusters(model, rows), chosen_classes(outcome.classes, model.family, label)
     seen = Experience.of(model, rows, predictive, chosen[-1] if chosen else None, time, clusters)
     codes, names = np.zeros(len(rows), int), ["all"]
     if by is not None:

@@ -1,0 +1,1 @@
+"""The effect of a treatment, by cross-fitted and doubly robust scores."""

@@ -1,0 +1,58 @@
+"""The doubly robust scores of each arm's mean, in a population that the propensities define.
+
+The population weighs a row by its `tilt`, h. An arm's mean there is the sum of its scores over that of `counted`, which
+is h with its own first-order error put right (Li, Morgan and Zaslavsky 2018; Kennedy 2022).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from anchornet.inspection.treatment.crossfit import Nuisances
+from anchornet.inspection.treatment.sample import Sample
+from anchornet.model.metrics import Estimate
+
+TARGETS = {"all": "all rows", "treated": "the treated", "overlap": "the rows that could have had any arm"}
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    sample: Sample
+    nuisances: Nuisances
+    target: str
+
+    @cached_property
+    def tilt(self) -> np.ndarray:
+        propensity = self.nuisances.propensity
+        if self.target == "overlap":
+            return 1 / (1 / propensity).sum(1)
+        return 1 - propensity[:, 0] if self.target == "treated" else np.ones(len(propensity))
+
+    @cached_property
+    def balancing(self) -> np.ndarray:
+        """The weight that makes each row's arm stand for the population."""
+        return self.tilt / (self.nuisances.propensity * self.sample.received).sum(1)
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        if self.target == "overlap":
+            return self.balancing**2
+        return (self.sample.arm > 0).astype(float) if self.target == "treated" else self.tilt
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """(entries, arms)"""
+        corrections = self.sample.received * (self.balancing * self.nuisances.residual)[:, None]
+        return self.counted[:, None] * self.nuisances.means + corrections
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        """What each row shows of the quantity, or with censoring a stand-in with the same mean."""
+        return (self.nuisances.means * self.sample.received).sum(1) + self.nuisances.residual
+
+    def mean(self, values: np.ndarray, among: np.ndarray | float = 1.0) -> Estimate:
+        return self.sample.mean(values * among, self.counted * among)
+
+    def effect(self, arm: int, among: np.ndarray | float = 1.0) -> Estimate:
+        return self.mean(self.values[:, arm] - self.values[:, 0], among)
