@@ -12,6 +12,8 @@ nav:
   - Tasks:
       - tariff.md
       - trial.md
+      - treatments.md
+      - tables.md
       - centiles.md
       - time.md
       - groups.md

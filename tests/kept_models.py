@@ -107,6 +107,14 @@ def newest():
             "y ~ x", sites[:200][sites.site[:200] != "n"], group=["site", "kind"], method=quick
         )().update(sites[200:]),
         "interactions": maker("y ~ x * kind + day", method="linear", group="site"),
+        "formulas": maker(
+            {"mean": "y ~ s(dose) + x", "scale": "~ x"},
+            sites,
+            group="site",
+            varying=["t"],
+            method="linear",
+            family="normal",
+        ),
         "strata": lambda: an.conformalize(maker(rows=data[:150], method="linear")(), data[150:], by="t"),
         "spline": maker(rows=data.assign(x=data.x.mask(place < 4)), method="spline", family="weibull", event="long"),
         "nngp": maker(rows=data[:60], method="nngp"),

@@ -60,7 +60,11 @@ def centiles(found):
     assert (np.diff(found["chart"], axis=1) > 0).all() and abs(found["below"] - 0.1) < 0.05
 
 
-CLAIMS = {f"docs/{check.__name__}.md": check for check in (effects, tariff, trial, centiles)}
+def treatments(found):
+    assert found["found"].lower < 3.5 < found["found"].upper < found["found"].lower + 2.5
+
+
+CLAIMS = {f"docs/{check.__name__}.md": check for check in (effects, tariff, trial, centiles, treatments)}
 
 
 def differences(fresh, recorded):

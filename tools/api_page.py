@@ -16,8 +16,9 @@ and a category `kind`. `fit` is `an.fit("y ~ .", data, method="linear")`, and `p
 """
 SECTIONS = {
     "Fitting": "fit load read_table conformalize",
-    "Results": "Fit Predictive Evaluation Monitor Quantile Survival RestrictedMean",
+    "Results": "Fit Predictive Evaluation Residuals Monitor Quantile Survival RestrictedMean",
     "Methods": "ERM Linear Spline NNGP NTK SVI HMC",
+    "Treatments": "treatment_effect TreatmentEffect",
     "Comparing and auditing": "compare Comparison backtest Backtest audit Audit",
     "Certificates": "certify_risk RiskCertificate certify_width WidthCertificate Box Ball",
     "Networks and kernels": "Network Polynomial nngp ntk empirical_ntk",
@@ -26,7 +27,8 @@ SECTIONS = {
     "Errors": "InputError FitWarning",
 }
 # Classes that users never build, and whose members are public; then members of other classes.
-RESULTS = "Fit Predictive Evaluation Monitor Comparison Backtest Audit RiskCertificate WidthCertificate"
+RESULTS = "Fit Predictive Evaluation Residuals Monitor TreatmentEffect Comparison Backtest Audit"
+RESULTS += " RiskCertificate WidthCertificate"
 INTERNAL = {"of", "log_likelihood", "ranks", "rank_range", "class_scores", "conclusion", "flag", "is_numeric"}
 MEMBERS = {"Network": ["sample"]}
 UNSIGNED = [*RESULTS.split(), "Family", "InputError", "FitWarning"]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from anchornet.inspection.comparison import Backtest, Comparison, backtest, compare
     from anchornet.inspection.effects.targets import Quantile, RestrictedMean, Survival
     from anchornet.inspection.evaluation.evaluation import Evaluation
+    from anchornet.inspection.evaluation.residuals import Residuals
     from anchornet.inspection.fit import Fit
     from anchornet.inspection.monitoring.monitor import Monitor
     from anchornet.inspection.risk import RiskCertificate, certify_risk
@@ -40,6 +41,7 @@ _HOMES = {
     "inspection.comparison": ("Backtest", "Comparison", "backtest", "compare"),
     "inspection.effects.targets": ("Quantile", "RestrictedMean", "Survival"),
     "inspection.evaluation.evaluation": ("Evaluation",),
+    "inspection.evaluation.residuals": ("Residuals",),
     "inspection.fit": ("Fit",),
     "inspection.monitoring.monitor": ("Monitor",),
     "inspection.risk": ("RiskCertificate", "certify_risk"),
@@ -76,6 +78,7 @@ __all__ = [
     "Predictive",
     "Quantile",
     "Regressor",
+    "Residuals",
     "RestrictedMean",
     "RiskCertificate",
     "Spline",

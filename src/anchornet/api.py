@@ -17,6 +17,7 @@ from anchornet.features.encoder import numbered_in
 from anchornet.features.sources import Source
 from anchornet.inspection.fit import Fit, finish
 from anchornet.runtime import Runtime, check_device
+from anchornet.spec import by_parameter
 from anchornet.spec.formula import column
 from anchornet.spec.spec import Spec
 from anchornet.storage import contents
@@ -41,7 +42,7 @@ DELTA = 0.05
 
 @takes_threads
 def fit(
-    formula: str,
+    formula: str | Mapping[str, str],
     data: Any,
     *,
     family: str | Family = "auto",
@@ -77,7 +78,8 @@ def fit(
     A role, such as `offset`, is a column's name or one term of a formula, such as "log(exposure)".
 
     Args:
-        formula: such as "y ~ a + b", or "y ~ ." for every other column.
+        formula: such as "y ~ a + b", or "y ~ ." for every other column. Or one for each parameter, such as
+            {"mean": "y ~ s(a) + b", "scale": "~ a"}; a parameter without one is then constant.
         data: a table or the path of one.
         family: a name such as "poisson", or a `Family`. "auto" tries those that the response's values allow, and
             keeps the simplest that predicts held-out rows about as well as any.
@@ -122,8 +124,10 @@ def fit(
     drawn = seed is None and reserve is not None
     if seed is None:
         seed = reserving.fresh_seed(folder) if drawn else 0
+    joint, each = by_parameter.separated(formula)
     spec = Spec(
-        formula=formula,
+        formula=joint,
+        formulas=each,
         family=None if family == "auto" else families.resolve(family),
         method=methods.resolve(method, effort),
         network=network,

@@ -182,3 +182,26 @@ def test_ctrl_c_ends_a_fit_and_leaves_no_file(run):
         finally:
             process.kill()
     assert sorted(path.name for path in Path().iterdir()) == ["m", "t.csv"]
+
+
+def test_a_formula_for_each_parameter_and_its_table(run):
+    run("fit t.csv mean=y~s(z)+x scale=~x --method linear --family normal --out each")
+    expected = an.fit({"mean": "y ~ s(z) + x", "scale": "~ x"}, DATA, method="linear", family="normal")
+    lines = json.loads(run("coefficients each --level 0.95 --json --out table.csv")[0])
+    assert [line["upper"] for line in lines] == pytest.approx(list(expected.coefficient_table(0.95).upper))
+    assert list(pd.read_csv("table.csv").term) == ["(intercept)", "x"] * 2 and "(intercept)" in run("coefficients m")[0]
+    assert "in quotes" in run("fit t.csv y ~ x", 2)[1][0]
+
+
+def test_residuals(run, model):
+    assert "within groups of site" in run("residuals m t.csv --rows r.csv --plot r.png")[0] and Path("r.png").exists()
+    np.testing.assert_allclose(pd.read_csv("r.csv").residual, model.residuals(DATA).values)
+    assert json.loads(run("residuals m t.csv --json --time z")[0])["correlation"][1]["along"] == "z"
+
+
+def test_treatment(run):
+    DATA.assign(t=DATA.kind == "b", rule=DATA.x > 0).to_csv("t.csv", index=False)
+    line = "treatment t.csv y~x+z --treatment t --method linear --no-group --by x --rule rule"
+    found = json.loads(run(f"{line} --json --rows rows.csv --plot t.png")[0])
+    assert found["table"][0]["lower"] < 1 < found["table"][0]["upper"] and len(found["by"]) == len(found["rule"]) == 4
+    assert list(pd.read_csv("rows.csv")) == ["effect", "propensity"] and "the rule" in run(line)[0]

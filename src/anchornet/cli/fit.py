@@ -2,11 +2,12 @@
 
 import argparse
 import dataclasses
+import re
 from typing import Any
 
 from anchornet.cli import common
 from anchornet.cli.network import add_network_arguments, network_from
-from anchornet.errors import unknown
+from anchornet.errors import InputError, unknown
 
 _COLUMNS = {
     "time": "dates or numbers: later rows are what will be predicted, and the references drift",
@@ -28,7 +29,12 @@ _LISTS = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_table(parser)
-    parser.add_argument("formula", metavar="FORMULA", help="such as 'y ~ age + log(income)' or 'y ~ .'")
+    parser.add_argument(
+        "formula",
+        nargs="+",
+        metavar="FORMULA",
+        help="such as 'y ~ age + log(income)' or 'y ~ .'; or one for each parameter: 'mean = y ~ s(a)' 'scale = ~ a'",
+    )
     parser.add_argument("--out", metavar="MODEL", help="save the model")
     common.add_keep_rows(parser)
     parser.add_argument("--report", metavar="HTML", help="also audit the fit, which refits it, and write the page")
@@ -97,7 +103,7 @@ def run(args: argparse.Namespace) -> None:
     if args.validation is not None:
         options["validation"] = common.table(args, args.validation)
     with common.cluster(args.scheduler) as client:
-        fit = an.fit(args.formula, data, client=client, **options, **running)
+        fit = an.fit(_formula(args.formula), data, client=client, **options, **running)
         if args.out:
             fit.save(args.out, keep_rows=args.keep_rows)
         print(fit.summary(), flush=True)
@@ -105,6 +111,17 @@ def run(args: argparse.Namespace) -> None:
             audit = an.audit(fit, data, client=client, **running)
             audit.to_html(args.report)
             print(f"\nVerdict: {audit.verdict}. {audit.advice} The audit is in {args.report}.")
+
+
+def _formula(texts: list[str]) -> str | dict[str, str]:
+    named = [re.fullmatch(r"\s*([^=~`]+?)\s*=\s*(.*)", text, re.DOTALL) for text in texts]
+    if len(texts) == 1 and not (named[0] and "~" in texts[0]):
+        return texts[0]
+    if len(found := {own[1]: own[2] for own in named if own}) < len(texts):
+        raise InputError(
+            "Put the formula in quotes. Several need a parameter each, as in 'mean = y ~ a' 'scale = ~ a'."
+        )
+    return found
 
 
 def _method(name: str, options: dict[str, str], effort: str) -> Any:

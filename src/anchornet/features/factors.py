@@ -166,3 +166,8 @@ def with_children(factors: Sequence[Factor], chosen: Collection[int]) -> list[bo
     """The chosen factors and those that lie within them, since a new district has new schools."""
     names = {factors[at].name for at in chosen}
     return [factor.name in names or bool(names & set(factor.parents)) for factor in factors]
+
+
+def groups_of(factor: Factor, frame: pd.DataFrame) -> np.ndarray:
+    """Numbered from 0, whether or not a fit has seen them."""
+    return pd.factorize(encode([factor], frame, {})[0][:, 0])[0]

@@ -14,11 +14,13 @@ from anchornet.errors import InputError, check_number, check_whole, public, unkn
 from anchornet.features import factors
 from anchornet.features.blocks.block import Remark
 from anchornet.inspection import exporting, forecasting, tables, tallies
+from anchornet.inspection.coefficients import coefficients
 from anchornet.inspection.effects import effects
 from anchornet.inspection.effects.explanations import Explainer
 from anchornet.inspection.effects.study import Study
 from anchornet.inspection.evaluation import lifetimes
 from anchornet.inspection.evaluation.evaluation import Evaluation, evaluate
+from anchornet.inspection.evaluation.residuals import Residuals, residuals
 from anchornet.inspection.monitoring.monitor import Monitor, monitor
 from anchornet.inspection.summary import Text, render
 from anchornet.model.distribution.predictive import MAX_SAMPLES, Predictive
@@ -62,9 +64,10 @@ class Fit:
     _guarantees: Guarantees | None = None
 
     @property
-    def formula(self) -> str:
-        """The formula, with "." spelt out."""
-        return self._model.spec.formula
+    def formula(self) -> str | dict[str, str]:
+        """The formula, or that of each parameter, with "." spelt out."""
+        spec = self._model.spec
+        return dict(spec.formulas) if spec.formulas else spec.formula
 
     @property
     def family(self) -> str:
@@ -114,8 +117,26 @@ class Fit:
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        """For the linear method: slopes on the link scale, per unit or against the first level, with 90% intervals."""
-        return tables.coefficients(self._model)
+        """For the linear method: `coefficient_table`, with 90% intervals."""
+        return self.coefficient_table()
+
+    @own_settings()
+    def coefficient_table(self, level: float = 0.9) -> pd.DataFrame:
+        """For the linear method: each parameter's intercept and slopes, on the link scale and without shrinkage.
+
+        Args:
+            level: of the intervals.
+
+        Returns:
+            A DataFrame of `estimate`, its standard error `sd`, `lower`, `upper`, `t`, `df` and `p`. A log or logit link
+            adds `ratio`, `ratio_lower` and `ratio_upper`. A slope is per unit, or against the first level.
+
+        Example:
+            >>> bool(fit.coefficient_table(0.95).loc[("mean", "x"), "p"] < 0.05)
+            True
+        """
+        check_number("level", level, 0, 1)
+        return coefficients(self._model, level)
 
     @own_settings()
     def predict(self, new: Any, *, given: Any = None, on_invalid: str = "warn") -> Predictive:
@@ -279,7 +300,7 @@ class Fit:
             groups: "seen" for the rows' own groups, "new" for the population of groups, or the factors that are to be
                 new.
             level: of the intervals.
-            draws: behind the intervals.
+            draws: behind the intervals. A linear fit mostly needs none.
             seed: of those draws.
 
         Returns:
@@ -401,6 +422,26 @@ class Fit:
         """
         frame = self._frame(data)
         return evaluate(self._model, self._report, frame, self.predict(frame), by=by, label=label, time=time)
+
+    @own_settings()
+    def residuals(self, data: Any, *, time: str | None = None, group: str | None = None, seed: int = 0) -> Residuals:
+        """Each row's quantile residual. Under any family they are standard normal, if the fit is right.
+
+        Args:
+            data: rows with a response. Training rows flatter a flexible fit.
+            time: a column along which to correlate them. None is the fit's own, if it has one.
+            group: a column within whose groups to correlate them. None is each of the fit's own.
+            seed: of a residual's place within a jump of the cdf, as for counts, labels and censored rows.
+
+        Returns:
+            A `Residuals`.
+
+        Example:
+            >>> figure = fit.residuals(new, group="kind").plot()
+        """
+        frame = self._frame(data)
+        _remark(self._model.encoder.encode(frame).remarks, "warn")
+        return residuals(self._model, frame, time, group, seed)
 
     @own_settings()
     def plot_survival(self, data: Any, *, by: str | None = None, level: float = 0.9) -> "Figure":

@@ -68,8 +68,9 @@ def unproved(model: Model) -> str:
 def _title(model: Model, report: Report) -> str:
     factors = model.encoder.factors
     groups = " in " + " and ".join(f"{len(own):,} groups of {own.name!r}" for own in factors) if factors else ""
+    each = [f"{name}: {text}" for name, text in (model.spec.formulas or {}).items()] or [model.spec.formula]
     lines = [
-        textwrap.shorten(model.spec.formula, 600, placeholder=" ..."),
+        *(textwrap.shorten(text, 600, placeholder=" ...") for text in each),
         f"family {model.family.name}, method {model.spec.method.name}, {report.rows:,} rows{groups}",
     ]
     if held := model.spec.monotone:
@@ -93,6 +94,11 @@ def _references(model: Model, report: Report) -> list[Section]:
     scale = "warped" if model.family.warped else "link"
     legend = f"A reference is a parameter's mean on the {scale} scale, and an rms is how far the columns move it."
     legend += "\ns is the sd between groups." if factors else ""
+    if (root := model.predictor.references().correlation) is not None:
+        slopes = zip(model.names[model.problem.p :], (root[0] @ root[0, 0])[model.problem.p :].tolist(), strict=True)
+        legend += "".join(
+            f"\nA group's {name} has a correlation of {own:.2f} with its {model.link_names[0]}." for name, own in slopes
+        )
     return [display.cells(table, 5, "constant"), legend, *_factors(model, report, spreads)]
 
 

@@ -1,7 +1,6 @@
-"""A fit's parameters, components, references and coefficients as tables in the user's units."""
+"""A fit's parameters, components, references and drift as tables in the user's units."""
 
 import math
-from statistics import NormalDist
 
 import pandas as pd
 import torch
@@ -62,10 +61,10 @@ def components(model: Model, batch: Rows, parameter: str | None) -> pd.DataFrame
     (origin, unit), found = model.scaling[:, at], model.components(batch)
     columns = {name: unit * found[name][:, at] for name in ("reference", *COMPONENTS)}
     columns["reference"] = columns["reference"] + origin
-    return _with_scale(model, pd.DataFrame({name: values.numpy() for name, values in columns.items()}))
+    return with_scale(model, pd.DataFrame({name: values.numpy() for name, values in columns.items()}))
 
 
-def _with_scale(model: Model, table: pd.DataFrame) -> pd.DataFrame:
+def with_scale(model: Model, table: pd.DataFrame) -> pd.DataFrame:
     """Says so above the table, where its figures are not in the response's own units."""
     return table.rename_axis(columns="warped scale") if model.family.warped else table
 
@@ -95,7 +94,7 @@ def references(model: Model) -> pd.DataFrame:
     columns = [name + suffix for name in model.link_names for suffix in ("", "_sd")]
     frame = pd.DataFrame(table, pd.Index([group for _, group in lines], dtype=object, name="group"), columns)
     frame.insert(0, "factor", [factor for factor, _ in lines])
-    return _with_scale(model, frame)
+    return with_scale(model, frame)
 
 
 def references_by_factor(model: Model, parameter: str | None) -> dict[str, pd.DataFrame]:
@@ -125,25 +124,4 @@ def drift(model: Model) -> pd.DataFrame:
                 "half_life": math.log(2) * float(process.memory) * clock.span,
                 "season_sd": unit * float(process.spread[0, 1:].sum() / 2) ** 0.5,
             }
-    return _with_scale(model, pd.DataFrame.from_dict(lines, orient="index").rename_axis(["parameter", "of"]))
-
-
-def coefficients(model: Model) -> pd.DataFrame:
-    (mean, covariance), encoder = model.predictor.coefficients(), model.encoder
-    if (timeline := timeline_in(model)) and (root := timeline.slope_error) is not None:
-        covariance[: len(root), : root.shape[1], : root.shape[1]] += root @ root.mT
-    found, (origin, unit), rows = _average_references(model), model.scaling.numpy(), {}
-    for at, parameter in enumerate(model.link_names):
-        reference = origin[at] + unit[at] * float(found.population[at])
-        rows[parameter, "(reference)"] = reference, unit[at] * float(found.population_sd[at])
-        if not model.problem.varies[at]:
-            continue
-        for item, span in zip(encoder.blocks, encoder.spans, strict=True):
-            block = slice(span.start, span.stop)
-            for name, contrast in item.contrasts().items():
-                variance = max(contrast @ covariance[at, block, block].numpy() @ contrast, 0.0)
-                rows[parameter, name] = unit[at] * contrast @ mean[at, block].numpy(), unit[at] * variance**0.5
-    index = pd.MultiIndex.from_tuples(list(rows), names=["parameter", "term"])
-    table = pd.DataFrame(list(rows.values()), index, ["estimate", "sd"])
-    margin = NormalDist().inv_cdf(0.95) * table["sd"]
-    return _with_scale(model, table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin))
+    return with_scale(model, pd.DataFrame.from_dict(lines, orient="index").rename_axis(["parameter", "of"]))

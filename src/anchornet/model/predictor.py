@@ -21,6 +21,13 @@ class References(NamedTuple):
     spread: Tensor  # s, (factors, q)
     group: Tensor  # (groups, q)
     group_sd: Tensor
+    correlation: Tensor | None = None  # (factors, q, q): a root of that between a group's entries, if there is any
+
+
+class Estimates(NamedTuple):
+    mean: Tensor
+    sd: Tensor
+    freedom: Tensor  # of Student's t; undefined where the prior or the method rules out a test
 
 
 class Fold(NamedTuple):
@@ -84,9 +91,22 @@ class Predictor(ABC):
     def plain_network(self) -> PlainNetwork | None:
         return None
 
-    def coefficients(self) -> tuple[Tensor, Tensor]:
-        """The slopes of z on x at the population's reference: means (q, inputs), covariances (q, inputs, inputs)."""
+    def coefficients(self, output: int, contrasts: Tensor) -> Estimates:
+        """Sums of the intercept and the slopes of one entry of z, at the population's reference: (sums, 1 + inputs)."""
         raise InputError("Only method='linear' has coefficients. For any other fit, use fit.effects(data).")
+
+    @property
+    def exact(self) -> bool:
+        """Whether it has `errors` and `freedom`, so that effects need no draws."""
+        return False
+
+    def errors(self, rows: Rows, slopes: Tensor) -> Tensor:
+        """Of sums over the rows with these `slopes` in z, (rows, q, sums), as factors of standard normal terms."""
+        raise NotImplementedError
+
+    def freedom(self, errors: Tensor, output: int) -> Tensor:
+        """As in `Estimates`, for figures of one entry of z with these `errors`, (figures, terms)."""
+        raise NotImplementedError
 
     def debiased(self) -> Self:
         """The posterior to take effects from, where regularisation that helps predictions would bias them."""

@@ -39,6 +39,8 @@ class Problem:
     sampled: bool = False  # whether the weights are sampling weights, which do not say how much a row tells
     levels: list[int] = field(default_factory=list)  # how many each column of Rows.levels has
     starts: list[int] = field(default_factory=list)  # the number of the first group in each factor after the first
+    fed: list[list[int]] = field(default_factory=list)  # the inputs of each entry of z, where each has its own formula
+    smooth: list[list[int]] = field(default_factory=list)  # those of each that are in s(), where any is
     block_starts: list[int] = field(default_factory=list, metadata=UNSTORED)  # the first input of each of the encoder's
 
     @property
@@ -60,7 +62,8 @@ class Problem:
         if not self.family.swaps_roles:
             return replace(self, family=self.family.plain)
         origin, unit = [self.origin[0], math.log(self.unit[0])], [self.unit[0], 1.0]
-        return replace(self, family=Normal(), origin=origin, unit=unit, constant=[0] if 0 in self.constant else [])
+        constant = [0] if 0 in self.constant else []
+        return replace(self, family=Normal(), origin=origin, unit=unit, constant=constant, fed=[], smooth=[])
 
     @cached_property
     def varies(self) -> Tensor:

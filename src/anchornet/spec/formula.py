@@ -42,11 +42,12 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class Term:
-    """A column, C(column), holidays(...), text(...), place(...) or arithmetic, as a postfix program."""
+    """A column, C(column), s(term), holidays(...), text(...), place(...) or arithmetic, as a postfix program."""
 
     source: str
     program: tuple[tuple[str, Any], ...]  # of (instruction, argument)
     categorical: bool = False
+    smooth: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -58,7 +59,11 @@ class Term:
 
     @property
     def name(self) -> str:
-        return self.columns[0] if self.plain or self.scored == "text" else self.source
+        return self.columns[0] if self.plain or self.scored == "text" else self.unsmoothed.source
+
+    @property
+    def unsmoothed(self) -> "Term":
+        return parse_term(self.source[self.source.index("(") + 1 : -1]) if self.smooth else self
 
     @property
     def scored(self) -> str | None:
@@ -143,7 +148,8 @@ def parse(text: str) -> Formula:
     if "~" not in text:
         raise InputError(f"A formula looks like 'y ~ a + b' or 'y ~ .', not {text[:60]!r}.")
     parser = _Parser(text)
-    response = parser.term()
+    if (response := parser.term()).smooth:
+        raise InputError("s() is for the right of the formula.")
     parser.expect("~")
     terms: dict[str, list[Term]] = {"+": [], "-": []}
     products: dict[str, dict[frozenset[str], tuple[Term, ...]]] = {"+": {}, "-": {}}
@@ -156,9 +162,9 @@ def parse(text: str) -> Formula:
                 raise InputError("The intercept cannot be removed: it is the reference that every row is anchored to.")
         else:
             parts = parser.interaction()
-            if len(parts) > 1 and any(part.scored for part in parts):
+            if len(parts) > 1 and any(part.scored or part.smooth for part in parts):
                 raise InputError(
-                    f"text() and place() take no part in an interaction, as in {joined(parts).source[:40]}."
+                    f"s(), text() and place() take no part in an interaction, as in {joined(parts).source[:40]}."
                 )
             terms[sign] += map(column, parts[0].columns) if sign == "+" and parts[0].scored == "place" else ()
             terms[sign] += parts if sign == "+" or len(parts) == 1 else ()
@@ -168,7 +174,17 @@ def parse(text: str) -> Formula:
         sign = parser.take("+", "-")
     parser.expect("")
     kept = tuple(parts for key, parts in products["+"].items() if key not in products["-"])
-    return Formula(response, tuple(terms["+"]), tuple(terms["-"]), dot, kept)
+    smooth = {term.name: term for term in terms["+"] if term.smooth}  # which stands for the plain term too
+    return Formula(response, tuple(smooth.get(term.name, term) for term in terms["+"]), tuple(terms["-"]), dot, kept)
+
+
+def written(formula: Formula) -> str:
+    """Since a:b:c brings a:b with it, one that is not wanted is removed."""
+    added = [*formula.added, *(joined([part.unsmoothed for part in parts]) for parts in formula.products)]
+    text = f"{formula.response.source} ~ {' + '.join(['.'] * formula.dot + [term.source for term in added]) or 1}"
+    wanted = [{part.name for part in parts} for parts in formula.products]
+    unwanted = (joined(parts) for parts in parse(text).products if {part.name for part in parts} not in wanted)
+    return " - ".join([text, *(term.source for term in (*formula.removed, *unwanted))])
 
 
 class _Parser:
@@ -225,12 +241,15 @@ class _Parser:
             self.holidays()
         elif call in SCORED:
             self.scored(call)
+        elif call == "s":
+            self.smooth()
         else:
             self.atom(0)
         term = Term(
             self.text[self.tokens[start].start() : self.tokens[self.position - 1].end()].strip(),
             tuple(self.program),
             categorical,
+            call == "s",
         )
         if not term.columns:
             raise InputError(f"The term {term.source[:40]} uses no column. A name that is a number needs backticks.")
@@ -258,6 +277,13 @@ class _Parser:
             raise InputError(f"{kind}() takes {wanted}.")
         self.expect(")")
         self.program.append(("scored", kind))
+
+    def smooth(self) -> None:
+        self.position += 2
+        if self.peek() != "(":
+            self.atom(0)
+        if not self.take(")"):
+            raise InputError("s() takes one column or term, as in s(age) or s(log(dose)). It finds its own knots.")
 
     def chain(self, depth: int, symbols: tuple[str, ...] = ("+", "-")) -> None:
         symbol = ""
@@ -298,10 +324,10 @@ class _Parser:
             function = text.removeprefix("np.")
             if function == "offset":
                 raise InputError("Give an offset as offset=, for example offset='log(exposure)'.")
-            if function in SCORED:
+            if function in (*SCORED, "s"):
                 raise InputError(f"{function}() is a term of its own, and takes no part in arithmetic.")
             if function not in FUNCTIONS:
-                raise unknown("function", text[:40], [*FUNCTIONS, "C", "holidays", *SCORED])
+                raise unknown("function", text[:40], [*FUNCTIONS, "C", "s", "holidays", *SCORED])
             self.atom(depth)
             self.program.append(("call", function))
         else:

@@ -27,4 +27,5 @@ class Options:
     resumes: ClassVar[bool] = False  # whether it uses Runtime.checkpoint
     pools_levels: ClassVar[bool] = False  # whether it reads Rows.levels, so that rare levels need no columns of x
     readable: ClassVar[bool] = False  # whether its terms are read on the link scale, so that "auto" keeps to named ones
+    picks_terms: ClassVar[bool] = False  # whether it heeds s(), and can give each parameter terms of its own
     tails: ClassVar[Tails] = "squashed"  # what it wants done with far-out numbers

@@ -48,6 +48,7 @@ class Spec:
     units: Units | None = None  # that the fit found, and holds out whole
     found_group: bool = False  # whether it found its group too, whose names are then as private as any level's
     without_networks: bool = False  # whether it found nothing for them to learn, and so fitted only the references
+    formulas: Mapping[str, str] | None = None  # by parameter, the first one's first. `formula` then has all their terms
 
     def __post_init__(self) -> None:
         parse(self.formula)
@@ -82,6 +83,11 @@ class Spec:
     @property
     def group_names(self) -> Sequence[str]:
         return factor_names(self.group)
+
+    @property
+    def parameters(self) -> set[str]:
+        """Those of the family that it names."""
+        return {*self.constant, *(name for name in self.formulas or () if not name.startswith("slope_"))}
 
     @property
     def censors(self) -> bool:

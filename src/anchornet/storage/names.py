@@ -31,7 +31,7 @@ from anchornet.model.predictors.joint_error import JointError
 from anchornet.model.predictors.latent.bases import Columns, Curve, Curves
 from anchornet.model.predictors.latent.features import Features, Layout
 from anchornet.model.predictors.latent.kernel import Kernel
-from anchornet.model.predictors.latent.linear import LinearPosterior
+from anchornet.model.predictors.latent.linear import LinearPosterior, Unshrunk
 from anchornet.model.predictors.latent.posterior import Groups, LatentPosterior
 from anchornet.model.predictors.latent.process import ProcessPosterior
 from anchornet.model.predictors.neural.anchored import Architecture
@@ -73,7 +73,7 @@ NAMES: dict[type, tuple[str, str]] = {
     Spec: (
         "spec",
         "formula family method network group weights offset trials event censored varying constant components "
-        "classes seed weight_type picked time upper entry monotone units found_group without_networks",
+        "classes seed weight_type picked time upper entry monotone units found_group without_networks formulas",
     ),
     Units: ("units", "columns days"),
     Encoder: ("encoder", "outcome blocks slopes factors readings ranges clock raw strata met"),
@@ -113,11 +113,15 @@ NAMES: dict[type, tuple[str, str]] = {
     Features: ("features", "layout a centre within first b projection"),
     Layout: ("layout", "output component reference column"),
     Columns: ("columns", "rotation"),
-    Curves: ("curves", "straight curved"),
+    Curves: ("curves", "straight curved rotation"),
     Curve: ("curve", "index knots mixing"),
     Kernel: ("kernel", "network kind variance scales points nugget"),
-    Groups: ("groups", "spread mean coupling loading"),
-    LinearPosterior: ("linear_posterior", "findings features weights root signal groups joint_error reach spanned"),
+    Groups: ("groups", "spread mean coupling loading correlation"),
+    Unshrunk: ("unshrunk", "weights root"),
+    LinearPosterior: (
+        "linear_posterior",
+        "findings features weights root signal groups joint_error reach spanned unshrunk residual",
+    ),
     ProcessPosterior: ("process_posterior", "findings features weights root signal groups joint_error reach level"),
     Support: ("support", "whitening centres spreads radius"),
     Novelty: ("novelty", "centres sds quantiles"),
@@ -150,7 +154,8 @@ NAMES: dict[type, tuple[str, str]] = {
     QuantileFloor: ("quantile_floor", "floor"),
     Problem: (
         "problem",
-        "origin unit inputs numeric groups group_level slope_means constant components shrink sampled levels starts",
+        "origin unit inputs numeric groups group_level slope_means constant components shrink sampled levels starts "
+        "fed smooth",
     ),
     Report: (
         "report",

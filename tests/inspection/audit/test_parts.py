@@ -107,7 +107,7 @@ def test_other_rows_mean_a_refit(data):
     own = subject(data, method="linear")
     other = Subject.of(own.fit, data.assign(y=data.y[::-1].to_numpy() * 2), 1000, 0, Runtime())
     assert own.local is own.fit
-    assert other.local.coefficients.estimate["mean", "(reference)"] == pytest.approx(2 * data.y.mean(), abs=0.02)
+    assert other.local.references.loc["(population)", "mean"] == pytest.approx(2 * data.y.mean(), abs=0.02)
 
 
 @pytest.fixture(scope="module")

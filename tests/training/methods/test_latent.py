@@ -29,10 +29,12 @@ def table(n, inputs, seed=0):
     return rng, centred(rng.normal(size=(n, inputs)))
 
 
-def slopes(fitted):
-    means, covariances = fitted.coefficients()
-    unit = fitted.problem.unit[0]
-    return means[0].numpy() * unit, covariances[0].numpy() * unit**2
+def slopes(fitted, output=0, contrasts=None):
+    """Their means and sds in the response's units."""
+    found = fitted.coefficients(
+        output, torch.eye(1 + fitted.problem.inputs).double()[1:] if contrasts is None else contrasts
+    )
+    return found.mean.numpy() * fitted.problem.unit[0], found.sd.numpy() * fitted.problem.unit[0]
 
 
 def scale(fitted):
@@ -56,10 +58,11 @@ def test_hierarchical_fit_is_the_conjugate_posterior_at_its_variances():
     fitted = data.fit(Linear())
     noise = (scale(fitted) / data.problem.unit[0]) ** 2
     covariance = np.linalg.inv(x.T @ x / noise + np.eye(8) / float(fitted.signal[0]))
-    means, covariances = fitted.coefficients()
-    assert_allclose(means[0], covariance @ x.T @ data.standard() / noise, atol=2e-3)
-    assert_allclose(covariances[0], covariance, atol=1e-4)
-    assert not means[1].any()
+    (means, sds), unit = slopes(fitted), data.problem.unit[0]
+    assert_allclose(means / unit, covariance @ x.T @ data.standard() / noise, atol=2e-3)
+    assert_allclose((sds / unit) ** 2, covariance.diagonal(), atol=1e-4)
+    assert not slopes(fitted, 1)[0].any()
+    assert_allclose(slopes(fitted.debiased())[0] / unit, np.linalg.lstsq(x, data.standard())[0], atol=1e-3)
 
 
 @pytest.mark.parametrize("family", ["normal", "poisson", "bernoulli"])
@@ -74,19 +77,19 @@ def test_flat_fit_matches_statsmodels(family):
     }[family]
     fitted = case(x, y, family, constant=[1], offset=offset, weight=weight).fit(FLAT)
     expected = sm.GLM(y, sm.add_constant(x), model, offset=offset, freq_weights=weight).fit(tol=1e-12)
-    means, covariance = slopes(fitted)
+    means, sds = slopes(fitted)
     assert_allclose(means, expected.params[1:], atol=1e-6)
-    assert_allclose(covariance, expected.cov_params()[1:, 1:], rtol=1e-3, atol=1e-7)
+    assert_allclose(sds, expected.bse[1:], rtol=1e-3)
 
 
 def test_flat_fit_gives_contrasts_of_collinear_indicators():
     rng = np.random.default_rng(0)
     indicators = np.eye(4)[rng.integers(0, 4, 100)]
     y = indicators @ [0.0, 1.0, -1.0, 0.5] + rng.normal(size=100)
-    means, covariance = slopes(case(centred(2 * indicators), y, constant=[1]).fit(FLAT))
-    expected, contrasts = sm.OLS(y, sm.add_constant(indicators[:, 1:])).fit(), 2 * (np.eye(4)[1:] - np.eye(4)[0])
-    assert_allclose(contrasts @ means, expected.params[1:], atol=1e-5)
-    assert_allclose(contrasts @ covariance @ contrasts.T, expected.cov_params()[1:, 1:], rtol=1e-3)
+    expected, contrasts = sm.OLS(y, sm.add_constant(indicators[:, 1:])).fit(), 2 * (np.eye(5)[2:] - np.eye(5)[1])
+    means, sds = slopes(case(centred(2 * indicators), y, constant=[1]).fit(FLAT), contrasts=torch.tensor(contrasts))
+    assert_allclose(means, expected.params[1:], atol=1e-5)
+    assert_allclose(sds, expected.bse[1:], rtol=1e-3)
 
 
 def test_flat_categorical_fit_matches_statsmodels():
@@ -118,9 +121,9 @@ def test_random_intercepts_match_mixedlm():
     y = x @ [1.0, -0.5] + 0.7 * rng.normal(size=60)[group] + rng.normal(size=600)
     data = case(x, y, constant=[1], components=["additive"], group=group)
     fitted, expected = data.fit(FLAT), sm.MixedLM(y, sm.add_constant(x), group).fit(reml=False)
-    (means, covariance), references, unit = slopes(fitted), fitted.references(), data.problem.unit[0]
+    (means, sds), references, unit = slopes(fitted), fitted.references(), data.problem.unit[0]
     assert_allclose(means, expected.fe_params[1:], atol=2e-3)
-    assert_allclose(np.sqrt(covariance.diagonal()), expected.bse_fe[1:], rtol=0.02)
+    assert_allclose(sds, expected.bse_fe[1:], rtol=0.02)
     assert_allclose(references.spread[0] * unit, [np.sqrt(expected.cov_re[0, 0]), 0], rtol=0.02)
     assert scale(fitted) == pytest.approx(np.sqrt(expected.scale), rel=0.01)
     effects = [expected.random_effects[index].iloc[0] for index in range(60)]

@@ -67,6 +67,11 @@ class Block(ABC):
     def contrasts(self) -> dict[str, np.ndarray]:
         """By name, the changes of its columns that a table of coefficients reports, such as one unit of a number."""
 
+    @property
+    def baseline(self) -> np.ndarray:
+        """Its columns in the row that the intercept is of. By default that row is the average."""
+        return np.zeros(len(self.names))
+
     def public(self) -> Self:
         """Without any name that only a few rows have."""
         return self

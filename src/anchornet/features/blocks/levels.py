@@ -117,6 +117,10 @@ class LevelBlock(TermBlock):
         first, *others = self.columns(np.arange(min(len(self.levels), CONTRASTED))).astype(float)
         return {f"{self.term.name}[{level}]": own - first for level, own in zip(self.levels[1:], others, strict=False)}
 
+    @property
+    def baseline(self) -> np.ndarray:
+        return self.columns(np.zeros(1, dtype=np.int64))[0] - np.array(self.means)
+
     def with_rare(self, rare: list[int], entropy: object) -> "LevelBlock":
         """The salt follows from the table, so that one fit always gives one file, and no two tables share hashes."""
         return replace(self, rare=rare, salt=disclosure.salt_of(repr((self.levels, entropy))) if rare else "")

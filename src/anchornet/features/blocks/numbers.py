@@ -93,6 +93,11 @@ class NumberBlock(TermBlock):
         steps = [1 / self.scale, *[1.0] * (2 * len(self.cycles)), MARK]
         return dict(zip(self.names, np.diag(steps[: len(self.names)]), strict=True))
 
+    @property
+    def baseline(self) -> np.ndarray:
+        """Zero; or for a date, its average."""
+        return np.r_[0.0 if self.date else -self.centre / self.scale, -np.array(self.means)]
+
     def lacks(self, raw: np.ndarray) -> np.ndarray:
         return ~((raw > self.credible[0]) & (raw < self.credible[1]))
 

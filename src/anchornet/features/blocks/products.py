@@ -17,14 +17,14 @@ from anchornet.spec.formula import Term, joined
 
 @dataclass(frozen=True)
 class ProductBlock(Block):
-    """Every product of its parts' centred columns. So each part's own slope is that at the others' average."""
+    """Every product of its parts' centred columns."""
 
     parts: list[NumberBlock | LevelBlock]
     means: list[float]
 
     @property
     def term(self) -> Term:
-        return joined([part.term for part in self.parts])
+        return joined([part.term.unsmoothed for part in self.parts])
 
     @property
     def names(self) -> list[str]:
@@ -51,17 +51,28 @@ class ProductBlock(Block):
         return np.zeros((STAND_INS, len(self.means)))
 
     def contrasts(self) -> dict[str, np.ndarray]:
-        each = [list(part.contrasts().items())[_used(part)] for part in self.parts]
-        each = [[(name, own[_used(part)]) for name, own in found] for part, found in zip(self.parts, each, strict=True)]
+        return {":".join(names): own for names, own in self.expanded().items() if len(names) == len(self.parts)}
+
+    def expanded(self) -> dict[tuple[str, ...], np.ndarray]:
+        """By the names of some of its parts' contrasts: how they move its columns, with the rest at their baselines."""
+        each = [
+            [((), part.baseline[_used(part)])]
+            + [((name,), own[_used(part)]) for name, own in list(part.contrasts().items())[_used(part)]]
+            for part in self.parts
+        ]
         chosen = (zip(*pairs, strict=True) for pairs in product(*each))
-        return {":".join(names): reduce(np.kron, steps) for names, steps in chosen}
+        return {sum(names, ()): reduce(np.kron, steps) for names, steps in chosen}
+
+    @property
+    def baseline(self) -> np.ndarray:
+        return self.expanded()[()] - self.means
 
     def public(self) -> "ProductBlock":
         return replace(self, parts=[part.public() for part in self.parts])
 
     @classmethod
     def bare(cls, parts: list[NumberBlock | LevelBlock]) -> "ProductBlock":
-        return cls(joined([part.term for part in parts]).source, parts, [])
+        return cls(joined([part.term.unsmoothed for part in parts]).source, parts, [])
 
     def centred(self, frame: pd.DataFrame, weight: np.ndarray) -> "ProductBlock":
         return replace(self, means=np.average(self.columns(frame), axis=0, weights=weight).tolist())

@@ -78,7 +78,7 @@ def audit(
             "finite_width": attempt(theory.posterior, subject),
         }
         found["questions"] = theory.questions(subject, found)
-    about = {"formula": fit.formula, "family": fit.family, "method": fit.method, "seed": subject.seed}
+    about = {"formula": subject.spec.formula, "family": fit.family, "method": fit.method, "seed": subject.seed}
     about |= {"rows": len(subject.records.table), "table_rows": subject.table_rows, "notes": _notes(subject)}
     *claims, small_print = claims_of(fit) or [""]
     about |= {"guarantees": claims, "small_print": small_print}

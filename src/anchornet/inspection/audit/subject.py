@@ -12,14 +12,15 @@ import torch
 from anchornet.data.records import Records
 from anchornet.errors import InputError
 from anchornet.features import streaming
-from anchornet.features.factors import Factor
+from anchornet.features.factors import Factor, groups_of
 from anchornet.features.rows import Rows
-from anchornet.inspection.comparison.refits import Scorer, cross_validate, groups_of, whole_units
+from anchornet.inspection.comparison.refits import Scorer, cross_validate, whole_units
 from anchornet.inspection.fit import Fit, finish, model_of, report_of
 from anchornet.model.model import Model
 from anchornet.model.predictor import PlainNetwork
 from anchornet.model.scoring import Scores
 from anchornet.runtime import Runtime, Stream, derive_seed
+from anchornet.spec.formula import parse, written
 from anchornet.spec.spec import Spec
 from anchornet.theory.networks import Network
 from anchornet.training import fitting
@@ -91,7 +92,9 @@ class Subject:
 
     @property
     def linear_spec(self) -> Spec:
-        return replace(self.spec, method=Linear(), network=None)
+        formula = parse(self.spec.formula)
+        straight = written(replace(formula, added=tuple(term.unsmoothed for term in formula.added)))
+        return replace(self.spec, formula=straight, formulas=None, method=Linear(), network=None)
 
     @property
     def plain(self) -> PlainNetwork | None:

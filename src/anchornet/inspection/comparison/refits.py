@@ -10,7 +10,7 @@ import pandas as pd
 from anchornet.data.records import Records
 from anchornet.errors import InputError
 from anchornet.features import factors
-from anchornet.features.factors import Factor
+from anchornet.features.factors import Factor, groups_of
 from anchornet.features.rows import Rows
 from anchornet.model import scoring
 from anchornet.model.model import Model
@@ -39,11 +39,6 @@ def held_out_factor(fits: Iterable[Model], by_group: Any) -> Factor | None:
         names = ", ".join(repr(factor.name) for factor in known)
         raise InputError(f"by_group=True needs one group= column, and they name {len(known)}. Give it one of {names}.")
     return known[0]
-
-
-def groups_of(factor: Factor, frame: pd.DataFrame) -> np.ndarray:
-    """Numbered from 0, whether or not a fit has seen them."""
-    return pd.factorize(factors.encode([factor], frame, {})[0][:, 0])[0]
 
 
 def whole_units(specs: Iterable[Spec], factor: Factor | None, frame: pd.DataFrame) -> np.ndarray | None:

@@ -1,7 +1,9 @@
-"""Average effects and effect curves: the same joint draws, with a column set to other values in every row."""
+"""Average effects and effect curves: the same joint draws or errors, with a column set to other values in every row."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from anchornet.errors import warn
 from anchornet.features.blocks.levels import level_codes
 from anchornet.features.rows import Rows
 from anchornet.inspection import tallies
+from anchornet.inspection.effects import linearised
 from anchornet.inspection.effects.contrasts import CYCLE_NAMES, Contrast, contrasts, phases
 from anchornet.inspection.effects.study import MAX_LEVELS, TREND, Study
 from anchornet.inspection.effects.targets import Mean
@@ -37,20 +40,21 @@ def table(
     for name in (*columns, *base, *step):
         study.check(name)
     sets, shares = study.shares(by)
-    usual = _averages(study, study.rows, shares, study.parameter)
+    usual = Averages(study, study.rows, shares, study.parameter)
     lines: list[dict[str, Any]] = []
     counts = tallies.counted(study.model, study.whole, tallies.weights_in(study.model, study.whole), study.chosen)
     members = study.sets(by, study.whole)[0] == np.arange(len(sets))[:, None]
     for name in columns:
         found_contrasts = contrasts(study, name, base.get(name), step.get(name))
-        for contrast, difference, ratio in _changes(study, name, found_contrasts, shares, usual):
+        for contrast, figures in _changes(study, name, found_contrasts, shares, usual):
             behind = _behind(study.whole, name, contrast, counts, members)
-            lines += _lines(study, {"column": name, "contrast": contrast.name}, sets, difference, ratio, behind)
+            lines += _lines(study, {"column": name, "contrast": contrast.name}, sets, figures, behind)
         if (slope := f"slope_{name}") in study.model.names and study.parameter is None:
-            average = _averages(study, study.rows, shares, study.model.position(slope))
+            average = Averages(study, study.rows, shares, study.model.position(slope))
             about = {"column": name, "contrast": "average slope (link scale)"}
             behind = {key: members @ own.astype(float) for key, own in counts.items()}
-            lines += _lines(study, about, sets, average, torch.full_like(average, torch.nan), behind)
+            figures = _figures(study, name, average.exact if study.exact else average.drawn, None, exact=study.exact)
+            lines += _lines(study, about, sets, figures, behind)
     found = pd.DataFrame(lines, columns=COLUMNS)
     found["importance"] = found["column"].map(_importance(study, columns)).astype(float)
     factors = zip(study.model.encoder.factors, study.new, strict=True)
@@ -61,24 +65,76 @@ def table(
     return found[[name for name in COLUMNS if wanted.get(name, True)]]
 
 
-def _averages(study: Study, rows: Rows, shares: Tensor, parameter: int | None) -> Tensor:
-    """(1 + draws, sets, classes): what `predict` gives, and then the draws with their shrinkage undone."""
-    draws = study.drawn(study.model.for_effects, rows, shares, parameter)
-    return torch.cat([study.predicted(rows, shares, parameter)[None].expand(-1, *draws.shape[1:]), draws])
+@dataclass(frozen=True, eq=False)
+class Averages:
+    """Each is (1 + any number, sets, classes): what `predict` gives, and then figures with their shrinkage undone."""
+
+    study: Study
+    rows: Rows
+    shares: Tensor
+    parameter: int | None
+
+    @cached_property
+    def drawn(self) -> Tensor:
+        return self._after_predicted(
+            self.study.drawn(self.study.model.for_effects, self.rows, self.shares, self.parameter)
+        )
+
+    @cached_property
+    def exact(self) -> Tensor:
+        return self._after_predicted(linearised.averages(self.study, self.rows, self.shares, self.parameter))
+
+    def _after_predicted(self, found: Tensor) -> Tensor:
+        predicted = self.study.predicted(self.rows, self.shares, self.parameter)
+        return torch.cat([predicted[None].expand(-1, *found.shape[1:]), found])
 
 
 def _changes(
-    study: Study, name: str, listed: Iterator[Contrast], shares: Tensor, usual: Tensor
-) -> Iterator[tuple[Contrast, Tensor, Tensor]]:
-    """Each contrast with its difference and its ratio. Those that share a base evaluate it once."""
+    study: Study, name: str, listed: Iterator[Contrast], shares: Tensor, usual: Averages
+) -> Iterator[tuple[Contrast, dict[str, np.ndarray]]]:
+    """Each contrast with its figures. Those that share a base evaluate it once."""
     base, before = None, usual
+    can_bend = _is_positive(study) and study.model.link_names[study.parameter or 0] != "mean"
     for contrast in listed:
         own = shares if contrast.width is None else shares / torch.tensor(contrast.width)
         if contrast.before is not base:
             base = contrast.before
-            before = _averages(study, study.rows_with(name, base, contrast.part), own, study.parameter)
-        after = _averages(study, study.rows_with(name, contrast.after, contrast.part), own, study.parameter)
-        yield contrast, after - before, after / before if contrast.width is None else ((after - before) / usual).exp()
+            before = Averages(study, study.rows_with(name, base, contrast.part), own, study.parameter)
+        after = Averages(study, study.rows_with(name, contrast.after, contrast.part), own, study.parameter)
+        sides = (before, after) if contrast.width is None else (usual,)
+        exact = study.exact and not (
+            can_bend and any(linearised.is_bent(side.exact[1:], probability=bool(study.chosen)) for side in sides)
+        )
+        low, high = (side.exact if exact else side.drawn for side in (before, after))
+        ratio = high / low if contrast.width is None else ((high - low) / (usual.exact if exact else usual.drawn)).exp()
+        yield contrast, _figures(study, name, high - low, ratio, exact=exact)
+
+
+def _figures(
+    study: Study, name: str, difference: Tensor, ratio: Tensor | None, *, exact: bool
+) -> dict[str, np.ndarray]:
+    """Each is (sets, classes)."""
+    ratio = torch.full_like(difference, torch.nan) if ratio is None else ratio
+    with np.errstate(invalid="ignore", over="ignore"):  # a quantity of either sign has no ratio, and none is shown
+        if exact:
+            found = [
+                *linearised.intervals(study, difference[1:]),
+                *np.exp(linearised.intervals(study, ratio[1:].log())),
+            ]
+        else:
+            found = [
+                *_of_draws(study, name, difference[1:].numpy()),
+                *np.quantile(ratio[1:].numpy(), [0.5, *study.tails], axis=0),
+            ]
+    named = dict(zip(["effect", "lower", "upper", *RATIOS], found, strict=True))
+    return named | {"predicted": difference[0].numpy(), "predicted_ratio": ratio[0].numpy()}
+
+
+def _of_draws(study: Study, name: str, draws: np.ndarray) -> list[np.ndarray]:
+    effect, (lower, upper, low, high) = draws.mean(0), np.quantile(draws, [*study.tails, 0.05, 0.95], axis=0)
+    if (~((low <= effect) & (effect <= high)) & (high > low)).any():
+        warn(f"A few extreme draws decide the mean effect of {name!r}, so their median is given.")
+    return [np.where((lower <= effect) & (effect <= upper), effect, np.median(draws, axis=0)), lower, upper]
 
 
 def _behind(
@@ -92,31 +148,10 @@ def _behind(
     return {prefix + name: rows @ own.astype(float) for prefix, rows in sides.items() for name, own in counts.items()}
 
 
-def _lines(
-    study: Study, about: dict[str, str], sets: list[str], difference: Tensor, ratio: Tensor, behind: dict
-) -> Iterator[dict]:
-    for at, index in np.ndindex(*difference.shape[1:]):
-        differences, ratios = difference[:, at, index].numpy(), ratio[:, at, index].numpy()
-        effect, (lower, upper) = differences[1:].mean(), np.quantile(differences[1:], study.tails)
-        low, high = np.quantile(differences[1:], [0.05, 0.95])
-        if not low <= effect <= high and high > low:
-            warn(f"A few extreme draws decide the mean effect of {about['column']!r}, so their median is given.")
-        if not lower <= effect <= upper:
-            effect = np.median(differences[1:])
-        with np.errstate(invalid="ignore"):  # a quantity of either sign has no ratio, and none is shown
-            of_ratio = np.quantile(ratios[1:], [0.5, *study.tails])
-        yield {
-            **about,
-            "by": sets[at],
-            "class": study.classes[study.chosen[index]] if study.chosen else None,
-            "effect": effect,
-            "lower": lower,
-            "upper": upper,
-            **dict(zip(RATIOS, of_ratio, strict=True)),
-            "predicted": differences[0],
-            "predicted_ratio": ratios[0],
-            **{name: own[at, index] for name, own in behind.items()},
-        }
+def _lines(study: Study, about: dict[str, str], sets: list[str], figures: dict, behind: dict) -> Iterator[dict]:
+    for at, index in np.ndindex(*figures["effect"].shape):
+        named = {"by": sets[at], "class": study.classes[study.chosen[index]] if study.chosen else None}
+        yield about | named | {name: own[at, index] for name, own in (figures | behind).items()}
 
 
 def _is_positive(study: Study) -> bool:

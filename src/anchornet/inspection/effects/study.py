@@ -21,12 +21,13 @@ from anchornet.features.blocks.products import ProductBlock
 from anchornet.features.rows import Rows
 from anchornet.inspection import tables, tallies
 from anchornet.inspection.effects import targets
-from anchornet.model.latent import reference_draws
+from anchornet.model.latent import LatentGaussian, reference_draws
 from anchornet.model.model import Model
+from anchornet.model.stages.unknowns import Unknowns
 from anchornet.runtime import generator
 from anchornet.spec.formula import column
 
-ROWS = 2_000
+ROWS, EXACT_ROWS = 2_000, 20_000  # that are averaged over, with draws and without
 CONSTRAINED_ROWS = 500  # under monotone=, where each costs as much as dozens
 MAX_LEVELS = 30  # of one column, the commonest first; and of `by`
 GROUPS = ("seen", "new")
@@ -47,7 +48,7 @@ class Study:
         draws: int,
         seed: int = 0,
         groups: str | Sequence[str] = "seen",
-        rows: int = ROWS,
+        rows: int | None = None,
     ) -> None:
         check_number("level", level, 0, 1)
         check_whole("draws", draws, 10, 10_000)
@@ -58,6 +59,8 @@ class Study:
         frame = frame.assign(
             **{own.source: own.term.evaluate(frame) for own in model.encoder.covariates if own.term.country}
         )
+        self.exact = _is_exact(model)
+        rows = rows or (EXACT_ROWS if self.exact else ROWS)
         outcome, rows = model.encoder.outcome, min(rows, CONSTRAINED_ROWS) if model.cost > 1 else rows
         self.frame = frame.sample(rows, random_state=np.random.default_rng(seed)) if len(frame) > rows else frame
         self.whole, self.weight = frame, tallies.weights_in(model, self.frame)
@@ -139,7 +142,7 @@ class Study:
         """Joint draws of the quantity, summed over rows with each set of shares: (draws, sets, classes)."""
         total = torch.zeros((), dtype=torch.float64)
         for chunk in rows.chunks(max(16, 2**20 // (self.draws * self.model.problem.q**2))):
-            values = [shares[:, chunk.row] @ self._quantity(z, chunk, parameter) for z in self._z(model, chunk)]
+            values = [shares[:, chunk.row] @ self.quantity(z, chunk, parameter) for z in self._z(model, chunk)]
             total = total + torch.stack(values).mean(0)
         return total
 
@@ -166,18 +169,26 @@ class Study:
         if not any(self.new):
             yield model.joint(rows, self.draws, self.seed).mean
             return
-        latent, random = model.paths(rows, self.draws, self.seed), generator(self.seed, int(rows.row[0]))
+        latent, q = model.paths(rows, self.draws, self.seed), self.model.problem.q
         assert latent.loading is not None and rows.group is not None
-        q = self.model.problem.q
         new = torch.tensor(self.new).repeat_interleave(q)
         seen = torch.where(new, 0.0, reference_draws(rows.group, self.draws, q, self.seed))
         centre = latent.mean + (latent.loading @ seen[..., None])[..., 0]
+        yield from (centre + move for move in self.moves(latent, rows))
+
+    def moves(self, latent: LatentGaussian, rows: Rows) -> Iterator[Tensor | float]:
+        """Of z, by the references of new groups."""
+        if latent.loading is None or not any(self.new):
+            yield 0.0
+            return
+        new = torch.tensor(self.new).repeat_interleave(self.model.problem.q)
+        random = generator(self.seed, int(rows.row[0]))
         for _ in range(math.ceil(NEW_GROUPS / len(self.frame))):
             reference = new * torch.randn(len(rows), len(new), generator=random, dtype=torch.float64)
             move = (latent.loading @ reference[..., None])[..., 0]
-            yield from (centre + move, centre - move)
+            yield from (move, -move)
 
-    def _quantity(self, z: Tensor, rows: Rows, parameter: int | None) -> Tensor:
+    def quantity(self, z: Tensor, rows: Rows, parameter: int | None) -> Tensor:
         problem = self.model.problem
         eta, family = problem.eta(z, rows), problem.family.given(rows.trials)
         if parameter is not None:
@@ -187,6 +198,12 @@ class Study:
         if self.classes:
             return family.probabilities(eta) @ eta.new_tensor(self.classes)[:, None]
         return self.target.at(family, eta)[..., None]
+
+
+def _is_exact(model: Model) -> bool:
+    """Whether the predictor is, and no stage moves its averages. A missing value then counts as its stand-ins' mean."""
+    unmoved = all(isinstance(own, Unknowns) or own.for_effects() is None for own in model.stages)
+    return model.predictor.exact and unmoved
 
 
 def _new_factors(model: Model, groups: Any) -> list[bool]:

@@ -19,7 +19,7 @@ def study(
     """`arms` has each one's weights over all the rows, the base first. `propensity` is of any other arm than that."""
     heights = [0.8 + 0.25 * len(effects), HEIGHT]
     figure = Figure(figsize=(2 * WIDTH, sum(heights)), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=heights)
+    top, bottom = figure.subfigures(2, height_ratios=heights, squeeze=False)[:, 0]
     axes = styled(top.add_subplot(), f"effect on the {clipped(quantity, 60)}", "")
     axes.hlines(range(len(effects)), effects["lower"], effects["upper"], color=BLUE, alpha=0.4, linewidth=4)
     axes.plot(effects["effect"], range(len(effects)), "o", color=BLUE)

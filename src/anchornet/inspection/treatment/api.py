@@ -13,10 +13,11 @@ from anchornet.data.columns import words
 from anchornet.data.readings import conform
 from anchornet.errors import InputError, check_number, check_whole, unknown, warn
 from anchornet.families import Family
-from anchornet.inspection.comparison.refits import groups_of
+from anchornet.features.encoder import Encoder
+from anchornet.features.factors import groups_of
 from anchornet.inspection.effects import targets
 from anchornet.inspection.effects.study import chosen_classes
-from anchornet.inspection.treatment import overlap
+from anchornet.inspection.treatment import overlap, sieve
 from anchornet.inspection.treatment.crossfit import Crossfit, Quantity
 from anchornet.inspection.treatment.result import TreatmentEffect, Wording
 from anchornet.inspection.treatment.sample import Sample, arms_of, is_mixed
@@ -125,12 +126,24 @@ def treatment_effect(
     study = Crossfit(spec, prepared.encoder.outcome, treatment, quantity, label, sample)
     scores, encoder = Scores(sample, study.run(runtime), target), prepared.encoder
     overlap.check(scores, treatment)
+    inputs = _inputs(encoder, treatment, sample)
+    scores = replace(scores, nuisances=sieve.corrected(scores, inputs.to_numpy()))
     title = quantity.title(encoder.outcome.name)
     if chosen := chosen_classes(classes := encoder.outcome.classes or [], prepared.problem.family, label):
         title = f"probability that {encoder.outcome.name} is {classes[chosen[0]]}"
-    result = TreatmentEffect(scores, encoder, Wording(treatment, title, bool(event)), level, seed, table.frame, used)
+    result = TreatmentEffect(
+        scores, inputs, Wording(treatment, title, bool(event), encoder.predicting), level, seed, table.frame, used
+    )
     overlap.check_balance(result.balance)
     return result
+
+
+def _inputs(encoder: Encoder, treatment: str, sample: Sample) -> pd.DataFrame:
+    """Those that do not depend on the treatment."""
+    spans = zip(encoder.blocks, encoder.spans, strict=True)
+    kept = [at for item, span in spans if treatment not in item.term.columns for at in span]
+    x = encoder.encode(sample.frame).rows.x[:, kept].double().numpy()
+    return pd.DataFrame(x, columns=[encoder.names[at] for at in kept])
 
 
 def _with_treatment(table: TrainingTable, treatment: str) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from anchornet.threads import single_thread
 from anchornet.training import fitting
 
 WEIGHT, LOST, FOLLOWED = "(weight)", "(lost)", "(followed)"  # columns that the fits are given beside the table's
+UNHEARD_OF = 1e-9  # the least propensity, which only keeps a weight finite
 FEWEST_LOST = 30  # rows, from which the chance of being censored may depend on the columns
 
 Quantity = Mean | Survival | RestrictedMean
@@ -46,7 +48,7 @@ class Crossfit:
 
     def run(self, runtime: Runtime) -> Nuisances:
         sample = self.sample
-        propensity = self._held_out(self._of_treatment(), sample.frame, _propensity, runtime)
+        propensity = self._held_out(self._of_treatment(), sample.frame, _propensity, runtime).clip(UNHEARD_OF)
         found = self._held_out(self.spec, sample.frame, _responses, runtime)
         means, curves = found[:, : len(sample.arms)], found[:, len(sample.arms) :]
         if self.outcome.event:
@@ -61,15 +63,18 @@ class Crossfit:
         others = " + ".join(term.source for term in terms if self.treatment not in term.columns) or "1"
         return self._beside(f"C({quote(self.treatment)}) ~ {others}")
 
-    def _beside(self, formula: str, **options: object) -> Spec:
+    def _beside(self, formula: str, **options: Any) -> Spec:
         spec = self.spec
         kept = {name: getattr(spec, name) for name in ("method", "group", "units", "weights", "weight_type", "seed")}
-        return Spec(formula, **{"family": None} | kept | options)
+        return replace(Spec(formula, None, **kept), **options)
 
     def _censored(self, curves: np.ndarray, runtime: Runtime) -> np.ndarray:
         assert not isinstance(self.quantity, Mean)
         frame, end = self.sample.frame, self.quantity.time
-        y, ended = self.outcome.y(frame), self.outcome.censoring(frame, np.ones(len(frame), dtype=bool)) == 0
+        y, ended = (
+            self.outcome.y(frame),
+            np.asarray(self.outcome.censoring(frame, np.ones(len(frame), dtype=bool))) == 0,
+        )
         censoring.check_follow_up(self.sample, y, ended, end)
         lost, risk = ~ended & (y < end), np.zeros(len(y))
         if self.sample.count(lost) >= FEWEST_LOST:

@@ -25,10 +25,10 @@ def unmatched(scores: Scores) -> np.ndarray:
     return (thinness > 1 + 1e-9) & (scores.nuisances.propensity < UNLIKELY / len(sample.arms))
 
 
-def share_of(scores: Scores, chosen: np.ndarray, among: np.ndarray | float = 1.0) -> float:
-    """Of the population."""
+def share_of(scores: Scores, lacking: np.ndarray, among: np.ndarray | float = 1.0) -> float:
+    """Of the population, that is `lacking` counterparts in any of some arms."""
     weight = scores.sample.weight * scores.counted * among
-    return float(weight @ chosen / weight.sum())
+    return float(weight @ lacking.any(1) / weight.sum())
 
 
 def table(scores: Scores) -> pd.DataFrame:
@@ -36,13 +36,13 @@ def table(scores: Scores) -> pd.DataFrame:
     for arm in range(len(sample.arms)):
         weight = sample.weight * scores.balancing * (own := sample.arm == arm)
         effective = weight.sum() ** 2 / (weight**2 / sample.draws).sum()
-        lines.append((round(sample.draws[own].sum()), effective, share_of(scores, lacking[:, arm])))
+        lines.append((round(sample.draws[own].sum()), effective, share_of(scores, lacking[:, [arm]])))
     return pd.DataFrame(lines, pd.Index(sample.arms, dtype=object, name="arm"), ["rows", "effective_rows", "unmatched"])
 
 
 def check(scores: Scores, treatment: str) -> None:
     lacking = unmatched(scores)
-    if (share := share_of(scores, lacking.any(1))) <= DOUBTED:
+    if (share := share_of(scores, lacking)) <= DOUBTED:
         return
     arm = scores.sample.arms[int(table(scores)["unmatched"].argmax())]
     found = (
@@ -51,7 +51,7 @@ def check(scores: Scores, treatment: str) -> None:
     if share <= REFUSED:
         return warn(f"{found}. For those, the effect rests on the response's model alone.")
     others = (Scores(scores.sample, scores.nuisances, name) for name in TARGETS)
-    offered = [f"target={own.target!r}" for own in others if share_of(own, unmatched(own).any(1)) <= REFUSED]
+    offered = [f"target={own.target!r}" for own in others if share_of(own, unmatched(own)) <= REFUSED]
     remedy = f"Ask for {' or '.join(offered)}." if offered else "Is a column decided by the treatment?"
     raise InputError(f"The arms do not overlap: {found}, so the table cannot say what that would do to them. {remedy}")
 

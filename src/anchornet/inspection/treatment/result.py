@@ -12,7 +12,6 @@ from anchornet import display
 from anchornet.data import labels
 from anchornet.data.columns import words
 from anchornet.errors import InputError
-from anchornet.features.encoder import Encoder
 from anchornet.inspection import tallies
 from anchornet.inspection.treatment import overlap, variation
 from anchornet.inspection.treatment.sample import Sample
@@ -33,6 +32,7 @@ class Wording:
     treatment: str
     quantity: str
     censored: bool
+    adjusted: list[str]  # the columns
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,7 +48,7 @@ class TreatmentEffect:
     """
 
     _scores: Scores
-    _encoder: Encoder
+    _inputs: pd.DataFrame  # of each entry
     _wording: Wording
     _level: float
     _seed: int
@@ -86,12 +86,12 @@ class TreatmentEffect:
     @cached_property
     def balance(self) -> pd.DataFrame:
         """For each input: how many sds the arms' means lie apart `before` and `after` weighting, with `after_sd`."""
-        return overlap.balance(self._scores, *self._inputs)
+        return overlap.balance(self._scores, self._inputs.to_numpy(), list(self._inputs))
 
     @cached_property
     def heterogeneity(self) -> float:
         """The p-value of the hypothesis that every row has the same effect."""
-        return variation.p_value(self._of_overlap, self._inputs[0], self._seed)
+        return variation.p_value(self._of_overlap, self._inputs.to_numpy(), self._seed)
 
     @cached_property
     def rows(self) -> pd.DataFrame:
@@ -141,9 +141,9 @@ class TreatmentEffect:
         sample, scores = self._sample, self._scores
         targeted = scores.counted > 0
         codes, names = tallies.sets_by(column, sample.frame, MOST_SETS, sample.frame[targeted])
-        if column == self._wording.treatment or column not in self._encoder.predicting:
+        if column == self._wording.treatment or column not in self._wording.adjusted:
             raise InputError(f"{column!r} is not adjusted for, so the arms need not be alike within its levels.")
-        lacking, lines = overlap.unmatched(scores).any(1), {}
+        lacking, lines = overlap.unmatched(scores), {}
         for at, name in enumerate(names):
             among = codes == at
             for arm in self._compared:
@@ -277,14 +277,6 @@ class TreatmentEffect:
     @cached_property
     def _of_overlap(self) -> Scores:
         return replace(self._scores, target="overlap")
-
-    @cached_property
-    def _inputs(self) -> tuple[np.ndarray, list[str]]:
-        """Those that do not depend on the treatment."""
-        encoder = self._encoder
-        spans = zip(encoder.blocks, encoder.spans, strict=True)
-        kept = [at for item, span in spans if self._wording.treatment not in item.term.columns for at in span]
-        return encoder.encode(self._sample.frame).rows.x[:, kept].double().numpy(), [encoder.names[at] for at in kept]
 
     def _contrast(self, arm: object) -> str:
         return f"{arm} against {self._sample.arms[0]}"

@@ -220,4 +220,6 @@ def _pilot(problem: Problem) -> Problem:
         components=[name for name in problem.components if name == "additive"],
         levels=[],
         sampled=False,
+        fed=[],
+        smooth=[],
     )

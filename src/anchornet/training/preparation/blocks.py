@@ -70,7 +70,8 @@ def _blocks(
     for term in sorted(terms.covariates, key=lambda term: bool(term.scored)):
         others = [item for item in blocks if not {*item.term.columns} & {*term.columns}] if term.scored else []
         targets = Targets(terms.outcome, frame, others, clock)
-        column = Column(term, frame, weight, notes, tails, pooled.get(term.source), targets)
+        own: Tails = "guarded" if term.smooth and tails == "straight" else tails
+        column = Column(term, frame, weight, notes, own, pooled.get(term.source), targets)
         item = next(kind for kind in BLOCKS if kind.takes(column)).learn(column)
         if item is None:
             notes.note(f"{term.name!r} is constant or wholly missing, and was left out.")

@@ -167,6 +167,6 @@ class Candidates:
         return not self.looks_normal
 
     def _allowed(self, names: list[str]) -> list[Family]:
-        """Those that take every value, and have the parameters that constant= names."""
+        """Those that take every value, and have the parameters that the user names."""
         found = [own for own in map(families.resolve, names) if own.valid(self.values).all()]
-        return [own for own in found if set(self.spec.constant) <= {item.name for item in own.parameters}]
+        return [own for own in found if self.spec.parameters <= {item.name for item in own.parameters}]

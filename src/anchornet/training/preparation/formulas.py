@@ -3,16 +3,19 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from anchornet.data.columns import kind_of
 from anchornet.errors import InputError, Notes
 from anchornet.features import screening
 from anchornet.features.blocks.place import coordinates
 from anchornet.features.blocks.text import is_prose
 from anchornet.features.clock import Clock
-from anchornet.spec.formula import Term, column, joined, parse, parse_term, quote, scored
+from anchornet.spec import by_parameter
+from anchornet.spec.formula import Formula, Term, column, joined, parse, parse_term, quote, scored, written
 from anchornet.spec.outcome import Outcome
 from anchornet.spec.spec import OUTCOME_ROLES, Spec
 from anchornet.spec.terms import Grouping, Terms
@@ -81,6 +84,8 @@ def covariates(spec: Spec, roles: Terms, frame: pd.DataFrame, notes: Notes) -> l
     for term in (*formula.added, *roles.varying):
         if set(term.columns) & set(formula.response.columns) and formula.response.plain:
             raise InputError(f"The response {formula.response.name!r} is also on the right of the formula.")
+        if term.smooth and kind_of(term.evaluate(frame)) == "category":
+            raise InputError(f"{term.source} needs numbers or dates, and {term.name!r} has levels.")
     terms = {term.name: term for term in formula.added}
     excluded = {term.name for term in (*formula.removed, *roles.varying)}
     if formula.dot:
@@ -130,10 +135,9 @@ def products(spec: Spec, covariates: Sequence[Term], notes: Notes) -> list[Seque
     return list(found)
 
 
-def spelt_out(terms: Terms) -> str:
-    """Since a:b:c brings a:b with it, one that is not wanted is removed."""
-    added = [*terms.covariates, *map(joined, terms.products)]
-    text = f"{terms.outcome.response} ~ {' + '.join(term.source for term in added) or 1}"
-    wanted = [{part.name for part in parts} for parts in terms.products]
-    unwanted = (parts for parts in parse(text).products if {part.name for part in parts} not in wanted)
-    return " - ".join([text, *(joined(parts).source for parts in unwanted)])
+def spelt_out(spec: Spec, terms: Terms) -> Spec:
+    """With the columns that "." stands for."""
+    products = tuple(map(tuple, terms.products))
+    text = written(Formula(parse_term(terms.outcome.response), tuple(terms.covariates), (), False, products))
+    each = {name: by_parameter.spelt_out(own, terms.covariates) for name, own in (spec.formulas or {}).items()}
+    return replace(spec, formula=text, formulas=each or None)

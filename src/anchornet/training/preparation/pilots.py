@@ -13,7 +13,7 @@ from anchornet.runtime import Runtime
 from anchornet.spec.spec import Spec
 from anchornet.training.folds.stopping import Split
 from anchornet.training.methods import ERM
-from anchornet.training.methods.latent import spline
+from anchornet.training.methods.latent import additive
 from anchornet.training.methods.latent.selection import Selection, shaped
 
 ROWS = 4_000  # more would seldom change a choice
@@ -27,12 +27,12 @@ def predictions(spec: Spec, problem: Problem, rows: Rows, *, every_fold: bool = 
     """Of rows that do not depend on the family. Networks stand in for a method that is slow, or blind to time."""
     problem = replace(problem, network=None, components=[own for own in problem.components if own == "additive"])
     split, folds = Split(share=SHARE, seed=spec.seed), list(range(4 if every_fold or len(rows) < FEW_ROWS else 2))
-    terms = problem.inputs + (0 if spec.method.linear else KNOTS * len(problem.numeric))
+    bent = additive.bending(problem, linear=spec.method.linear)
+    terms = problem.inputs + KNOTS * len(bent)
     if not spec.method.readable or spec.time or terms * problem.q > WEIGHTS:
         networks = spec.method if isinstance(spec.method, ERM) else ERM()
         return networks.pilot(problem, MemorySource(rows), split, len(folds))
-    knots, found = {} if spec.method.linear else spline.even_knots(rows, problem.numeric, KNOTS), []
-    prior = spline.curves(rows, list(range(problem.inputs)), knots, len(problem.numeric))
+    prior, found = additive.terms(problem, rows, additive.even_knots(rows, bent, KNOTS)), []
     for trains in split.holdout(folds).trains(rows):
         source, held = MemorySource(rows[trains]), rows[~trains]
         selection = Selection(problem, source, Runtime(progress=False), shaped(problem), prior, pilot=True)

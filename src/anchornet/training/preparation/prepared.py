@@ -169,6 +169,7 @@ def _encoded(
     if screen and spec.family is None and family.name == "normal":
         strays.refuse(source.sample, positions, encoder.outcome.name)
     guards.check_dot(spec.formula, encoder, notes)
+    spec = formulas.spelt_out(spec, terms)
     spec, seasonal = seasons.settled(spec, encoder, family, source, notes)
     if seasonal.blocks != encoder.blocks:
         sample = seasonal.observed(records.frame).weighted(sample.weight)
@@ -178,9 +179,9 @@ def _encoded(
     if spec.family is None and classes is None:
         values = np.append(table.kinds_of_response, [] if later is None else terms.outcome.y(later))
         choice = Choice(Candidates(spec, source.sample, values), encoder, source)
-        family = choice.candidates.first[0] if spec.constant else family
+        family = choice.candidates.first[0] if spec.parameters else family
     settings, problem = problems.settled(spec, encoder, family, source)
-    spec = replace(spec, formula=formulas.spelt_out(terms), family=family, classes=classes)
+    spec = replace(spec, family=family, classes=classes)
     if screen:
         guards.screen(encoder, problem, sample, records, notes)
     effective_rows = (

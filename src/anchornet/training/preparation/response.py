@@ -65,7 +65,14 @@ def has_exposure(spec: Spec) -> bool:
 
 def is_binary(spec: Spec, values: np.ndarray) -> bool:
     """Whether "auto" takes these numbers as two labels. Events over an exposure are counts, however few."""
-    if spec.family or spec.trials or spec.censors or spec.constant or has_exposure(spec):
+    if (
+        spec.family
+        or spec.trials
+        or spec.censors
+        or spec.constant
+        or len(spec.formulas or ()) > 1
+        or has_exposure(spec)
+    ):
         return False
     found = np.unique(values).tolist()
     return len(found) == 2 and (found == [0, 1] or len(values) >= BINARY_ROWS) and bool(np.isfinite(found).all())

@@ -121,7 +121,7 @@ def _linear(model: Model, training: Rows, rows: Rows) -> Predictive:
     """An ordinary GLM or mixed model: only the mean varies by row."""
     problem = model.problem.unmixed
     constant = sorted({*problem.constant, *range(problem.family.leading, problem.p)})
-    problem = replace(problem, network=None, components=problem.components[:1], constant=constant)
+    problem = replace(problem, network=None, components=problem.components[:1], constant=constant, smooth=[])
     posterior = Linear().fit(problem, MemorySource(training), 0, Runtime(progress=False))
     marginals = marginals_of(problem, posterior.latent(rows), rows)
     return Predictive(problem.family, marginals, trials=rows.trials)

@@ -121,7 +121,9 @@ def variance_shares(model: Model, rows: Rows, z: torch.Tensor) -> list[float]:
     if not problem.groups:
         return []
     moves = problem.jacobian(rows)[:, 0].expand(len(rows), -1)
-    between = model.predictor.references().spread.square() @ (share @ moves.square())
+    found = model.predictor.references()
+    roots = torch.diag_embed(found.spread) if found.correlation is None else found.spread[..., None] * found.correlation
+    between = (moves @ roots).square().sum(-1) @ share
     family, eta = problem.family.latent.given(rows.trials), problem.eta(z, rows)
     noise = share @ family.variance(eta) if family.located else torch.inf
     if not math.isfinite(noise):

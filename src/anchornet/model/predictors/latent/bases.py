@@ -32,14 +32,18 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """The `straight` inputs, then the bends of each curved one."""
+    """The `straight` inputs, or their coordinates in a `rotation`; then the bends of each curved one."""
 
     straight: list[int]
     curved: list[Curve]
+    rotation: Tensor | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
         bends = (radial(x[:, own.index], own.knots.to(x.device)) @ own.mixing.to(x.device) for own in self.curved)
-        return torch.cat([x[:, self.straight], *bends], 1)
+        return torch.cat([self.lines(x), *bends], 1)
+
+    def lines(self, x: Tensor) -> Tensor:
+        return Columns(self.rotation)(x[:, self.straight])
 
     def times(self, x: Tensor, weights: Tensor) -> Tensor:
         return self(x) @ weights

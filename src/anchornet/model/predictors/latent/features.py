@@ -11,6 +11,7 @@ from anchornet.features.rows import Rows
 from anchornet.model.predictors.latent.bases import Basis
 
 REFERENCE, ADDITIVE, MULTIPLICATIVE, MODULATED = range(4)
+EVERY = -1
 
 
 class Span(NamedTuple):
@@ -20,6 +21,7 @@ class Span(NamedTuple):
     variance: float  # a typical value: where its estimate starts, and the scale of its prior
     learnt: bool = True
     kept: bool = False  # whether the estimate is kept off zero, so that intervals for the weights mean something
+    output: int = EVERY  # the entry of z that it is for
 
 
 class Slot(NamedTuple):

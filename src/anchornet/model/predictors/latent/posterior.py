@@ -26,6 +26,12 @@ class Groups:
     mean: Tensor  # (groups, q)
     coupling: Tensor  # (groups, q, weights)
     loading: Tensor  # (groups, q, q)
+    correlation: Tensor | None = None  # (factors, q, q): a root of the prior's, where that is not the identity
+
+    @property
+    def roots(self) -> Tensor:
+        """Of each factor's prior covariance."""
+        return torch.diag_embed(self.spread) if self.correlation is None else self.spread[..., None] * self.correlation
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,7 +83,9 @@ class LatentPosterior(Predictor):
         variance = (root - groups.coupling @ self.root).square().sum(2) + groups.loading.square().sum(2)
         if self.joint_error:
             variance += self.joint_error.variances
-        return References(mean, root.norm(dim=1), groups.spread, mean + groups.mean, variance.sqrt())
+        return References(
+            mean, root.norm(dim=1), groups.spread, mean + groups.mean, variance.sqrt(), groups.correlation
+        )
 
     def factors(self, rows: Rows) -> Iterator[tuple[Rows, Tensor, Tensor]]:
         """Chunks of the rows, each with its mean z and the (rows, q, terms) by which the weights' noise moves z."""
@@ -111,7 +119,7 @@ class LatentPosterior(Predictor):
         response = torch.eye(q) + (response if self.reach is None else response * self.reach)
         assert batch.group is not None
         unseen = (batch.group >= self.problem.groups)[..., None, None]
-        roots = torch.where(unseen, torch.diag_embed(self.groups.spread), at_rows(self.groups.loading, batch.group))
+        roots = torch.where(unseen, self.groups.roots, at_rows(self.groups.loading, batch.group))
         return response @ roots.movedim(1, 2).flatten(-2)
 
     def _latent(self, batch: Rows, count: int | None, seed: int) -> LatentGaussian:

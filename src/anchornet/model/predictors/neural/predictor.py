@@ -10,7 +10,7 @@ from torch import Tensor
 
 from anchornet.features.rows import Rows
 from anchornet.model.latent import LatentGaussian
-from anchornet.model.predictor import PlainNetwork, Predictor, References
+from anchornet.model.predictor import Estimates, PlainNetwork, Predictor, References
 from anchornet.model.predictors.joint_error import JointError
 from anchornet.model.predictors.neural.anchored import Anchored, Architecture
 from anchornet.model.predictors.neural.networks import Networks, member_at
@@ -138,18 +138,17 @@ class NetworkPredictor(Predictor):
         spread = torch.tensordot(shares, (gain * members.spread).square(), 1).sqrt()
         return References(mean[0], variance[0].sqrt(), spread, mean[1:], variance[1:].sqrt())
 
-    def coefficients(self) -> tuple[Tensor, Tensor]:
+    def coefficients(self, output: int, contrasts: Tensor) -> Estimates:
         if self.architecture.network.depth:
-            return super().coefficients()
+            return super().coefficients(output, contrasts)
         inputs = self.problem.inputs
-        z = self.members.outputs(self.function, torch.eye(inputs + 1, inputs)).z()
-        slopes = (z[:, :-1] - z[:, -1:]).permute(2, 1, 0)
-        centred = slopes - (slopes @ self.shares)[..., None]
-        covariance = (centred * self.shares) @ centred.mT
+        z = self.members.outputs(self.function, torch.eye(inputs + 1, inputs)).z()[..., output]
+        each = contrasts @ torch.column_stack([z[:, -1], z[:, :-1] - z[:, -1:]]).T
+        variance = (each - (each @ self.shares)[:, None]).square() @ self.shares
         if self.sampling_error is not None:
-            root = self.sampling_error.root[1:].transpose(0, 1)
-            covariance[:, : root.shape[1], : root.shape[1]] += root @ root.mT
-        return slopes @ self.shares, covariance
+            root = self.sampling_error.root[:, output]
+            variance += (contrasts[:, : len(root)] @ root).square().sum(1)
+        return Estimates(each @ self.shares, variance.sqrt(), torch.full_like(variance, torch.nan))
 
 
 def evenly(latent: LatentGaussian, chosen: Tensor) -> LatentGaussian:

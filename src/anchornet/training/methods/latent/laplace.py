@@ -18,6 +18,7 @@ from anchornet.model.predictors.latent.features import Features, Slot
 from anchornet.model.predictors.latent.linalg import cholesky, identity
 from anchornet.model.problem import Problem
 from anchornet.runtime import Runtime, add_rows
+from anchornet.training.methods.latent import correlation
 from anchornet.training.references import propagation
 from anchornet.training.references.elimination import Elimination
 from anchornet.training.references.precision import Precision
@@ -48,6 +49,9 @@ class Point(NamedTuple):
     def over(self, other: "Point") -> "Point":
         return Point(self.weights / other.weights, self.references / other.references)
 
+    def mixed(self, matrix: Tensor) -> "Point":
+        return Point(self.weights, self.references @ matrix.T)
+
 
 class Quadratic(NamedTuple):
     value: float
@@ -56,6 +60,13 @@ class Quadratic(NamedTuple):
     information: Tensor  # (weights, weights)
     cross: Tensor  # (groups, q, weights)
     own: Tensor  # (cells, q, q)
+
+    def in_terms_of(self, mixing: Tensor) -> "Quadratic":
+        """Of v, where the references are mixing @ v."""
+        gradient, correction = self.gradient.mixed(mixing.T), self.correction.mixed(mixing.T)
+        return Quadratic(
+            self.value, gradient, correction, self.information, mixing.T @ self.cross, mixing.T @ self.own @ mixing
+        )
 
 
 class Gaussian(NamedTuple):
@@ -87,6 +98,17 @@ class Optimum(NamedTuple):
     variances: Tensor  # of each slot
     spread: Tensor  # s^2, (factors, q)
     settled: bool
+    mixing: Tensor | None = None  # see `correlation`. The Gaussian and the spread are then those of v
+
+    @property
+    def references(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Their mean, their coupling and the root of their own errors."""
+        gaussian = self.gaussian
+        return _mixed(self.mixing, gaussian.mean.references, gaussian.coupling, gaussian.precision.independent_root)
+
+
+def _mixed(mixing: Tensor | None, mean: Tensor, coupling: Tensor, root: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    return (mean, coupling, root) if mixing is None else (mean @ mixing.T, mixing @ coupling, mixing @ root)
 
 
 def _norms(matrices: Tensor) -> Tensor:
@@ -203,12 +225,15 @@ class Engine:
         runtime: Runtime,
         *,
         restricted: bool,
+        mixing: Tensor | None = None,
     ) -> None:
         """A `restricted` spread allows for the weights' uncertainty, as in REML. Otherwise it is the likeliest."""
         self.problem, self.source, self.cells, self.runtime = problem, source, cells, runtime
         self.restricted = restricted
         self.features: Features | None = features
         device, size = runtime.device, len(features.outputs)
+        self.correlated = correlation.correlated(problem)
+        self.mixing = torch.eye(problem.q).double().to(device) if self.correlated and mixing is None else mixing
         self.outputs, self.chunk = features.outputs.to(device), max(512, CHUNK // size)
         if source.rows == len(source.sample) and source.rows * size <= CACHE:
             rows = source.sample.to(device)
@@ -226,11 +251,29 @@ class Engine:
         self.shape_slopes = self.outputs[:, self.shapes].any(1) & (features.layout.column.to(device) > 0)
 
     def measure(self, point: Point, previous: Covariance | None) -> Quadratic:
+        if self.mixing is not None:
+            point = point.mixed(self.mixing)
+            if previous is not None:
+                mean, coupling, loading = _mixed(
+                    self.mixing, previous.mean.references, previous.coupling, previous.loading
+                )
+                previous = Covariance(Point(previous.mean.weights, mean), previous.root, coupling, loading)
         statistics = Statistics(self.problem, self.features, self.outputs, self.cells, point, previous)
         value, slopes, of_groups, upper, cross, own = self.source.total(statistics, self.chunk, self.runtime)
         gradient, correction = (Point(*pair) for pair in zip(slopes, of_groups, strict=True))
         information = upper.triu() + upper.triu(1).T
-        return Quadratic(float(value), gradient, correction, information, cross.transpose(0, 1).contiguous(), own)
+        found = Quadratic(float(value), gradient, correction, information, cross.transpose(0, 1).contiguous(), own)
+        return found if self.mixing is None else found.in_terms_of(self.mixing)
+
+    def turned(self, gaussian: Gaussian, spread: Tensor, point: Point, quadratic: Quadratic) -> tuple[Point, Quadratic]:
+        """The same two, once the mixing is updated."""
+        if self.mixing is None:
+            return point, quadratic
+        errors = torch.cat([gaussian.coupling @ gaussian.root, gaussian.precision.root], -1)
+        covariances = torch.einsum("gat,gbt->ab", errors, errors)
+        turn = correlation.turn(self.correlated, gaussian.mean.references, covariances, spread[0])
+        self.mixing = self.mixing @ turn
+        return point.mixed(turn.inverse()), quadratic.in_terms_of(turn)
 
     def updated(self, gaussian: Gaussian, variances: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         """MacKay's update: a variance becomes the squared norm over the number of weights that the data determine.
@@ -278,6 +321,7 @@ class Engine:
                     prior = prior._replace(weights=prior.weights.masked_fill(self.shape_slopes, NOTHING))
                 gaussian = solve(quadratic, self.cells, point, prior)
                 for _ in range(updates if estimates and index > 1 else 0):
+                    point, quadratic = self.turned(gaussian, spread, point, quadratic)
                     variances, spread = self.updated(gaussian, variances, spread)
                     gaussian = solve(quadratic, self.cells, point, prior := self.prior(variances, spread))
                 step = gaussian.mean.plus(point, -1)
@@ -285,12 +329,12 @@ class Engine:
                 # A variance near zero moves nothing yet, but may be on its way back.
                 steady = index > 1 and bool((torch.cat([variances, spread.flatten()]) < 2 * before).all())
                 if steady and gain < tolerance:
-                    return Optimum(gaussian, variances, spread, True)
+                    return Optimum(gaussian, variances, spread, True, self.mixing)
                 point, quadratic, length = self.search(quadratic, point, step, prior, gain)
                 if length == 0 or (steady and length < 1 and length * gain < tolerance):
                     break
                 bar.update()
-        return Optimum(gaussian._replace(mean=point), variances, spread, gain < 1)
+        return Optimum(gaussian._replace(mean=point), variances, spread, gain < 1, self.mixing)
 
     def search(
         self, quadratic: Quadratic, point: Point, step: Point, prior: Point, gain: float

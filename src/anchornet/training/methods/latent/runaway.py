@@ -23,11 +23,11 @@ P = TypeVar("P", bound=LatentPosterior)
 
 def inputs(posterior: LatentPosterior) -> list[int]:
     """The inputs with a slope that ran away. The mean of a response with a scale cannot: its likelihood has a peak."""
-    family = posterior.problem.family
-    sds = posterior.coefficients()[1].diagonal(0, -2, -1).sqrt()
-    if family.kind == "continuous":
-        sds = sds[1 : posterior.problem.p]
-    return (sds > UNBOUNDED).any(0).nonzero()[:, 0].tolist()
+    problem = posterior.problem
+    outputs = range(1, problem.p) if problem.family.kind == "continuous" else range(problem.q)
+    each = torch.eye(1 + problem.inputs, dtype=torch.float64)[1:]
+    loose = [posterior.coefficients(at, each).sd > UNBOUNDED for at in outputs if problem.varies[at]]
+    return torch.stack(loose).any(0).nonzero()[:, 0].tolist() if loose else []
 
 
 def held(posterior: P, source: Source) -> P:

@@ -1,5 +1,6 @@
 """The anchored model on given bases: a first pass for a and the references, then a second that adds b and W."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -17,6 +18,7 @@ from anchornet.model.predictors.joint_error import JointError
 from anchornet.model.predictors.latent.bases import Basis
 from anchornet.model.predictors.latent.features import (
     ADDITIVE,
+    EVERY,
     MODULATED,
     MULTIPLICATIVE,
     REFERENCE,
@@ -35,6 +37,7 @@ from anchornet.training.references.statistics import Cells, by_factor
 MAX_WEIGHTS = 6_000
 MAX_COUPLINGS = 2**27  # groups x entries of z x weights
 FLAT = 1e8
+USUAL, CLOSE = 5e-4, 1e-8  # tolerances for each unknown. The second gives the digits that a table prints
 ROUGH, PILOT_PASSES = 0.5, 12  # the tolerance of a fit that only informs a choice, and the most passes of a pilot
 EVIDENCE = 3.0  # the log Bayes factor that keeps a part of b or W under components="auto"
 # b and W are fitted against first-pass references, which can be far smaller than the final spread. They are trusted up
@@ -108,6 +111,7 @@ class Candidate(NamedTuple):
     features: Features
     slots: list[Slot]
     optimum: Optimum
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -132,39 +136,53 @@ class Selection:
         return not (self.flat and len(self.problem.factors) > 1)
 
     def fit(self, posterior: type[P]) -> P:
+        return self.posterior(self.widened(self.additive()), posterior)
+
+    def additive(self) -> Candidate:
         problem, (basis, spans) = self.problem, self.a
         slots = [Slot(index, REFERENCE, 0, Span(1, self.vagueness(index), False)) for index in range(problem.q)]
         if "additive" in problem.components:
             slots += [slot for index in self.outputs for slot in self.slots(index, ADDITIVE, 1, spans)]
         features = Features(layout=Layout.of(slots), a=basis, centre=self.regression(self.a, [])[0])
-        stage, notes = self.run(features, slots, None), []
-        if problem.groups > 1:
-            wider, extra = self.interactions(stage)
-            size = sum(slot.span.size for slot in stage.slots + extra)
-            if problem.shrink and size > room(problem):
-                notes.append(f"b and W were left out: with them the fit would have {size:,} weights.")
-            elif extra:
-                check_room(problem, size, "Choose components=['additive']")
-                stage = self.with_interactions(stage, wider, extra)
-        optimum, gaussian = stage.optimum, stage.optimum.gaussian
+        return self.run(features, slots, None)
+
+    def widened(self, first: Candidate) -> Candidate:
+        """With b and W."""
+        problem = self.problem
+        if problem.groups < 2:
+            return first
+        wider, extra = self.interactions(first)
+        size = sum(slot.span.size for slot in first.slots + extra)
+        if problem.shrink and size > room(problem):
+            return first._replace(notes=[f"b and W were left out: with them the fit would have {size:,} weights."])
+        if not extra:
+            return first
+        check_room(problem, size, "Choose components=['additive']")
+        return self.with_interactions(first, wider, extra)
+
+    def posterior(self, fitted: Candidate, kind: type[P]) -> P:
+        problem, optimum, gaussian = self.problem, fitted.optimum, fitted.optimum.gaussian
         signal = torch.zeros(problem.q, dtype=torch.float64)
-        for slot, variance in zip(stage.slots, optimum.variances.tolist(), strict=True):
+        for slot, variance in zip(fitted.slots, optimum.variances.tolist(), strict=True):
             if slot.component == ADDITIVE:
                 signal[slot.output] += variance
-        spread = torch.where(optimum.spread > NOTHING, optimum.spread.sqrt(), 0.0)
-        loading, shared = gaussian.precision.errors()
-        of_groups = (spread, gaussian.mean.references, gaussian.coupling, loading)
+        spread, correlation = torch.where(optimum.spread > NOTHING, optimum.spread.sqrt(), 0.0).cpu(), None
+        (loading, shared), (mean, coupling, own) = gaussian.precision.errors(), optimum.references
+        if optimum.mixing is not None:
+            roots = optimum.mixing.cpu() * spread[:, None]
+            loading, spread = own, roots.norm(dim=-1)
+            correlation = roots / spread[..., None].clamp_min(NOTHING)
         warnings = [] if optimum.settled else ["The fit had not converged when it stopped. Try a simpler model."]
-        return posterior(
+        return kind(
             problem=problem,
-            findings=Findings(notes=notes + jitter_notes(gaussian.jitter), warnings=warnings),
-            features=stage.features.for_prediction(),
+            findings=Findings(notes=[*fitted.notes, *jitter_notes(gaussian.jitter)], warnings=warnings),
+            features=fitted.features.for_prediction(),
             weights=gaussian.mean.weights.cpu(),
             root=gaussian.root.cpu(),
             signal=signal,
-            groups=Groups(*(tensor.cpu() for tensor in of_groups)),
+            groups=Groups(spread, mean.cpu(), coupling.cpu(), loading.cpu(), correlation),
             joint_error=JointError.of(problem.factors, shared),
-            reach=self.reach(stage.features, spread.cpu()),
+            reach=self.reach(fitted.features, spread),
         )
 
     def reach(self, features: Features, spread: Tensor) -> Tensor | None:
@@ -195,7 +213,12 @@ class Selection:
             # A shape that followed a few small residuals would make the fit overconfident.
             spans = [span._replace(variance=span.variance / 30) if span.learnt else span for span in spans]
         starts = accumulate((span.size for span in spans), initial=start)
-        return [Slot(output, component, *pair, reference) for pair in zip(starts, spans, strict=False) if pair[1].size]
+        placed = zip(starts, spans, strict=False)
+        return [
+            Slot(output, component, at, span, reference)
+            for at, span in placed
+            if span.size and span.output in (EVERY, output)
+        ]
 
     def regression(self, terms: Prior, inputs: list[int]) -> Tensor:
         size = max(512, CHUNK // (1 + sum(span.size for span in terms[1])))
@@ -204,8 +227,9 @@ class Selection:
 
     def interactions(self, stage: Candidate) -> tuple[Features, list[Slot]]:
         """The features and slots of b and W, given the first pass."""
-        features, _, optimum = stage
-        problem, references = self.problem, optimum.gaussian.mean.references.cpu()
+        problem, features, optimum = self.problem, stage.features, stage.optimum
+        references, _, root = optimum.references
+        references = references.cpu()
         sizes = mean_square(problem, references)
         # References that the data hardly tell apart would only multiply noise.
         active = (sizes > 0.01 * optimum.spread.cpu().sum(0)).logical_and(sizes > 1e-10).nonzero()[:, 0].tolist()
@@ -222,7 +246,7 @@ class Selection:
             first=first,
             problem=problem,
             slopes=gaussian.root.new_zeros(start, problem.q).index_put_(cells, gaussian.mean.weights),
-            covariance=gaussian.precision.independent_root @ gaussian.precision.independent_root.mT,
+            covariance=root @ root.mT,
         )
         for output in self.outputs:
             for index in active:
@@ -243,31 +267,50 @@ class Selection:
     ) -> Candidate:
         slots = sorted(slots, key=lambda slot: slot.output)
         features = replace(features, layout=Layout.of(slots))
+        mixing = earlier.optimum.mixing if earlier else None
         engine = Engine(
-            self.problem, self.source, self.cells, features, slots, self.runtime, restricted=self.restricted
+            self.problem,
+            self.source,
+            self.cells,
+            features,
+            slots,
+            self.runtime,
+            restricted=self.restricted,
+            mixing=mixing,
         )
         start = None
         if earlier is not None:
-            _, old, optimum = earlier
+            old, optimum = earlier.slots, earlier.optimum
             (weights, references), zeros = optimum.gaussian.mean, engine.initial.new_zeros
             known = dict(zip(old, weights.split([slot.span.size for slot in old]), strict=True))
             variances = dict(zip(old, optimum.variances.tolist(), strict=True))
             point = Point(torch.cat([known.get(slot, zeros(slot.span.size)) for slot in slots]), references)
             start = point, weights.new_tensor([variances.get(b, b.span.variance) for b in slots]), optimum.spread
         unknowns = len(engine.outputs) + self.problem.groups * self.problem.q
-        tolerance = 1e-9 if self.flat and not self.problem.groups else min(5e-4 * unknowns, 0.1)
+        tolerance = (
+            1e-9 if self.flat and not self.problem.groups else min((CLOSE if self.flat else USUAL) * unknowns, 0.1)
+        )
         passes = PILOT_PASSES if self.pilot else PASSES
         return Candidate(features, slots, engine.run(ROUGH if rough or self.pilot else tolerance, start, passes))
 
 
 def supported(slots: list[Slot], optimum: Optimum) -> list[Slot]:
-    """Without the slots of b and W whose Savage-Dickey Bayes factor is small."""
-    sizes, gaussian, kept = [slot.span.size for slot in slots], optimum.gaussian, []
+    """Without the slots of b and W whose Bayes factor is small."""
+    return [
+        slot
+        for slot, own in zip(slots, evidence(slots, optimum, MULTIPLICATIVE), strict=True)
+        if slot.component <= ADDITIVE or own >= EVIDENCE
+    ]
+
+
+def evidence(slots: list[Slot], optimum: Optimum, least: int) -> list[float]:
+    """The log of Savage and Dickey's Bayes factor for each slot; 0 for those of a component before the `least`."""
+    sizes, gaussian, found = [slot.span.size for slot in slots], optimum.gaussian, []
     parts = zip(slots, gaussian.mean.weights.split(sizes), gaussian.root.split(sizes), optimum.variances, strict=True)
     for slot, mean, root, variance in parts:
-        if slot.component > ADDITIVE:
-            factor = cholesky(root @ root.T / variance)[0]
-            if whiten(factor, mean[None]).square().sum() / variance / 2 + factor.diagonal().log().sum() < EVIDENCE:
-                continue
-        kept.append(slot)
-    return kept
+        if slot.component < least:
+            found.append(0.0)
+            continue
+        factor = cholesky(root @ root.T / variance)[0]
+        found.append(float(whiten(factor, mean[None]).square().sum() / variance / 2 + factor.diagonal().log().sum()))
+    return found
