@@ -42,6 +42,6 @@ def intervals(study: Study, found: Tensor) -> np.ndarray:
         study.model.for_effects.predictor,
         ((found[1:] - found[0]) / STEP).flatten(1).T.nan_to_num(0.0, 0.0, 0.0),
     )
-    freedom = posterior.freedom(errors, study.parameter or 0).nan_to_num(torch.inf)
+    freedom = posterior.freedom(errors, study.parameter or 0)
     margin = errors.norm(dim=1).numpy() * special.stdtrit(freedom.numpy(), study.tails[1])
     return found[0].numpy() + np.multiply.outer([0, -1, 1], margin.reshape(found.shape[1:]))

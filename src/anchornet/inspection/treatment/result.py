@@ -144,7 +144,7 @@ class TreatmentEffect:
         if column == self._wording.treatment or column not in self._wording.adjusted:
             raise InputError(f"{column!r} is not adjusted for, so the arms need not be alike within its levels.")
         lacking, lines = overlap.unmatched(scores), {}
-        for at, name in enumerate(names):
+        for at, name in enumerate(labels.plain(own) if isinstance(own, float) else own for own in names):
             among = codes == at
             for arm in self._compared:
                 line = dict.fromkeys(("effect", "sd", "lower", "upper", "p"), np.nan)

@@ -64,7 +64,7 @@ class LinearPosterior(LatentPosterior):
 
     @property
     def exact(self) -> bool:
-        return not self.spanned
+        return self.residual is not None
 
     def freedom(self, errors: Tensor, output: int) -> Tensor:
         if self.residual is None or self.problem.family.leading <= output < self.problem.p:
