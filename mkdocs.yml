@@ -14,6 +14,7 @@ nav:
       - trial.md
       - treatments.md
       - tables.md
+      - several.md
       - centiles.md
       - time.md
       - groups.md

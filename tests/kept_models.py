@@ -25,6 +25,8 @@ def rows_of(path):
 
 
 def predictions(fit, rows):
+    if isinstance(fit, an.JointFit):
+        return {"predictions": numbers(fit.predict(rows).to_frame())}
     tables = {"predictions": fit.predict(rows).to_frame(), "parameters": fit.parameters(rows)}
     tables |= {"components": fit.components(rows), "references": fit.references}
     return {name: numbers(table) for name, table in tables.items()} | {"extrapolating": fit.predict(rows).extrapolating}
@@ -32,6 +34,7 @@ def predictions(fit, rows):
 
 def inspections(fit, rows):
     """Beyond predictions: effects, explanations, guarantees, and the moments of joint draws and of their total."""
+    fit = fit[fit.responses[0]] if isinstance(fit, an.JointFit) else fit
     label = {"label": fit.classes[-1]} if fit.classes else {}
     effects = fit.effects(rows, **label)
     draws = fit.sample(rows, DRAWS, seed=0)
@@ -115,6 +118,8 @@ def newest():
             method="linear",
             family="normal",
         ),
+        "joint": maker("y + kind + size ~ x + dose", data.assign(size=np.log(data.y) * data.x), method="linear"),
+        "causes": maker("y ~ x", data.assign(end=place % 3), event="end", method=quick, network=narrow),
         "strata": lambda: an.conformalize(maker(rows=data[:150], method="linear")(), data[150:], by="t"),
         "spline": maker(rows=data.assign(x=data.x.mask(place < 4)), method="spline", family="weibull", event="long"),
         "nngp": maker(rows=data[:60], method="nngp"),

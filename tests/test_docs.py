@@ -64,7 +64,11 @@ def treatments(found):
     assert found["found"].lower < 3.5 < found["found"].upper < found["found"].lower + 2.5
 
 
-CLAIMS = {f"docs/{check.__name__}.md": check for check in (effects, tariff, trial, centiles, treatments)}
+def several(found):
+    assert found["knowing"].std().mean() < 0.85 * found["p"]["math"].std().mean()
+
+
+CLAIMS = {f"docs/{check.__name__}.md": check for check in (effects, tariff, trial, centiles, treatments, several)}
 
 
 def differences(fresh, recorded):
@@ -125,7 +129,8 @@ def test_the_api_page_is_built_from_the_docstrings():
 def names():
     data, new = table(), table(40, seed=1)
     fit = an.fit("y ~ .", data, method="linear")
-    return {"an": an, "data": data, "new": new, "fit": fit, "p": fit.predict(new)}
+    joint = an.fit("y + z ~ .", data, method="linear")
+    return {"an": an, "joint": joint, "data": data, "new": new, "fit": fit, "p": fit.predict(new)}
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)

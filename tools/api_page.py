@@ -13,10 +13,12 @@ as `an`. Members that the manual does not name are internal.
 
 In the examples, `data` (80 rows) and `new` (40 rows) are [tables](files.md) with a response `y`, numbers `x` and `z`,
 and a category `kind`. `fit` is `an.fit("y ~ .", data, method="linear")`, and `p` is `fit.predict(new)`.
+`joint` is `an.fit("y + z ~ .", data, method="linear")`.
 """
 SECTIONS = {
     "Fitting": "fit load read_table conformalize",
-    "Results": "Fit Predictive Evaluation Residuals Monitor Quantile Survival RestrictedMean",
+    "Results": "Fit Predictive Evaluation Residuals Monitor Quantile Survival RestrictedMean Incidence",
+    "Several responses": "JointFit JointPredictive JointEvaluation",
     "Methods": "ERM Linear Spline NNGP NTK SVI HMC",
     "Treatments": "treatment_effect TreatmentEffect",
     "Comparing and auditing": "compare Comparison backtest Backtest audit Audit",
@@ -28,8 +30,9 @@ SECTIONS = {
 }
 # Classes that users never build, and whose members are public; then members of other classes.
 RESULTS = "Fit Predictive Evaluation Residuals Monitor TreatmentEffect Comparison Backtest Audit"
-RESULTS += " RiskCertificate WidthCertificate"
+RESULTS += " JointFit JointPredictive JointEvaluation RiskCertificate WidthCertificate"
 INTERNAL = {"of", "log_likelihood", "ranks", "rank_range", "class_scores", "conclusion", "flag", "is_numeric"}
+INTERNAL |= {"log_cause", "log_probs", "pool_for", "joined"}
 MEMBERS = {"Network": ["sample"]}
 UNSIGNED = [*RESULTS.split(), "Family", "InputError", "FitWarning"]
 PART = re.compile(r"^(Args|Attributes|Returns|Example):\n", re.M)

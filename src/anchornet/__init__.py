@@ -16,16 +16,19 @@ if TYPE_CHECKING:
     from anchornet.inspection.audit.protocol import audit
     from anchornet.inspection.audit.result import Audit
     from anchornet.inspection.comparison import Backtest, Comparison, backtest, compare
-    from anchornet.inspection.effects.targets import Quantile, RestrictedMean, Survival
+    from anchornet.inspection.effects.targets import Incidence, Quantile, RestrictedMean, Survival
     from anchornet.inspection.evaluation.evaluation import Evaluation
+    from anchornet.inspection.evaluation.joint import JointEvaluation
     from anchornet.inspection.evaluation.residuals import Residuals
     from anchornet.inspection.fit import Fit
+    from anchornet.inspection.joint import JointFit
     from anchornet.inspection.monitoring.monitor import Monitor
     from anchornet.inspection.risk import RiskCertificate, certify_risk
     from anchornet.inspection.treatment.api import treatment_effect
     from anchornet.inspection.treatment.result import TreatmentEffect
     from anchornet.kernels import empirical_ntk, nngp, ntk
     from anchornet.model.distribution.predictive import Predictive
+    from anchornet.model.joint.predictive import JointPredictive
     from anchornet.theory.networks import Network, Polynomial
     from anchornet.theory.width import Ball, Box, WidthCertificate, certify_width
     from anchornet.training.methods import ERM, HMC, NNGP, NTK, SVI, Linear, Spline
@@ -39,8 +42,11 @@ _HOMES = {
     "families": ("Family", "Parameter"),
     "inspection.audit.protocol": ("Audit", "audit"),
     "inspection.comparison": ("Backtest", "Comparison", "backtest", "compare"),
-    "inspection.effects.targets": ("Quantile", "RestrictedMean", "Survival"),
+    "inspection.effects.targets": ("Incidence", "Quantile", "RestrictedMean", "Survival"),
     "inspection.evaluation.evaluation": ("Evaluation",),
+    "inspection.evaluation.joint": ("JointEvaluation",),
+    "inspection.joint": ("JointFit",),
+    "model.joint.predictive": ("JointPredictive",),
     "inspection.evaluation.residuals": ("Residuals",),
     "inspection.fit": ("Fit",),
     "inspection.monitoring.monitor": ("Monitor",),
@@ -69,7 +75,11 @@ __all__ = [
     "Family",
     "Fit",
     "FitWarning",
+    "Incidence",
     "InputError",
+    "JointEvaluation",
+    "JointFit",
+    "JointPredictive",
     "Linear",
     "Monitor",
     "Network",

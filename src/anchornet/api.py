@@ -4,27 +4,28 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from anchornet import families
 from anchornet.data.readings import Reading
-from anchornet.errors import InputError, warn
+from anchornet.errors import InputError, warn, warned_once
 from anchornet.families import Family
 from anchornet.features.encoder import numbered_in
 from anchornet.features.sources import Source
 from anchornet.inspection.fit import Fit, finish
+from anchornet.inspection.joint import JointFit
 from anchornet.runtime import Runtime, check_device
-from anchornet.spec import by_parameter
+from anchornet.spec import by_parameter, responses
 from anchornet.spec.formula import column
 from anchornet.spec.spec import Spec
 from anchornet.storage import contents
 from anchornet.storage.soundness import Contents
 from anchornet.theory.networks import Network
 from anchornet.threads import own_settings, takes_threads
-from anchornet.training import fitting, methods
+from anchornet.training import copula, fitting, methods
 from anchornet.training.guarantees import reserve as reserving
 from anchornet.training.guarantees.coverage import conformalized
 from anchornet.training.guarantees.losses import Choice
@@ -32,12 +33,16 @@ from anchornet.training.guarantees.record import Guarantees
 from anchornet.training.guarantees.risk import Risk, unseen_losses
 from anchornet.training.guarantees.unseen import Unseen
 from anchornet.training.methods import Method
+from anchornet.training.preparation import causes
 from anchornet.training.preparation.dependence import Search
 from anchornet.training.preparation.prepared import Prepared, encoded, settled
 from anchornet.training.preparation.table import TrainingTable
 from anchornet.training.report.report import rescored
+from anchornet.training.stages.training import Training
 
 DELTA = 0.05
+
+Role = str | Mapping[str, str] | None
 
 
 @takes_threads
@@ -45,7 +50,7 @@ def fit(
     formula: str | Mapping[str, str],
     data: Any,
     *,
-    family: str | Family = "auto",
+    family: str | Family | Mapping[str, str | Family] = "auto",
     method: str | Method = "erm",
     effort: str = "normal",
     network: Network | None = None,
@@ -55,27 +60,30 @@ def fit(
     reserve: float | None = None,
     weights: str | None = None,
     weight_type: str = "auto",
-    offset: str | None = None,
-    trials: str | None = None,
-    varying: Sequence[str] = (),
-    event: str | None = None,
-    censored: str | None = None,
-    upper: str | None = None,
-    entry: str | None = None,
+    offset: Role = None,
+    trials: Role = None,
+    varying: Sequence[str] | Mapping[str, Sequence[str]] = (),
+    event: Role = None,
+    censored: Role = None,
+    upper: Role = None,
+    entry: Role = None,
     monotone: Mapping[str, int] | None = None,
-    constant: Sequence[str] = (),
+    constant: Sequence[str] | Mapping[str, Sequence[str]] = (),
     components: str | Sequence[str] = "auto",
-    classes: Sequence[Any] | None = None,
+    classes: Sequence[Any] | Mapping[str, Sequence[Any]] | None = None,
     seed: int | None = None,
     threads: int | None = None,
     device: str = "cpu",
     client: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
-) -> Fit:
+) -> Fit | Any:
     """Fit a distribution of the response for every row of a table.
 
     A role, such as `offset`, is a column's name or one term of a formula, such as "log(exposure)".
+
+    With several responses, as in "claims + cost ~ .", `family`, `classes`, `constant`, `varying` and each role but the
+    weights may be a dict by response.
 
     Args:
         formula: such as "y ~ a + b", or "y ~ ." for every other column. Or one for each parameter, such as
@@ -98,7 +106,8 @@ def fit(
         offset: the role that is added to the first parameter, on its link scale.
         trials: the role of a binomial response's number of trials.
         varying: columns, such as a treatment, whose slope is estimated for each row.
-        event: the role that is true where the response was observed, and false where it was right-censored.
+        event: the role that is true where the response was observed, and false where it was right-censored. Or it is
+            0 for those, and names each other row's cause.
         censored: the role whose values are "none", "left" or "right".
         upper: the role of an interval's upper end, where the event lies between the response and that.
         entry: the role of the time at which a row came under observation, having lasted until then.
@@ -114,7 +123,7 @@ def fit(
         progress: whether to show a bar, on a terminal.
 
     Returns:
-        A `Fit`.
+        A `Fit`; or for several responses, a `JointFit`.
 
     Example:
         >>> fit = an.fit("y ~ x + z", data, group="kind", method="linear")
@@ -124,53 +133,85 @@ def fit(
     drawn = seed is None and reserve is not None
     if seed is None:
         seed = reserving.fresh_seed(folder) if drawn else 0
-    joint, each = by_parameter.separated(formula)
-    spec = Spec(
-        formula=joint,
-        formulas=each,
-        family=None if family == "auto" else families.resolve(family),
+    own: dict[str, Any] = {"family": family, "classes": classes, "constant": constant, "varying": varying}
+    own |= {"offset": offset, "trials": trials, "event": event, "censored": censored, "upper": upper, "entry": entry}
+    shared = partial(
+        _spec,
         method=methods.resolve(method, effort),
         network=network,
         group=None if group is False else group,
         time=None if time is False else time,
         weights=weights,
         weight_type=weight_type,
-        offset=offset,
-        trials=trials,
-        event=event,
-        censored=censored,
-        upper=upper,
-        entry=entry,
         monotone=monotone,
-        varying=varying,
-        constant=constant,
         components=None if isinstance(components, str) and components == "auto" else components,
-        classes=classes,
         seed=seed,
     )
+    specs = [shared(text, **options) for text, options in responses.each(formula, own)]
     if client is not None and not hasattr(client, "submit"):
         raise InputError(f"client= takes a Dask client, such as distributed.Client(address), not {client!r:.60}.")
     runtime = Runtime(check_device(device), client, progress, folder)
+    call = _Call(validation, reserve, drawn, finds_units=group is None, finds_dates=time is None)
+    return (
+        call.one(specs[0], data, runtime)[0] if len(specs) == 1 else warned_once()(call.several)(specs, data, runtime)
+    )
+
+
+def _spec(formula: Any, *, family: Any, **options: Any) -> Spec:
+    joint, each = by_parameter.separated(formula)
+    return Spec(joint, None if family == "auto" else families.resolve(family), formulas=each, **options)
+
+
+class _Call(NamedTuple):
+    """What `fit` was asked beside its specs, which no refit repeats."""
+
+    validation: Any
+    reserve: float | None
+    drawn: bool  # whether the seed was
+    finds_units: bool
+    finds_dates: bool
+
+    def one(self, spec: Spec, data: Any, runtime: Runtime) -> tuple[Fit, Training, np.ndarray | None]:
+        """With the positions of the rows that it was trained on, where some were reserved."""
+        if self.reserve is None:
+            return *_trained(self._prepared(spec, runtime, data), runtime), None
+        reserving.check(spec, self.reserve)
+        table = TrainingTable.open(spec, data, runtime, whole=True)
+        reserved = reserving.chosen(spec, table, self.reserve)
+        without = partial(self._prepared, spec, runtime, reserved=table.frame[reserved & table.keep])
+        prepared = numbered_in(table.frame, without, table.frame[~reserved])
+        (found, training), note = _trained(prepared, runtime), reserving.describe(reserved, spec.seed, drawn=self.drawn)
+        return _with_reserved(found, prepared.source, table.frame, reserved, note), training, np.flatnonzero(~reserved)
+
+    def several(self, specs: list[Spec], data: Any, runtime: Runtime) -> JointFit:
+        frame, fits, margins = TrainingTable.open(specs[0], data, runtime, whole=True).frame, [], []
+        tables = [TrainingTable.open(spec, frame, runtime) for spec in specs]
+        for at, (spec, table) in enumerate(zip(specs, tables, strict=True)):
+            if len(causes.settled(spec, table.roles.outcome, frame, table.keep).causes or ()) > 1:
+                raise InputError("A lifetime with several causes must be the only response.")
+            given = np.flatnonzero(table.roles.outcome.values(frame).notna())
+            if len(given) < 2:
+                raise InputError(
+                    f"A fit needs 2 rows with a value of {table.roles.outcome.name!r}, and there are {len(given)}."
+                )
+            own = replace(runtime, checkpoint=runtime.checkpoint and os.path.join(runtime.checkpoint, f"response-{at}"))
+            found, training, used = numbered_in(frame, partial(self.one, spec, runtime=own), frame.iloc[given])
+            fits.append(found)
+            margins.append(copula.Margin.of(found._model, training, given if used is None else given[used]))
+        with own_settings():
+            return JointFit(fits, *copula.learn(margins, frame, specs[0].seed))
 
     @own_settings()
-    def prepared_from(rows: Any, reserved: pd.DataFrame | None = None) -> Prepared:
-        under = partial(encoded, runtime=runtime, validating=validation, reserved=reserved)
+    def _prepared(self, spec: Spec, runtime: Runtime, rows: Any, reserved: pd.DataFrame | None = None) -> Prepared:
+        under = partial(encoded, runtime=runtime, validating=self.validation, reserved=reserved)
         first = under(spec, rows)
-        search = Search(spec, partial(under, data=rows if first.table.pieces else first.table.frame), reserve is None)
-        return settled(search.run(first, units=group is None, dates=time is None))
-
-    if reserve is None:
-        return _trained(prepared_from(data), runtime)
-    reserving.check(spec, reserve)
-    table = TrainingTable.open(spec, data, runtime, whole=True)
-    reserved = reserving.chosen(spec, table, reserve)
-    without = partial(prepared_from, reserved=table.frame[reserved & table.keep])
-    prepared = numbered_in(table.frame, without, table.frame[~reserved])
-    note = reserving.describe(reserved, spec.seed, drawn=drawn)
-    return _with_reserved(_trained(prepared, runtime), prepared.source, table.frame, reserved, note)
+        search = Search(
+            spec, partial(under, data=rows if first.table.pieces else first.table.frame), self.reserve is None
+        )
+        return settled(search.run(first, units=self.finds_units, dates=self.finds_dates))
 
 
-def _trained(prepared: Prepared, runtime: Runtime) -> Fit:
+def _trained(prepared: Prepared, runtime: Runtime) -> tuple[Fit, Training]:
     if runtime.checkpoint is not None and not prepared.method.resumes:
         prepared.notes.note(
             f"The method {prepared.method.name!r} keeps no checkpoints, so after a kill it starts again."
@@ -179,14 +220,14 @@ def _trained(prepared: Prepared, runtime: Runtime) -> Fit:
     early = prepared.notes.warnings
     for message in early:
         warn(message)
-    result = finish(fitting.train(prepared, runtime))
+    result = finish(learnt := fitting.train(prepared, runtime))
     for message in result._report.warnings[len(early) :]:
         warn(message)
-    return result
+    return result, learnt.training
 
 
 @own_settings()
-def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Fit:
+def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Fit | Any:
     """Open a model file, of this release or any earlier one. No file runs code.
 
     Args:
@@ -194,7 +235,7 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
         custom: by name, what is not built in: a family, an activation, or the class of a method, a stage or a block.
 
     Returns:
-        A `Fit`.
+        A `Fit` or a `JointFit`.
 
     Example:
         >>> fit.save("model.anchornet")
@@ -204,8 +245,9 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
     return contents.load(path, custom or {}, _opened)
 
 
-def _opened(found: Contents) -> Fit:
-    result = Fit(*found)
+def _opened(found: Contents | contents.Joint) -> Fit | JointFit:
+    result: Fit | JointFit
+    result = Fit(*found) if isinstance(found, Contents) else JointFit([Fit(*own) for own in found.margins], *found[1:])
     result.summary()  # which reads every part of the report
     return result
 

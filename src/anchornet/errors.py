@@ -6,11 +6,14 @@ import numbers
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 DETAIL = "\0"
+_SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)  # see `warned_once`
 
 
 class InputError(ValueError):
@@ -53,6 +56,10 @@ def public(messages: Iterable[str]) -> list[str]:
 
 def warn(message: str) -> None:
     """At the line of the user's own code that led here."""
+    if (said := _SAID.get()) is not None:
+        if message in said:
+            return
+        said.add(message)
     frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))  # noqa: SLF001
     inside = takewhile(lambda name: name.partition(".")[0] in ("anchornet", "contextlib"), frames)
     warnings.warn(str(message), FitWarning, stacklevel=1 + len(list(inside)))
@@ -94,3 +101,13 @@ def check_number(name: str, value: object, low: float = 0.0, high: float = math.
     if not real or not (low < value < high or (closed and value == low)):  # type: ignore[operator]
         top = "" if math.isinf(high) else f" and below {high:g}"
         raise InputError(f"{name} must be a number {'of at least' if closed else 'above'} {low:g}{top}, not {value!r}.")
+
+
+@contextmanager
+def warned_once() -> Iterator[None]:
+    """Within it, a message that several fits have about the same rows is given once."""
+    token = _SAID.set(_SAID.get() if _SAID.get() is not None else set())
+    try:
+        yield
+    finally:
+        _SAID.reset(token)

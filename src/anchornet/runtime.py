@@ -53,6 +53,7 @@ class Stream(IntEnum):
     AUDITED_ROWS = 20
     PRIOR_DRAWS = 21
     BLOCK_ERRORS = 22
+    COPULA = 23
 
 
 def generator(*keys: int, device: torch.device | str = "cpu") -> torch.Generator:

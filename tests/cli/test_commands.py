@@ -205,3 +205,30 @@ def test_treatment(run):
     found = json.loads(run(f"{line} --json --rows rows.csv --plot t.png")[0])
     assert found["table"][0]["lower"] < 1 < found["table"][0]["upper"] and len(found["by"]) == len(found["rule"]) == 4
     assert list(pd.read_csv("rows.csv")) == ["effect", "propensity"] and "the rule" in run(line)[0]
+
+
+def test_several_responses(run):
+    run("fit t.csv y+z~x+kind --method linear --family y=normal,z=gamma --constant y=scale --out both")
+    joint = an.load("both")
+    assert joint.family == {"y": "normal", "z": "gamma"} and np.ptp(joint["y"].parameters(DATA).scale) < 1e-9
+    found = pd.read_csv(io.StringIO(run("predict both t.csv --quantiles 0.5")[0]))
+    np.testing.assert_allclose(found.correlation_y_z, joint.predict(DATA).correlation()[:, 0, 1])
+    known = pd.read_csv(io.StringIO(run("predict both t.csv --response y --known")[0]))
+    assert (known.sd < found.y_sd).mean() > 0.9 and "z_q_0.5" in found
+    assert {line["response"] for line in json.loads(run("effects both t.csv --json")[0])} == {"y", "z"}
+    assert json.loads(run("evaluate both t.csv --json")[0])["table"][0]["diff"] < 0
+    assert (
+        "--response: y, z" in run("coefficients both", 2)[1][0]
+        and "log_mean" in run("coefficients both --response z")[0]
+    )
+    assert "has one" in run("predict m t.csv --response y", 2)[1][0]
+
+
+def test_several_causes(run):
+    DATA.assign(end=np.resize(["censored", "relapse", "death"], len(DATA))).to_csv("t.csv", index=False)
+    run("fit t.csv z~x --event end --method linear --out lives")
+    found = pd.read_csv(io.StringIO(run("predict lives t.csv --incidence 2 --survival 2")[0]))
+    np.testing.assert_allclose(found.incidence_death_2 + found.incidence_relapse_2 + found.survival_2, 1)
+    assert "per unit" in run("effects lives t.csv --of incidence=2,death")[0]
+    run("survival lives t.csv --incidence --plot lives.png")
+    assert Path("lives.png").exists()

@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model, args.table], page=args.out)
     import anchornet as an
 
-    fit = an.load(args.model)
+    fit = common.model(args)
     data = common.table(args, args.table)
     options = common.given(args, "by_group", "subsets", "max_rows", "seed", "threads", "device", "progress")
     with common.cluster(args.scheduler) as client:

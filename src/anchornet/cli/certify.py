@@ -26,5 +26,5 @@ def run(args: argparse.Namespace) -> None:
 
     options = common.given(args, "loss", "delta", "prior", "clip", "tolerance", "threshold", "positive", "target")
     options |= common.given(args, "unseen", "seed", "threads", "device", "progress")
-    fit = an.load(args.model)
+    fit = common.model(args)
     common.show(an.certify_risk(fit, common.table(args, args.table), **options), args)

@@ -8,7 +8,7 @@ from anchornet.cli import common
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a file from anchornet fit --method linear --out")
+    common.add_model(parser)
     add("--level", type=float, metavar="P", help="of the intervals (default 0.9)")
     add("--out", metavar="FILE", help="write the table, in place of printing it")
     add("--json", action="store_true", help="print JSON")
@@ -17,9 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model], table=args.out)
     from anchornet import display
-    from anchornet.api import load
 
-    table = load(args.model).coefficient_table(**common.given(args, "level"))
+    table = common.model(args).coefficient_table(**common.given(args, "level"))
     if args.out:
         common.write([table.reset_index()], args.out)
     if args.json:

@@ -23,9 +23,28 @@ KINDS = {kind.name: kind for kind in (MODEL, GRAPH, PAGE, PICTURE)}
 TARGETS = {"quantile": "Quantile", "survival": "Survival", "restricted-mean": "RestrictedMean"}
 
 
-def add_model_and_table(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file from anchornet fit --out")
+    parser.add_argument("--response", metavar="NAME", help="of a model with several, the one that is meant")
+
+
+def add_model_and_table(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
     add_table(parser)
+
+
+def model(args: argparse.Namespace, *, several: bool = False) -> Any:
+    """The fit, or that of its --response. A command that takes `several` responses together needs none."""
+    import anchornet as an
+
+    fit = an.load(args.model)
+    if not isinstance(fit, an.JointFit):
+        if args.response is not None:
+            raise InputError(f"--response is for a model with several, and {args.model} has one.")
+        return fit
+    if args.response is None and not several:
+        raise InputError(f"{args.model} has several responses. Name one with --response: {', '.join(fit.responses)}.")
+    return fit if args.response is None else fit[args.response]
 
 
 def add_table(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +81,7 @@ def add_keep_rows(parser: argparse.ArgumentParser) -> None:
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
-    meaning = "mean (default), sd, quantile=LEVEL, survival=TIME or restricted-mean=TIME"
+    meaning = "mean (default), sd, quantile=LEVEL, survival=TIME, restricted-mean=TIME or incidence=TIME,CAUSE"
     parser.add_argument("--of", metavar="WHAT", help=meaning)
     parser.add_argument("--label", metavar="CLASS", help="of this class's probability")
 
@@ -71,6 +90,8 @@ def target(text: str | None) -> Any:
     import anchornet as an
 
     name, sign, value = (text or "").partition("=")
+    if name == "incidence" and "," in value:
+        return an.Incidence(literal(value.partition(",")[0]), value.partition(",")[2])
     return getattr(an, TARGETS[name])(literal(value)) if sign and name in TARGETS else text
 
 

@@ -16,6 +16,6 @@ def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model, args.table], model=args.out)
     import anchornet as an
 
-    fit = an.conformalize(an.load(args.model), common.table(args, args.table), by=args.by)
+    fit = an.conformalize(common.model(args), common.table(args, args.table), by=args.by)
     fit.save(args.out, keep_rows=args.keep_rows)
     print(fit.summary())

@@ -28,9 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from anchornet.api import load
 
-    fit = load(args.model)
+    fit = common.model(args, several=True)
     table = fit.effects(
         common.table(args, args.table),
         of=common.target(args.of),

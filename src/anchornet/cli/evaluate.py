@@ -3,6 +3,7 @@
 import argparse
 
 from anchornet.cli import common
+from anchornet.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model, args.table], picture=args.plot)
-    from anchornet.api import load
 
-    result = load(args.model).evaluate(common.table(args, args.table), **common.given(args, "by", "label", "time"))
+    fit, options = common.model(args, several=True), common.given(args, "by", "label", "time")
+    if hasattr(fit, "responses") and (args.plot or options.keys() - {"by"}):
+        raise InputError("--label, --time and --plot are for one response. Name it with --response.")
+    result = fit.evaluate(common.table(args, args.table), **options)
     common.show(result, args)
     if args.plot:
         common.save_figure(result.plot(), args.plot)

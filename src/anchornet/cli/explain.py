@@ -16,9 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model, args.table, args.against], table=args.out, picture=args.plot)
-    from anchornet.api import load
 
-    fit, rows = load(args.model), common.table(args, args.table)
+    fit, rows = common.model(args), common.table(args, args.table)
     against = None if args.against is None else common.table(args, args.against)
     options = {"against": against, "of": common.target(args.of), "label": args.label}
     common.write([fit.explain(rows, **options)], args.out)

@@ -7,7 +7,7 @@ from anchornet.cli import common
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a file from anchornet fit --out")
+    common.add_model(parser)
     add("--out", metavar="FILE", required=True, help="the ONNX file")
     add("--quantiles", type=common.numbers, metavar="P[,P...]", help="their levels (default 0.05,0.5,0.95)")
     add("--level", type=float, metavar="P", help="of the intervals and label sets (default 0.9)")
@@ -15,6 +15,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model], graph=args.out)
-    from anchornet.api import load
 
-    load(args.model).export(args.out, **common.given(args, "quantiles", "level"))
+    common.model(args).export(args.out, **common.given(args, "quantiles", "level"))

@@ -14,7 +14,7 @@ _COLUMNS = {
     "weights": "weight 2 counts a row twice",
     "offset": "is added to the first parameter's predictor, such as 'log(exposure)'",
     "trials": "the number of trials of a binomial response",
-    "event": "true where the time was observed, false where it was censored",
+    "event": "true where the time was observed, false where it was censored; or 0, and each cause",
     "censored": "none, left or right",
     "upper": "the event lies between the response and this; empty where it has not happened",
     "entry": "a row is in the table only because its response exceeded this",
@@ -90,11 +90,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.table, args.validation], model=args.out, page=args.report)
     import anchornet as an
+    from anchornet.spec.formula import split_responses
+    from anchornet.spec.responses import BY_RESPONSE
     from anchornet.storage.file import check_keeps_rows
 
     options = common.given(args, "family", "group", *_COLUMNS, *_LISTS, "weight_type", "reserve", "checkpoint")
     options |= {"method": _method(args.method, dict(args.option or ()), args.effort), "network": network_from(args)}
     options = {role: False for role in ("group", "time") if getattr(args, f"no_{role}")} | options
+    formula = _formula(args.formula)
+    if isinstance(formula, str) and "~" in formula and len(split_responses(formula)[0]) > 1:
+        options |= {key: _by_response(options[key]) for key in BY_RESPONSE.keys() & options.keys()}
+        if args.report:
+            raise InputError("An audit is of one response. Save the model, and run anchornet audit with --response.")
     options["monotone"] = {name: common.literal(sign) for name, sign in args.monotone or ()}
     if args.out:
         check_keeps_rows(options["method"], args.keep_rows, by_stage=options["method"].may_keep_rows)
@@ -103,7 +110,7 @@ def run(args: argparse.Namespace) -> None:
     if args.validation is not None:
         options["validation"] = common.table(args, args.validation)
     with common.cluster(args.scheduler) as client:
-        fit = an.fit(_formula(args.formula), data, client=client, **options, **running)
+        fit = an.fit(formula, data, client=client, **options, **running)
         if args.out:
             fit.save(args.out, keep_rows=args.keep_rows)
         print(fit.summary(), flush=True)
@@ -122,6 +129,16 @@ def _formula(texts: list[str]) -> str | dict[str, str]:
             "Put the formula in quotes. Several need a parameter each, as in 'mean = y ~ a' 'scale = ~ a'."
         )
     return found
+
+
+def _by_response(value: str | list[str]) -> Any:
+    """From claims=poisson,cost=gamma. A list names the response before each of its items."""
+    pairs = [own.partition("=") for own in (common.names(value) if isinstance(value, str) else value)]
+    if not all(sign for _, sign, _ in pairs):
+        return value
+    if isinstance(value, str):
+        return {name: own for name, _, own in pairs}
+    return {name: [own for other, _, own in pairs if other == name] for name, _, _ in pairs}
 
 
 def _method(name: str, options: dict[str, str], effort: str) -> Any:

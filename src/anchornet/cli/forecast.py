@@ -7,7 +7,7 @@ from anchornet.cli import common
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a file from anchornet fit --time --out")
+    common.add_model(parser)
     add("--horizon", type=common.literal, required=True, metavar="LENGTH", help="steps, or such as 28D or 3months")
     add("--columns", metavar="TABLE", help="any columns that those rows need, by time, by group or by both")
     add("--out", metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: CSV on standard output)")
@@ -18,8 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model, args.columns], table=args.out)
-    from anchornet.api import load
 
     columns = None if args.columns is None else common.table(args, args.columns)
-    table = load(args.model).forecast(args.horizon, columns=columns, level=args.level, quantiles=args.quantiles)
+    table = common.model(args).forecast(args.horizon, columns=columns, level=args.level, quantiles=args.quantiles)
     common.write([table], args.out)

@@ -16,9 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     common.check_outputs([args.model, args.table], page=args.out, picture=args.plot)
-    from anchornet.api import load
 
-    result = load(args.model).monitor(common.table(args, args.table))
+    result = common.model(args).monitor(common.table(args, args.table))
     common.show(result, args)
     if args.out:
         result.to_html(args.out)

@@ -18,9 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     common.check_outputs([args.model, args.table], table=args.rows, picture=args.plot)
-    from anchornet.api import load
 
-    found = load(args.model).residuals(common.table(args, args.table), **common.given(args, "time", "group", "seed"))
+    found = common.model(args).residuals(common.table(args, args.table), **common.given(args, "time", "group", "seed"))
     common.show(found, args)
     if args.rows:
         common.write([found.values.to_frame()], args.rows)

@@ -6,7 +6,8 @@ from anchornet.cli import common
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    common.add_model_and_table(parser)
+    parser.add_argument("model", metavar="MODEL", help="a file from anchornet fit --out")
+    common.add_table(parser)
     parser.add_argument("--out", metavar="MODEL", required=True, help="save the new model, which may be the old one")
     common.add_keep_rows(parser)
 

@@ -6,6 +6,7 @@ from anchornet.errors import InputError, unknown
 from anchornet.families.amounts import HurdleGamma, HurdleLogNormal
 from anchornet.families.base import Family, Parameter
 from anchornet.families.beta_binomial import BetaBinomial
+from anchornet.families.causes import CompetingRisks, Cure
 from anchornet.families.classes import Bernoulli, Categorical, Ordinal
 from anchornet.families.counts import NegativeBinomial, Poisson
 from anchornet.families.flexible import Flexible
@@ -22,7 +23,7 @@ from anchornet.families.zeros import (
     ZeroInflatedPoisson,
 )
 
-__all__ = ["FAMILIES", "Family", "Parameter", "resolve"]
+__all__ = ["FAMILIES", "NAMED", "Family", "Parameter", "resolve"]
 
 _BUILT_IN: tuple[type[Family], ...] = (
     Normal,
@@ -51,15 +52,16 @@ _BUILT_IN: tuple[type[Family], ...] = (
     SqrtNormal,
 )
 FAMILIES: dict[str, type[Family]] = {family.name: family for family in _BUILT_IN}
+NAMED = FAMILIES | {own.name: own for own in (Cure, CompetingRisks)}  # with those that are only for censored rows
 _KINDS = ("continuous", "count", "mixed", "label", "ordinal")
 
 
 def resolve(family: Any) -> Family:
     """The family for a name, a subclass of Family or an instance of one."""
     if isinstance(family, str):
-        if family not in FAMILIES:
-            raise unknown("family", family, FAMILIES)
-        return FAMILIES[family]()
+        if family not in NAMED:
+            raise unknown("family", family, NAMED)
+        return NAMED[family]()
     if isinstance(family, type) and issubclass(family, Family):
         family = family()
     if not isinstance(family, Family):
@@ -67,7 +69,7 @@ def resolve(family: Any) -> Family:
     title, name, parameters = type(family).__name__, getattr(family, "name", None), getattr(family, "parameters", ())
     if not isinstance(name, str) or not name:
         raise InputError(f"The family {title} needs a `name`.")
-    if FAMILIES.get(name, type(family)) is not type(family):
+    if NAMED.get(name, type(family)) is not type(family):
         raise InputError(f"The family {title} needs a `name` of its own: {name!r} is built in.")
     listed = isinstance(parameters, tuple | list) and all(isinstance(item, Parameter) for item in parameters)
     if not listed or not parameters or len({item.name for item in parameters}) < len(parameters):

@@ -74,6 +74,9 @@ class Responses(NamedTuple):
     weight: np.ndarray
     censored: np.ndarray | None = None
     classes: int = 0
+    entry: np.ndarray | None = None
+    cause: np.ndarray | None = None  # the position of each row's among the `causes`, where there are several
+    causes: list | None = None
 
     @property
     def sides(self) -> np.ndarray:
@@ -114,6 +117,7 @@ class Family:
     warped: ClassVar[bool] = False  # whether its parameters are on a scale of their own, and not in y's units
     parameters: tuple[Parameter, ...]
     trials: Tensor | None = None
+    horizon: float | None = None  # where it claims to know y only up to some time, and so has no mean
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(parameter.name for parameter in self.parameters)})"
@@ -248,6 +252,14 @@ class Family:
                 if (censored == side).any():
                     result = torch.where(censored == side, self.log_tail(y, eta, side == 1), result)
         return result
+
+    def log_cause(self, y: Tensor, cause: Tensor, eta: Tensor) -> Tensor:
+        """The log chance that an event at y has this cause; 0 where the cause is negative."""
+        raise self._lacks("log_cause(y, cause, eta)", "an event= with several causes")
+
+    def never(self, eta: Tensor) -> Tensor | None:
+        """The chance that y is infinite, if there is any."""
+        return None
 
     def information(self, eta: Tensor) -> Tensor:
         """The Fisher information of one row about eta, of shape (..., rows, p, p)."""

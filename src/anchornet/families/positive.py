@@ -14,7 +14,7 @@ from anchornet.families.real import Normal
 _NORMAL = Normal()
 
 
-def _tame_exp(x: Tensor) -> Tensor:
+def tame_exp(x: Tensor) -> Tensor:
     """exp, continued as a line beyond 1e13, so that one wild row cannot overflow a gradient."""
     capped = x.clamp(max=30.0)
     return capped.exp() * (1 + (x - capped))
@@ -90,7 +90,7 @@ class Gamma(Positive):
         log_mean, log_shape = eta.unbind(-1)
         log_y, log_shape = y.log(), log_shape.clamp(max=LOG_SHAPE_LIMIT)
         shape, ratio = log_shape.exp(), log_y - log_mean
-        return shape * (log_shape + ratio - _tame_exp(ratio)) - shape.lgamma() - log_y
+        return shape * (log_shape + ratio - tame_exp(ratio)) - shape.lgamma() - log_y
 
     def information(self, eta: Tensor) -> Tensor:
         shape = _shape(eta)
@@ -127,11 +127,11 @@ class Weibull(Positive):
         log_location, log_shape = eta.unbind(-1)
         log_y = y.log()
         z = log_shape.exp() * (log_y - log_location)
-        return log_shape + z - _tame_exp(z) - log_y
+        return log_shape + z - tame_exp(z) - log_y
 
     def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
         z = self._log_hazard(y, eta)
-        return -_tame_exp(z) if upper else torch.where(z < -40, z, (-(-z.clamp(-40, 30).exp()).expm1()).log())
+        return -tame_exp(z) if upper else torch.where(z < -40, z, (-(-z.clamp(-40, 30).exp()).expm1()).log())
 
     def information(self, eta: Tensor) -> Tensor:
         shape, rest = eta[..., 1].exp(), 1 - np.euler_gamma

@@ -36,6 +36,7 @@ class Response:
     censored: Tensor | None = None  # -1 left, 0 observed, 1 right, 2 between y and `upper`
     upper: Tensor | None = None  # y itself in a row that is not censored so
     entry: Tensor | None = None  # the row is there only because y exceeded this; -inf if nothing was needed
+    cause: Tensor | None = None  # of the event, where there are several; negative for a row without one
 
 
 @dataclass(frozen=True, kw_only=True)

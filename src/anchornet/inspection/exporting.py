@@ -26,8 +26,10 @@ def export(
         raise InputError(
             f"The method {model.spec.method.name!r} cannot be exported. Fit with {', '.join(map(repr, METHODS))}."
         )
-    if model.family.name not in families.FAMILIES:
-        raise InputError(f"The custom family {model.family.name!r} cannot be exported. Every built-in one can.")
+    if model.family.name not in families.NAMED:
+        raise InputError(f"The custom family {model.family.name!r} cannot be exported.")
+    if model.family.horizon:
+        raise InputError(f"A graph gives a mean, and {model.family.name!r} has none, so it cannot be exported.")
     if report.population is None:
         raise InputError("This model file has no made-up rows on which to try the graph. Fit it again.")
     from anchornet.model.export import file

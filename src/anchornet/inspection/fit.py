@@ -18,7 +18,7 @@ from anchornet.inspection.coefficients import coefficients
 from anchornet.inspection.effects import effects
 from anchornet.inspection.effects.explanations import Explainer
 from anchornet.inspection.effects.study import Study
-from anchornet.inspection.evaluation import lifetimes
+from anchornet.inspection.evaluation import incidence, lifetimes
 from anchornet.inspection.evaluation.evaluation import Evaluation, evaluate
 from anchornet.inspection.evaluation.residuals import Residuals, residuals
 from anchornet.inspection.monitoring.monitor import Monitor, monitor
@@ -83,6 +83,11 @@ class Fit:
     def classes(self) -> list | None:
         """A label's classes in order, or None for a response of numbers."""
         return self._model.encoder.outcome.classes
+
+    @property
+    def causes(self) -> list | None:
+        """The values of `event` that mean an event, where it holds more than true and false."""
+        return self._model.encoder.outcome.causes
 
     @property
     def notes(self) -> list[str]:
@@ -293,7 +298,7 @@ class Fit:
             columns: those to report. None is all.
             parameter: a parameter of the family, in place of the mean response.
             label: the class whose probability is meant.
-            of: "sd", or a `Quantile`, a `Survival` or a `RestrictedMean`, in place of the mean.
+            of: "sd", or a `Quantile`, a `Survival`, a `RestrictedMean` or an `Incidence`, in place of the mean.
             base: for a column, the level that the others are set against.
             step: for a number, the change to report in place of the slope per unit.
             by: a column, within each of whose levels to average.
@@ -366,7 +371,7 @@ class Fit:
         Args:
             rows: those to explain.
             against: the rows to compare them with. None is the training population.
-            of: "sd", or a `Quantile`, a `Survival` or a `RestrictedMean`, in place of the mean.
+            of: "sd", or a `Quantile`, a `Survival`, a `RestrictedMean` or an `Incidence`, in place of the mean.
             label: the class whose probability is explained, where there are more than two.
 
         Returns:
@@ -462,6 +467,25 @@ class Fit:
 
         check_number("level", level, 0, 1)
         return survival(*lifetimes.curves(self._model, self._frame(data), by, level, self._report.largest))
+
+    @own_settings()
+    def plot_incidence(self, data: Any, *, by: str | None = None, level: float = 0.9) -> "Figure":
+        """With several causes: draw each one's average cumulative incidence, beside Aalen and Johansen's estimate.
+
+        Args:
+            data, by, level: as in `plot_survival`.
+
+        Returns:
+            A matplotlib Figure.
+
+        Example:
+            >>> ended = data.assign(end=data.index % 3)
+            >>> figure = an.fit("z ~ x", ended, event="end", method="linear").plot_incidence(ended)
+        """
+        from anchornet.inspection.plots.curves import incidences
+
+        check_number("level", level, 0, 1)
+        return incidences(incidence.curves(self._model, self._frame(data), by, level), self._model.encoder.outcome.name)
 
     @own_settings()
     def plot_quantiles(self, new: Any, column: str, levels: Sequence[float] = CENTILES) -> "Figure":
@@ -595,11 +619,7 @@ class Fit:
         Example:
             >>> fit.save("model.anchornet")
         """
-        check_keeps_rows(
-            method_of(self._model.spec), keep_rows, by_stage=any(own.keeps_rows for own in self._model.stages)
-        )
-        shown = self._public()
-        contents.save(path, Contents(shown._model, shown._report, shown._guarantees))
+        contents.save(path, contents_of(self, keep_rows))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what a file does."""
@@ -653,6 +673,13 @@ def model_of(fit: Fit) -> Model:
 
 def report_of(fit: Fit) -> Report:
     return fit._report
+
+
+def contents_of(fit: Fit, keep_rows: bool) -> Contents:
+    """What its file holds."""
+    model, shown = fit._model, fit._public()
+    check_keeps_rows(method_of(model.spec), keep_rows, by_stage=any(own.keeps_rows for own in model.stages))
+    return Contents(shown._model, shown._report, shown._guarantees)
 
 
 def claims_of(fit: Fit) -> list[str]:

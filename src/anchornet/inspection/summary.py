@@ -8,6 +8,7 @@ import pandas as pd
 from anchornet import display
 from anchornet.display import Heading, Section
 from anchornet.families import Family
+from anchornet.families.causes import Causes
 from anchornet.inspection import tables
 from anchornet.model.model import Model
 from anchornet.model.stages.coverage import Coverage
@@ -138,7 +139,10 @@ def _remarks(model: Model, report: Report) -> list[str]:
         lines.append(f"The mean predicted response is {report.mean:.5g}.")
     elif family.name == "bernoulli" and classes:
         lines.append(f"The probability is that of {classes[1]!r}; its reference is a mean of logits.")
-    if family.warped:
+    if isinstance(family, Causes):
+        cures = " Some rows never have the event, as far as the follow-up shows." * family.cures
+        lines.append(f"Few rows were followed beyond {family.horizon:g}, so it gives no mean.{cures}")
+    elif family.warped:
         lines.append(_describe_warp(family))
     elif family.heaps and family.kind == "continuous":
         lines.append(f"The response was never below {family.reach[0]:g}, so the normal's mass below that lies there.")

@@ -117,6 +117,8 @@ class Problem:
         assert batch.y is not None
         family = self.family.given(batch.trials)
         plain = family.log_likelihood(batch.y, eta, batch.censored)
+        if batch.cause is not None:
+            plain = plain + family.log_cause(batch.y, batch.cause, eta)
         return windowed(
             plain, lambda y, upper: family.log_tail(y, eta, upper), batch.y, batch.censored, batch.upper, batch.entry
         )

@@ -61,6 +61,8 @@ def mean_nll(predictive: Predictive, rows: Rows) -> float:
 def log_likelihood(predictive: Predictive, rows: Rows) -> Tensor:
     assert rows.y is not None
     found = predictive.log_likelihood(rows.y, rows.censored, upper=rows.upper, entry=rows.entry)
+    if rows.cause is not None:
+        found = found + torch.from_numpy(predictive.log_cause(rows.y.numpy(), rows.cause.numpy()))
     return found.where(torch.from_numpy(predictive.family.valid(rows.y.numpy())) | found.isfinite(), RULED_OUT)
 
 

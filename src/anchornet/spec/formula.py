@@ -150,6 +150,8 @@ def parse(text: str) -> Formula:
     parser = _Parser(text)
     if (response := parser.term()).smooth:
         raise InputError("s() is for the right of the formula.")
+    if parser.peek() == "+":
+        raise InputError("This takes one response. For a sum, write I(a + b).")
     parser.expect("~")
     terms: dict[str, list[Term]] = {"+": [], "-": []}
     products: dict[str, dict[frozenset[str], tuple[Term, ...]]] = {"+": {}, "-": {}}
@@ -176,6 +178,16 @@ def parse(text: str) -> Formula:
     kept = tuple(parts for key, parts in products["+"].items() if key not in products["-"])
     smooth = {term.name: term for term in terms["+"] if term.smooth}  # which stands for the plain term too
     return Formula(response, tuple(smooth.get(term.name, term) for term in terms["+"]), tuple(terms["-"]), dot, kept)
+
+
+def split_responses(text: str) -> tuple[list[Term], str]:
+    """Those left of the ~, and the text to its right."""
+    parser = _Parser(text)
+    responses = [parser.term()]
+    while parser.take("+"):
+        responses.append(parser.term())
+    parser.expect("~")
+    return responses, text[parser.tokens[parser.position - 1].end() :].strip()
 
 
 def written(formula: Formula) -> str:

@@ -29,6 +29,7 @@ class Outcome:
     ceiling: float | None = None
     upper: str | None = None
     entry: str | None = None
+    causes: list | None = None  # the values of `event` that mean one, where those are not just true
 
     @property
     def name(self) -> str:
@@ -108,7 +109,7 @@ class Outcome:
         return np.zeros(len(frame), dtype=np.int8) if sides is None and self.entry else sides
 
     def window(self, frame: pd.DataFrame, rows: np.ndarray) -> dict[str, np.ndarray | None]:
-        """The `censored`, `upper` and `entry` of `Rows`."""
+        """The `censored`, `upper`, `entry` and `cause` of `Rows`."""
         found = {"censored": self.censoring(frame, rows)}
         if self.upper:
             found["upper"] = self._intervals(frame, rows).upper
@@ -116,6 +117,10 @@ class Outcome:
             column, y = parse_term(self.entry).evaluate(frame), np.where(rows, self.y(frame), np.nan)
             name = f"Column {column.name!r}"
             found["entry"] = intervals.entries(numbers(column), y, found["censored"], name=name, floor=self.floor)
+        if self.event and len(self.causes or ()) > 1:
+            found["cause"] = labels.codes(words(parse_term(self.event).evaluate(frame)), self.causes or []).astype(
+                np.int64
+            )
         return found
 
     def _intervals(self, frame: pd.DataFrame, rows: np.ndarray) -> intervals.Intervals:
@@ -132,6 +137,9 @@ class Outcome:
         values = parse_term(source).evaluate(frame)
         sides = labels.censoring(values, as_event=bool(self.event))
         wanted = "true or false" if self.event else "none, left or right"
+        if self.causes:
+            sides = np.where(labels.codes(words(values), self.causes) >= 0, 0, np.where(sides == 1, 1, labels.NO_SIDE))
+            sides, wanted = sides.astype(np.int8), f"0 or one of the causes {', '.join(map(repr, self.causes))}"
         refuse(values.name, values, (sides == labels.NO_SIDE) & rows, wanted)
         return sides
 

@@ -49,6 +49,7 @@ class Spec:
     found_group: bool = False  # whether it found its group too, whose names are then as private as any level's
     without_networks: bool = False  # whether it found nothing for them to learn, and so fitted only the references
     formulas: Mapping[str, str] | None = None  # by parameter, the first one's first. `formula` then has all their terms
+    causes: Sequence[Any] | None = None  # as the outcome's, once they are settled
 
     def __post_init__(self) -> None:
         parse(self.formula)

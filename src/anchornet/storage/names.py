@@ -18,6 +18,7 @@ from anchornet.features.factors import Factor
 from anchornet.features.slopes import Slope
 from anchornet.features.support import Support
 from anchornet.model.distribution.conformal import Ranking
+from anchornet.model.joint.copula import Copula, Variation
 from anchornet.model.model import Model
 from anchornet.model.novelty import Novelty
 from anchornet.model.predictor import Findings
@@ -58,6 +59,7 @@ from anchornet.model.stages.update import Given, Heard, Update
 from anchornet.spec.outcome import Outcome
 from anchornet.spec.spec import Spec
 from anchornet.spec.units import Units
+from anchornet.training.copula import Dependence
 from anchornet.training.guarantees.record import Guarantees
 from anchornet.training.guarantees.risk import Risk
 from anchornet.training.report.constant import Constant
@@ -73,11 +75,15 @@ NAMES: dict[type, tuple[str, str]] = {
     Spec: (
         "spec",
         "formula family method network group weights offset trials event censored varying constant components "
-        "classes seed weight_type picked time upper entry monotone units found_group without_networks formulas",
+        "classes seed weight_type picked time upper entry monotone units found_group without_networks "
+        "formulas causes",
     ),
     Units: ("units", "columns days"),
     Encoder: ("encoder", "outcome blocks slopes factors readings ranges clock raw strata met"),
-    Outcome: ("outcome", "response classes weights offset trials event censored weight_unit floor ceiling upper entry"),
+    Outcome: (
+        "outcome",
+        "response classes weights offset trials event censored weight_unit floor ceiling upper entry causes",
+    ),
     LevelBlock: ("level", "source levels means typical common rare salt"),
     NumberBlock: ("number", "source date unbent credible least most centre scale cycles means marked typical gaps"),
     ProductBlock: ("product", "source parts means"),
@@ -168,6 +174,9 @@ NAMES: dict[type, tuple[str, str]] = {
     Constant: ("constant", "z nll sd quantiles"),
     Population: ("population", "columns weight"),
     Headline: ("headline", "figures rows unseen linear_rows columns horizon"),
+    Copula: ("copula", "angles variation stray orders"),
+    Variation: ("variation", "hidden output"),
+    Dependence: ("dependence", "rows mean low high"),
     Guarantees: ("guarantees", "risk notes warnings"),
     Risk: ("risk", "estimate bound draws claim"),
 }

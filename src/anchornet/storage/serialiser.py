@@ -107,9 +107,9 @@ class Unpacker:
         return own
 
     def _family(self, name: str) -> Family:
-        if name not in families.FAMILIES and name not in self.custom:
+        if name not in families.NAMED and name not in self.custom:
             raise InputError(f"The model uses a custom family. Supply it with custom={{{name!r}: family}}.")
-        return families.resolve(name if name in families.FAMILIES else self.custom[name])
+        return families.resolve(name if name in families.NAMED else self.custom[name])
 
 
 _hints = cache(get_type_hints)

@@ -10,9 +10,11 @@ from anchornet.features.blocks.numbers import NumberBlock
 from anchornet.features.encoder import Encoding
 from anchornet.features.factors import Factor
 from anchornet.features.rows import Rows
+from anchornet.model.joint.copula import Copula
 from anchornet.model.model import Model
 from anchornet.model.stages.coverage import Coverage
 from anchornet.model.stages.drift.stage import Drift
+from anchornet.spec.responses import MAX_RESPONSES
 from anchornet.training.guarantees.record import Guarantees
 from anchornet.training.report.report import Report
 
@@ -67,6 +69,14 @@ def check(contents: Contents) -> None:
     _require(novelty.shape == (2,) and np.isfinite(novelty).all(), "its training rows")
     _require([own.shape for own in model.components(rows).values()] == [(2, problem.q)] * 4, "its components")
     model.joint(rows, 2, 0)
+
+
+def check_copula(models: list[Model], copula: Copula) -> None:
+    _require(2 <= len(models) == len(copula.orders) <= MAX_RESPONSES, "its responses")
+    for model, order in zip(models, copula.orders, strict=True):
+        _require(len(order) in (0, len(model.encoder.outcome.classes or ())), "its classes")
+    angles = copula.at(torch.ones(2, models[0].problem.inputs + len(models), dtype=torch.float64))
+    _require(angles.shape == (2, len(copula.angles)) and angles.isfinite().all(), "its correlations")
 
 
 def _is_whole(factor: Factor) -> bool:

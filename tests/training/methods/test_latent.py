@@ -138,8 +138,9 @@ def test_elimination_of_references_equals_a_dense_solve():
     fitted = data.fit(FLAT)
     first = np.hstack([np.ones((120, 1)), x, np.eye(8)[group]])
     encoder, noise = np.hstack([first, t * first]), (scale(fitted) / data.problem.unit[0]) ** 2
-    prior = np.concatenate([[0] * 3 + [float(s) ** -2] * 8 for s in fitted.references().spread[0, [0, 2]]])
-    covariance = np.linalg.inv(encoder.T @ encoder / noise + np.diag(prior))
+    root = fitted.groups.roots[0, [0, 2]].numpy()
+    prior = np.kron(np.linalg.inv(root @ root.T), np.diag([0] * 3 + [1] * 8))
+    covariance = np.linalg.inv(encoder.T @ encoder / noise + prior)
     latent = fitted.latent(data.batch)
     assert_allclose(latent.mean[0, :, 2], first @ (covariance @ encoder.T @ data.standard() / noise)[11:], atol=2e-3)
     total = (latent.covariance + latent.loading @ latent.loading.mT)[0]

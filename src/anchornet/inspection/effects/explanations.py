@@ -33,7 +33,10 @@ class Explainer:
     @classmethod
     def of(cls, model: Model, report: Report, against: Any, of: Any, label: Any) -> "Explainer":
         classes = model.encoder.outcome.classes
-        target, chosen = targets.resolve(of, classes), chosen_classes(classes, model.family, label)
+        target, chosen = (
+            targets.resolve(of, classes, model.family.horizon),
+            chosen_classes(classes, model.family, label),
+        )
         if len(chosen) > 1:
             raise InputError(f"Say with label= which class's probability to explain: one of {classes!r:.200}.")
         if against is not None:

@@ -64,7 +64,7 @@ class Study:
         outcome, rows = model.encoder.outcome, min(rows, CONSTRAINED_ROWS) if model.cost > 1 else rows
         self.frame = frame.sample(rows, random_state=np.random.default_rng(seed)) if len(frame) > rows else frame
         self.whole, self.weight = frame, tallies.weights_in(model, self.frame)
-        self.target = targets.resolve(of, outcome.classes)
+        self.target = targets.resolve(of, outcome.classes, model.family.horizon if parameter is None else None)
         if of is not None and parameter is not None:
             raise InputError("Give of= or parameter=, not both.")
         self.model, self.draws, self.seed = model, draws, seed

@@ -11,8 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anchornet.errors import InputError, check_number
+from anchornet.errors import InputError, check_number, warn
 from anchornet.families import Family
+from anchornet.families.causes import Causes
+from anchornet.model.distribution.arguments import cause_code
 from anchornet.model.distribution.predictive import Predictive
 
 # The quantiles at which the panels of a restricted mean end, and the rule within each.
@@ -179,13 +181,55 @@ class RestrictedMean(Target):
         return total
 
 
-def resolve(of: Any, classes: list | None) -> Target:
+@dataclass(frozen=True)
+class Incidence(Target):
+    """For `of=`: the probability of an event of one cause by a time, where `event` has several.
+
+    Args:
+        time: in the response's units.
+        cause: one of the values of `event`.
+
+    Example:
+        >>> lives = an.fit("z ~ x", data.assign(end=data.index % 3), event="end", method="linear")
+        >>> effects = lives.effects(data, of=an.Incidence(2, cause=1))
+    """
+
+    time: float
+    cause: Any
+
+    def __post_init__(self) -> None:
+        check_number("The time of an Incidence", self.time, 0)
+
+    def title(self, response: str) -> str:
+        return f"probability of cause {self.cause} by {response} = {self.time:g}"
+
+    def predicted(self, predictive: Predictive) -> np.ndarray:
+        return predictive.incidence(self.time, cause=self.cause)[:, 0]
+
+    def at(self, family: Family, eta: Tensor) -> Tensor:
+        code = cause_code(self.cause, family)
+        assert isinstance(family, Causes)
+        return family.incidences(eta.new_tensor([self.time]), eta)[..., code]
+
+    def reach(self, predictive: Predictive) -> float:
+        return self.time
+
+
+def resolve(of: Any, classes: list | None, horizon: float | None = None) -> Target:
+    """A family with a `horizon` has no moments."""
     named = {None: Mean(), "mean": Mean(), "sd": Deviation()}
     found = named.get(of) if isinstance(of, str | None) else of
     if not isinstance(found, Target):
         raise InputError(
-            f"of= takes 'mean', 'sd', an.Quantile(level), an.Survival(time) or an.RestrictedMean(time), not {of!r:.60}."
+            "of= takes 'mean', 'sd', an.Quantile(level), an.Survival(time), an.RestrictedMean(time) or "
+            f"an.Incidence(time, cause), not {of!r:.60}."
         )
     if classes is not None and found != Mean():
         raise InputError("of= is for a response of numbers. For a class's probability, give label=.")
-    return found
+    if horizon is None or not isinstance(found, Mean | Deviation):
+        return found
+    advice = "Ask for of=an.Survival(time), an.RestrictedMean(time) or, with several causes, an.Incidence(time, cause)."
+    if of is not None:
+        raise InputError(f"The {of} depends on what happens after the follow-up, which nothing shows. {advice}")
+    warn(f"Nothing shows what happens after the follow-up, so this is of the mean time up to {horizon:g}. {advice}")
+    return RestrictedMean(horizon)

@@ -11,7 +11,7 @@ from anchornet.errors import InputError, check_number, warn
 from anchornet.features.rows import Rows
 from anchornet.inspection import tallies
 from anchornet.inspection.effects.study import chosen_classes
-from anchornet.inspection.evaluation import lifetimes
+from anchornet.inspection.evaluation import incidence, lifetimes
 from anchornet.inspection.evaluation.experience import Experience
 from anchornet.model import metrics, scoring
 from anchornet.model.distribution.predictive import Predictive
@@ -153,7 +153,7 @@ def _title(response: str, report: Report, rows: int, time: float | None) -> str:
 
 def _score_table(own: dict[str, Estimate], plain: dict[str, Estimate], clusters: np.ndarray | None) -> pd.DataFrame:
     lines = {}
-    for name in (name for name in MEANINGS if name in own):
+    for name in [*(name for name in MEANINGS if name in own), *(name for name in own if name.startswith("brier_"))]:
         gap = own[name].minus(plain[name])
         lines[name] = own[name].value, own[name].error(clusters), plain[name].value, gap.value, gap.error(clusters)
     table = pd.DataFrame.from_dict(lines, orient="index", columns=["fit", "fit_se", "constant", "diff", "diff_se"])
@@ -191,6 +191,8 @@ def _measured(
         spans = Spans.of(rows)
         found["concordance"] = concordance(spans, predictive.cdf(time))
         found["brier"] = lifetimes.brier(spans, predictive, time)
+        if rows.cause is not None:
+            found |= incidence.briers(rows, predictive, model.encoder.outcome.causes or [], time)
     elif predictive.classes is not None and rows.censored is None:
         misses = np.square(scores["probabilities"] - np.eye(len(predictive.classes))[y.astype(int)]).sum(1)
         found["brier"] = metrics.mean(misses / 2 if len(predictive.classes) == 2 else misses, weight)

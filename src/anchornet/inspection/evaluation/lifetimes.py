@@ -63,13 +63,9 @@ def curves(
     rows = model.observed(frame) if observed else model.encoder.encode(frame).rows
     if outcome.classes is not None or not len(rows) or largest is None:
         raise InputError("Survival curves need a response of numbers, and at least one row.")
-    codes, names = np.zeros(len(rows)), ["fit"]
-    if by is not None:
-        codes, levels = tallies.sets_by(by, frame.iloc[rows.row.numpy()], MAX_CURVES)
-        names = [f"{by} = {name}" for name in levels]
     drawn, steps = {}, {}
-    for at, name in enumerate(names):
-        own, start, end = rows[codes == at], 0.0, largest
+    for name, own in sets_of(rows, frame, by).items():
+        start, end = 0.0, largest
         if observed:
             spans = Spans.of(own)
             first = spans.entry.min()
@@ -79,6 +75,14 @@ def curves(
             steps[name] = pd.Series(found.at(times), times)
         drawn[name] = fitted_curve(model, own, start, end, level)
     return drawn, steps, outcome.name, "Turnbull" if observed and Spans.of(rows).has_intervals else "Kaplan-Meier"
+
+
+def sets_of(rows: Rows, frame: pd.DataFrame, by: str | None) -> dict[str, Rows]:
+    """Those of each curve."""
+    if by is None:
+        return {"fit": rows}
+    codes, levels = tallies.sets_by(by, frame.iloc[rows.row.numpy()], MAX_CURVES)
+    return {f"{by} = {name}": rows[codes == at] for at, name in enumerate(levels)}
 
 
 def fitted_curve(model: Model, rows: Rows, start: float, end: float, level: float) -> pd.DataFrame:
@@ -101,28 +105,32 @@ def fitted_curve(model: Model, rows: Rows, start: float, end: float, level: floa
         curve[:, at + 1] = curve[:, at] * np.divide(are, were, out=np.ones(len(are)), where=were > 0)
         before, now = after, time
     lower, upper = np.quantile(curve[1:, 1:], [(1 - level) / 2, (1 + level) / 2], axis=0)
-    return pd.DataFrame({"time": times, "survival": curve[0, 1:], "lower": lower, "upper": upper})
+    return pd.DataFrame({"time": times, "share": curve[0, 1:], "lower": lower, "upper": upper})
 
 
-def brier(spans: Spans, predictive: Predictive, time: float) -> Estimate:
-    """The squared error of the chance of outliving a time. A row whose state then is known also stands for those like
-    it that were censored (Graf and others, 1999). An interval across the time is shared out by the prediction.
-    """
-    low, high, entry, weight = spans
+def standing_for(spans: Spans, time: float) -> np.ndarray:
+    """A row whose state at a time is known also stands for those like it that were censored (Graf and others, 1999)."""
+    _, high, entry, weight = spans
     lost, left = ~np.isfinite(high), spans.last_seen
     # An event at the time of a censoring comes first, so such a row is no longer at risk of it.
     earlier = np.nextafter(left, -np.inf)
     staying = product_limit(Spans(np.where(lost, left, earlier), np.where(lost, left, np.inf), entry, weight))
     chance = staying.at(np.minimum(left, time), "left") / staying.at(entry).clip(UNLIKELY)
     known = (entry < time) & ((left >= time) | ~lost)  # a row that is censored at the time has outlived it
-    if not known.any():
+    return known * weight / chance.clip(UNLIKELY)
+
+
+def brier(spans: Spans, predictive: Predictive, time: float) -> Estimate:
+    """The squared error of the chance of outliving a time. An interval across that is shared out by the prediction."""
+    low, high, entry, _ = spans
+    if not (weight := standing_for(spans, time)).any():
         return Estimate(np.nan, np.full(len(low), np.nan))
     predicted = predictive.survival(time, entry=entry)[:, 0]
     from_low, to_high, to_time = (predictive.cdf(own) for own in (low, high, time))
     beyond = ((to_high - to_time) / (to_high - from_low).clip(1e-300)).clip(0, 1)
     alive = np.select([high <= time, low >= time], [0.0, 1.0], beyond)
     errors = alive * (1 - predicted) ** 2 + (1 - alive) * predicted**2
-    return metrics.mean(errors, known * weight / chance.clip(UNLIKELY))
+    return metrics.mean(errors, weight)
 
 
 def expected_events(predictive: Predictive, rows: Rows) -> np.ndarray:

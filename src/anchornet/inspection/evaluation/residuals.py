@@ -156,6 +156,8 @@ def _ranks(predictive: Predictive, rows: Rows, seed: int) -> np.ndarray:
 
 
 def _predicted(predictive: Predictive, name: str) -> pd.Series:
+    if horizon := predictive.family.horizon:
+        return pd.Series(predictive.survival(horizon / 3)[:, 0], name=f"predicted survival to {horizon / 3:.3g}")
     if predictive.classes is None:
         has_steps = predictive.family.kind != "continuous" or len(predictive.family.heaps)
         kind, values = ("mean", predictive.mean()) if has_steps else ("median", predictive.quantile(0.5))

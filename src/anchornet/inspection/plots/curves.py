@@ -1,13 +1,14 @@
-"""Survival curves and centile charts."""
+"""Curves of survival and of incidence, and centile charts."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from anchornet.figures import BLUE, GREEN, GREY, ORANGE, RED, canvas, clipped, tick
+from anchornet.figures import BLUE, GREEN, GREY, HEIGHT, ORANGE, RED, WIDTH, canvas, clipped, styled, tick
 
 COLOURS = (BLUE, ORANGE, GREEN, RED, *(colormaps["tab10"](index) for index in (4, 5, 6, 7, 8, 9)))
 
@@ -15,21 +16,39 @@ COLOURS = (BLUE, ORANGE, GREEN, RED, *(colormaps["tab10"](index) for index in (4
 def survival(
     model: Mapping[str, pd.DataFrame], observed: Mapping[str, pd.Series], response: str, estimator: str
 ) -> Figure:
-    """A fitted curve has the columns time, survival, lower and upper. An observed one is steps, indexed by time."""
     figure, axes = canvas(clipped(response, 40), "share surviving")
+    _curves(axes, model, observed, estimator)
+    axes.set_ylim(0, 1.02)
+    return figure
+
+
+def incidences(
+    causes: Mapping[str, tuple[Mapping[str, pd.DataFrame], Mapping[str, pd.Series]]], response: str
+) -> Figure:
+    lines = -(-len(causes) // 2)
+    figure = Figure(figsize=(2 * WIDTH, lines * HEIGHT), layout="constrained")
+    for at, (cause, curves) in enumerate(causes.items()):
+        axes = styled(
+            figure.add_subplot(lines, 2, at + 1), clipped(response, 40), f"share with cause {clipped(cause, 24)}"
+        )
+        _curves(axes, *curves, "Aalen-Johansen")
+        axes.set_ylim(0)
+    return figure
+
+
+def _curves(axes: Axes, model: Mapping[str, pd.DataFrame], observed: Mapping[str, pd.Series], estimator: str) -> None:
+    """A fitted curve has the columns time, share, lower and upper. An observed one is steps, indexed by time."""
     handles = []
     for (name, curve), colour in zip(model.items(), COLOURS, strict=False):
         axes.fill_between(curve["time"], curve["lower"], curve["upper"], color=colour, alpha=0.15, linewidth=0)
-        handles += axes.plot(curve["time"], curve["survival"], color=colour)
+        handles += axes.plot(curve["time"], curve["share"], color=colour)
         if name in observed:
             axes.step(observed[name].index, observed[name], where="post", color=colour, linewidth=0.8)
     labels = [tick(name, 28) for name in model]
     if observed:
         handles += axes.step([], [], color=GREY, linewidth=0.8)
         labels.append(f"steps: {estimator}")
-    axes.set_ylim(0, 1.02)
     axes.legend(handles, labels, frameon=False, fontsize="small")
-    return figure
 
 
 def centiles(

@@ -7,7 +7,9 @@ import pandas as pd
 from torch import Tensor
 
 from anchornet.data import intervals, labels
-from anchornet.errors import InputError
+from anchornet.errors import InputError, unknown
+from anchornet.families import Family
+from anchornet.families.causes import Causes
 
 
 def per_row(name: str, values: Any, rows: int) -> np.ndarray:
@@ -49,6 +51,22 @@ def class_codes(values: Any, classes: list, rows: int) -> np.ndarray:
     codes = labels.codes(array, classes)
     _refuse("y", array, codes == labels.UNSEEN, "one of the classes seen in training")
     return np.where(codes < 0, np.nan, codes)
+
+
+def cause_code(cause: Any, family: Family) -> int:
+    if not isinstance(family, Causes) or len(family.causes) < 2:
+        raise InputError("An incidence is for a fit whose event= has several causes. With one, it is the cdf.")
+    if np.ndim(cause) or (code := int(labels.codes([cause], family.causes)[0])) < 0:
+        raise unknown("cause", cause, family.causes)
+    return code
+
+
+def events(values: Any, causes: list, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """As true or false, and as the position of each one's cause."""
+    array = per_row("event", values, rows)
+    codes, lost = labels.codes(array, causes), labels.censoring(array, as_event=True) == 1
+    _refuse("event", array, (codes == labels.UNSEEN) & ~lost, "0 or one of the causes seen in training")
+    return np.where(codes >= 0, 1, np.where(lost, 0, np.nan)), codes
 
 
 class Seen(NamedTuple):

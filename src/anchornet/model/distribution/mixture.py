@@ -11,6 +11,7 @@ from scipy import special
 from torch import Tensor
 
 from anchornet.families import Family
+from anchornet.families.causes import Causes
 from anchornet.families.counts import Count
 from anchornet.families.inversion import Bounds, invert
 from anchornet.families.normal_mixture import NormalMixture
@@ -94,6 +95,18 @@ class Mixture:
         found = np.array([self.average(own) for own in each]).reshape(times.shape[::-1]).T
         return np.where(finite, found.clip(0, 1), times < 0)
 
+    def incidence(self, times: np.ndarray, cause: np.ndarray) -> np.ndarray:
+        """(rows, n), for times of that shape and a cause for each row."""
+        assert isinstance(self.family, Causes)
+        each = (self.average(self.family.incidences(torch.from_numpy(own), self.eta)) for own in times.T.copy())
+        return np.array([own[np.arange(len(cause)), cause] for own in each]).reshape(times.shape[::-1]).T
+
+    def log_cause(self, y: np.ndarray, cause: np.ndarray) -> np.ndarray:
+        """As the family's."""
+        assert isinstance(self.family, Causes)
+        each = self.family.log_densities(torch.from_numpy(y), self.eta) + self.weights.log()[:, None, None]
+        return np.where(cause < 0, 0.0, each.logsumexp(0).log_softmax(1).numpy()[np.arange(len(y)), cause.clip(0)])
+
     def log_likelihood(self, y: np.ndarray, censored: np.ndarray | None, *window: np.ndarray | None) -> np.ndarray:
         """Of the fields of a `Seen`: -inf outside the support, and NaN where y is."""
 
@@ -123,6 +136,9 @@ class Mixture:
 
     def quantiles(self, levels: np.ndarray, close: float = 3e-5) -> np.ndarray:
         """(rows, n), for levels of that shape."""
+        if (never := self.family.never(self.eta)) is not None:
+            reach = (1 - self.average(never))[:, None] * (1 - 1e-9)
+            return np.where(levels < reach, self.searched(np.where(levels < reach, levels, reach / 2), close), np.inf)
         if self.family.kind != "count":
             return self.searched(levels, close)
         found = self._walked(levels, np.zeros(len(levels)))[:, :-1]
@@ -190,7 +206,7 @@ class Mixture:
         return y.reshape(levels.shape)
 
     def _rough_quantiles(self, levels: np.ndarray) -> np.ndarray:
-        if len(self.weights) <= 48:
+        if len(self.weights) <= 48 or self.family.horizon:
             return np.broadcast_to(self.average(self.family.centre(self.eta))[:, None], levels.shape)
         # One average node is cheap, and its quantiles save about half of the steps.
         single = Mixture(self.family, self.weights.new_ones(1), torch.from_numpy(self.average(self.eta))[None])
@@ -212,6 +228,8 @@ class Mixture:
         )
 
     def crps(self, y: np.ndarray) -> np.ndarray:
+        if self.family.horizon:
+            return np.full(len(y), np.nan)
         if (normals := self.as_normals()) is not None and normals.shape[1] <= PAIRED:
             return _normal_crps(y, *normals.numpy())
         found = (

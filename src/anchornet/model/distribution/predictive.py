@@ -12,6 +12,7 @@ from torch import Tensor
 from anchornet import display
 from anchornet.errors import InputError, check_number, check_whole
 from anchornet.families import Family
+from anchornet.families.causes import Causes
 from anchornet.model.distribution import arguments
 from anchornet.model.distribution.arguments import Seen
 from anchornet.model.distribution.marginals import Marginals
@@ -128,7 +129,7 @@ class Predictive:
         return [head, display.cells(self[:SHOWN_ROWS].to_frame()), f"{ends}to_frame() gives every row."]
 
     def mean(self) -> np.ndarray:
-        """Each row's mean, (rows,). Labels have none, unless they are two numbers."""
+        """Each row's mean, (rows,). Labels have none, unless they are two numbers. With causes or cures it is NaN."""
         if self.classes is None:
             return self._map(Mixture.mean, steady=self.steady)
         return self._table() @ self._scores("mean")
@@ -229,6 +230,33 @@ class Predictive:
         starts = np.nan_to_num(self._response(entry), nan=-np.inf)
         return (found / self._map(Mixture.survival, starts[:, None], shape=(1,))).clip(max=1)
 
+    def incidence(self, times: Any, *, cause: Any, entry: Any = None) -> np.ndarray:
+        """With several causes: the probability of an event of one cause by each time. With `survival`, they sum to 1.
+
+        Args:
+            times: in the response's units.
+            cause: one of the values of `event`.
+            entry: as in `survival`.
+
+        Returns:
+            (rows, times).
+
+        Example:
+            >>> lives = an.fit("z ~ x", data.assign(end=data.index % 3), event="end", method="linear")
+            >>> lives.predict(new).incidence([1, 2], cause=2).shape
+            (40, 2)
+        """
+        code, grid = np.full(len(self), arguments.cause_code(cause, self.family)), arguments.grid("times", times)
+        found = self._map(Mixture.incidence, np.broadcast_to(grid, (len(self), len(grid))), code, shape=grid.shape)
+        if entry is None:
+            return found
+        starts = np.nan_to_num(self._response(entry), nan=0.0).clip(0)[:, None]
+        before = self._map(Mixture.incidence, starts, code, shape=(1,))
+        return ((found - before) / self._map(Mixture.survival, starts, shape=(1,))).clip(0, 1)
+
+    def log_cause(self, y: np.ndarray, cause: np.ndarray) -> np.ndarray:
+        return self._map(Mixture.log_cause, y, cause)
+
     def log_prob(
         self, y: Any, event: Any = None, *, censored: Any = None, upper: Any = None, entry: Any = None
     ) -> np.ndarray:
@@ -244,10 +272,11 @@ class Predictive:
         Example:
             >>> nll = -p.log_prob(new["y"]).mean()
         """
-        seen = arguments.seen(self._response(y), event, censored, upper, entry)
+        seen, cause = self._seen(y, event, censored, upper, entry)
         exact = True if seen.censored is None else seen.censored == 0
         impossible = self.family.rules_out(seen.y) & ~np.isnan(seen.y) & exact
-        return np.where(impossible, -np.inf, self._map(Mixture.log_likelihood, *seen))
+        found = np.where(impossible, -np.inf, self._map(Mixture.log_likelihood, *seen))
+        return found if cause is None else found + self.log_cause(np.where(np.isfinite(found), seen.y, 1.0), cause)
 
     def log_likelihood(
         self, y: Tensor, censored: Tensor | None = None, *, upper: Tensor | None = None, entry: Tensor | None = None
@@ -293,7 +322,7 @@ class Predictive:
         Example:
             >>> ranks = p.pit(new["y"])
         """
-        return self.ranks(arguments.seen(self._response(y), event, censored, upper, entry), seed)
+        return self.ranks(self._seen(y, event, censored, upper, entry)[0], seed)
 
     def ranks(self, seen: Seen, seed: int) -> np.ndarray:
         low, high = self.rank_range(seen)
@@ -450,6 +479,13 @@ class Predictive:
         if self.classes is None:
             return arguments.numbers("y", y, len(self))
         return arguments.class_codes(y, self.classes, len(self))
+
+    def _seen(self, y: Any, event: Any, *window: Any) -> tuple[Seen, np.ndarray | None]:
+        """With each row's cause, where there are several."""
+        cause = None
+        if event is not None and isinstance(self.family, Causes) and len(self.family.causes) > 1:
+            event, cause = arguments.events(event, self.family.causes, len(self))
+        return arguments.seen(self._response(y), event, *window), cause
 
     def _labels(self, codes: np.ndarray) -> np.ndarray:
         return pd.Series(self.classes).to_numpy()[codes.astype(np.int64)]

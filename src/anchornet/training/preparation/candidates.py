@@ -7,7 +7,7 @@ import numpy as np
 import scipy  # which loads its parts only when they are used
 
 from anchornet import families
-from anchornet.families import Family
+from anchornet.families import Family, plateau
 from anchornet.families.flexible import Flexible
 from anchornet.features.rows import Rows
 from anchornet.spec.spec import Spec
@@ -124,10 +124,16 @@ class Candidates:
         time, y = self.rows.fields()["time"], self.rows.fields()["y"]
         return bool(y[time >= np.quantile(time, 0.95)].mean() < LOW * y.mean())
 
+    @property
+    def _levels_off(self) -> bool:
+        spec = self.spec
+        has_room = not (spec.offset or spec.varying or spec.monotone or spec.time)
+        return has_room and plateau.levels_off(response.responses(self.rows, None))
+
     def _named(self) -> list[str]:
         zeros, y = bool((self.values == 0).any()), self.y
         if self.support == "lifetimes":
-            return ["hurdle_lognormal"] if zeros else ["weibull", "lognormal"]
+            return ["hurdle_lognormal"] if zeros else ["weibull", "lognormal", *["cure"] * self._levels_off]
         if self.support == "shares":
             return ["zero_one_inflated_beta" if np.isin([0, 1], self.values).any() else "beta", *self._for_amounts()]
         if self.support == "whole numbers":

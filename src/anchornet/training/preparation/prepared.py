@@ -30,6 +30,7 @@ from anchornet.spec.units import Units
 from anchornet.training.folds.folds import units_for
 from anchornet.training.methods import Method, method_of
 from anchornet.training.preparation import (
+    causes,
     formulas,
     guards,
     problems,
@@ -117,9 +118,12 @@ def _encoded(
     validating: Any,
     reserved: pd.DataFrame | None,
 ) -> Prepared:
+    spec = causes.settled(spec, table.roles.outcome, table.frame, table.keep)
     family, classes = response.settle(table.as_asked(spec, notes), table.responses, table.roles.outcome.name, notes)
     note_lookalikes(table.roles.outcome.name, classes or [], notes)
-    roles = table.roles._replace(outcome=replace(table.roles.outcome, classes=classes))
+    roles = table.roles._replace(
+        outcome=replace(table.roles.outcome, classes=classes, causes=list(spec.causes or ()) or None)
+    )
     check_support(roles.outcome, family, table.frame)
     terms = roles._replace(covariates=formulas.covariates(spec, roles, table.frame, notes))
     terms = terms._replace(products=formulas.products(spec, terms.covariates, notes))

@@ -25,7 +25,8 @@ STILL_ROWS = 8  # that are all alike, from which a group's own noise could run a
 
 def settled(spec: Spec, encoder: Encoder, family: Family, source: Source) -> tuple[dict[str, Any], Problem]:
     """The family's settings, and the problem under them."""
-    settings = family.settings_from(response.responses(source.sample, encoder.outcome.classes))
+    response.check_roles(spec, family)
+    settings = family.settings_from(response.responses(source.sample, encoder.outcome.classes, encoder.outcome.causes))
     return settings, _problem(spec, encoder, family.configured(settings), source)
 
 

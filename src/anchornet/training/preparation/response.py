@@ -11,6 +11,7 @@ from anchornet.data.columns import numbers
 from anchornet.errors import InputError, Notes
 from anchornet.families import Family
 from anchornet.families.base import Responses
+from anchornet.families.causes import Causes, CompetingRisks
 from anchornet.features.rows import Rows
 from anchornet.runtime import GOLDEN
 from anchornet.spec.formula import parse
@@ -90,7 +91,7 @@ def _check_order(values: pd.Series, classes: list, name: str, notes: Notes) -> N
         )
 
 
-def responses(rows: Rows, classes: list | None) -> Responses:
+def responses(rows: Rows, classes: list | None, causes: list | None = None) -> Responses:
     """For a family's settings, which need only be rough: rows with an upper end are spread evenly up to it."""
     assert rows.y is not None
     y, censored = rows.y.numpy(), None if rows.censored is None else rows.censored.numpy()
@@ -99,7 +100,8 @@ def responses(rows: Rows, classes: list | None) -> Responses:
         low = np.where(censored == -1, 0.0, y)
         y = np.where(within, low + (rows.upper.numpy() - low) * (np.arange(1, len(y) + 1) * GOLDEN % 1), y)
         censored = np.where(within, 0, censored)
-    return Responses(y, rows.weight.numpy(), censored, len(classes or ()))
+    entry, cause = (None if own is None else own.numpy() for own in (rows.entry, rows.cause))
+    return Responses(y, rows.weight.numpy(), censored, len(classes or ()), entry, cause, causes)
 
 
 def start(family: Family, rows: Rows) -> tuple[list[float], list[float]]:
@@ -118,6 +120,15 @@ def check_roles(spec: Spec, family: Family) -> None:
         raise InputError("Labels have no order, so they cannot be censored.")
     if family.kind == "ordinal" and (spec.upper or spec.entry):
         raise InputError("upper= and entry= are for numbers, and 'ordinal' has classes.")
+    if isinstance(family, CompetingRisks) and (len(spec.causes or ()) < 2 or spec.upper):
+        raise InputError(
+            "'competing_risks' needs event= with two causes or more, at exact times and so without upper=."
+        )
+    if isinstance(family, Causes) and (not spec.censors or spec.offset or spec.varying or spec.monotone or spec.time):
+        raise InputError(
+            f"{family.name!r} needs censored rows, and takes no offset=, varying=, monotone= or time=, since it has "
+            "several predictors and no mean."
+        )
     if family.leading > 1 and (spec.offset or spec.varying):
         raise InputError(
             "An offset or a varying slope acts on one predictor, and 'categorical' has one for each class."

@@ -232,7 +232,13 @@ def _decisive(problem: Problem, z: torch.Tensor, rows: Rows) -> list[int]:
 def far_tail(model: Model, rows: Rows, largest: float | None) -> str | None:
     """A warning if the mean response of these rows owes much to values beyond the `largest` in training."""
     family = model.family
-    if largest is None or not family.never_negative or model.encoder.outcome.classes or family.needs_trials:
+    if (
+        largest is None
+        or family.horizon
+        or not family.never_negative
+        or model.encoder.outcome.classes
+        or family.needs_trials
+    ):
         return None
     predictive = model.predictive(rows[:: math.ceil(len(rows) / TAIL_ROWS)])
     whole, within = predictive.mean().mean(), predictive.sample(TAIL_DRAWS, 0).clip(max=largest).mean()

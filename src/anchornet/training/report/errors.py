@@ -39,6 +39,8 @@ def guesses(problem: Problem, rows: Rows, predictive: Predictive, seed: int = 0)
     scores = scoring.row_scores(predictive, rows, seed)
     if predictive.classes is not None:
         return scores
+    if horizon := predictive.family.horizon:  # only the order of the centres is read, and a median may never come
+        return scores | {"interval": np.tile(predictive.survival(horizon * np.r_[0.1, 0.3, 1]).mean(1)[:, None], 3)}
     middle = predictive.mean() if centre(problem) == "mean" else predictive.quantile(0.5)
     return scores | {"interval": np.column_stack([middle, *predictive.interval(LEVEL)])}
 

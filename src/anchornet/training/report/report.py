@@ -79,7 +79,7 @@ def describe(model: Model, training: Training) -> Report:
         norms={name: (share @ value.square()).sqrt().tolist() for name, value in {**found, "whole": whole}.items()},
         scored=scored,
         scores=mean_scores(held or [(predictive, rows)]),
-        mean=float(share.numpy() @ checked.means) if numeric and not far_tail else None,
+        mean=float(share.numpy() @ checked.means) if numeric and not far_tail and not model.family.horizon else None,
         largest=largest,
         events=events,
         follow_up=largest if events and events[2] and numeric else None,

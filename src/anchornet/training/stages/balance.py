@@ -14,6 +14,7 @@ from anchornet.features.rows import Rows
 from anchornet.model.model import Model
 from anchornet.model.stages.balance import Balance
 from anchornet.runtime import Runtime
+from anchornet.training.stages.family import likeliest_causes
 from anchornet.training.stages.training import Training
 
 ROWS = 200_000  # that are predicted, which gives their mean to about 0.2%
@@ -23,6 +24,8 @@ CHUNK = 2**16
 def learn_balance(model: Model, training: Training) -> Balance | None:
     """None where the miss is within one standard error. A larger one is shrunk by James and Stein's rule."""
     source, problem, family = training.prepared.source, model.problem, model.family
+    if found := likeliest_causes(model, training, clocks=False):  # whose totals are the events of each cause
+        return Balance(torch.nn.functional.pad(found[1], (0, problem.q - family.leading)) / model.scaling[1])
     # Where the user names a family whose first parameter is no mean, its likelihood's own centre is what they ask for.
     wanted = family.multiplies and (model.spec.picked or family.parameters[0].role == "mean")
     if not wanted or not training.method.stops_early or source.sample.hides_responses:

@@ -2,22 +2,23 @@
 
 import torch
 
-from anchornet.families import noise
+from anchornet.families import causes, noise
 from anchornet.model import scoring
 from anchornet.model.distribution import quadrature
 from anchornet.model.model import Model
 from anchornet.runtime import GOLDEN
-from anchornet.training.preparation import choice, pilots
+from anchornet.training.preparation import choice, pilots, response
 from anchornet.training.stages.training import Training
 
 WARP_ROWS, WARP_NODES = 2_000, 8  # rows, evenly spaced in y, and points of each, which place a mean within about 1%
+MEMBERS = 12  # that stand for the ensemble
 SHAPE_ROWS = 50  # fewer could not pay for one
 FLOOR_ROWS = 500  # whose predictions tell how much of the normal lies below zero
 MISSED = 2.0  # negative responses that the normal expects of the table. Seeing none of so many is a sign of a floor
 
 
 def settled(model: Model, training: Training) -> Model:
-    return _floored(_rewarped(_reshaped(model, training), training), training)
+    return _floored(_reclocked(_rewarped(_reshaped(model, training), training), training), training)
 
 
 def _reshaped(model: Model, training: Training) -> Model:
@@ -51,6 +52,23 @@ def _rewarped(model: Model, training: Training) -> Model:
     return model.with_settings(
         family.plain.rewarped(model.settings, weight, eta[chosen, torch.arange(count)].flatten(0, 1))
     )
+
+
+def _reclocked(model: Model, training: Training) -> Model:
+    """The clocks were learnt without the columns, and so bent for differences that the fit now explains."""
+    found = likeliest_causes(model, training, clocks=True)
+    return model if found is None else model.with_settings(model.settings | {"speeds": found[0]})
+
+
+def likeliest_causes(model: Model, training: Training, *, clocks: bool) -> tuple[list, torch.Tensor] | None:
+    """See `Causes.likeliest`. Only networks that stop early fall short of it."""
+    if not isinstance(family := model.family, causes.Causes) or not training.method.stops_early:
+        return None
+    rows = training.prepared.source.subset(causes.ROWS)
+    found = model.quick.predictive(rows).marginals
+    places = (torch.arange(MEMBERS).double() + 0.5) / MEMBERS
+    eta = found.mean[torch.searchsorted(found.weights.cumsum(0)[:-1].contiguous(), places)]
+    return family.likeliest(response.responses(rows, None), eta, family.leading, clocks=clocks)
 
 
 def _floored(model: Model, training: Training) -> Model:

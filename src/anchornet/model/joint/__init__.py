@@ -1,0 +1,1 @@
+"""Several responses: a model for each, and a copula that joins them."""
