@@ -41,4 +41,5 @@ nav:
       - model.md
       - risk.md
       - width.md
+      - width-proofs.md
       - kernels.md

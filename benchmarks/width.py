@@ -114,10 +114,31 @@ def speed():
     table("Seconds:", ["case", "bound", "for the bound", "for every figure"], rows)
 
 
+def confident():
+    rows = []
+    for activation, depth in (("relu", 1), ("gelu", 1), ("tanh", 5)):
+        c, start = an.certify_width(network(activation, depth=depth), scatter(50, 8), seed=0), time.perf_counter()
+        found, seconds = c.confident(0.05), time.perf_counter() - start
+        rows.append([activation, depth, found, found / c.estimate, c.bound / found, seconds])
+    header = ["activation", "depth", "confident", "over the estimate", "the bound over it", "seconds"]
+    table("At width 10,000, on 50 points in 8 inputs:", header, rows)
+
+
+def extensions():
+    widths, rows = [10**4, 10**6, 10**8], []
+    for activation, depth, order in ((SQUARE, 1, 1), (SQUARE, 2, 0), (SQUARE, 3, 0), ("tanh", 1, 1)):
+        each = [an.certify_width(network(activation, m, depth), cube(1), derivatives=order) for m in widths]
+        bounds = [own.bound for own in each]
+        rows.append(
+            [NAMES.get(activation, activation), depth, order, each[0].size, *bounds, slope(widths[1:], bounds[1:])]
+        )
+    header = ["activation", "depth", "derivatives", "output size", *(f"{m:,}" for m in widths), "last slope"]
+    table("The bound on [-1, 1], by width:", header, rows)
+
+
 if __name__ == "__main__":
-    refinement()
-    rate()
-    comparison()
-    one_input()
-    posterior()
-    speed()
+    parts = {
+        own.__name__: own for own in (refinement, rate, comparison, confident, extensions, one_input, posterior, speed)
+    }
+    for name in sys.argv[1:] or parts:
+        parts[name]()

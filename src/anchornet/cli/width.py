@@ -23,7 +23,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tolerance", type=float, metavar="EPS", help="also find the width that this distance needs")
     parser.add_argument("--given", metavar="TABLE", help="rows for a posterior: the inputs, then y in the last column")
     parser.add_argument("--noise", type=float, metavar="SD", help="of y in those rows")
-    parser.add_argument("--seed", type=int, default=0, help="for the sampled figures (default 0)")
+    parser.add_argument("--delta", type=float, metavar="P", help="also a sampled bound that is false with this chance")
+    parser.add_argument(
+        "--derivatives", type=int, metavar="K", help="on a box or a ball, of those up to this order too"
+    )
+    parser.add_argument("--outputs", type=int, metavar="N", help="that share the hidden layers (default 1)")
+    parser.add_argument("--seed", type=int, help="for the sampled figures (default 0; with --delta, a fresh one)")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_network_arguments(parser)
     common.add_reading(parser)
@@ -40,10 +45,18 @@ def run(args: argparse.Namespace) -> None:
     rows = None if args.given is None else _numbers(args, "given")
     given = None if rows is None else (rows[:, :-1], rows[:, -1])
     net = network_from(args) or Network()
-    certificate = certify_width(net, _where(args), seed=args.seed, given=given, noise=args.noise)
+    certificate = certify_width(
+        net, _where(args), given=given, **common.given(args, "seed", "noise", "outputs", "derivatives")
+    )
+    labels = {"bound": "best upper bound", "confident": "confident bound", "estimate": "sampled bound"}
+    labels["published"] = "published one"
+    if args.delta is None:
+        del labels["confident"]
+    else:
+        certificate.confident(args.delta)
     needs = {}
     if args.tolerance is not None:
-        needs = {by: certificate.required_width(args.tolerance, by=by) for by in ("bound", "estimate", "published")}
+        needs = {by: certificate.required_width(args.tolerance, by=by) for by in labels}
     if args.json:
         extra = {"tolerance": args.tolerance, "required_width": needs} if needs else {}
         print(json.dumps(certificate.to_dict() | extra, indent=2))
@@ -51,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
     print(certificate)
     if needs:
         print(f"\nWidth needed for a distance of at most {args.tolerance:g}:")
-        for by, label in (("bound", "best upper bound"), ("estimate", "sampled bound"), ("published", "published one")):
+        for by, label in labels.items():
             if by != "estimate" or needs[by] != needs["bound"]:
                 print(f"  by the {label:<18}{'none found' if needs[by] is None else format(needs[by], ',')}")
 

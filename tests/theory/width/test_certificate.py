@@ -22,7 +22,7 @@ X = np.random.default_rng(0).normal(size=(12, 5))
         (SQUARE, X, set()),
         (SQUARE, an.Ball([1, 0], 0.5), set()),
         (an.Network(width=(16, 8)), X, {"published", "lower"}),
-        (replace(SQUARE, depth=2), X, {"published", "bound", "estimate", "lower"}),
+        (replace(SQUARE, depth=2), X, {"published", "lower"}),
         (replace(SQUARE, activation="relu", width=8), an.Box([0, 0], 1), {"published", "bound", "estimate"}),
         (an.Network(width=8), an.Box(0, 1), {"published", "bound", "estimate", "lower"}),
         (replace(SQUARE, activation=torch.sin), X, {"published", "bound", "lower"}),
@@ -57,7 +57,7 @@ def test_required_width_is_the_least_that_suffices(net, by):
 
 def test_required_width_can_be_out_of_reach():
     assert an.certify_width(an.Network(), X).required_width(1e-14) is None
-    assert an.certify_width(replace(SQUARE, depth=2), X).required_width(1.0) is None
+    assert an.certify_width(an.Network(), an.Box(0, 1)).required_width(1.0) is None
 
 
 def test_only_sampled_figures_depend_on_the_seed():

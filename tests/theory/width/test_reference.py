@@ -111,7 +111,7 @@ def test_sobolev_on_an_interval(phi, expected):
 def test_sampled_sobolev(phi, d, expected):
     c = an.certify_width(wide(phi), cube(d))
     assert (c.bound is None) == (d == 3)
-    sampled = sobolev.sampled(c.network, phi, cube(d), np.random.default_rng(0)).at(10_000).value
+    sampled = sobolev.sampled(c.network, phi, cube(d), 0, np.random.default_rng(0)).at(10_000).value
     assert [c.estimate, sampled] == pytest.approx([expected] * 2, rel=0.1)
 
 

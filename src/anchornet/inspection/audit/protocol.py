@@ -43,7 +43,7 @@ def audit(
         by_group: whether to hold out whole groups, or the name of the factor, so that the verdict is about new ones.
         subsets: with groups, whether to cross-validate the eight subsets of the components, in 40 more fits.
         max_rows: a larger table is cut to a random part of this size.
-        seed: with None the risk certificate draws a fresh one, as its proof needs, and everything else uses 0.
+        seed: with None the certificates draw a fresh one, as their proofs need, and everything else uses 0.
         threads, device, client, progress: as in `fit`.
 
     Returns:
@@ -74,7 +74,7 @@ def audit(
             "optimisation_gap": attempt(gaps.optimisation, subject),
             "architecture_gap": attempt(gaps.architecture, subject),
             "risk": attempt(theory.risk, subject, seed),
-            "width": attempt(theory.width, subject),
+            "width": attempt(theory.width, subject, seed),
             "finite_width": attempt(theory.posterior, subject),
         }
         found["questions"] = theory.questions(subject, found)

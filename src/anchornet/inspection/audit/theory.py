@@ -44,25 +44,27 @@ def risk(subject: Subject, seed: int | None) -> Finding:
     return Finding("reported", text, {"certificate": found.to_dict()}, printout=str(found), vacuous=vacuous)
 
 
-def width(subject: Subject) -> Finding:
+def width(subject: Subject, seed: int | None) -> Finding:
     if subject.network is None:
         return skipped(f"The {subject.name} has no network.")
     x = MemorySource(subject.rows).subset(WIDTH_ROWS, subject.seed).x
-    found = certify_width(subject.network, x, seed=subject.seed)
-    record = found.to_dict()
-    labels = {"bound": "at most {}", "estimate": "at most {} with sampled moments", "coupling": "{} in one coupling"}
+    problem = subject.model.problem
+    outputs = problem.q if subject.plain and subject.plain.finite else problem.family.leading
+    found = certify_width(subject.network, x, outputs=outputs, seed=seed)
+    least, record = found.confident(), found.to_dict()
+    labels = {"bound": "at most {}", "confident": "at most {}", "coupling": "{} in one coupling"}
     figures = [
         f"{label.format(f'{record[name]:.3g}')} ({record['status'][name]})"
         for name, label in labels.items()
-        if record[name] is not None and (name != "estimate" or record[name] != found.bound)
+        if record[name] is not None and (name != "confident" or record[name] != found.bound)
     ]
     scope = f"This is about the prior of {described(subject)}. It says nothing about the trained network."
     text = (
         f"At {len(x)} of the rows, the prior's distance from its Gaussian process is {', '.join(figures) or 'unknown'}"
-        f", for an output of size {found.size:.3g}. {scope}"
+        f", for {'an output' if outputs == 1 else f'{outputs} outputs'} of size {found.size:.3g}. {scope}"
     )
-    if vacuous := found.bound is None or found.bound >= found.size:
-        text = "No proved bound on the prior's distance from its Gaussian process is below the size of the output."
+    if vacuous := least is None or least >= found.size:
+        text = "No bound on the prior's distance from its Gaussian process is below the size of the output."
     pictures = {"width": Picture("Distance against width", scope, found.plot)}
     return Finding("reported", text, {"certificate": record, "scope": scope}, {}, pictures, str(found), vacuous)
 

@@ -1,14 +1,17 @@
 """The width certificate as users see it."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anchornet.errors import InputError, check_number, check_whole, unknown
+from anchornet.runtime import seed_or_fresh
 from anchornet.theory.networks import Network, Polynomial
 from anchornet.theory.networks.network import as_points
 from anchornet.theory.width import rate
@@ -28,12 +31,14 @@ if TYPE_CHECKING:
 LABELS = {
     "published": "published upper bound",
     "bound": "best upper bound",
+    "confident": "confident upper bound",
     "estimate": "sampled upper bound",
     "coupling": "simulated coupling",
     "lower": "lower bound",
 }
 SCOPE = "These distances concern the prior: the network before it sees data. They say nothing about a trained network."
-MAX_REQUIRED = 10**30
+MAX_REQUIRED, MAX_OUTPUTS, MAX_DERIVATIVES = 10**30, 10**6, 4
+DELTA = 0.05
 
 
 class WidthCertificate:
@@ -50,15 +55,26 @@ class WidthCertificate:
         >>> width = certificate.required_width(0.01)
     """
 
-    def __init__(self, setting: Setting, posterior: PosteriorWidth | None = None) -> None:
-        self._setting, self.posterior = setting, posterior
+    def __init__(self, setting: Setting, seed: int, posterior: PosteriorWidth | None = None) -> None:
+        self._setting, self._seed, self.posterior = setting, seed, posterior
         self._found: dict[str, Value | str] = {}
+        self._delta: float | None = None  # that `confident` was last asked for
         self.network = setting.net
+
+    def _at(self, name: str, widths: Sequence[int], *options: Any) -> Value:
+        options = (self._delta, self._seed) if name == "confident" else options
+        value, error, result = getattr(self._setting, name)(widths, *options)
+        return Value(value * self._setting.outputs**0.5, error * self._setting.outputs**0.5, result)
+
+    @property
+    def _labels(self) -> dict[str, str]:
+        """`confident` can take half a minute, so it is shown only once it was asked for."""
+        return {name: label for name, label in LABELS.items() if name != "confident" or self._delta}
 
     def _figure(self, name: str) -> Value | None:
         if name not in self._found:
             try:
-                self._found[name] = getattr(self._setting, name)(self.network.widths)
+                self._found[name] = self._at(name, self.network.widths)
             except Unavailable as reason:
                 self._found[name] = str(reason)
         found = self._found[name]
@@ -76,6 +92,27 @@ class WidthCertificate:
     def result(self) -> str | None:
         """The name of the result that gave `bound`."""
         return self._field("bound", "result")
+
+    def confident(self, delta: float = DELTA) -> float | None:
+        """An upper bound from sampled neurons, which is false with probability at most delta. It never exceeds `bound`.
+
+        It gains on points, for a named activation. From then on the printout, `to_dict` and `plot` have it too.
+
+        Args:
+            delta: that probability, over the seed.
+
+        Returns:
+            The bound, or None if there is none.
+
+        Example:
+            >>> certificate = an.certify_width(an.Network(depth=2, activation="tanh"), data[["x", "z"]][:10])
+            >>> certificate.confident(0.01) < certificate.bound
+            True
+        """
+        check_number("delta", delta, 0, 1)
+        self._delta = float(delta)
+        self._found.pop("confident", None)
+        return self._field("confident")
 
     @property
     def published(self) -> float | None:
@@ -110,42 +147,46 @@ class WidthCertificate:
     @property
     def size(self) -> float:
         """The process's standard deviation: its root mean square over the points, or its largest on the set."""
-        return self._setting.size
+        return self._setting.size * self._setting.outputs**0.5
 
     @property
     def reasons(self) -> dict[str, str]:
         """Why each figure that is None is missing."""
-        return {name: str(self._found[name]) for name in LABELS if self._figure(name) is None}
+        return {name: str(self._found[name]) for name in self._labels if self._figure(name) is None}
 
     @cached_property
     def constants(self) -> dict[str, Any]:
-        """The intermediate quantities that could be computed, under the names in docs/width.md."""
+        """The intermediate quantities that could be computed, under the names in docs/width-proofs.md."""
         return self._setting.constants()
 
-    def required_width(self, tolerance: float, *, by: str = "bound") -> int | None:
+    def required_width(self, tolerance: float, *, by: str = "bound", delta: float | None = None) -> int | None:
         """The least width, the same in every layer, at which a figure is within a tolerance.
 
         Args:
             tolerance: in the output's units.
-            by: "bound", "estimate" or "published".
+            by: "bound", "confident", "estimate" or "published".
+            delta: of "confident". None is the last that was asked for, or 0.05.
 
         Returns:
             That width, or None if there is none.
         """
         check_number("tolerance", tolerance)
-        if by not in (choices := ("bound", "estimate", "published")):
+        if by not in (choices := ("bound", "confident", "estimate", "published")):
             raise unknown("figure", by, choices)
+        if by == "confident":
+            self.confident((self._delta or DELTA) if delta is None else delta)
 
         def enough(width: int) -> bool:
-            return getattr(self._setting, by)([width] * self.network.depth).value <= tolerance
+            with suppress(Unavailable):  # as where a narrow network's bound overflows
+                return self._at(by, [width] * self.network.depth).value <= tolerance
+            return False
 
         low, high = 0, MAX_REQUIRED
-        with suppress(Unavailable):
-            if enough(high):
-                while high - low > 1:
-                    middle = (low + high) // 2
-                    low, high = (low, middle) if enough(middle) else (middle, high)
-                return high
+        if enough(high):
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (low, middle) if enough(middle) else (middle, high)
+            return high
         return None
 
     def effective_rank(self, order: int) -> float | None:
@@ -166,6 +207,8 @@ class WidthCertificate:
     def _status(self, name: str) -> str:
         if name == "coupling" or (name == "estimate" and self.estimate != self.bound):
             return "estimated"
+        if name == "confident" and self._field(name) != self.bound:
+            return f"holds with probability {1 - (self._delta or DELTA):.10g}"
         if self._setting.custom and name in ("published", "lower"):  # their integrals have no allowance for a spike
             return "estimated"
         assumed = name == "published" and self._setting.sup and not self._setting.polynomial
@@ -177,14 +220,18 @@ class WidthCertificate:
         where: dict[str, Any] = {"points": len(setting.kappas)}
         if isinstance(setting, OnSet):
             where = {type(setting.region).__name__.lower(): _plain(asdict(setting.region))}
-        fields = (*LABELS, "result", "estimate_error", "coupling_error", "size", "reasons")
+        fields = ("result", "estimate_error", "coupling_error", "size", "reasons")
         return {
             "network": _plain(self.network.to_json()),
             "norm": "sup" if setting.sup else "per point",
             **where,
             "inputs": setting.inputs,
+            "outputs": setting.outputs,
+            "derivatives": setting.derivatives,
+            **{name: self._field(name) for name in self._labels},
+            **({"delta": self._delta, "seed": self._seed} if self._delta else {}),
             **{name: getattr(self, name) for name in fields},
-            "status": {name: self._status(name) for name in LABELS if self._figure(name)},
+            "status": {name: self._status(name) for name in self._labels if self._figure(name)},
             "constants": _plain({name: value for name, value in self.constants.items() if name != "K"}),
             "scope": SCOPE,
             **({"posterior": self.posterior.to_dict()} if self.posterior else {}),
@@ -197,18 +244,18 @@ class WidthCertificate:
         setting, depth, own = self._setting, self.network.depth, self.network.widths
         top = max(6, math.ceil(math.log10(max(own))) + 1)
         widths = [round(width) for width in np.logspace(0, top, 31)]
-        series: dict[str, dict[int, float]] = {name: {} for name in LABELS}
-        for name, options in {"published": (), "bound": (), "estimate": (), "lower": (False,)}.items():
-            with suppress(Unavailable):
-                series[name] = {m: getattr(setting, name)([m] * depth, *options).value for m in widths}
+        series: dict[str, dict[int, float]] = {name: {} for name in self._labels}
+        for name, m in product([name for name in series if name != "coupling"], widths):
+            if self._figure(name):
+                with suppress(Unavailable):
+                    series[name][m] = self._at(name, [m] * depth, *[False] * (name == "lower")).value
         with suppress(Unavailable):
             points = len(setting.layers[0].factor)
             cheap = [4**k for k in range(1, 9) if MIN_DRAWS * work([4**k] * depth, points) <= 1e7 * max(points, 50)]
-            series["coupling"] = {m: setting.coupling([m] * depth, 2e8).value for m in cheap}
+            series["coupling"] = {m: self._at("coupling", [m] * depth, 2e8).value for m in cheap}
         if len(set(own)) == 1 and self.coupling is not None:
             series["coupling"][own[0]] = self.coupling
-        if series["estimate"] == series["bound"]:
-            del series["estimate"]
+        series = {name: own for name, own in series.items() if name == "bound" or own != series["bound"]}
         labelled = {name: (LABELS[name], values) for name, values in series.items()}
         return against_width(labelled, self.size, own[0] if len(set(own)) == 1 else None, setting.sup)
 
@@ -216,16 +263,18 @@ class WidthCertificate:
         setting, net = self._setting, self.network
         if isinstance(setting, OnSet):
             where = f"at the worst input of a {type(setting.region).__name__.lower()}"
+            where = f"with its derivatives up to order {setting.derivatives}, {where}" if setting.derivatives else where
         else:
             where = f"per point, over {_count(len(setting.kappas), 'point')}"
         width = f"{net.width:,}" if isinstance(net.width, int) else " then ".join(f"{m:,}" for m in net.widths)
         title = (
             f"Distance (W2) from a {setting.phi.name} network with {_count(net.depth, 'hidden layer')} of width {width}"
-            f" to its Gaussian process, {where} in {_count(setting.inputs, 'input')}. The output has size "
+            f" to its Gaussian process, {where} in {_count(setting.inputs, 'input')}. "
+            f"{'The output has' if setting.outputs == 1 else f'Its {setting.outputs:,} outputs together have'} size "
             f"{self.size:.3g}."
         )
         rows, notes = [f"{'':<23}{'distance':>10}{'of output':>12}"], []
-        for name, label in LABELS.items():
+        for name, label in self._labels.items():
             found = self._figure(name)
             if found is None:
                 notes.append(f"No {label}. {self._found[name]}")
@@ -236,7 +285,7 @@ class WidthCertificate:
                 rows.append(f"{label:<23}{found.value:>10.3g}{share:>12}   {self._status(name)}{detail.rstrip(': ')}")
         if self.bound and self.coupling and self.result == rate.RESULT and self.coupling > self.bound:
             notes.insert(0, "The coupling lies above the best bound, which proves that a closer coupling exists.")
-        if self.bound and self.bound >= self.size:
+        if self.bound and min(self.bound, self._field("confident") if self._delta else math.inf) >= self.size:
             notes.insert(0, "The best upper bound exceeds the size of the output, so it says little at this width.")
         after = ["", repr(self.posterior)] if self.posterior else []
         return "\n".join([title, "", *rows, "", *notes, SCOPE, *after])
@@ -259,7 +308,9 @@ def certify_width(
     net: Network,
     where: Any,
     *,
-    seed: int = 0,
+    outputs: int = 1,
+    derivatives: int = 0,
+    seed: int | None = None,
     growth: tuple[float, int] | None = None,
     lipschitz: float | None = None,
     alpha: float | None = None,
@@ -272,7 +323,10 @@ def certify_width(
     Args:
         net: a `Network`.
         where: an array (points, inputs), for the distance per point; or a `Box` or a `Ball`, for the sup norm.
-        seed: of the figures that are sampled.
+        outputs: how many share the hidden layers. The distance is then Euclidean over them.
+        derivatives: on a box or a ball, the order up to which every partial derivative is held to the distance too.
+        seed: of the figures that are sampled. None is 0 for the estimates, and a fresh one for `confident`, whose
+            probability is over a seed that was not chosen.
         growth: for a custom activation, (A, p), which promises |phi(z)| <= A (1 + |z|)^p.
         lipschitz: for a custom activation, a bound on its slope.
         alpha, nu: they assume lambda+ >= nu n^(1 - alpha) on midpoint grids, which gives the published sup-norm bound
@@ -297,7 +351,11 @@ def certify_width(
         )
     if not net.depth:
         raise InputError("A network of depth 0 has no width to certify: its prior is exactly a Gaussian process.")
-    check_whole("seed", seed, 0, 2**63 - 1)
+    check_whole("seed", 0 if seed is None else seed, 0, 2**63 - 1)
+    check_whole("outputs", outputs, 1, MAX_OUTPUTS)
+    check_whole("derivatives", derivatives, 0, MAX_DERIVATIVES)
+    if derivatives and not isinstance(where, Box | Ball):
+        raise InputError("derivatives= needs an an.Box or an an.Ball.")
     phi, decay = promised(net, growth, lipschitz), None
     if alpha is not None or nu is not None:
         if alpha is None or nu is None or not isinstance(where, Box | Ball) or isinstance(net.activation, Polynomial):
@@ -306,10 +364,14 @@ def certify_width(
         check_number("nu", nu)
         decay = (float(alpha), float(nu))
     points = None if isinstance(where, Box | Ball) else _points(where, net.depth)
-    setting = OnSet(net, phi, seed, where, decay) if points is None else OnPoints(net, phi, seed, points)
-    if given is None and noise is None:
-        return WidthCertificate(setting)
-    return WidthCertificate(setting, PosteriorWidth(Conditioned(setting, Rows.checked(given, noise, setting), points)))
+    shared = net, phi, seed or 0, int(outputs)
+    setting = OnSet(*shared, where, decay, int(derivatives)) if points is None else OnPoints(*shared, points)
+    posterior = None
+    if given is not None or noise is not None:
+        if outputs > 1:
+            raise InputError("A posterior is for one output.")
+        posterior = PosteriorWidth(Conditioned(setting, Rows.checked(given, noise, setting), points))
+    return WidthCertificate(setting, seed_or_fresh(seed), posterior)
 
 
 def _points(where: Any, depth: int) -> np.ndarray:

@@ -1,14 +1,16 @@
 """The sup-norm bound for a polynomial activation on a box, from the Christoffel sum of a product measure."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Legendre
 from scipy.optimize import minimize_scalar
 
 from anchornet.theory.width import hermite
 from anchornet.theory.width.harmonics import Harmonics
-from anchornet.theory.width.regions import Box
+from anchornet.theory.width.regions import Box, grid
 
 
 def midpoint_recurrence(degree: int, order: float = math.inf) -> np.ndarray:
@@ -23,10 +25,32 @@ def christoffel_maximum(measure: str, d: int, r: int) -> int:
     return sum(math.comb(d, j) * math.comb(r, j) * 2**j for j in range(r + 1))
 
 
+def steepest_sum(measure: str, box: Box, r: int, derivatives: int) -> float:
+    """The same for the squares of one derivative, of the order and along the sides that make it largest."""
+    if not derivatives:
+        return christoffel_maximum(measure, box.inputs, r)
+    kind, n = Legendre if measure == "uniform" else Chebyshev, np.arange(r + 1)
+    squares = 2.0 * n + 1 if measure == "uniform" else np.where(n, 2.0, 1.0)
+    at_end = squares * np.square([[kind.basis(own).deriv(order)(1.0) for own in n] for order in range(derivatives + 1)])
+    shortest, others = np.sort(box.sides)[:derivatives], np.eye(r + 1)[0]
+    for _ in range(box.inputs - len(shortest)):
+        others = np.convolve(others, squares)[: r + 1]
+    sums = []
+    for orders in hermite.exponents(len(shortest), derivatives):
+        each = (at_end[order] * (2 / side) ** (2 * order) for order, side in zip(orders, shortest, strict=True))
+        sums.append(reduce(np.convolve, each, others)[: r + 1].sum())
+    return float(max(sums))
+
+
+def chebyshev_grid(box: Box, r: int) -> np.ndarray:
+    """The mean over it of a polynomial of degree 2 r is that under the arcsine measure."""
+    return box.center + box.sides / 2 * grid([np.cos(np.pi * (np.arange(r + 1) + 0.5) / (r + 1))] * box.inputs)
+
+
 class Weighted:
     """The master bound under the "uniform" or the "arcsine" measure on a box."""
 
-    def __init__(self, neuron: Harmonics, box: Box, largest_variance: float, measure: str) -> None:
+    def __init__(self, neuron: Harmonics, box: Box, largest_variance: float, measure: str, derivatives: int) -> None:
         d, r = box.inputs, neuron.phi.degree
         hermite.check_basis(d + 1, r)
         powers = hermite.exponents(d, r)
@@ -37,7 +61,7 @@ class Weighted:
         self.roots = roots[: neuron.rank]
         self.rows = rows[: neuron.rank]  # u, as orthonormal polynomials
         self.variances = hermite.product_variances(self.rows, d + 1, r)
-        self.maximum, self.largest_variance = christoffel_maximum(measure, d, r), largest_variance
+        self.maximum, self.largest_variance = steepest_sum(measure, box, r, derivatives), largest_variance
 
     def weights(self, t: Any) -> np.ndarray:
         """Valid weights g, for any t from 0 to 1."""

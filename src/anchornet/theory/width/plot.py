@@ -9,6 +9,7 @@ from anchornet.figures import BLUE, GREEN, GREY, ORANGE, RED, canvas
 STYLES = {
     "published": (RED, "-"),
     "bound": (BLUE, "-"),
+    "confident": (BLUE, "-."),
     "estimate": (BLUE, "--"),
     "coupling": (ORANGE, "o"),
     "lower": (GREEN, "-"),

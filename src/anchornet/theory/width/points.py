@@ -11,12 +11,14 @@ import numpy as np
 from anchornet.errors import InputError
 from anchornet.theory.networks import Activation, Network
 from anchornet.theory.width import promises, published, rate, spectral
+from anchornet.theory.width.confidence import WORK, Sums, Tilted
 from anchornet.theory.width.curves import Bound, Curve, Unavailable, Value
 from anchornet.theory.width.harmonics import Harmonics
 from anchornet.theory.width.layers import Hidden, hidden_layers
 from anchornet.theory.width.published import Constants
 from anchornet.theory.width.setting import Setting
 from anchornet.theory.width.stepped import Stepped
+from anchornet.threads import single_thread
 
 MAX_POINTS = 4_000
 MAX_ENTRIES = 2 * MAX_POINTS**2  # in the kernels of all layers
@@ -30,8 +32,10 @@ def check_size(points: int, depth: int) -> None:
 class OnPoints(Setting):
     sup = False
 
-    def __init__(self, net: Network, phi: Activation, seed: int, points: np.ndarray) -> None:
-        super().__init__(net, phi, seed)
+    def __init__(self, net: Network, phi: Activation, seed: int, outputs: int, points: np.ndarray) -> None:
+        super().__init__(net, phi, seed, outputs)
+        self._sums: dict[int, list[Sums | None]] = {}  # by seed
+        self._trusted: dict[tuple[float, int], list[list[Bound]]] = {}  # by delta and seed
         self.points, self.inputs, self.unit = points, points.shape[1], 1 / math.sqrt(len(points))
         self.kappas = self.kappa(np.einsum("ij,ij->i", points, points), points.shape[1])
         self.size = math.sqrt(self.layers[-1].kernel.diagonal().mean() + net.output_bias_var)
@@ -57,9 +61,7 @@ class OnPoints(Setting):
         with suppress(Unavailable):
             if not self.custom:
                 found[0].append(Curve("published bound", (self.published([1]).value / self.unit) ** 2))
-        # The next layer is computed from this layer's rounded kernel, less its smallest eigenvalues.
-        for curves, layer in zip(found[:-1], self.layers, strict=False):
-            curves[:] = [replace(curve, floor=curve.floor + 4 * layer.spectrum.floor) for curve in curves]
+        found = [[self._passed_on(at, curve) for curve in curves] for at, curves in enumerate(found)]
         return [[*found[0], self._fourth_order]] if self._fourth_order else found
 
     @cached_property
@@ -69,6 +71,27 @@ class OnPoints(Setting):
             curves if sharp and len(sharp.slopes) > layer.spectrum.resolved else [*curves, spectral.sampled(layer, rng)]
             for layer, curves, sharp in zip(self.layers, self.proved, self._sharp, strict=True)
         ]
+
+    def confident(self, widths: Sequence[int], delta: float, seed: int) -> Value:
+        """One sample serves every delta, and one event every width."""
+        if not self.name:
+            return self.bound(widths)
+        if (delta, seed) not in self._trusted:
+            tilted = [Tilted(layer) for layer in self.layers]
+            if seed not in self._sums:
+                random, work = np.random.default_rng([seed, 3]), WORK / self.net.depth
+                with single_thread():
+                    self._sums[seed] = [
+                        own.sampled(m, work, random) for own, m in zip(tilted, self.net.widths, strict=True)
+                    ]
+            found = self._trusted[delta, seed] = [list(curves) for curves in self.proved]
+            for at, (own, sums) in enumerate(zip(tilted, self._sums[seed], strict=True)):
+                found[at] += [self._passed_on(at, own.curve(sums, delta / self.net.depth))] if sums else []
+        return self._chain(self._trusted[delta, seed], widths)
+
+    def _passed_on(self, at: int, curve: Curve) -> Curve:
+        """The next layer is computed from this layer's rounded kernel, less its smallest eigenvalues."""
+        return replace(curve, floor=curve.floor + 4 * self.layers[at].spectrum.floor * (at < self.net.depth - 1))
 
     def published(self, widths: Sequence[int]) -> Value:
         constants, reason = self._paper
@@ -85,7 +108,7 @@ class OnPoints(Setting):
     @cached_property
     def _fourth_order(self) -> rate.FourthOrder | None:
         with suppress(Unavailable):
-            self.need_one_layer("The fourth-order bound")
+            self.need_plain("The fourth-order bound")
             return rate.on_points(self.layers[0])
         return None
 
@@ -102,7 +125,7 @@ class OnPoints(Setting):
     def _paper(self) -> tuple[Constants, str]:
         constants: Constants = {}
         try:
-            self.need_one_layer("The published bound")
+            self.need_plain("The published bound")
             constants.update(published.growth_constants(self.need_growth(), float(self.kappas.max())))
             published.on_points(self.layers[0], self.points, constants)
         except Unavailable as reason:

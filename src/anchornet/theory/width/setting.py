@@ -9,7 +9,7 @@ import numpy as np
 
 from anchornet.errors import InputError
 from anchornet.theory.networks import Activation, Network, Polynomial
-from anchornet.theory.width import coupling, lower, promises
+from anchornet.theory.width import coupling, deep, lower, promises
 from anchornet.theory.width.curves import Bound, Unavailable, Value, chain
 from anchornet.theory.width.layers import Hidden
 from anchornet.theory.width.published import Constants
@@ -18,16 +18,20 @@ MAX_KAPPA = 1e8
 
 
 class Setting(ABC):
-    """Each figure is a method of the layers' widths, which raises Unavailable if no result gives it."""
+    """Each figure is a method of the layers' widths, which raises Unavailable if no result gives it.
+
+    The figures and the size are those of one output. Of several, the certificate takes the root of their count.
+    """
 
     sup: bool
+    derivatives = 0
     unit = 1.0  # turns a curve into output units
     inputs: int
     size: float
     kappas: np.ndarray  # pre-activation variances, at which the lower bound looks
 
-    def __init__(self, net: Network, phi: Activation, seed: int) -> None:
-        self.net, self.phi, self.seed = net, phi, seed
+    def __init__(self, net: Network, phi: Activation, seed: int, outputs: int) -> None:
+        self.net, self.phi, self.seed, self.outputs = net, phi, seed, outputs
         self.name = net.activation if isinstance(net.activation, str) else None
         self.polynomial = net.activation if isinstance(net.activation, Polynomial) else None
         self.custom = not self.name and not self.polynomial
@@ -59,12 +63,17 @@ class Setting(ABC):
             raise Unavailable(
                 "A custom activation could spike between any two nodes until lipschitz= bounds its slope."
             )
-        return self._chain(self.gains, self.proved, widths)
+        return self._chain(self.proved, widths)
 
     def estimate(self, widths: Sequence[int]) -> Value:
-        return self._chain(self.gains, self.sampled, widths)
+        return self._chain(self.sampled, widths)
+
+    def confident(self, widths: Sequence[int], delta: float, seed: int) -> Value:
+        return self.bound(widths)
 
     def coupling(self, widths: Sequence[int], budget: float = 1e10) -> Value:
+        if self.derivatives:
+            raise Unavailable("The simulation follows the values, and not their derivatives.")
         return coupling.simulate(self.layers, widths, self.sup, budget, self.rng(1))
 
     def lower(self, widths: Sequence[int], invert: bool = True) -> Value:
@@ -77,13 +86,17 @@ class Setting(ABC):
     @cached_property
     def gains(self) -> list[float]:
         if self.net.depth > 1 and self.phi.lipschitz is None:
-            hint = "which no polynomial above degree 1 is" if self.polynomial else "whose constant is in lipschitz="
-            raise Unavailable(f"A bound over several layers needs a Lipschitz activation, {hint}.")
+            raise Unavailable(
+                "A bound over several layers needs a Lipschitz activation, whose constant is in lipschitz=."
+            )
         variances = [*[self.net.weight_var] * (self.net.depth - 1), self.net.output_weight_var]
         return [math.sqrt(variance) * (self.phi.lipschitz or 0.0) for variance in variances]
 
-    def _chain(self, gains: list[float], curves: Sequence[Sequence[Bound]], widths: Sequence[int]) -> Value:
-        value, error, result = chain(curves, gains, widths)
+    def _chain(self, curves: Sequence[Sequence[Bound]], widths: Sequence[int]) -> Value:
+        if self.polynomial and self.polynomial.degree > 1 and self.net.depth > 1:
+            value, error, result = deep.chain(self.polynomial, self.layers, curves, widths)
+        else:
+            value, error, result = chain(curves, self.gains, widths)
         return Value(value * self.unit, error * self.unit, result)
 
     def rng(self, stream: int) -> np.random.Generator:
@@ -104,6 +117,11 @@ class Setting(ABC):
         if self.phi.growth is None:
             raise Unavailable("Nothing is proved for a custom activation until growth=(A, p) bounds it by A(1+|z|)^p.")
         return self.phi.growth
+
+    def need_plain(self, what: str) -> None:
+        self.need_one_layer(what)
+        if self.outputs > 1 or self.derivatives:
+            raise Unavailable(f"{what} covers the values of one output.")
 
     def need_one_layer(self, what: str) -> None:
         if self.net.depth > 1:

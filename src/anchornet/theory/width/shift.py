@@ -1,4 +1,4 @@
-"""How far finite width moves the posterior mean, to first order in 1 / width. docs/width.md derives it."""
+"""How far finite width moves the posterior mean, to first order in 1 / width. docs/width-proofs.md derives it."""
 
 import math
 from functools import cached_property

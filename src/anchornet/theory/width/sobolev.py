@@ -1,6 +1,7 @@
 """The sup norm for activations that are not polynomials: the spectral bound in a Sobolev norm that dominates it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -11,6 +12,7 @@ from scipy.linalg import cholesky_banded
 from anchornet.theory.networks import Network
 from anchornet.theory.width.curves import Curve, Unavailable
 from anchornet.theory.width.gaussian import (
+    FAR_REACHES,
     SMOOTH,
     Rule,
     activate,
@@ -21,6 +23,7 @@ from anchornet.theory.width.gaussian import (
     rule_pair,
     sample,
 )
+from anchornet.theory.width.hermite import exponents
 from anchornet.theory.width.layers import ROUNDING, Spectrum
 from anchornet.theory.width.regions import Box, grid
 from anchornet.theory.width.spectral import AGREEMENT, REPLICATES, covariance, integrated, slopes_under, spectrum_under
@@ -29,6 +32,7 @@ RESULT = "Sobolev bound"
 CELLS = 256
 NODES = {1: 128, 2: 16, 3: 6}  # a side, by the number of inputs
 DIRECTIONS = 256
+MOST_ORDERS = {1: 4, 2: 1}  # of derivatives, by the number of inputs
 # For two inputs. With these, tanh on [-1, 1]^2 at unit variances is within 0.01% of its value under far finer rules.
 SPARE_NODES, RECTANGLE_STEP, RECTANGLE_REACHES = 3, 0.64, (7.0, 7.5)
 
@@ -67,14 +71,16 @@ def _slope_energy(net: Network, edges: np.ndarray, order: int) -> float:
     return net.output_weight_var * net.weight_var * float(mass @ (slopes**2 * (share + (1 - share) * z**2)) @ weights)
 
 
-def on_rectangle(net: Network, name: str, box: Box) -> Curve:
+def by_quadrature(net: Network, name: str, box: Box, order: int) -> Curve:
     """By two rules, which differ in their nodes over the inputs and in their lattice over the neuron."""
-    side = _nodes_needed(net, box) + SPARE_NODES
+    side, step = _nodes_needed(net, box, order) + SPARE_NODES + order, RECTANGLE_STEP
+    if box.inputs == 1:  # where finer rules are cheap, and higher derivatives need them
+        side, step = 2 * side + 4 * order, step / (2 + order)
     corners = preactivation_factor(net, grid(zip(box.lower, box.upper, strict=True)))
-    rules, found = rule_pair(name, corners, RECTANGLE_STEP, RECTANGLE_REACHES), []
-    scale = _best_scale(box, _derivatives(net, box, side))
+    rules, found = rule_pair(name, corners, step, RECTANGLE_REACHES if box.inputs > 1 else FAR_REACHES), []
+    scale = _best_scale(box, _derivatives(net, box, side, order))
     for rule, count in zip(rules, (side, side + 2), strict=True):
-        features = partial(_derivatives(net, box, count), scale)
+        features = partial(_derivatives(net, box, count, order), scale)
         inside = covariance(rule, features)
         spectrum = Spectrum.of(inside, ROUNDING * inside.trace())
         found.append((slopes_under(rule, spectrum, features), spectrum.tails()))
@@ -90,8 +96,10 @@ def _agreed(coarse: tuple[np.ndarray, np.ndarray], fine: tuple[np.ndarray, np.nd
     return Curve(RESULT, slopes[agreed] * (1 + AGREEMENT), 2 * (tails + error)[agreed], floor)
 
 
-def _nodes_needed(net: Network, box: Box) -> int:
+def _nodes_needed(net: Network, box: Box, order: int) -> int:
     """On a side, for a Gauss-Legendre sum over the inputs."""
+    if order > MOST_ORDERS.get(box.inputs, 0):
+        raise Unavailable("Unless the activation is a polynomial, two inputs may have one derivative, and more none.")
     count = math.ceil(3 + 2 * math.sqrt(net.weight_var / box.inputs) * box.sides.max())
     if count > NODES.get(box.inputs, 0):
         raise Unavailable(
@@ -101,8 +109,11 @@ def _nodes_needed(net: Network, box: Box) -> int:
     return count
 
 
-def _derivatives(net: Network, box: Box, side: int) -> Callable[[float, np.ndarray], np.ndarray]:
-    """Features whose squares sum to the squared Sobolev norm at a scale, with so many nodes on a side."""
+def _derivatives(net: Network, box: Box, side: int, order: int) -> Callable[[float, np.ndarray], np.ndarray]:
+    """Features whose squares sum to the squared Sobolev norm at a scale, with so many nodes on a side.
+
+    It is the sum of the norms of all the derivatives up to this `order`.
+    """
     d = box.inputs
     axes = [panels(np.array(ends), side) for ends in zip(box.lower, box.upper, strict=True)]
     factor = preactivation_factor(net, grid([axis.nodes for axis in axes]))
@@ -110,22 +121,23 @@ def _derivatives(net: Network, box: Box, side: int) -> Callable[[float, np.ndarr
 
     def features(scale: float, nodes: np.ndarray) -> np.ndarray:
         root = np.sqrt(mass * _embedding(box, scale))
-        values = [root * value for value in derivatives(net.phi, nodes @ factor.T, d)]
-        w = scale * math.sqrt(net.weight_var / d) * nodes[:, :d]
-        subsets = product((False, True), repeat=d)
-        return np.hstack([w[:, list(subset)].prod(1)[:, None] * values[sum(subset)] for subset in subsets])
+        values = [root * value for value in derivatives(net.phi, nodes @ factor.T, d + order)]
+        w, weights = math.sqrt(net.weight_var / d) * nodes[:, :d], defaultdict[tuple, float](float)
+        for own, subset in product(exponents(d, order), product((0, 1), repeat=d)):
+            weights[*(own + subset).tolist(),] += scale ** (2 * sum(subset))
+        return np.hstack([size**0.5 * (w**each).prod(1)[:, None] * values[sum(each)] for each, size in weights.items()])
 
     return features
 
 
-def sampled(net: Network, name: str | None, box: Box, rng: np.random.Generator) -> Curve:
+def sampled(net: Network, name: str | None, box: Box, order: int, rng: np.random.Generator) -> Curve:
     d = box.inputs
     if d > 1 and name not in SMOOTH:
         raise Unavailable(
             f"A sup-norm bound in {d} inputs needs {d} derivatives, and {net.phi.name} may have one only."
         )
-    _nodes_needed(net, box)
-    features = _derivatives(net, box, NODES[d])
+    _nodes_needed(net, box, order)
+    features = _derivatives(net, box, NODES[d], order)
     chosen = partial(features, _best_scale(box, features))
     nodes, weights = sample(d + 1, 2 * DIRECTIONS, rng)
     basis = np.linalg.svd(chosen(nodes) * np.sqrt(weights)[:, None], full_matrices=False)[2][:DIRECTIONS].T

@@ -45,7 +45,7 @@ def exact(layer: Hidden, phi: Polynomial) -> tuple[np.ndarray, np.ndarray, np.nd
     _, roots, rows = np.linalg.svd(hermite.ridge(phi.coefficients, layer.factor), full_matrices=False)
     values = layer.variance * roots**2
     variances = hermite.product_variances(rows, variables, phi.degree) * np.outer(values, values)
-    return values, rows, _accumulate(variances, values)
+    return values, rows, accumulate(variances, values)
 
 
 def integrated(result: str, spectrum: Spectrum, features: Features, rules: tuple[Rule, Rule]) -> Curve:
@@ -88,10 +88,10 @@ def slopes_under(rule: Rule, spectrum: Spectrum, features: Features) -> np.ndarr
         second += weights[:, 0] @ squares
         squares *= np.sqrt(weights)
         fourth += squares.T @ squares
-    return _accumulate(fourth - np.diag(values * (2 * second - values)), values)
+    return accumulate(fourth - np.diag(values * (2 * second - values)), values)
 
 
-def _accumulate(variances: np.ndarray, values: np.ndarray) -> np.ndarray:
+def accumulate(variances: np.ndarray, values: np.ndarray) -> np.ndarray:
     """2 sum over i, j <= k of Var(v_i v_j) / (lambda_i + lambda_j), for k = 0, 1, ..."""
     terms = 2 * variances / (values[:, None] + values).clip(np.finfo(float).tiny)
     return np.append(0.0, np.cumsum(2 * np.tril(terms, -1).sum(1) + terms.diagonal()))
