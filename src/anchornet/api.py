@@ -11,7 +11,7 @@ import pandas as pd
 
 from anchornet import families
 from anchornet.data.readings import Reading
-from anchornet.errors import InputError, warn, warned_once
+from anchornet.errors import InputError, Notes, warn, warned_once
 from anchornet.families import Family
 from anchornet.features.encoder import numbered_in
 from anchornet.features.sources import Source
@@ -36,6 +36,7 @@ from anchornet.training.methods import Method
 from anchornet.training.preparation import causes
 from anchornet.training.preparation.dependence import Search
 from anchornet.training.preparation.prepared import Prepared, encoded, settled
+from anchornet.training.preparation.response import has_classes
 from anchornet.training.preparation.table import TrainingTable
 from anchornet.training.report.report import rescored
 from anchornet.training.stages.training import Training
@@ -152,9 +153,10 @@ def fit(
         raise InputError(f"client= takes a Dask client, such as distributed.Client(address), not {client!r:.60}.")
     runtime = Runtime(check_device(device), client, progress, folder)
     call = _Call(validation, reserve, drawn, finds_units=group is None, finds_dates=time is None)
-    return (
-        call.one(specs[0], data, runtime)[0] if len(specs) == 1 else warned_once()(call.several)(specs, data, runtime)
-    )
+    if len(specs) == 1:
+        return call.one(specs[0], data, runtime)[0]
+    with warned_once():
+        return call.several(specs, data, runtime, one_offset=isinstance(offset, str))
 
 
 def _spec(formula: Any, *, family: Any, **options: Any) -> Spec:
@@ -183,9 +185,13 @@ class _Call(NamedTuple):
         (found, training), note = _trained(prepared, runtime), reserving.describe(reserved, spec.seed, drawn=self.drawn)
         return _with_reserved(found, prepared.source, table.frame, reserved, note), training, np.flatnonzero(~reserved)
 
-    def several(self, specs: list[Spec], data: Any, runtime: Runtime) -> JointFit:
+    def several(self, specs: list[Spec], data: Any, runtime: Runtime, *, one_offset: bool) -> JointFit:
         frame, fits, margins = TrainingTable.open(specs[0], data, runtime, whole=True).frame, [], []
         tables = [TrainingTable.open(spec, frame, runtime) for spec in specs]
+        pairs = zip(specs, tables, strict=True)
+        kinds = (has_classes(own.as_asked(spec, Notes()), numeric=own.responses.dtype == float) for spec, own in pairs)
+        if one_offset and len(set(kinds)) > 1:
+            raise InputError("One offset cannot serve both numbers and labels. Give offset= as a dict by response.")
         for at, (spec, table) in enumerate(zip(specs, tables, strict=True)):
             if len(causes.settled(spec, table.roles.outcome, frame, table.keep).causes or ()) > 1:
                 raise InputError("A lifetime with several causes must be the only response.")
@@ -269,7 +275,7 @@ def conformalize(fit: Fit, rows: Any, *, by: str | None = None) -> Fit:
         'proved'
     """
     if not isinstance(fit, Fit):
-        raise InputError(f"conformalize takes the result of an.fit, not a {type(fit).__name__}.")
+        raise InputError(f"conformalize takes the result of an.fit for one response, not a {type(fit).__name__}.")
     if not isinstance(by, str | None):
         raise InputError(f"by= takes the name of a column, not a {type(by).__name__}.")
     encoder = fit._model.encoder

@@ -54,6 +54,7 @@ def test_incidences_are_the_true_ones_and_sum_with_survival_to_one(fit):
     assert np.abs(relapse - np.column_stack([truth(NEW.x, own) for own in times])).mean() < 0.015
     assert np.abs(p.incidence(3, cause="relapse", entry=1)[:, 0] - truth(NEW.x, 2)).mean() < 0.03
     assert_allclose(p.cdf(p.quantile(0.4)), 0.4, atol=1e-4)
+    assert fit.coefficients.p.isna().all()
     assert np.isnan(p.mean()).all() and "gives no mean" in fit.summary() and "never have" not in fit.summary()
 
 
@@ -170,6 +171,8 @@ def test_one_named_cause_is_an_ordinary_event():
     [
         ([1, 2], {}, r"I\(end - 1\)"),
         ([0, 1] * 49 + [0, 11], {}, "'11' in row 100"),
+        ([1, 2, 3], {}, r"holds 1, 2, 3, .*the rest\.$"),
+        ([0, "death", "lost to follow-up"], {}, "would count as an event"),
         (range(12), {}, "up to 10 causes"),
         ([0, "Death", "death"], {}, "Spell them alike"),
         ([0, 1, 2], {"family": "weibull"}, "2 causes"),

@@ -166,3 +166,10 @@ def test_a_level_with_hardly_an_event_gets_a_skewed_interval():
     data = pd.DataFrame({"arm": ["a"] * 400 + ["b"] * 60, "ill": [0, 1] * 200 + [1] + [0] * 59})
     found = an.fit("ill ~ arm", data, method=FLAT).effects(data).iloc[0]
     assert found.upper + 0.5 > special.betaincinv(1.5, 59.5, 0.95) and found.lower > -0.56
+
+
+def test_collinear_columns_and_the_gaps_of_a_smooth_term_get_no_test():
+    data = table().assign(months=lambda own: 12 * own.age, dose=lambda own: own.dose.mask(own.index % 10 == 0))
+    found = an.fit("y ~ age + months + arm + s(dose)", data, family="normal", constant=["scale"], method=FLAT)
+    tested = found.coefficients.loc["mean", "p"].notna().to_dict()
+    assert tested == {"(intercept)": True, "age": False, "months": False, "arm[b]": True, "arm[c]": True}

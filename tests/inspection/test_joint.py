@@ -148,9 +148,10 @@ def test_twenty_independent_responses_cost_little_and_one_pair_among_them_is_fou
         ("y + n ~ x + n", {}, "also on the right"),
         ("y + m ~ x", {}, "'m'"),
         (" + ".join(f"y{at}" for at in range(21)) + " ~ x", {}, "limit is 20"),
-        ("y + n ~ x", {"family": {"m": "poisson"}}, "response, as family= needs"),
+        ("y + n ~ x", {"family": {"m": "poisson"}}, "response for family="),
         ("y + n ~ x", {"family": "poisson"}, "'y' has"),
         ("y + n ~ x", {"event": "kind"}, "which response"),
+        ("n + kind ~ y", {"offset": "x"}, "One offset"),
         ("y + empty ~ x", {}, "value of 'empty'"),
         ("odd + even ~ x", {}, "Only 0 rows have two"),
         ({"mean": "y + n ~ x"}, {}, "one response"),
@@ -169,6 +170,7 @@ def test_mistaken_questions_are_named(joint):
         "none of the responses": lambda: p.conditional("y", NEW[["x", "y"]]),
         "JointFit": lambda: an.audit(joint, NEW),
     }
+    cases["'n' has"] = lambda: p.conditional("y", NEW.n - 1.5)
     for message, ask in cases.items():
         with pytest.raises(an.InputError, match=message):
             ask()

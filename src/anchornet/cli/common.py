@@ -90,7 +90,9 @@ def target(text: str | None) -> Any:
     import anchornet as an
 
     name, sign, value = (text or "").partition("=")
-    if name == "incidence" and "," in value:
+    if name == "incidence":
+        if "," not in value:
+            raise InputError("Write --of incidence=TIME,CAUSE.")
         return an.Incidence(literal(value.partition(",")[0]), value.partition(",")[2])
     return getattr(an, TARGETS[name])(literal(value)) if sign and name in TARGETS else text
 

@@ -57,7 +57,7 @@ def _lines(model: Model, output: int) -> list[Line]:
     fed = set(problem.fed[output] if problem.fed else range(problem.inputs) if problem.varies[output] else ())
     smooth = set(problem.smooth[output] if problem.smooth else ())
     found: dict[frozenset[str], Line] = {}
-    bent = {encoder.names[at] for at in smooth}
+    bent = {name for span in encoder.spans if smooth & {*span} for name in encoder.names[span.start : span.stop]}
 
     def add(names: tuple[str, ...], span: range, values: np.ndarray) -> None:
         if len(names) != 1 or names[0] not in bent:

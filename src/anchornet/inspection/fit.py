@@ -171,7 +171,8 @@ class Fit:
         batch, _, remarks = encoding = found[0]
         _remark(remarks, on_invalid)
         predictive = model.flagged(model.predictive(batch, found[1]), encoding)
-        if (end := self._report.follow_up) is not None and (late := predictive.cdf(end) < 0.5).any():
+        has_cures = model.family.never(predictive.marginals.mean) is not None  # and then medians that never come
+        if (end := self._report.follow_up) is not None and not has_cures and (late := predictive.cdf(end) < 0.5).any():
             warn(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
             predictive.extrapolating[late] = True
         coverage = self._model.stage(Coverage)

@@ -81,6 +81,8 @@ def _title(model: Model, report: Report) -> str:
         left, events, right, *between = report.events
         more = f", {between[0]:,} interval-censored" if any(between) else ""
         lines.append(f"{events:,} events, {right:,} right-censored, {left:,} left-censored{more}")
+    if causes := model.encoder.outcome.causes:
+        lines.append(f"The events' causes are {', '.join(map(repr, causes))}.")
     return "\n".join(lines)
 
 

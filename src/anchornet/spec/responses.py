@@ -49,5 +49,5 @@ def _for(name: str, names: list[str], key: str, value: Any) -> Any:
         return value
     for own in value:
         if own not in names:
-            raise unknown(f"response, as {key}= needs, called", own, names)
+            raise unknown(f"response for {key}= called", own, names)
     return value.get(name, BY_RESPONSE[key])

@@ -1,6 +1,7 @@
 """The confident bound, derivatives, depth for polynomials and several outputs, against truths found without them."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -14,6 +15,7 @@ import anchornet as an
 from anchornet.theory.networks.activations import ACTIVATIONS
 from anchornet.theory.width import christoffel, confidence, spectral
 from anchornet.theory.width.gaussian import activate
+from anchornet.theory.width.harmonics import Harmonics
 from anchornet.theory.width.layers import hidden_layers
 
 SQUARE, LINE = an.Polynomial([0, 0, 1]), an.Box(-1, 1)
@@ -171,3 +173,17 @@ def test_what_is_not_covered_says_why():
             an.certify_width(shallow("relu", 10), [[1.0]], **options)
     with pytest.raises(an.InputError, match="delta"):
         an.certify_width(shallow("relu", 10), [[1.0]]).confident(5)
+
+
+def test_a_narrow_box_keeps_its_derivatives():
+    net = an.Network(width=1_000, depth=1, activation=an.Polynomial([0, 1]), weight_var=1e4, bias_var=1.0)
+    of_slope = an.certify_width(replace(net, bias_var=0.0), [[1.0]]).lower
+    assert an.certify_width(net, an.Box(0, 1e-160), derivatives=1).to_dict()["bound"] > of_slope
+    neuron = Harmonics(shallow(quartic := an.Polynomial([0, 0, 0, 0, 1]), 10, bias_var=0.0), quartic, 2)
+    weighted = christoffel.Weighted(neuron, an.Box([0.7, 0.7], 0.70001), 1.0, "uniform", 4)
+    assert weighted.slope(0) == pytest.approx(neuron.any_set)
+
+
+def test_tiny_inputs_have_a_confident_bound():
+    found = an.certify_width(shallow("softplus", 100, bias_var=0.0), [[1e-90], [2e-90]], seed=0)
+    assert found.confident() <= found.bound

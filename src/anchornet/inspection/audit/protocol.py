@@ -53,7 +53,7 @@ def audit(
         >>> an.audit(fit, data).to_html("audit.html")
     """
     if not isinstance(fit, Fit):
-        raise InputError(f"audit takes the result of an.fit, not a {type(fit).__name__}.")
+        raise InputError(f"audit takes the result of an.fit for one response, not a {type(fit).__name__}.")
     if not isinstance(subsets, bool):
         raise InputError(f"subsets must be True or False, not {subsets!r}.")
     check_whole("max_rows", max_rows, FEWEST_ROWS, 10**9)

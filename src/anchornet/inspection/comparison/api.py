@@ -60,7 +60,9 @@ def compare(
         'all'
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
-        raise InputError("compare takes a dict of names and fits, such as {'poisson': fit1, 'hurdle': fit2}.")
+        raise InputError(
+            "compare takes a dict of names and fits of one response, as {'poisson': fit1, 'hurdle': fit2}."
+        )
     check_whole("folds", folds, 2, MAX_FOLDS)
     check_whole("seed", seed, 0, 2**62)
     runtime = Runtime(check_device(device), client, progress)

@@ -82,7 +82,7 @@ def certify_risk(
         >>> share_missed = an.certify_risk(fit, new, unseen=True, tolerance=2).bound
     """
     if not isinstance(fit, Fit):
-        raise InputError(f"certify_risk takes the result of an.fit, not a {type(fit).__name__}.")
+        raise InputError(f"certify_risk takes the result of an.fit for one response, not a {type(fit).__name__}.")
     if not isinstance(unseen, bool | np.bool_):
         raise InputError(f"unseen must be True or False, and the rows go in data, not {unseen!r:.60}.")
     check_number("delta", delta, 0, 1)

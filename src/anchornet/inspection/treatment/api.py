@@ -159,7 +159,10 @@ def _quantity(of: Any, label: Any, prepared: Prepared) -> Quantity:
     outcome = prepared.encoder.outcome
     found = targets.resolve(of, outcome.classes)
     if not isinstance(found, Quantity):
-        raise InputError("A treatment's effect is on the mean, an.Survival(time) or an.RestrictedMean(time).")
+        raise InputError(
+            "A treatment's effect is on the mean, an.Survival(time) or an.RestrictedMean(time). For anything else, "
+            "such as one cause's incidence, adjust by a single fit with fit.effects."
+        )
     if outcome.event and (isinstance(found, targets.Mean) or found.time <= 0 or outcome.y(prepared.frame).min() < 0):
         raise InputError(
             "Censoring hides the mean. Ask for of=an.Survival(time) or of=an.RestrictedMean(time), at a time above 0 "

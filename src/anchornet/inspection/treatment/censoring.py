@@ -58,7 +58,10 @@ def check_follow_up(sample: Sample, y: np.ndarray, ended: np.ndarray, end: float
     for at, arm in enumerate(sample.arms):
         own = sample.arm == at
         if not ended[own & (y < end)].all() and (count := sample.count(own & (y >= end))) < FEWEST_DRAWS / 2:
-            raise InputError(f"Only {count:g} of the arm {arm!r} were followed to {end:g}. Ask about an earlier time.")
+            usable = np.sort(y[own])[-FEWEST_DRAWS // 2 :][0]
+            raise InputError(
+                f"In the arm {arm!r}, {count:g} were followed to {end:g}. Ask about an earlier time, up to {usable:g}."
+            )
 
 
 def residuals(grid: np.ndarray, curves: np.ndarray, y: np.ndarray, ended: np.ndarray, staying: Staying) -> np.ndarray:

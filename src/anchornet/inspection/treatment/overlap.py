@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 
 from anchornet.errors import InputError, warn
+from anchornet.inspection.treatment.sample import FEWEST_DRAWS
 from anchornet.inspection.treatment.scores import TARGETS, Scores
 
 # A row has no counterparts in an arm if its chance of that is under UNLIKELY of an even one, the arm is RARER
 # times as thin there as the population, and it has fewer than COUNTERPARTS rows where it is as thin or thinner.
 UNLIKELY, RARER, COUNTERPARTS = 0.2, 10.0, 3
 REFUSED, DOUBTED = 0.1, 0.03  # shares of the population without counterparts
+COLLAPSED = 0.2  # of an arm's rows, that its weights leave effective
 UNBALANCED, CLEAR = 0.25, 3.0  # a difference of means in sds (Rubin 2001), and in standard errors
 
 
@@ -41,10 +43,16 @@ def table(scores: Scores) -> pd.DataFrame:
 
 
 def check(scores: Scores, treatment: str) -> None:
-    lacking = unmatched(scores)
-    if (share := share_of(scores, lacking)) <= DOUBTED:
-        return
-    arm = scores.sample.arms[int(table(scores)["unmatched"].argmax())]
+    lacking, arms = unmatched(scores), table(scores)
+    thin = arms[arms["effective_rows"] < np.minimum(FEWEST_DRAWS, COLLAPSED * arms["rows"])]
+    if (share := share_of(scores, lacking)) <= REFUSED and len(thin):
+        return warn(
+            f"Once weighted, {treatment} = {thin.index[0]} is worth only {thin['effective_rows'].iloc[0]:.0f} rows, "
+            "so the effect is very unsure. Ask for target='overlap', or look for a column with far-out values."
+        )
+    if share <= DOUBTED:
+        return None
+    arm = scores.sample.arms[int(arms["unmatched"].argmax())]
     found = (
         f"{share:.0%} of {TARGETS[scores.target]} resemble next to nobody in some arm, above all {treatment} = {arm}"
     )
@@ -53,6 +61,8 @@ def check(scores: Scores, treatment: str) -> None:
     others = (Scores(scores.sample, scores.nuisances, name) for name in TARGETS)
     offered = [f"target={own.target!r}" for own in others if share_of(own, unmatched(own)) <= REFUSED]
     remedy = f"Ask for {' or '.join(offered)}." if offered else "Is a column decided by the treatment?"
+    if scores.target == "treated":
+        remedy += f" If {scores.sample.arms[0]!r} is not the untreated arm, name that with base=."
     raise InputError(f"The arms do not overlap: {found}, so the table cannot say what that would do to them. {remedy}")
 
 

@@ -1,5 +1,6 @@
 """The rows of a study: their arms, their folds, and which of them are independent draws."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,8 @@ from anchornet.training.folds.folds import Folds
 
 MOST_ARMS = 10
 FEWEST_DRAWS = 10  # in an arm. With fewer, a normal interval for its mean would be a guess
-CONTROLS = ("control", "placebo", "untreated", "none", "no")  # the base, wherever such a name sorts
+# The base, wherever such a name sorts. The earlier pattern wins.
+CONTROLS = (r"(control|placebo|sham)s?\b", r"(usual|standard)\b", r"(none|no|not|non)\b", r"un\w+ed\b")
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +121,7 @@ def arms_of(values: pd.Series, base: Any) -> list:
         remedy = " For a dose, cut it into arms, or fit it with varying=." if len(arms) > 1 else ""
         raise InputError(f"A treatment has 2 to {MOST_ARMS} arms, and {values.name!r} has {len(arms):,}.{remedy}")
     if base is None:
-        first = next((at for name in CONTROLS for at, arm in enumerate(arms) if str(arm).lower() == name), 0)
+        first = next((at for name in CONTROLS for at, arm in enumerate(arms) if re.match(name, str(arm).lower())), 0)
     elif (first := int(labels.codes([base], arms)[0])) < 0:
         raise unknown(f"arm of {values.name!r} called", base, arms)
     return [arms.pop(first), *arms]

@@ -22,7 +22,7 @@ from anchornet.model.joint.conditional import Conditional
 from anchornet.model.joint.copula import Copula, Scores
 from anchornet.model.latent import symmetric_root
 from anchornet.runtime import derive_seed, seed_or_fresh
-from anchornet.spec.outcome import Outcome
+from anchornet.spec.outcome import Outcome, refuse
 from anchornet.threads import single_thread
 
 FEWEST_DRAWS = 100  # of each margin, whose ranks then stand for its normal scores
@@ -58,6 +58,12 @@ class JointPredictive:
             return self._margins[self._position(key)]
         rows = np.arange(len(self))[key].flatten()
         return replace(self, _margins=[own[rows] for own in self._margins], _angles=self._angles[rows])
+
+    def __getattr__(self, name: str) -> Any:
+        hint = (
+            f" That is for one response, as in p[NAME].{name}." if name[0] != "_" and hasattr(Predictive, name) else ""
+        )
+        raise AttributeError(f"A prediction of several responses has no {name!r}.{hint}")
 
     def correlation(self) -> np.ndarray:
         """(rows, responses, responses): the correlations of the responses' normal scores, given each row's columns."""
@@ -95,7 +101,7 @@ class JointPredictive:
 
         Args:
             response: its name.
-            known: a table of the other responses. Any of them may be absent, or missing in some rows.
+            known: a table of the other responses, in the rows' order. Any may be absent, or missing in some rows.
 
         Returns:
             A `Predictive`. Its intervals are estimates.
@@ -104,7 +110,11 @@ class JointPredictive:
             >>> closer = joint.predict(new).conditional("y", new[["z"]]).mean()
         """
         at = self._position(response)
-        normals = copula.conditional(self._angles, self._scores(self._seen(known, at)), self._copula.stray, at)
+        each = self._seen(known, at)
+        for name, margin, seen in zip(self.responses, self._margins, each, strict=True):
+            impossible = ~np.isnan(seen.y) & ~margin.family.valid(np.nan_to_num(seen.y))
+            refuse(name, pd.Series(seen.y), impossible & (seen.censored is None), margin.family.support)
+        normals = copula.conditional(self._angles, self._scores(each), self._copula.stray, at)
         return Conditional.of(self._margins[at], normals.numpy(), self._copula.orders[at])
 
     def sample(self, draws: int, seed: int | None = None) -> np.ndarray:
@@ -191,6 +201,7 @@ class JointPredictive:
         return pd.Index([classes[own] for own in order], dtype=object).get_indexer(draws.ravel()).reshape(draws.shape)
 
     def _seen(self, table: Any, skipped: int | None = None) -> list[Seen]:
+        table = table.to_frame() if isinstance(table, pd.Series) and table.name in self.responses else table
         frame = conform(as_frame(table, self._readings), self._readings)
         if len(frame) != len(self):
             raise InputError(f"The responses must have one row for each of the {len(self):,}, not {len(frame):,}.")

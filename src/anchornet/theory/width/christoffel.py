@@ -9,6 +9,7 @@ from numpy.polynomial import Chebyshev, Legendre
 from scipy.optimize import minimize_scalar
 
 from anchornet.theory.width import hermite
+from anchornet.theory.width.curves import Unavailable
 from anchornet.theory.width.harmonics import Harmonics
 from anchornet.theory.width.regions import Box, grid
 
@@ -25,6 +26,7 @@ def christoffel_maximum(measure: str, d: int, r: int) -> int:
     return sum(math.comb(d, j) * math.comb(r, j) * 2**j for j in range(r + 1))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def steepest_sum(measure: str, box: Box, r: int, derivatives: int) -> float:
     """The same for the squares of one derivative, of the order and along the sides that make it largest."""
     if not derivatives:
@@ -39,6 +41,8 @@ def steepest_sum(measure: str, box: Box, r: int, derivatives: int) -> float:
     for orders in hermite.exponents(len(shortest), derivatives):
         each = (at_end[order] * (2 / side) ** (2 * order) for order, side in zip(orders, shortest, strict=True))
         sums.append(reduce(np.convolve, each, others)[: r + 1].sum())
+    if not np.isfinite(sums).all():
+        raise Unavailable("The box is so narrow that the bound on its derivatives overflows.")
     return float(max(sums))
 
 
@@ -57,9 +61,10 @@ class Weighted:
         recurrence = midpoint_recurrence(r) if measure == "uniform" else np.where(np.arange(r), 0.25, 0.5)
         tables = [hermite.monomials(c, side / 2, recurrence) for c, side in zip(box.center, box.sides, strict=True)]
         features = hermite.tensor(tables, powers, powers).T @ _coefficients(neuron, powers)
-        _, roots, rows = np.linalg.svd(features, full_matrices=False)
+        span = spanning(neuron)  # or on a small box, directions that rounding hides would stray from it
+        _, roots, rows = np.linalg.svd(features @ span.T, full_matrices=False)
         self.roots = roots[: neuron.rank]
-        self.rows = rows[: neuron.rank]  # u, as orthonormal polynomials
+        self.rows = rows[: neuron.rank] @ span  # u, as orthonormal polynomials
         self.variances = hermite.product_variances(self.rows, d + 1, r)
         self.maximum, self.largest_variance = steepest_sum(measure, box, r, derivatives), largest_variance
 

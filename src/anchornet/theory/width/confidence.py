@@ -61,9 +61,10 @@ class Tilted:
         sizes, rows = self.sizes, np.arange(count)
         g = np.column_stack([np.ones(count), random.standard_normal((count, len(sizes) - 1))])
         if sizes[1:].any():
-            pairs, squares = random.choice(len(sizes), (2, count), p=sizes / sizes.sum()), np.r_[0, sizes[1:] ** 2]
-            twice = random.choice(len(sizes), count, p=squares / squares.sum())
-            for picked in np.where(random.random(count) < 2 * squares.sum() / self.mean, twice, pairs):
+            pairs = random.choice(len(sizes), (2, count), p=sizes / sizes.sum())
+            squares = np.square(sizes[1:] / sizes[1:].max())
+            twice = 1 + random.choice(len(squares), count, p=squares / squares.sum())
+            for picked in np.where(random.random(count) < 2 * np.square(sizes[1:]).sum() / self.mean, twice, pairs):
                 own = g[rows, picked]
                 g[rows, picked] = np.copysign(np.sqrt(own**2 + random.chisquare(2, count) * (picked > 0)), own)
         return self.rotated.outputs(g[:, 1:]), (np.square(g) @ sizes) ** 2

@@ -42,21 +42,23 @@ def chain(phi: Polynomial, layers: Sequence[Hidden], curves: Sequence[Sequence[B
         return np.exp(logsumexp(p * np.log(norms(taylor, layer.deviations, p))) / p)
 
     @cache
-    def error(at: int, p: float, split: float) -> np.float64:
-        """In L^p, of the pre-activations that the hidden layer `at` feeds."""
-        layer, total = layers[at], np.float64(p - 1) ** (phi.degree + 0.5) * own[at].value
+    def error(at: int, p: float, split: float, raised: bool) -> np.float64:
+        """In L^p, of the pre-activations that the hidden layer `at` feeds. It may be `raised` by a standard error."""
+        layer, total = layers[at], np.float64(p - 1) ** (phi.degree + 0.5) * (own[at].value + raised * own[at].error)
         if at:
-            moved = abs(phi.coefficients[-1]) * error(at - 1, phi.degree * p, split) ** phi.degree
+            moved = abs(phi.coefficients[-1]) * error(at - 1, phi.degree * p, split, raised) ** phi.degree
             for order in range(1, phi.degree):
                 moved += (
-                    largest(layer, order, p * split / (split - 1)) * error(at - 1, order * p * split, split) ** order
+                    largest(layer, order, p * split / (split - 1))
+                    * error(at - 1, order * p * split, split, raised) ** order
                 )
             total += math.sqrt(layer.variance) * moved
         return normal_norm(p) * total
 
-    finite = [found for split in SPLITS if np.isfinite(found := error(len(layers) - 1, 2.0, split))]
-    if not finite:
+    value, split = min(
+        (np.nan_to_num(error(len(layers) - 1, 2.0, own, False), nan=np.inf, posinf=np.inf), own) for own in SPLITS
+    )
+    if not np.isfinite(value):
         raise Unavailable("The bound grows with each layer, and overflows at this depth and width.")
-    share = max(found.error / found.value for found in own if found.value) if any(found.value for found in own) else 0.0
     names = " and ".join(dict.fromkeys(found.result for found in own))
-    return Value(float(min(finite)), float(min(finite)) * share, f"{names}, layer by layer")
+    return Value(float(value), float(error(len(layers) - 1, 2.0, split, True) - value), f"{names}, layer by layer")

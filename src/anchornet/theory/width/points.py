@@ -91,7 +91,7 @@ class OnPoints(Setting):
 
     def _passed_on(self, at: int, curve: Curve) -> Curve:
         """The next layer is computed from this layer's rounded kernel, less its smallest eigenvalues."""
-        return replace(curve, floor=curve.floor + 4 * self.layers[at].spectrum.floor * (at < self.net.depth - 1))
+        return replace(curve, floor=curve.floor + 6 * self.layers[at].spectrum.floor * (at < self.net.depth - 1))
 
     def published(self, widths: Sequence[int]) -> Value:
         constants, reason = self._paper

@@ -169,7 +169,8 @@ class OnSet(Setting):
         d, r = self.box.inputs, self.neuron.phi.degree
         constants.update(R=math.comb(r + d, d), rank=self.neuron.rank, K_diag_max=self.steepest_variance)
         constants.update(E_u4=float(self.neuron.fourth_moment), C_b=self.proved[0][0].at(1).value)
-        constants.update({f"Lambda_{name}": steepest_sum(name, self.box, r, self.derivatives) for name in MEASURES})
+        with suppress(Unavailable):
+            constants.update({f"Lambda_{name}": steepest_sum(name, self.box, r, self.derivatives) for name in MEASURES})
         if "nu" in constants:
             constants["k_1"] = published.first_order(self.box, r, constants["lambda_min_H"])
         if self._weighted:

@@ -32,6 +32,7 @@ RESULT = "Sobolev bound"
 CELLS = 256
 NODES = {1: 128, 2: 16, 3: 6}  # a side, by the number of inputs
 DIRECTIONS = 256
+FINER = {1: 1.5, 2: 1.3}  # times the nodes a side. With derivatives, two rules that were closer would share their error
 MOST_ORDERS = {1: 4, 2: 1}  # of derivatives, by the number of inputs
 # For two inputs. With these, tanh on [-1, 1]^2 at unit variances is within 0.01% of its value under far finer rules.
 SPARE_NODES, RECTANGLE_STEP, RECTANGLE_REACHES = 3, 0.64, (7.0, 7.5)
@@ -75,15 +76,18 @@ def by_quadrature(net: Network, name: str, box: Box, order: int) -> Curve:
     """By two rules, which differ in their nodes over the inputs and in their lattice over the neuron."""
     side, step = _nodes_needed(net, box, order) + SPARE_NODES + order, RECTANGLE_STEP
     if box.inputs == 1:  # where finer rules are cheap, and higher derivatives need them
-        side, step = 2 * side + 4 * order, step / (2 + order)
+        side, step = (2 + order) * side, step / (2 + order)
     corners = preactivation_factor(net, grid(zip(box.lower, box.upper, strict=True)))
     rules, found = rule_pair(name, corners, step, RECTANGLE_REACHES if box.inputs > 1 else FAR_REACHES), []
     scale = _best_scale(box, _derivatives(net, box, side, order))
-    for rule, count in zip(rules, (side, side + 2), strict=True):
+    for rule, count in zip(rules, (side, math.ceil(FINER[box.inputs] * side) if order else side + 2), strict=True):
         features = partial(_derivatives(net, box, count, order), scale)
         inside = covariance(rule, features)
         spectrum = Spectrum.of(inside, ROUNDING * inside.trace())
         found.append((slopes_under(rule, spectrum, features), spectrum.tails()))
+    (_, coarse), (_, fine) = found
+    if order and abs(fine[0] - coarse[0]) > AGREEMENT * fine[0]:
+        raise Unavailable("The derivatives vary too fast over this box for quadrature. Try a smaller one, or fewer.")
     return _agreed(found[0], found[1], 3 * spectrum.floor)
 
 

@@ -60,7 +60,12 @@ class LinearPosterior(LatentPosterior):
         design = base[:, features.layout.column[chosen]]
         errors = design @ self.root[chosen]
         variance = errors.square().sum(1) + self._unspanned(x).square().sum(1) * self.signal[output]
-        return Estimates(design @ self.weights[chosen], variance.sqrt(), self.freedom(errors, output))
+        # Collinear columns share a slope as the basis decides, and not the rows, so no test says anything of it.
+        told = design[:, features.layout.column[chosen] > 0].square().sum(1) >= (1 - 1e-6) * x.square().sum(1)
+        told |= contrasts[:, 0] != 0  # whose design is centred
+        return Estimates(
+            design @ self.weights[chosen], variance.sqrt(), self.freedom(errors, output).where(told, torch.nan)
+        )
 
     @property
     def exact(self) -> bool:

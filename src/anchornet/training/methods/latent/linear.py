@@ -129,9 +129,10 @@ def _fitted(
         posterior = replace(posterior, findings=replace(posterior.findings, unbounded=unbounded))
     elif not flat and (wide or source.weight < ROWS_PER_INPUT * problem.inputs):
         return replace(posterior, spanned=wide)
-    elif not flat:
+    elif not flat and not problem.family.horizon:
         posterior = unshrunk(posterior, fitted)
-    return replace(posterior, residual=_residual(selection.problem, source, fitted))
+    # A mixture of causes is far from its Gaussian: on 200 rows its tests rejected a quarter of noise at the 5% level.
+    return replace(posterior, residual=None if problem.family.horizon else _residual(selection.problem, source, fitted))
 
 
 def _fixed(terms: Prior, variance: float) -> Prior:
