@@ -19,7 +19,11 @@ def test_linear_matches_least_squares(terms, tmp_path):
     fit = an.load(tmp_path / "m")
     assert an.fit(fit.formula, DATA, **FLAT).formula == fit.formula
     if "-" in terms:  # without a lower term, the fit depends on where the columns are centred
-        assert "x:z" not in fit.coefficients.loc["mean"].index and "x:z:two[v]" in fit.coefficients.loc["mean"].index
+        b, x, z = fit.coefficients.estimate["mean"], DATA.x, DATA.z
+        first = b["(intercept)"] + b["x"] * x + b["z"] * z + b["x:z"] * x * z
+        more = b["two[v]"] + b["x:two[v]"] * x + b["z:two[v]"] * z + b["x:z:two[v]"] * x * z
+        np.testing.assert_allclose(fit.predict(DATA).mean(), first + more * (DATA.two == "v"), atol=1e-4)
+        assert b["x:z"] == pytest.approx(-b["x:z:two[v]"] * (DATA.two == "v").mean(), rel=1e-4)
     else:
         np.testing.assert_allclose(
             fit.predict(DATA).mean(), smf.ols(f"y ~ {terms}", DATA).fit().fittedvalues, atol=1e-4

@@ -16,7 +16,7 @@ def test_coefficients_are_in_the_users_units():
     assert list(slopes.index) == ["kind[b]", "kind[c]", "x", "z"]
     assert (abs(slopes["estimate"].to_numpy() - ols.params[1:]) < 0.3 * ols.bse[1:]).all()
     np.testing.assert_allclose(slopes["sd"], ols.bse[1:], rtol=0.05)
-    assert found["estimate"]["mean", "(reference)"] == pytest.approx(data["y"].mean(), abs=0.01)
+    assert found["estimate"]["mean", "(intercept)"] == pytest.approx(ols.params["Intercept"], abs=0.01)
 
 
 @pytest.mark.parametrize("method", ["linear", "erm"])
@@ -74,7 +74,7 @@ def test_event_and_censored_agree_and_recover_the_mean():
         ({"formula": "kind ~ x", "family": "bernoulli"}, "family='categorical'"),
         ({"components": ["modulated"]}, "needs group="),
         ({"weights": np.ones(400)}, "name of a column"),
-        ({"event": "kind"}, "true or false"),
+        ({"event": "kind"}, "none says that a row was censored"),
         ({"varying": ["kind"]}, "two labels"),
         ({"device": "tpu"}, "'cpu' or 'cuda'"),
     ],

@@ -10,6 +10,7 @@ import torch
 import anchornet.api  # noqa: F401  (so that every subclass exists)
 from anchornet.model.problem import Problem
 from anchornet.spec.options import Options
+from anchornet.storage.contents import Joint
 from anchornet.storage.names import NAMES
 from anchornet.storage.serialiser import Unpacker, pack, stated
 from anchornet.storage.soundness import Contents
@@ -36,7 +37,11 @@ def reachable(kind):
 
 
 def test_every_type_and_field_is_stated():
-    found = {kind for root in (Problem, *get_type_hints(Contents).values()) for kind in reachable(root)}
+    found = {
+        kind
+        for root in (Problem, *get_type_hints(Contents).values(), *get_type_hints(Joint).values())
+        for kind in reachable(root)
+    }
     assert found == NAMES.keys() and len({name for name, _ in NAMES.values()}) == len(NAMES)
     for kind in found:
         assert sorted(stated(kind)[1].values()) == sorted(stored(kind)), kind
