@@ -125,7 +125,8 @@ def cured(rows=1_500, seed=0):
     return pd.DataFrame({"x": x, "years": np.minimum(life, end), "relapsed": life < end})
 
 
-@pytest.mark.parametrize("method", ["linear", pytest.param("erm", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", ["linear", "erm"])
+@pytest.mark.slow
 def test_a_curve_that_levels_off_is_a_cure_and_has_no_mean(method):
     fit, new = an.fit("years ~ x", cured(), event="relapsed", method=method), pd.DataFrame({"x": [-1.5, 0, 1.5]})
     p, never = fit.predict(new), 1 / (1 + np.exp(0.4 - new.x.to_numpy()))

@@ -149,6 +149,7 @@ def test_effects_are_the_delta_methods_whatever_the_seed(response, family, peer)
     assert found.effect.equals(fit.effects(data, seed=1, draws=10).effect)
 
 
+@pytest.mark.slow
 def test_exact_effects_in_crossed_groups_are_those_of_many_draws(monkeypatch):
     random, data = np.random.default_rng(0), table(400)
     data = data.assign(g=random.integers(12, size=400), h=random.integers(7, size=400))

@@ -34,6 +34,7 @@ def least_squares(data):
 
 
 @pytest.mark.parametrize("first", [False, True])
+@pytest.mark.slow
 def test_a_wide_table_s_effect_is_that_of_least_squares_wherever_the_column_stands(first, tmp_path):
     data = confounded(1_200, 320)
     an.fit("y ~ arm + ." if first else "y ~ .", data, method=METHOD).save(tmp_path / "model")
@@ -41,6 +42,7 @@ def test_a_wide_table_s_effect_is_that_of_least_squares_wherever_the_column_stan
     assert effect == pytest.approx(expected, abs=error) and 0.9 < sd / error < 1.6
 
 
+@pytest.mark.slow
 def test_with_more_columns_than_rows_the_interval_says_how_little_is_known():
     data = confounded(200, 400)
     effect, sd = effect_of(an.fit("y ~ .", data, method=METHOD), data)

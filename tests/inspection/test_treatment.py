@@ -57,6 +57,7 @@ def test_subgroups_rows_and_rules(found):
     assert value.equals(found.policy_value((data.kind == "b").sample(frac=1, random_state=0)))
 
 
+@pytest.mark.slow
 def test_each_target_has_its_own_effect():
     data = table(6_000)
     data["y"] += data.t * data.x
@@ -68,6 +69,7 @@ def test_each_target_has_its_own_effect():
 
 @pytest.mark.parametrize("wrong", ["response", "treatment"])
 @allow("still differ")
+@pytest.mark.slow
 def test_one_right_model_is_enough(wrong, monkeypatch):
     monkeypatch.setattr("anchornet.inspection.treatment.sieve.corrected", lambda scores, _: scores.nuisances)
     random, data = np.random.default_rng(1), table(8_000)
@@ -124,6 +126,7 @@ def lifetimes(rows, *, randomised):
     return data.assign(y=np.minimum(life, end), died=life < end)
 
 
+@pytest.mark.slow
 def test_survival_under_confounding_and_censoring_that_follows_the_columns():
     data = lifetimes(4_000, randomised=False)
     means = [np.exp(0.6 * data.x + 0.5 * arm) for arm in (1, 0)]

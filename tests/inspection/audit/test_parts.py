@@ -80,6 +80,7 @@ def test_the_ratio_for_svi_is_that_of_the_reported_parameters(data):
     assert gaps.optimisation(own).tables["restarts"].gap.tolist() == pytest.approx(np.array(losses) - min(losses))
 
 
+@pytest.mark.slow
 def test_gains_are_found_where_the_line_fails(data):
     own = subject(data.assign(y=data.y - np.sin(2 * data.x) + 4 * (data.x - 1).clip(0)), method="spline")
     ranked = description.ranked_inputs(own)

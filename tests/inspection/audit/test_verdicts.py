@@ -66,6 +66,7 @@ def test_misspecified():
     assert found["calibration"].tables["checks"].eval("stated - observed").min() > 0.15
 
 
+@pytest.mark.slow
 def test_not_identified():
     """A rough random network that barely trains is mostly its seed."""
     data = table(lambda x, noise: x[0] + noise, rows=200, columns=10)
@@ -74,6 +75,7 @@ def test_not_identified():
     assert (verdict.name, verdict.advice) == ("not_identified", "Trust the linear fit.")
 
 
+@pytest.mark.slow
 def test_mixed_by_miscalibration():
     """The noise takes two values. Only a fit that explains the rest is left with residuals that far from normal."""
     verdict, found = judge(

@@ -86,6 +86,7 @@ def test_the_bound_rows_cannot_change_the_prior_the_preprocessing_or_the_loss(op
     ],
 )
 @allow("no better than a constant")
+@pytest.mark.slow
 def test_the_bounds_hold_on_new_rows_and_are_close(formula, spec, options, name):
     result = certify(an.fit(formula, DATA, **(QUICK | spec)), DATA, **options)
     test = result.score(NEW)
@@ -135,6 +136,7 @@ def test_the_error_rates_follow_the_threshold_and_the_positive_class(classifier)
         assert rate < side.bound == bounds.pac_bayes(side.empirical, side.rows, result.passes, result.kl, 0.05).maurer
 
 
+@pytest.mark.slow
 def test_an_overfitted_network_is_caught_unless_its_prior_saw_the_bound_rows():
     random = np.random.default_rng(0)
     noise = pd.DataFrame(random.normal(size=(150, 100))).add_prefix("x").assign(y=random.choice(["a", "b"], 150))

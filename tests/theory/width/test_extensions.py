@@ -92,6 +92,7 @@ def distance_from_cumulant(variance, kurtosis, width):
 @pytest.mark.parametrize(
     ("activation", "order"), [(SQUARE, 1), (SQUARE, 2), (an.Polynomial([1, 0, 0, 1]), 1), ("tanh", 1), ("gelu", 2)]
 )
+@pytest.mark.slow
 def test_a_bound_with_derivatives_lies_above_the_distance_of_the_derivative_at_a_point(activation, order):
     net, (z, weights) = shallow(activation, 10**6), special.roots_hermitenorm(120)
     w, b = torch.meshgrid(torch.tensor(z), torch.tensor(z), indexing="ij")
@@ -139,6 +140,7 @@ def mixture_distance(net, x, draws=4_000):
 
 
 @pytest.mark.parametrize("activation", [SQUARE, an.Polynomial([0, 1, 0.1]), an.Polynomial([0, 1, 0, -0.05])])
+@pytest.mark.slow
 def test_a_deep_polynomial_bound_lies_above_the_truth_and_the_coupling(activation):
     net = an.Network(width=1_000, depth=2, activation=activation, bias_var=0.5)
     at_one, on_line = an.certify_width(net, [[1.0]]), an.certify_width(net, LINE)
