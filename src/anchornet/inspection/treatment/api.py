@@ -1,6 +1,5 @@
 """`treatment_effect`."""
 
-import re
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -23,7 +22,7 @@ from anchornet.inspection.treatment.result import TreatmentEffect, Wording
 from anchornet.inspection.treatment.sample import Sample, arms_of, is_mixed
 from anchornet.inspection.treatment.scores import TARGETS, Scores
 from anchornet.runtime import Runtime, check_device
-from anchornet.spec.formula import parse, quote
+from anchornet.spec.formula import parse, quote, written
 from anchornet.spec.spec import Spec
 from anchornet.spec.units import Units
 from anchornet.threads import own_settings, takes_threads
@@ -97,10 +96,10 @@ def treatment_effect(
         raise InputError(f"treatment= takes the name of a column, not a {type(treatment).__name__}.")
     check_number("level", level, 0, 1)
     check_whole("folds", folds, 2, MOST_FOLDS)
-    if treatment in {own.name for own in parse(formula).removed}:  # which asks only that it be no confounder
-        formula = re.sub(rf"-\s*`?{re.escape(treatment)}`?(?![\w.])", "", formula)
+    asked = parse(formula)  # to subtract the treatment asks only that it be no confounder
+    asked = replace(asked, removed=tuple(own for own in asked.removed if own.name != treatment))
     spec = Spec(
-        formula=f"{formula} + C({quote(treatment)})",
+        formula=f"{written(asked)} + C({quote(treatment)})",
         family=None if family == "auto" else families.resolve(family),
         method=methods.resolve(method, effort),
         group=group or None,

@@ -35,6 +35,7 @@ class Nuisances:
     propensity: np.ndarray  # (entries, arms)
     means: np.ndarray  # (entries, arms)
     residual: np.ndarray  # under each one's own arm
+    before: "Nuisances | None" = None  # as they were before the sieve corrected them
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,7 +57,9 @@ def check(scores: Scores, treatment: str) -> None:
         f"{share:.0%} of {TARGETS[scores.target]} resemble next to nobody in some arm, above all {treatment} = {arm}"
     )
     if share <= REFUSED:
-        return warn(f"{found}. For those, the effect rests on the response's model alone.")
+        return warn(
+            f"{found}. For those, the effect rests on the response's model alone. target='overlap' needs no such guess."
+        )
     others = (Scores(scores.sample, scores.nuisances, name) for name in TARGETS)
     offered = [f"target={own.target!r}" for own in others if share_of(own, unmatched(own)) <= REFUSED]
     remedy = f"Ask for {' or '.join(offered)}." if offered else "Is a column decided by the treatment?"
@@ -92,5 +94,5 @@ def check_balance(found: pd.DataFrame) -> None:
     if len(left):
         warn(
             f"After weighting, the arms still differ by {left.max():.2f} sds in {left.idxmax()!r}. The effect leans on "
-            "the response's model to allow for that."
+            "the response's model to allow for that. Compare it with target='overlap'."
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +15,7 @@ from anchornet.errors import InputError
 from anchornet.inspection import tallies
 from anchornet.inspection.treatment import overlap, variation
 from anchornet.inspection.treatment.sample import Sample
-from anchornet.inspection.treatment.scores import TARGETS, Scores
-from anchornet.model.metrics import Estimate
+from anchornet.inspection.treatment.scores import TARGETS, Estimand, Scores
 from anchornet.spec.formula import column
 from anchornet.spec.outcome import refuse
 
@@ -36,7 +35,7 @@ class Wording:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TreatmentEffect:
+class TreatmentEffect(display.Shown):
     """What `treatment_effect` returns. Every figure is an estimate, and printing it states what they assume.
 
     With two arms `effect`, `lower` and `upper` are numbers. With more, each is a Series by arm.
@@ -150,7 +149,7 @@ class TreatmentEffect:
                 line = dict.fromkeys(("effect", "sd", "lower", "upper", "p"), np.nan)
                 is_large = all(sample.count(among & (sample.arm == own)) >= FEWEST_IN_SET for own in (0, arm))
                 if is_large and overlap.share_of(scores, lacking, among) <= overlap.REFUSED:
-                    line = self._summary("effect", scores.effect(arm, among))
+                    line = self._summary("effect", partial(Scores.effect, arm=arm, among=among))
                 lines[name, sample.arms[arm]] = line | {"rows": round(sample.draws[among & targeted].sum())}
         found = pd.DataFrame(list(lines.values()), pd.MultiIndex.from_tuples(list(lines), names=[column, "arm"]))
         return found.droplevel("arm") if len(sample.arms) == 2 else found
@@ -173,22 +172,14 @@ class TreatmentEffect:
             >>> list(found.policy_value(lambda rows: rows["x"] > 0).index)
             ['the rule', 'as observed', 'all 0', 'all 1']
         """
-        sample, scores = self._sample, self._scores
-        values = {
-            "the rule": np.take_along_axis(scores.values, self._chosen(rule)[:, None], 1)[:, 0],
-            "as observed": scores.counted * scores.observed,
-            **{f"all {name}": own for name, own in zip(sample.arms, scores.values.T, strict=True)},
-        }
+        chosen = self._chosen(rule)
+        rules = {"the rule": chosen, "as observed": None}
+        rules |= {f"all {name}": np.full(len(chosen), at) for at, name in enumerate(self._sample.arms)}
         lines = {}
-        for name, own in values.items():
-            value, gain = (
-                self._summary("value", scores.mean(own)),
-                self._summary("gain", scores.mean(values["the rule"] - own)),
-            )
-            lines[name] = [
-                *(value[key] for key in ("value", "lower", "upper")),
-                *(gain[key] for key in ("gain", "lower", "upper")),
-            ]
+        for name, own in rules.items():
+            value = self._summary("value", partial(Scores.under, arms=own))
+            gain = self._summary("gain", partial(Scores.gain, arms=chosen, over=own))
+            lines[name] = [value["value"], value["lower"], value["upper"], gain["gain"], gain["lower"], gain["upper"]]
         return pd.DataFrame.from_dict(
             lines, "index", columns=["value", "lower", "upper", "gain", "gain_lower", "gain_upper"]
         )
@@ -225,14 +216,7 @@ class TreatmentEffect:
         about = {"target": self._scores.target, "base": self._sample.arms[0], "level": self._level}
         return about | tables | {"heterogeneity": self.heterogeneity, "assumptions": self._assumptions}
 
-    def __repr__(self) -> str:
-        return display.as_text(self._blocks)
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self._blocks)
-
-    @property
-    def _blocks(self) -> list[display.Section]:
+    def _sections(self) -> list[display.Section]:
         wording, sample, weakest = self._wording, self._sample, self.sensitivity.min()
         shown = self.table[["effect", "lower", "upper", "p", "unadjusted"]].rename(index=self._contrast)
         clusters = "" if sample.cluster is None else f", which count {sample.cluster.max() + 1:,} groups as independent"
@@ -243,7 +227,7 @@ class TreatmentEffect:
         ]
         if len(self.balance):
             before, after = self.balance[["before", "after"]].abs().max()
-            lines.insert(0, f"The arms' inputs differ by up to {before:.2f} sds, and after weighting by {after:.2f}.")
+            lines.insert(0, f"The arms' columns differ by up to {before:.2f} sds, and after weighting by {after:.2f}.")
         return [
             f"The effect of {wording.treatment!r} on the {wording.quantity}, for {TARGETS[self._scores.target]}.\n"
             f"These are estimates, with {100 * self._level:g}% intervals{clusters}.",
@@ -260,7 +244,9 @@ class TreatmentEffect:
             "- The treatment affects none of those columns.",
             "- One row's treatment does not change another's response.",
         ]
-        return found + ["- Given those columns, being censored says nothing about the time."] * self._wording.censored
+        if self._wording.censored:
+            found.append("- Given those columns, being censored says nothing about the time.")
+        return found
 
     @property
     def _sample(self) -> Sample:
@@ -284,19 +270,19 @@ class TreatmentEffect:
     def _of_arms(self, name: str) -> float | pd.Series:
         return float(self.table[name].iloc[0]) if len(self.table) == 1 else self.table[name]
 
-    def _summary(self, name: str, estimate: Estimate) -> dict[str, float]:
-        return {name: estimate.value, **self._sample.summary(estimate, self._level)}
+    def _summary(self, name: str, estimand: Estimand) -> dict[str, float]:
+        value, interval = self._scores.summary(estimand, self._level)
+        return {name: value, **interval}
 
     def _line(self, arm: int) -> dict[str, float]:
         sample, scores = self._sample, self._scores
         own, base = (scores.mean(scores.values[:, at]) for at in (arm, 0))
         plain = [np.average(scores.observed, weights=sample.weight * (sample.arm == at)) for at in (arm, 0)]
-        line = self._summary("effect", scores.effect(arm))
+        line = self._summary("effect", partial(Scores.effect, arm=arm))
         line |= {"mean": own.value, "base_mean": base.value, "unadjusted": plain[0] - plain[1]}
         is_positive = self._wording.censored or scores.observed.min() >= -1e-9 * scores.observed.max()
         if is_positive and min(own.value, base.value) > 0:
-            logged = Estimate(np.log(own.value / base.value), own.influence / own.value - base.influence / base.value)
-            ratio = self._summary("ratio", logged)
+            ratio = self._summary("ratio", partial(Scores.log_ratio, arm=arm))
             line |= {
                 key if key == "ratio" else f"ratio_{key}": np.exp(ratio[key]) for key in ("ratio", "lower", "upper")
             }

@@ -62,12 +62,16 @@ class Sample:
         """Of the independent draws among these entries."""
         return float(self.draws[chosen].sum() if self.cluster is None else len(np.unique(self.cluster[chosen])))
 
-    def summary(self, estimate: Estimate, level: float) -> dict[str, float]:
-        """By Student's t. Where a few draws hold most of the variance, it has as few degrees of freedom."""
+    def summary(self, estimate: Estimate, level: float, remainder: float) -> dict[str, float]:
+        """By Student's t. Where a few draws hold most of the variance, it has as few degrees of freedom.
+
+        The `remainder` is the size of an error that the draws do not show.
+        """
         squares, count = self.independent(estimate.influence) ** 2, self.count(estimate.influence != 0)
         if count < 2:
             return dict.fromkeys(("sd", "lower", "upper", "p"), np.nan)
-        sd, each = np.sqrt(squares.sum() * count / (count - 1)), self.draws if self.cluster is None else 1.0
+        sd = np.sqrt(squares.sum() * count / (count - 1) + remainder**2)
+        each = self.draws if self.cluster is None else 1.0
         # Satterthwaite's, from the scatter of the squares.
         scatter = (np.square(squares / squares.sum()) / each).sum() - 1 / count
         freedom = min(count - 1, 2 / max(scatter, 1e-12))
@@ -106,7 +110,10 @@ class Sample:
         for at, name in enumerate(arms):
             if (count := found.count(found.arm == at)) < FEWEST_DRAWS:
                 kind = "rows" if cluster is None else "groups"
-                raise InputError(f"Each arm needs {FEWEST_DRAWS} {kind} or more, and {name!r} has {count:g}.")
+                raise InputError(
+                    f"Each arm needs {FEWEST_DRAWS} {kind} or more, and {name!r} has {count:g}. "
+                    "Merge it with another, or drop its rows."
+                )
         return found
 
 

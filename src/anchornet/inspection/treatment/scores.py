@@ -4,7 +4,8 @@ The population weighs a row by its `tilt`, h. An arm's mean there is the sum of 
 is h with its own first-order error put right (Li, Morgan and Zaslavsky 2018; Kennedy 2022).
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -56,3 +57,30 @@ class Scores:
 
     def effect(self, arm: int, among: np.ndarray | float = 1.0) -> Estimate:
         return self.mean(self.values[:, arm] - self.values[:, 0], among)
+
+    def log_ratio(self, arm: int) -> Estimate:
+        own, base = (self.mean(self.values[:, at]) for at in (arm, 0))
+        ratio = own.value / base.value
+        return Estimate(np.log(ratio) if ratio > 0 else np.nan, own.influence / own.value - base.influence / base.value)
+
+    def under(self, arms: np.ndarray | None) -> Estimate:
+        """The mean response if each entry had that arm, or with None the one that it had."""
+        if arms is None:
+            return self.mean(self.counted * self.observed)
+        return self.mean(self.values[np.arange(len(arms)), arms])
+
+    def gain(self, arms: np.ndarray, over: np.ndarray | None) -> Estimate:
+        return self.under(arms).minus(self.under(over))
+
+    def summary(self, estimand: "Estimand", level: float) -> tuple[float, dict[str, float]]:
+        """Its value, and its interval and test.
+
+        The scores' variance leaves out the product of the two fits' errors. The sieve takes out the part that it can
+        see, and the size of that correction stands for the rest.
+        """
+        estimate, before = estimand(self), self.nuisances.before
+        remainder = estimate.value - estimand(replace(self, nuisances=before)).value if before else 0.0
+        return estimate.value, self.sample.summary(estimate, level, remainder)
+
+
+Estimand = Callable[[Scores], Estimate]

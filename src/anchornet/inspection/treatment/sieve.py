@@ -49,7 +49,7 @@ def corrected(scores: Scores, x: np.ndarray) -> Nuisances:
         slopes = np.linalg.solve(others[:, :-1] + penalty * np.eye(len(others)), others[:, -1])
         moves[rows] = _functions(ranks[rows]) @ slopes
     moves -= weight @ moves
-    return Nuisances(found.propensity, found.means + moves[:, None], found.residual - moves)
+    return Nuisances(found.propensity, found.means + moves[:, None], found.residual - moves, found)
 
 
 def _parts(sample: Sample) -> np.ndarray:
