@@ -1,11 +1,10 @@
 """The three efforts on tables of TabArena, beside the errors published for the same test rows.
 
-python benchmarks/accuracy.py FOLDER [--efforts NAME ...] [--seeds 3] [--released SOURCE] [--claims FILE]
+python benchmarks/accuracy.py FOLDER [--efforts NAME ...] [--seeds 3] [--claims FILE]
 """
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import time
@@ -18,8 +17,6 @@ from common import print_row
 from sklearn.metrics import roc_auc_score
 
 import anchornet as an
-
-RELEASED = "8e72843"
 
 
 def error(metric, y, predicted):
@@ -51,21 +48,14 @@ def scored(folder, seeds, **options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--efforts", nargs="*", default=["quick", "normal", "best"])
+    parser.add_argument("--efforts", nargs="+", default=["quick", "normal", "best"])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--released", help=f"the src/ of a checkout of commit {RELEASED}, whose default is run too")
     parser.add_argument(
         "--claims", help="the file of claims.py, which is then run too, with text.py and the timed groups"
     )
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    if not args.efforts:  # as the release is run, in a process of its own
-        print(json.dumps(scored(args.folder, args.seeds)))
-        return
     found = {effort: scored(args.folder, args.seeds, effort=effort) for effort in args.efforts}
-    if args.released:
-        command = [sys.executable, __file__, args.folder, "--seeds", str(args.seeds), "--efforts"]
-        found[RELEASED] = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": args.released}))
     figures = np.array([list(own.values()) for own in found.values()]).transpose(1, 0, 2)
     print_row("table", *found, "CPU seconds, in that order", header=True)
     lines = zip(

@@ -1,17 +1,14 @@
 """One row from the graph, from Python and from CatBoost; updates; and the monitor's alarms. Run it on an idle machine.
 
-python benchmarks/production.py [--parts row updates monitor] [--released FOLDER], where FOLDER is the src/ of a
-checkout of commit 8e72843.
+python benchmarks/production.py [--parts row updates monitor]
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
 import time
 from functools import reduce
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -70,16 +67,13 @@ def score(row):
 """
 
 
-def one_row(released):
-    def run(program, source=None):
-        environment = os.environ | ({"PYTHONPATH": str(Path(source).resolve())} if source else {})
-        done = subprocess.run(
-            [sys.executable, "-c", TABLE + program], cwd=folder, env=environment, check=True, stdout=subprocess.PIPE
-        )
+def one_row():
+    def run(program):
+        done = subprocess.run([sys.executable, "-c", TABLE + program], cwd=folder, check=True, stdout=subprocess.PIPE)
         return [float(own) for own in done.stdout.split()]
 
-    def show(name, program, source=None):
-        milliseconds, megabytes = min(run(program + TIMED, source) for _ in range(3))
+    def show(name, program):
+        milliseconds, megabytes = min(run(program + TIMED) for _ in range(3))
         print_row(name, f"{milliseconds:.2f}", f"{megabytes:.0f}")
 
     print_row("one row with its 90% interval, from", "ms", "peak MB", header=True)
@@ -88,9 +82,6 @@ def one_row(released):
         show("the graph", GRAPH)
         show("CatBoost", CATBOOST)
         show("`fit.predict`", AS_DICT + PYTHON)
-        if released:
-            run(FIT, released)
-            show("`fit.predict` at `8e72843`", AS_DICT + PYTHON, released)
 
 
 def shops(count=50, days=500):
@@ -155,10 +146,9 @@ def monitors():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", default=["row", "updates", "monitor"])
-    parser.add_argument("--released", metavar="FOLDER")
     options = parser.parse_args()
     for part in options.parts:
-        {"row": lambda: one_row(options.released), "updates": updates, "monitor": monitors}[part]()
+        {"row": one_row, "updates": updates, "monitor": monitors}[part]()
         print()
 
 

@@ -1,6 +1,6 @@
 """Times and memory, each as a ratio within one run. Run it on an idle machine.
 
-python benchmarks/speed.py --released FOLDER, where FOLDER is the src/ of a checkout of commit 9400bd0. It needs glum.
+python benchmarks/speed.py [--parts NAME ...]. It needs glum.
 """
 
 import argparse
@@ -61,7 +61,7 @@ def simulated(family="normal", rows=10_000):
     return table.assign(y=response_for(family, centre.to_numpy()), n=9)
 
 
-def cores(_):
+def cores():
     print_row("default fit", "s, 1 thread", "2 threads", "speed-up", "beside a busy core, over 1", "same", header=True)
     cases = {"concrete": ("compressive_strength ~ .", CONCRETE)}
     cases |= {f"{rows:,} simulated rows": (FORMULA, simulated(rows=rows)) for rows in (10_000, 50_000)}
@@ -75,7 +75,7 @@ def cores(_):
         print_row(name, *(f"{own:.2f}" for own in (one, two, one / two, loaded / one)), "yes" if same else "no")
 
 
-def fits(_):
+def fits():
     from glum import GeneralizedLinearRegressor
 
     def fit(family, **options):
@@ -93,7 +93,7 @@ def fits(_):
         print_row(name, f"{own:.2f}", f"{other:.3g}", f"{own / other:.1f}")
 
 
-def scores(_):
+def scores():
     print_row("family", "interval and CRPS, µs a row", "over the normal's", "largest error of the CRPS", header=True)
     found = {}
     for name in (name for name, kind in FAMILIES.items() if kind.kind != "label"):
@@ -108,30 +108,25 @@ def scores(_):
         print_row(f"`{name}`", f"{found[name]:.0f}", f"{found[name] / found['normal']:.1f}", error)
 
 
-def release(released):
-    def run(source, *arguments, **variables):
-        start, variables = time.perf_counter(), os.environ | variables | {"PYTHONPATH": str(source)}
+def processes():
+    def run(*arguments):
+        start, variables = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": folder}
         done = subprocess.run([sys.executable, *arguments], env=variables, capture_output=True, text=True, check=True)
-        return time.perf_counter() - start, done.stdout
+        return time.perf_counter() - start, done.stdout.split()
 
-    def measure(source):
-        compileall.compile_dir(source, quiet=1)  # as pip does when it installs
-        with tempfile.TemporaryDirectory() as folder:
-            CONCRETE[:40].to_csv(table := Path(folder, "forty.csv"), index=False)
-            command = ["-m", "anchornet", "fit", table, "compressive_strength ~ ."]
-            first, *later = (run(source, *command, NUMBA_CACHE_DIR=folder)[0] for _ in range(3))
-            wide, classes = (run(source, "-c", own, NUMBA_CACHE_DIR=folder)[1].split() for own in (WIDE, CLASSES))
-        return first, min(later), float(wide[0]), float(classes[1])
-
-    names = ["the first `anchornet fit` of 40 rows, s", "a later one, s"]
-    names += ["`linear` on 50 rows by 2,000 columns, s", "100 classes, peak MB"]
-    print_row("measure", "now", "at `9400bd0`", "ratio", header=True)
-    rounds = [[measure(source) for source in (Path(an.__file__).parents[1], released)] for _ in range(2)]
-    for name, now, then in zip(names, *np.min(rounds, 0), strict=True):
-        print_row(name, f"{now:,.1f}", f"{then:,.1f}", f"{then / now:.1f}")
+    compileall.compile_dir(Path(an.__file__).parent, quiet=1)  # as pip does when it installs
+    with tempfile.TemporaryDirectory() as folder:
+        CONCRETE[:40].to_csv(table := Path(folder, "forty.csv"), index=False)
+        first, *later = (run("-m", "anchornet", "fit", table, "compressive_strength ~ .")[0] for _ in range(3))
+        wide, classes = (run("-c", own)[1] for own in (WIDE, CLASSES))
+    print_row("in a new process", "result", header=True)
+    print_row("the first `anchornet fit` of 40 rows", f"{first:.1f} s")
+    print_row("a later one", f"{min(later):.1f} s")
+    print_row("`linear` on 50 rows by 2,000 columns", f"{float(wide[0]):.1f} s")
+    print_row("100 classes, at the peak", f"{float(classes[1]):,.0f} MB")
 
 
-def latency(_):
+def latency():
     formula, command = "compressive_strength ~ .", [sys.executable, "-m", "anchornet", "--help"]
     fit, one = an.fit(formula, CONCRETE), least(partial(an.fit, formula, CONCRETE))
     with tempfile.TemporaryDirectory() as folder:
@@ -145,16 +140,14 @@ def latency(_):
 
 
 def main():
-    parts = {part.__name__: part for part in (cores, fits, scores, release, latency)}
+    parts = {part.__name__: part for part in (cores, fits, scores, processes, latency)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--released", type=Path, help="without it, that part is left out")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     for name in args.parts:
-        if name != "release" or args.released:
-            parts[name](args.released)
-            print()
+        parts[name]()
+        print()
 
 
 if __name__ == "__main__":

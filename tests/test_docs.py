@@ -17,11 +17,13 @@ import anchornet as an
 NUMBER = re.compile(r"[-+]?\d[\d,]*\.?\d*(?:e[-+]\d+)?")
 SHOWING = [page for page in manual.PAGES if "```output" in manual.read(page)]
 MARKS = {
-    "docs/methods.md": allow("chains have not converged"),  # as the page says
-    "docs/width.md": pytest.mark.slow,
-    "docs/command-line.md": pytest.mark.slow,
-    "docs/trial.md": allow("beyond the longest follow-up", "which flatters it"),
-    "docs/effects.md": allow("'poisson' probably does not suit", "group of 'school' unseen"),
+    "README.md": pytest.mark.slow,
+    "docs/reference/methods.md": allow("chains have not converged"),  # as the page says
+    "docs/reference/command-line.md": pytest.mark.slow,
+    "docs/jobs/width.md": pytest.mark.slow,
+    "docs/jobs/trial.md": allow("beyond the longest follow-up", "which flatters it"),
+    "docs/jobs/effects.md": allow("'poisson' probably does not suit"),
+    "docs/jobs/groups.md": allow("group of 'school' unseen"),
 }
 DOCUMENTED = {name: getattr(an, name) for name in an.__all__}
 DOCUMENTED |= {f"{name}.{key}": own for name in an.__all__ for key, own in api_page.members(name).items()}
@@ -40,15 +42,22 @@ def test_examples_run_with_a_short_budget(page, tmp_path):
 def effects(found):
     assert found["ranking"].best == "negative_binomial"
     assert 1 < found["effects"].ratio_lower[0] < found["effects"].ratio_upper[0] < 1.6
+
+
+def groups(found):
     (low, high), (narrow_low, narrow_high) = found["joint"], found["too_narrow"]
     assert high - low > 1.5 * (narrow_high - narrow_low)
+
+
+def guarantees(found):
     assert "rownames" not in found["spam"].formula
-    assert found["certificate"].false_positive.holdout_bound < 0.1
+    assert found["r"].false_positive.holdout_bound < 0.1
 
 
 def tariff(found):
     rates, lift = found["rates"], found["result"].deciles["lift"]
     assert (np.diff(rates, axis=0) <= 1e-6).all() and (np.diff(rates, axis=1) >= -1e-6).all()
+    assert found["mean"][0] == pytest.approx(rates.loc[0, 10], rel=1e-3)
     assert lift.iloc[-1] > 2 * lift.iloc[0]
 
 
@@ -68,7 +77,8 @@ def several(found):
     assert found["knowing"].std().mean() < 0.85 * found["p"]["math"].std().mean()
 
 
-CLAIMS = {f"docs/{check.__name__}.md": check for check in (effects, tariff, trial, centiles, treatments, several)}
+CHECKS = effects, groups, guarantees, tariff, trial, centiles, treatments, several
+CLAIMS = {f"docs/jobs/{check.__name__}.md": check for check in CHECKS}
 
 
 def differences(fresh, recorded):
@@ -122,7 +132,7 @@ def test_fully_trained_examples_bear_out_their_page(page, tmp_path):
 
 def test_the_api_page_is_built_from_the_docstrings():
     assert sorted(" ".join(api_page.SECTIONS.values()).split()) == sorted(an.__all__)
-    assert manual.read("docs/api.md") == api_page.page(), "Run python tools/manual.py api."
+    assert manual.read(api_page.PATH) == api_page.page(), "Run python tools/manual.py api."
 
 
 @pytest.fixture(scope="module")

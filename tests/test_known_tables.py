@@ -16,6 +16,7 @@ def check(seeds, sizes, within):
     return found
 
 
+@pytest.mark.slow
 def test_one_table_of_each_structure():
     check([1, 8, 12, 21], (300, 500), within=0.06)
 

@@ -35,6 +35,7 @@ print(json.dumps(messages))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts mapped memory against the cap")
 def test_refusals_fit_in_two_gigabytes(tmp_path):
     messages = json.loads(subprocess.check_output([sys.executable, "-c", CAPPED], cwd=tmp_path))

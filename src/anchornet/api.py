@@ -11,7 +11,7 @@ import pandas as pd
 
 from anchornet import families
 from anchornet.data.readings import Reading
-from anchornet.errors import InputError, Notes, warn, warned_once
+from anchornet.errors import InputError, warn, warned_once
 from anchornet.families import Family
 from anchornet.features.encoder import numbered_in
 from anchornet.features.sources import Source
@@ -33,10 +33,9 @@ from anchornet.training.guarantees.record import Guarantees
 from anchornet.training.guarantees.risk import Risk, unseen_losses
 from anchornet.training.guarantees.unseen import Unseen
 from anchornet.training.methods import Method
-from anchornet.training.preparation import causes
+from anchornet.training.preparation import several
 from anchornet.training.preparation.dependence import Search
 from anchornet.training.preparation.prepared import Prepared, encoded, settled
-from anchornet.training.preparation.response import has_classes
 from anchornet.training.preparation.table import TrainingTable
 from anchornet.training.report.report import rescored
 from anchornet.training.stages.training import Training
@@ -187,19 +186,8 @@ class _Call(NamedTuple):
 
     def several(self, specs: list[Spec], data: Any, runtime: Runtime, *, one_offset: bool) -> JointFit:
         frame, fits, margins = TrainingTable.open(specs[0], data, runtime, whole=True).frame, [], []
-        tables = [TrainingTable.open(spec, frame, runtime) for spec in specs]
-        pairs = zip(specs, tables, strict=True)
-        kinds = (has_classes(own.as_asked(spec, Notes()), numeric=own.responses.dtype == float) for spec, own in pairs)
-        if one_offset and len(set(kinds)) > 1:
-            raise InputError("One offset cannot serve both numbers and labels. Give offset= as a dict by response.")
-        for at, (spec, table) in enumerate(zip(specs, tables, strict=True)):
-            if len(causes.settled(spec, table.roles.outcome, frame, table.keep).causes or ()) > 1:
-                raise InputError("A lifetime with several causes must be the only response.")
-            given = np.flatnonzero(table.roles.outcome.values(frame).notna())
-            if len(given) < 2:
-                raise InputError(
-                    f"A fit needs 2 rows with a value of {table.roles.outcome.name!r}, and there are {len(given)}."
-                )
+        answered = several.answered(specs, frame, runtime, one_offset=one_offset)
+        for at, (spec, given) in enumerate(zip(specs, answered, strict=True)):
             own = replace(runtime, checkpoint=runtime.checkpoint and os.path.join(runtime.checkpoint, f"response-{at}"))
             found, training, used = numbered_in(frame, partial(self.one, spec, runtime=own), frame.iloc[given])
             fits.append(found)
@@ -254,7 +242,7 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
 def _opened(found: Contents | contents.Joint) -> Fit | JointFit:
     result: Fit | JointFit
     result = Fit(*found) if isinstance(found, Contents) else JointFit([Fit(*own) for own in found.margins], *found[1:])
-    result.summary()  # which reads every part of the report
+    result.summary(details=True)  # which reads every part of the report
     return result
 
 

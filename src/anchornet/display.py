@@ -2,6 +2,7 @@
 
 import html
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -35,6 +36,19 @@ def as_html(blocks: Iterable[Section]) -> str:
 
     # Without those classes a notebook would read a column such as "$ spent" as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(shown, blocks))}</div>'
+
+
+class Shown(ABC):
+    """A result that a prompt shows as text, and a notebook with its tables as tables."""
+
+    @abstractmethod
+    def _sections(self) -> list[Section]: ...
+
+    def __repr__(self) -> str:
+        return as_text(self._sections())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._sections())
 
 
 def cells(table: pd.DataFrame, digits: int = 4, missing: str = "") -> pd.DataFrame:

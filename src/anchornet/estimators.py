@@ -21,12 +21,12 @@ from anchornet.data.io.limits import MAX_COLUMNS
 from anchornet.errors import InputError, unknown
 from anchornet.families import Family
 from anchornet.model.distribution.predictive import Predictive
-from anchornet.spec.formula import quote
+from anchornet.spec.formula import quote, role_term
 from anchornet.spec.spec import factor_names
 from anchornet.theory.networks import Network
 from anchornet.training import methods
 from anchornet.training.methods import Method
-from anchornet.training.preparation.formulas import groupings, role_term
+from anchornet.training.preparation.formulas import groupings
 
 SPARSE_CELLS = 250_000_000  # 2 GB in float64
 

@@ -74,6 +74,12 @@ def test_fit_is_the_librarys(run):
     np.testing.assert_array_equal(numbers(an.load("new"), DATA), numbers(expected, DATA))
 
 
+def test_a_saved_model_s_summary(run):
+    first, _ = run("fit t.csv y~x --method linear --details --out new")
+    assert run("summary new --details")[0] == first and "Details" in first
+    assert run("summary new")[0] == an.load("new").summary() + "\n"
+
+
 def test_ordered_classes(run):
     run("fit t.csv kind~x --method linear --family ordinal --classes c,a,b --out new")
     assert run("predict new t.csv")[0].startswith("label,p_c,p_a,p_b,extrapolating,novelty,novelty_reason\n")

@@ -57,7 +57,11 @@ def test_predictions_draws_and_components_pass_through_it(fit):
 def test_effects_and_the_summary_do(fit):
     assert fit.effects(later(200, 2)).effect.tolist() == pytest.approx([3, 1], abs=0.15)
     nll = fit.evaluate(later(2_000, 3)).table.loc["nll", "fit"]
-    assert "recentring" in fit.summary() and fit._report.scores[0] == pytest.approx(nll, abs=0.1) and nll < 0.85
+    assert (
+        "recentring" in fit.summary(details=True)
+        and fit._report.headline.nll == pytest.approx(nll, abs=0.1)
+        and nll < 0.85
+    )
 
 
 def test_it_is_saved(fit, tmp_path):

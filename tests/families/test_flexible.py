@@ -139,6 +139,6 @@ def test_parameters_are_in_the_response_units_and_references_say_that_they_are_n
     found, predictive = fit.parameters(table[:50]), fit.predict(table[:50])
     np.testing.assert_allclose(found["mean"], predictive.mean(), rtol=0.01, atol=0.5)
     np.testing.assert_allclose(found["scale"], predictive.std(), rtol=0.03, atol=1)
-    for shown in (fit.references, fit.components(table[:2]), fit.coefficients, fit.summary()):
+    for shown in (fit.references, fit.components(table[:2]), fit.coefficients, fit.summary(details=True)):
         assert "warped scale" in str(shown)
     assert predictive.log_prob(-1.0).max() == -np.inf

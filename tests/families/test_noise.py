@@ -69,7 +69,9 @@ def test_a_default_fit_covers_at_every_level(law, tmp_path):
     data = pd.DataFrame({"x": x, "y": 8 * x + law.rvs(8_000, random_state=random)})
     an.fit("y ~ x", data[:3_000], method=an.ERM(members=6, steps=400)).save(tmp_path / "model")
     fit, new = an.load(tmp_path / "model"), data[3_000:]
-    assert fit.family == "normal" and ("shape of the held-out errors" in fit.summary() or law.dist.name == "t")
+    assert fit.family == "normal" and (
+        "shape of the held-out errors" in fit.summary(details=True) or law.dist.name == "t"
+    )
     covered = np.abs(fit.predict(new).pit(new.y)[:, None] - 0.5) < LEVELS / 2
     np.testing.assert_allclose(covered.mean(0), LEVELS, atol=0.03)
     lower, upper = np.quantile(fit.sample(new[:1_500], 300, seed=0), [0.25, 0.75], axis=0)

@@ -54,7 +54,7 @@ def test_incidences_are_the_true_ones_and_sum_with_survival_to_one(fit):
     assert np.abs(relapse - np.column_stack([truth(NEW.x, own) for own in times])).mean() < 0.015
     assert np.abs(p.incidence(3, cause="relapse", entry=1)[:, 0] - truth(NEW.x, 2)).mean() < 0.03
     assert_allclose(p.cdf(p.quantile(0.4)), 0.4, atol=1e-4)
-    assert fit.coefficients.p.isna().all()
+    assert fit.coefficients[["sd", "lower", "ratio_upper", "p"]].isna().all(axis=None)
     assert np.isnan(p.mean()).all() and "gives no mean" in fit.summary() and "never have" not in fit.summary()
 
 
@@ -200,3 +200,13 @@ def test_mistaken_questions_are_named(fit, tmp_path):
     for message, ask in cases.items():
         with pytest.raises(an.InputError, match=message):
             ask()
+
+
+@pytest.mark.slow
+def test_the_intervals_of_effects_cover():
+    covered = []
+    for seed in range(40):
+        rows = table(300, seed)
+        found = an.fit("years ~ x", rows, event="end", **LINEAR).effects(rows[["x"]], of=an.Incidence(3, "relapse"))
+        covered.append(found.lower[0] < (truth(rows.x + 0.01, 3) - truth(rows.x, 3)).mean() / 0.01 < found.upper[0])
+    assert np.mean(covered) >= 0.8

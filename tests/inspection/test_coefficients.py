@@ -68,7 +68,7 @@ def test_sleepstudy_with_correlated_slopes(tmp_path):
     assert_allclose(found, [[251.405, 6.825, 17, 1.17e-17], [10.467, 1.546, 17, 3.26e-6]], rtol=2e-3)
     assert_allclose(fit.references.loc["(s)", ["mean", "slope_Days"]].astype(float), [24.741, 5.922], rtol=1e-3)
     assert_allclose(fit.references.loc[308, ["mean", "slope_Days"]].astype(float), [253.664, 19.666], atol=0.01)
-    assert "correlation of 0.07" in fit.summary()
+    assert "correlation of 0.07" in fit.summary(details=True)
     with pytest.warns(an.FitWarning, match="unseen"):
         sd = fit.parameters({"Days": [9], "Subject": [1]})["mean_sd"].item()
     between = 24.741**2 + 81 * 5.922**2 + 18 * 0.0656 * 24.741 * 5.922

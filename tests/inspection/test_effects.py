@@ -181,7 +181,7 @@ def test_a_mean_that_the_far_tail_decides():
     with pytest.warns(an.FitWarning, match="beyond 3330.*of=an.RestrictedMean"):
         found = fit.effects(colon)
     assert found.effect.between(found.lower, found.upper).all()
-    assert "mean predicted response" not in fit.summary()
+    assert "mean predicted response" not in fit.summary(details=True)
     assert fit.effects(colon, parameter="location").set_index("contrast").lower["Lev+5FU against Lev"] > 0
 
 

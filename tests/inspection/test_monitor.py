@@ -2,6 +2,7 @@
 
 import json
 
+import browser
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,3 +135,12 @@ def test_the_command_its_status_and_its_page(fit, tmp_path, monkeypatch, capsys)
     assert name in page.header.text and not page.find("b") and page.img
     with pytest.raises(an.InputError, match="no row"):
         fit.monitor(NEW[:0])
+
+
+@browser.needs_chromium
+@pytest.mark.parametrize("width", [browser.PHONE, browser.DESK])
+def test_the_page_fits_its_window(width, tmp_path):
+    name = "weight_in_kilograms_as_measured_at_the_first_visit_to_the_clinic"
+    fit = an.fit(f"y ~ {name}", DATA.rename(columns={"weight": name}), method="linear")
+    fit.monitor(NEW[:200].assign(**{name: NEW.weight * 2.2})).to_html(tmp_path / "page.html")
+    browser.assert_fits(tmp_path / "page.html", width)

@@ -35,7 +35,7 @@ def test_references_components_draws_and_the_summary_have_it(fit):
     new = claims(300, 1)
     np.testing.assert_allclose(fit.components(new).reference, fit.references.log_mean.iloc[0], atol=1e-6)
     assert fit.sample(new, 2_000, seed=0).mean() == pytest.approx(fit.predict(new).mean().mean(), rel=0.01)
-    assert "balance of totals" in fit.summary()
+    assert "balance of totals" in fit.summary(details=True)
 
 
 def test_a_fit_that_is_not_stopped_early_needs_none():

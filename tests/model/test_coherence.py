@@ -121,6 +121,7 @@ def test_a_floor_holds_for_all_of_them_and_survives_a_file(tmp_path):
     )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=12, deadline=None)
 @cases
 @example(family="flexible", roles={"monotone"}, method="erm", seed=0)
@@ -131,7 +132,7 @@ def test_the_summary_scores_the_model_that_predicts(family, roles, method, seed)
     fit = fitted(family, roles, method, 200, seed, validation=validation)
     predictive, weight = fit.predict(validation), validation["count"] if "weights" in roles else None
     lower, upper = predictive.interval()
-    assert fit._report.scores[0] == pytest.approx(
+    assert fit._report.headline.nll == pytest.approx(
         -np.average(predictive.log_prob(validation.y), weights=weight), abs=1e-4
     )
     figures = fit._report.headline.figures["this fit"]
@@ -147,7 +148,7 @@ def test_out_of_fold_scores_pass_through_the_stages():
     for options in ({}, {"monotone": {"x": -1}}):
         fit = an.fit("y ~ x", data, family="normal", method=an.ERM(steps=150), **options)
         nll = -fit.predict(new).log_prob(new.y + 2 * new.x).mean()
-        assert fit._report.scores[0] == pytest.approx(nll, rel=0.08) and (nll > 2) == bool(options)
+        assert fit._report.headline.nll == pytest.approx(nll, rel=0.08) and (nll > 2) == bool(options)
 
 
 def test_the_summary_of_a_conformal_fit_has_its_conformal_intervals():
@@ -155,4 +156,4 @@ def test_the_summary_of_a_conformal_fit_has_its_conformal_intervals():
     fit = an.conformalize(fitted("normal", [], "linear", 200, 0), rows)
     lower, upper = fit.predict(rows).interval()
     assert fit._report.headline.figures["this fit"]["width"] == pytest.approx(np.mean(upper - lower))
-    assert "conformal calibration" in fit.summary() and np.mean(upper - lower) > 8
+    assert "conformal calibration" in fit.summary(details=True) and np.mean(upper - lower) > 8

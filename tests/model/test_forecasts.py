@@ -157,6 +157,7 @@ def test_a_closed_day_has_no_sales(counts):
     np.testing.assert_allclose(week["mean"][:6], sales.mean(), rtol=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "value"), [("normal", 0.0), ("normal", -3.0), ("auto", 0.0), ("auto", 7.5)])
 def test_a_series_that_never_moves_goes_on_so(family, value):
     past, future = split(shops(8, 2))

@@ -126,7 +126,9 @@ def test_time_zones_files_and_the_order_of_rows_change_nothing(tmp_path):
     np.testing.assert_allclose(
         numbers(forecaster(table[:380].sample(frac=1, random_state=0)), future), numbers(fit, future)
     )
-    assert an.load(tmp_path / "model").summary() == fit.summary() and "drifts along 't'" in fit.summary()
+    assert an.load(tmp_path / "model").summary(details=True) == fit.summary(
+        details=True
+    ) and "drifts along 't'" in fit.summary(details=True)
 
 
 def test_several_rows_at_a_time_and_uneven_times():
@@ -246,7 +248,7 @@ def test_validation_rows_stop_and_calibrate_but_do_not_train(tmp_path):
     )
     assert plain.predict(table).std().mean() == pytest.approx(0.5, rel=0.15)
     assert wide.predict(table).std().mean() == pytest.approx(np.hypot(0.5, 1), rel=0.15)
-    assert "400 rows" in wide.summary() and "200 stopping rows" in wide.summary()
+    assert "400 rows" in wide.summary() and "200 rows held out" in wide.summary()
     beyond = table[400:].assign(c=9.0, y=lambda rows: rows.y + 3)
     fit = an.fit("y ~ .", table[:400], validation=beyond, family="normal", method=method)
     assert (beyond.y - fit.predict(beyond).mean()).mean() > 2

@@ -94,6 +94,7 @@ def test_a_handful_of_rows_gives_wide_intervals_and_a_warning(method):
     assert np.mean(covered) > 0.85 and np.median(covered) > 0.88
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 @pytest.mark.parametrize("gaps", [2, 8, 25])
 @pytest.mark.parametrize("shift", [0, 10], ids=["at random", "telling"])

@@ -45,6 +45,12 @@ def test_its_effects_draws_explanations_and_guarantees_are_as_they_were(path):
         assert np.isclose(found[name], values, rtol=0, atol=1e-3 * scale + 1e-5, equal_nan=True).all(), name
 
 
+@pytest.mark.parametrize("name", ["v1-erm", "v2-groups"])
+def test_an_earlier_file_keeps_its_scores(name):
+    path = FOLDER / f"{name}.anchornet"
+    assert f"NLL {file.read(path)[0]['report']['scores'][0]:.3f}" in an.load(path).summary(details=True)
+
+
 def test_the_newest_files_hold_every_stated_kind():
     records = [file.read(path)[0] for path in FILES if path.stem.startswith(f"v{file.VERSION}-")]
     held = set(re.findall(r'"@": "(\w+)"', json.dumps(records)))

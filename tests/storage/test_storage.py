@@ -43,11 +43,12 @@ def test_a_new_process_gives_the_same_numbers(tmp_path):
         model(method).save(tmp_path / method, keep_rows=True)
     script = (
         "import json, sys, anchornet as an; fits = map(an.load, sys.argv[1:]); "
-        "print(json.dumps([[f.summary(), f.predict('data.parquet').to_frame().values.tolist()] for f in fits]))"
+        "print(json.dumps([[f.summary(details=True), "
+        "f.predict('data.parquet').to_frame().values.tolist()] for f in fits]))"
     )
     found = json.loads(subprocess.check_output([sys.executable, "-c", script, *QUICK], cwd=tmp_path))
     for method, (summary, values) in zip(QUICK, found, strict=True):
-        assert summary == model(method).summary()
+        assert summary == model(method).summary(details=True)
         np.testing.assert_allclose(values, numbers(model(method), DATA), rtol=1e-11, atol=1e-12)
 
 

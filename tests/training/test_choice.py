@@ -166,6 +166,7 @@ def test_other_rows_may_lie_outside_the_support_that_training_showed():
     assert new.y.between(lower, upper).all()
 
 
+@pytest.mark.slow
 def test_a_streamed_table_s_support_is_that_of_all_its_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(streaming, "STREAM_FROM", 100)
     monkeypatch.setattr(streaming, "SAMPLE_ROWS", 100)
@@ -208,6 +209,7 @@ def test_a_normal_gets_a_floor_only_where_it_expects_negative_responses_that_nev
     np.testing.assert_allclose(near.predict(new).quantiles([0.01, 0.9]), normal.clip(0), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_far_errors_on_one_side_count_in_the_mean_though_it_varies_far_more():
     random = np.random.default_rng(0)
     x, closed = random.uniform(-2, 2, 2_000), random.random(2_000) < 0.05

@@ -37,7 +37,7 @@ def test_validation_rows_score_a_method_that_has_nothing_to_stop(method):
     new = base(100, 1)
     plain, fit = (an.fit("y ~ a + b", base(), method=QUICK[method], validation=own) for own in (None, new))
     np.testing.assert_array_equal(fit.predict(new).to_frame(), plain.predict(new).to_frame())
-    assert f"100 validation rows: NLL {-fit.predict(new).log_prob(new.y).mean():.3f}" in fit.summary()
+    assert f"(NLL) is {-fit.predict(new).log_prob(new.y).mean():.3f}" in fit.summary(details=True)
 
 
 def test_a_checkpoint_keeps_the_seed_that_reserved_the_rows(tmp_path):

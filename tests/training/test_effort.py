@@ -50,9 +50,9 @@ def test_neighbours_find_ripples_and_the_summary_is_not_flattered(best):
     found, without = (own.predictive(model.observed(new)) for own in (model, model.without(Neighbours)))
     assert np.std(found.mean() - new.truth) < 0.6 * np.std(without.mean() - new.truth)
     assert new.y.between(*found.interval(0.9)).mean() == pytest.approx(0.9, abs=0.05)
-    stated = float(re.search(r"NLL (-?[\d.]+\d)", best.summary())[1])
+    stated = float(re.search(r"\(NLL\) is (-?[\d.]+\d)", best.summary(details=True))[1])
     assert -0.05 < stated + found.log_prob(new.y).mean() < 0.3  # one fold's networks and rows are fewer
-    assert "nearest neighbours" in best.summary()
+    assert "nearest neighbours" in best.summary(details=True)
 
 
 def test_draws_and_components_pass_through_the_neighbours(best):

@@ -36,11 +36,23 @@ def test_a_network_is_set_beside_a_linear_fit_and_a_constant(network):
 
 
 def test_the_summary_leads_with_them_and_keeps_them_in_a_file(network, tmp_path):
-    text = network.summary()
-    places = [text.index(part) for part in ("typical error", "only 3,000", "move its", "is proved", "Details", "NLL")]
-    assert places == sorted(places)
+    text = network.summary(details=True)
+    places = [text.index(part) for part in ("typical error", "only a part", "move its", "is proved", "Details", "NLL")]
+    assert places == sorted(places) and text.startswith(network.summary() + "\n\nDetails")
+    assert text.count("cover ") == text.count("Estimated on") == 1
     network.save(tmp_path / "model")
-    assert an.load(tmp_path / "model").summary() == text
+    assert an.load(tmp_path / "model").summary(details=True) == text
+
+
+def test_a_summary_fits_one_screen_however_much_there_is_to_note():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(300, 60))).add_prefix("a long name ").mask(random.random((300, 60)) < 0.1)
+    data = data.assign(y=random.normal(size=300), z=random.normal(size=300), g=np.arange(300) % 10)
+    fit, joint = (an.fit(f"{left} ~ .", data, group="g", method="linear") for left in ("y", "y + z"))
+    for own in (fit, joint):
+        assert sum(1 + len(line) // 100 for line in own.summary().splitlines()) <= 30
+        assert all(note in own.summary(details=True) for note in (fit if own is fit else joint["z"]).notes)
+    assert f"{len(fit.notes) - 4} more note(s)" in fit.summary()
 
 
 def test_the_linear_fit_never_saw_its_rows():

@@ -43,6 +43,7 @@ def test_the_warning_names_the_dates_and_the_rows_of_all_series():
         an.fit("y ~ 1", pd.concat(parts), time="date", group="shop")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "factor",
     [

@@ -44,6 +44,7 @@ def gap(ours, theirs, rows):
     return ((ours - theirs)[["mean", "sd"]].abs().max(axis=1) / theirs.sd).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "options", "shops"),
     [
@@ -97,6 +98,7 @@ def test_one_series_is_filtered_as_statsmodels_does():
     np.testing.assert_allclose(after.state.covariance[0], found.filtered_state_cov[..., -1], rtol=0.01)
 
 
+@pytest.mark.slow
 def test_a_panel_s_next_days_are_covered_after_each_update():
     data, hits = panel(20, 260), []
     fit = an.fit("y ~ x", data[data.t < 120], time="t", group="shop", **PLAIN)

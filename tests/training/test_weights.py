@@ -78,6 +78,7 @@ def test_intervals_for_a_slope_cover():
     assert 0.82 <= np.mean([slope.lower < 2 < slope.upper for slope in slopes]) <= 0.98
 
 
+@pytest.mark.slow
 def test_a_few_heavy_weights_get_a_warning():
     with pytest.warns(an.FitWarning, match="300 rows have an effective sample size of only 4"):
         fit(base().assign(w=np.where(np.arange(300) < 3, 700, 1)), **SAMPLING)

@@ -26,6 +26,7 @@ from anchornet.cli import (
     monitor,
     predict,
     residuals,
+    summary,
     survival,
     treatment,
     update,
@@ -35,6 +36,7 @@ from anchornet.errors import FitWarning, InputError
 
 COMMANDS = {
     "fit": fit,
+    "summary": summary,
     "predict": predict,
     "effects": effects,
     "coefficients": coefficients,

@@ -80,6 +80,10 @@ def add_keep_rows(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep-rows", action="store_true", help="let nngp and ntk write their training rows")
 
 
+def add_details(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--details", action="store_true", help="add every note, and the model's own figures")
+
+
 def add_target(parser: argparse.ArgumentParser) -> None:
     meaning = "mean (default), sd, quantile=LEVEL, survival=TIME, restricted-mean=TIME or incidence=TIME,CAUSE"
     parser.add_argument("--of", metavar="WHAT", help=meaning)

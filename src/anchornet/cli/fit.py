@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="MODEL", help="save the model")
     common.add_keep_rows(parser)
+    common.add_details(parser)
     parser.add_argument("--report", metavar="HTML", help="also audit the fit, which refits it, and write the page")
     model = parser.add_argument_group("model")
     model.add_argument(
@@ -113,7 +114,7 @@ def run(args: argparse.Namespace) -> None:
         fit = an.fit(formula, data, client=client, **options, **running)
         if args.out:
             fit.save(args.out, keep_rows=args.keep_rows)
-        print(fit.summary(), flush=True)
+        print(fit.summary(details=args.details), flush=True)
         if args.report:
             audit = an.audit(fit, data, client=client, **running)
             audit.to_html(args.report)

@@ -53,7 +53,10 @@ class Text:
         try:
             self.positions, found = pd.factorize(values)
         except TypeError:
-            raise InputError(f"Column {self.name!r} holds lists or other nested values.") from None
+            raise InputError(
+                f"Column {self.name!r} holds lists or other nested values. "
+                "Give each cell one value, or drop the column."
+            ) from None
         self.spellings = [str(value).strip() for value in found]
         # A number that is stored as one has no decimal mark to doubt.
         self._stored = {
@@ -164,7 +167,9 @@ class Text:
             parsed[chosen] = stamps.tz_localize(None).as_unit("us").to_numpy()
         stray = np.isnat(parsed) & self.present
         if stray.any():
-            raise InputError(f"Column {self.name!r} should hold dates, but has {self.first(stray)}.")
+            raise InputError(
+                f"Column {self.name!r} should hold dates, but has {self.first(stray)}. Mend or empty that cell."
+            )
         self._check_centuries(parsed, texts != np.array(self.spellings, dtype=object))
         return self._zoned(pd.DatetimeIndex(self.spread(parsed, np.datetime64("NaT"))))
 
@@ -188,7 +193,10 @@ class Text:
             return stamps
         bare = np.array([not _offset(text) for text in self.spellings]) & self.present
         if bare.any() and offsets != {"+00:00"}:
-            raise InputError(f"Column {self.name!r} has times with a zone, but {self.first(bare)} has none.")
+            raise InputError(
+                f"Column {self.name!r} has times with a zone, but {self.first(bare)} has none. "
+                "Give a zone to all of them, or to none."
+            )
         return stamps.tz_localize("UTC").tz_convert(min(offsets) if len(offsets) == 1 else "UTC")
 
     def kind(self, decimal: str | None = None) -> str:
@@ -248,7 +256,9 @@ def kind_of(values: pd.Series) -> str:
 def numbers(values: pd.Series) -> np.ndarray:
     """The column in float64, with NaN where it is missing. Durations are in days, and truth values 0 and 1."""
     if types.is_complex_dtype(values):
-        raise InputError(f"Column {values.name!r} holds complex numbers.")
+        raise InputError(
+            f"Column {values.name!r} holds complex numbers. Give their real and imaginary parts as two columns."
+        )
     if types.is_timedelta64_dtype(values):
         values = values / pd.Timedelta(days=1)
     if types.is_numeric_dtype(values):

@@ -103,7 +103,7 @@ def applicable(readings: Readings, texts: Mapping[str, Text]) -> dict[str, Readi
         if reading.contradicted_by(texts[name]):
             warn(
                 f"Column {name!r} had {_CONVENTIONS[str(reading.convention)]} in training, but cannot be read so in "
-                "this table, which was read the other way."
+                "this table, which was read the other way. Check that it is written as you meant."
             )
             found |= {key: replace(own, convention=None) for key, own in found.items() if own.kind == reading.kind}
     return found

@@ -117,6 +117,7 @@ class Family:
     warped: ClassVar[bool] = False  # whether its parameters are on a scale of their own, and not in y's units
     parameters: tuple[Parameter, ...]
     trials: Tensor | None = None
+    cures = False  # whether some rows never have the event
     horizon: float | None = None  # where it claims to know y only up to some time, and so has no mean
 
     def __repr__(self) -> str:
@@ -256,6 +257,11 @@ class Family:
     def log_cause(self, y: Tensor, cause: Tensor, eta: Tensor) -> Tensor:
         """The log chance that an event at y has this cause; 0 where the cause is negative."""
         raise self._lacks("log_cause(y, cause, eta)", "an event= with several causes")
+
+    @property
+    def milestones(self) -> list[float]:
+        """Times within any horizon. The chances of outliving them rank the rows, whose medians may never come."""
+        return [self.horizon * share for share in (0.1, 0.3, 1.0)] if self.horizon else []
 
     def never(self, eta: Tensor) -> Tensor | None:
         """The chance that y is infinite, if there is any."""

@@ -13,7 +13,7 @@ from torch.nn.functional import pad, softplus
 from anchornet.errors import InputError
 from anchornet.families import plateau
 from anchornet.families.base import Parameter, Responses
-from anchornet.families.positive import Positive, tame_exp
+from anchornet.families.positive import Positive, log_ended, tame_exp
 
 MAX_CAUSES = 10
 KNOTS = (0.1, 0.35, 0.65, 0.9)  # quantiles of a cause's times, at which its clock may change speed
@@ -34,7 +34,6 @@ class Causes(Positive):
     mean_follows_spread = True
     always_cures: ClassVar[bool]
     causes: list
-    cures: bool  # whether some rows never have the event
     knots: Tensor  # (causes, knots), in log time
     speeds: Tensor  # (causes, 1 + knots): before the first, and after each
     blend: float
@@ -44,7 +43,8 @@ class Causes(Positive):
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
         ends = [f"_{cause}" for cause in self.causes] if len(self.causes) > 1 else [""]
         odds = [Parameter(f"odds{end}", "log", role="share") for end in ends[1:]]
-        odds += [Parameter("odds_of_cure", "log", role="share")] * self.cures
+        if self.cures:
+            odds.append(Parameter("odds_of_cure", "log", role="share"))
         locations = (Parameter(f"location{end}", "log", role="location") for end in ends)
         return (*locations, *odds, *(Parameter(f"shape{end}", "log", role="spread") for end in ends))
 
@@ -154,8 +154,7 @@ class Causes(Positive):
         z, shares = self._log_hazards(y, eta)[0], self.log_shares(eta)
         if upper:
             return (shares + pad(-tame_exp(z), (0, int(self.cures)))).logsumexp(-1)
-        ended = torch.where(z < -40, z, (-(-z.clamp(-40, 30).exp()).expm1()).log())
-        return (shares[..., : len(self.causes)] + ended).logsumexp(-1)
+        return (shares[..., : len(self.causes)] + log_ended(z)).logsumexp(-1)
 
     def information(self, eta: Tensor) -> Tensor:
         """That of a row whose cause and time are both seen."""

@@ -20,6 +20,11 @@ def tame_exp(x: Tensor) -> Tensor:
     return capped.exp() * (1 + (x - capped))
 
 
+def log_ended(z: Tensor) -> Tensor:
+    """The log of the chance of an event, from the log of the hazard that was run up. Far below 0 the two are equal."""
+    return torch.where(z < -40, z, (-(-z.clamp(-40, 30).exp()).expm1()).log())
+
+
 def _log(y: Tensor) -> Tensor:
     return y.clamp(min=0).log()
 
@@ -131,7 +136,7 @@ class Weibull(Positive):
 
     def log_tail(self, y: Tensor, eta: Tensor, upper: bool) -> Tensor:
         z = self._log_hazard(y, eta)
-        return -tame_exp(z) if upper else torch.where(z < -40, z, (-(-z.clamp(-40, 30).exp()).expm1()).log())
+        return -tame_exp(z) if upper else log_ended(z)
 
     def information(self, eta: Tensor) -> Tensor:
         shape, rest = eta[..., 1].exp(), 1 - np.euler_gamma

@@ -116,7 +116,10 @@ class Clock:
         values = term.evaluate(frame)
         kind = "date" if periods.are_periods(values) else kind_of(values)
         if kind == "category":
-            raise InputError(f"time= takes dates or numbers, and {term.name!r} holds labels.")
+            raise InputError(
+                f"time= takes dates or numbers, and {term.name!r} holds labels. "
+                "Write them as 2024-01-15, 2024-01 or 2024 Q1."
+            )
         return cls(term.source, kind == "date", 0.0, 1.0)
 
     @classmethod

@@ -94,7 +94,9 @@ class Factor:
             paths = np.unique(np.column_stack(codes), axis=0).T
             levels = [[own[code] for code in path] for own, path in zip(levels, paths, strict=True)]
         if len(levels[0]) < 2:
-            raise InputError(f"group={grouping.name!r} has one group, and pooling needs at least two.")
+            raise InputError(
+                f"group={grouping.name!r} has one group, and pooling needs at least two. Leave it out of group=."
+            )
         if len(levels[0]) > MAX_LEVELS:
             raise InputError(f"{grouping.name!r} has {len(levels[0]):,} groups; the limit is {MAX_LEVELS:,}.")
         return cls([term.source for term in grouping.terms], levels, parents=[])
@@ -116,7 +118,7 @@ def learn(
     for at, name in enumerate(codes):
         for twin in (other for other in list(codes)[:at] if other in parents[name] and name in parents[other]):
             notes.warn(
-                f"{twin!r} and {name!r} group the rows alike, so only the sum of their references is known. "
+                f"{twin!r} and {name!r} group the rows alike, so their effects cannot be told apart. "
                 "Leave one out of group=."
             )
     return [Factor(factor.sources, factor.labels, parents[factor.name]) for factor in bare]

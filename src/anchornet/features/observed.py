@@ -32,7 +32,9 @@ def check_support(outcome: Outcome, family: Family, frame: pd.DataFrame) -> None
             f"takes {family.support}. {remedy}"
         )
     if (over := used & (y > trials) & (trials >= 0)).any():
-        raise InputError(f"Column {outcome.name!r} has more successes than trials in row {over.argmax() + 1}.")
+        raise InputError(
+            f"Column {outcome.name!r} has more successes than trials in row {over.argmax() + 1}. Mend that row."
+        )
     if outcome.trials:
         _check_room_above(outcome, frame, trials)
 

@@ -43,7 +43,7 @@ class Slope:
         bare = cls(term.source, levels)
         t = bare.read(frame)
         if np.ptp(t) == 0:
-            raise InputError(f"{term.name!r} is constant, so it cannot have a slope.")
+            raise InputError(f"{term.name!r} is constant, so it cannot have a slope. Leave it out of varying=.")
         mean = float(np.average(t, weights=weight))
         scale = float(np.sqrt(np.average((t - mean) ** 2, weights=weight)))
         origin = mean if abs(mean) > 2 * np.ptp(t) else 0.0

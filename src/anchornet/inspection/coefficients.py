@@ -7,7 +7,6 @@ import pandas as pd
 import torch
 from scipy import special
 
-from anchornet.features.blocks.products import ProductBlock
 from anchornet.inspection.tables import with_scale
 from anchornet.model.model import Model
 from anchornet.model.stages.drift.stage import timeline_in
@@ -32,6 +31,9 @@ def coefficients(model: Model, level: float) -> pd.DataFrame:
         estimate = unit[at] * mean + contrasts[:, 0] * (origin[at] + unit[at] * levels[at])
         parts[parameter] = pd.DataFrame({"estimate": estimate, "sd": unit[at] * sd, "df": freedom}, list(names))
     table = pd.concat(parts, names=["parameter", "term"])
+    if model.family.horizon:
+        # A cause's chance trades off against its time. On 300 rows, 90% intervals held 40 to 77% of true slopes.
+        table["sd"] = np.nan
     estimate, sd, freedom = (table[name] for name in table)
     margin, t = sd * special.stdtrit(freedom.fillna(np.inf), (1 + level) / 2), (estimate / sd).where(freedom.notna())
     table = table.drop(columns="df").assign(lower=estimate - margin, upper=estimate + margin, t=t, df=freedom)
@@ -68,12 +70,7 @@ def _lines(model: Model, output: int) -> list[Line]:
     for item, span in zip(encoder.blocks, encoder.spans, strict=True):
         if span and span[0] in fed:
             add((), span, np.where(np.isin(span, list(smooth)), 0.0, item.baseline))
-            each = (
-                item.expanded()
-                if isinstance(item, ProductBlock)
-                else {(name,): own for name, own in item.contrasts().items()}
-            )
-            for names, values in each.items():
+            for names, values in item.expanded().items():
                 if names:
                     add(names, span, values)
     return list(found.values())

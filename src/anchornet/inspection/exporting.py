@@ -29,9 +29,12 @@ def export(
     if model.family.name not in families.NAMED:
         raise InputError(f"The custom family {model.family.name!r} cannot be exported.")
     if model.family.horizon:
-        raise InputError(f"A graph gives a mean, and {model.family.name!r} has none, so it cannot be exported.")
+        raise InputError(
+            f"An export gives a mean, and {model.family.name!r} has none, so it cannot be exported. "
+            "Save it, and score with predict."
+        )
     if report.population is None:
-        raise InputError("This model file has no made-up rows on which to try the graph. Fit it again.")
+        raise InputError("This model file is too old to be exported. Fit it again.")
     from anchornet.model.export import file
 
     file.export(model, _trial(model, report.population.frame(model)), path, quantiles, level)

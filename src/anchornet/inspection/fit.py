@@ -171,9 +171,12 @@ class Fit:
         batch, _, remarks = encoding = found[0]
         _remark(remarks, on_invalid)
         predictive = model.flagged(model.predictive(batch, found[1]), encoding)
-        has_cures = model.family.never(predictive.marginals.mean) is not None  # and then medians that never come
-        if (end := self._report.follow_up) is not None and not has_cures and (late := predictive.cdf(end) < 0.5).any():
-            warn(f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}.")
+        end = None if model.family.cures else self._report.follow_up  # a cured row's median never comes
+        if end is not None and (late := predictive.cdf(end) < 0.5).any():
+            warn(
+                f"The median of {late.sum():,} row(s) lies beyond the longest follow-up, {end:g}. "
+                "Read their survival up to that time, and not their means or medians."
+            )
             predictive.extrapolating[late] = True
         coverage = self._model.stage(Coverage)
         if coverage and given is not None:
@@ -558,11 +561,14 @@ class Fit:
         model, report, passed_over = updating.after(self._model, self._report, self._frame(rows))
         if passed_over:
             why = "are no later than the last row of their series" if model.encoder.clock else "were in the fit already"
-            warn(f"{passed_over:,} row(s) {why}, and were passed over.")
+            warn(f"{passed_over:,} row(s) {why}, and were passed over. Give only later rows.")
         if report is self._report:
             return self
         if self._guarantees:
-            warn("An update changes the fit that was calibrated, so its intervals and sets are only estimated.")
+            warn(
+                "An update changes the fit that was calibrated, so its intervals and sets are only estimated. "
+                "For a proof, fit again with reserve=."
+            )
         return Fit(model, report)
 
     @own_settings()
@@ -597,17 +603,20 @@ class Fit:
         """
         exporting.export(self._public()._model, self._report, path, quantiles, level)
 
-    def summary(self) -> Text:
-        """The typical error beside a linear fit's and a constant's, what is proved, the main columns and each warning.
+    def summary(self, *, details: bool = False) -> Text:
+        """One screen: the typical error beside a linear fit's and a constant's, what is proved, warnings and notes.
+
+        Args:
+            details: whether to add every warning and note, the references, the spread between groups and the stages.
 
         Returns:
-            Text, with the model's own figures below those. A notebook shows its tables as tables.
+            Text. A notebook shows its tables as tables.
 
         Example:
             >>> "typical error" in fit.summary()
             True
         """
-        return render(self._model, self._whole_report.public(), claims_of(self))
+        return render(self._model, self._whole_report.public(), claims_of(self), details=details)
 
     def save(self, path: str | os.PathLike[str], *, keep_rows: bool = False) -> None:
         """Write the model file, which `load` opens. It holds no training row, and no name of a level with few rows.
@@ -676,10 +685,14 @@ def report_of(fit: Fit) -> Report:
     return fit._report
 
 
+def warnings_of(fit: Fit) -> list[str]:
+    return public(fit._whole_report.warnings)
+
+
 def contents_of(fit: Fit, keep_rows: bool) -> Contents:
     """What its file holds."""
-    model, shown = fit._model, fit._public()
-    check_keeps_rows(method_of(model.spec), keep_rows, by_stage=any(own.keeps_rows for own in model.stages))
+    check_keeps_rows(method_of(fit._model.spec), keep_rows, by_stage=any(own.keeps_rows for own in fit._model.stages))
+    shown = fit._public()
     return Contents(shown._model, shown._report, shown._guarantees)
 
 
@@ -695,7 +708,7 @@ def _remark(remarks: list[Remark], on_invalid: str) -> None:
     for remark in remarks:
         if on_invalid == "raise":
             raise InputError(f"{remark.text}, first in row {remark.rows.argmax() + 1}.")
-        warn(f"{remark.text}.")
+        warn(f"{remark.text}. They get an average prediction with a wider interval. Mend any that are mistyped.")
 
 
 @own_settings()

@@ -36,7 +36,9 @@ def future_rows(model: Model, horizon: Any, columns: pd.DataFrame | None) -> pd.
     last = clock.first + clock.span * float(timeline.finest.last.time.max())
     series, steps = _series(encoder), _steps(clock, last, horizon, encoder.readings[clock.term.name].zone)
     if len(series) * len(steps) > MOST_ROWS:
-        raise InputError(f"That horizon makes {len(series) * len(steps):,} rows; the limit is {MOST_ROWS:,}.")
+        raise InputError(
+            f"That horizon makes {len(series) * len(steps):,} rows; the limit is {MOST_ROWS:,}. Take a shorter one."
+        )
     rows = encoder.read(series.merge(pd.DataFrame({clock.term.name: steps}), how="cross"))
     if needed := [name for name in encoder.predicting if name not in rows]:
         return _joined(rows, needed, columns, clock)

@@ -14,8 +14,8 @@ from anchornet.data.readings import Reading
 from anchornet.errors import InputError, unknown, warned_once
 from anchornet.inspection import tallies
 from anchornet.inspection.evaluation.joint import JointEvaluation, evaluate
-from anchornet.inspection.fit import Fit, contents_of, model_of
-from anchornet.inspection.summary import Text
+from anchornet.inspection.fit import Fit, contents_of, model_of, report_of, warnings_of
+from anchornet.inspection.summary import Text, listed
 from anchornet.model.joint.copula import Copula
 from anchornet.model.joint.inputs import inputs_of
 from anchornet.model.joint.predictive import JointPredictive
@@ -23,8 +23,10 @@ from anchornet.runtime import derive_seed, seed_or_fresh
 from anchornet.storage import contents
 from anchornet.threads import own_settings
 from anchornet.training.copula import Dependence
+from anchornet.training.report import errors
+from anchornet.training.report.headline import OWN
 
-PAIRS = 15  # in the summary, the strongest
+PAIRS = 6  # in the summary, the strongest
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -169,8 +171,11 @@ class JointFit:
         with warned_once():
             return replace(self, _margins=[own.update(frame) for own in self._margins])
 
-    def summary(self) -> Text:
-        """How the responses go together, and then each one's `Fit.summary`.
+    def summary(self, *, details: bool = False) -> Text:
+        """How the responses go together, each one's typical error, and the warnings.
+
+        Args:
+            details: whether to give each response's whole `Fit.summary` in place of the last two.
 
         Returns:
             Text. A notebook shows its tables as tables.
@@ -191,9 +196,16 @@ class JointFit:
             display.cells(shown if self._copula.variation else shown.iloc[:, :1], 2),
             f"The correlations of their normal scores {how}. They are estimated, on {found.rows:,} rows.",
         ]
-        for name, own in zip(names, self._margins, strict=True):
-            blocks += [display.Heading(name), *own.summary().blocks]
-        return Text.of(blocks)
+        fits = dict(zip(names, self._margins, strict=True))
+        if details:
+            for name, own in fits.items():
+                blocks += [display.Heading(name), *own.summary(details=True).blocks]
+            return Text.of(blocks)
+        tops = {name: report_of(own).headline for name, own in fits.items()}
+        if figures := {name: top.figures[OWN] for name, top in tops.items() if top and top.figures}:
+            blocks += [errors.table(figures), "These are estimates. joint[NAME].summary() says from which rows."]
+        warnings = [f"{name}: {warning}" for name, own in fits.items() for warning in warnings_of(own)]
+        return Text.of([*blocks, listed(warnings, [], details=False)])
 
     def save(self, path: str | os.PathLike[str], *, keep_rows: bool = False) -> None:
         """Write one model file, which `load` opens.

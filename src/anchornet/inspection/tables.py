@@ -100,7 +100,7 @@ def references(model: Model) -> pd.DataFrame:
 def references_by_factor(model: Model, parameter: str | None) -> dict[str, pd.DataFrame]:
     """For each factor, its groups' references for one parameter: a column with the means, and one with their sds."""
     if not model.encoder.factors:
-        raise InputError("Only a fit with group= has references that differ.")
+        raise InputError("This plots the groups of group=, and the fit has none.")
     at = 0 if parameter is None else model.position(parameter)
     name, factors = model.link_names[at], [own.name for own in model.encoder.factors]
     table = references(model).iloc[1 + len(factors) :]

@@ -60,7 +60,7 @@ def sets_by(name: str, frame: pd.DataFrame, most: int, like: pd.DataFrame | None
         values = pd.cut(pd.Series(numbers(values)), [-np.inf, *edges[1:-1], np.inf], labels=usual.cat.categories)
     names = pd.factorize(usual, sort=True, use_na_sentinel=False)[1]
     if len(names) > most:
-        raise InputError(f"by={name!r} has {len(names):,} levels; the limit is {most:,}.")
+        raise InputError(f"by={name!r} has {len(names):,} levels; the limit is {most:,}. Merge or bin them first.")
     known = pd.Index(np.asarray(names, dtype=object), dtype=object)
     missing = known.isna().argmax() if known.hasnans else -1
     return np.where(values.isna(), missing, known.get_indexer(pd.Index(values, dtype=object))), list(names)

@@ -52,8 +52,8 @@ def rough_predictions(model: Model, rows: Rows) -> torch.Tensor:
     family, eta = model.family.given(rows.trials), model.without(Monotone).centre(rows)
     if model.encoder.outcome.classes is not None:
         return family.probabilities(eta)
-    if family.horizon:  # where a median may never come
-        return family.cdf(family.horizon * torch.tensor([0.1, 0.3, 1.0]).double(), eta[:, None])
+    if family.milestones:
+        return family.cdf(eta.new_tensor(family.milestones), eta[:, None])
     return (family.mean(eta) if rows.censored is None else family.quantile(eta.new_tensor(0.5), eta))[:, None]
 
 

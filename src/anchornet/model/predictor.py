@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 from anchornet.errors import InputError
@@ -22,6 +23,11 @@ class References(NamedTuple):
     group: Tensor  # (groups, q)
     group_sd: Tensor
     correlation: Tensor | None = None  # (factors, q, q): a root of that between a group's entries, if there is any
+
+
+def prior_roots(spread: Tensor, correlation: Tensor | None) -> Tensor:
+    """Of the covariance of a group's deviation, for each factor."""
+    return torch.diag_embed(spread) if correlation is None else spread[..., None] * correlation
 
 
 class Estimates(NamedTuple):

@@ -144,3 +144,8 @@ class Problem:
             return information * (unit[:, None] * unit)
         jacobian = self.jacobian(batch)
         return jacobian.mT @ information @ jacobian
+
+
+def factor_of(factors: list[range]) -> Tensor:
+    """The factor that each group belongs to."""
+    return torch.arange(len(factors)).repeat_interleave(torch.tensor([len(own) for own in factors], dtype=torch.long))

@@ -1,7 +1,7 @@
 """Formulas, parsed and interpreted here so that none can run code."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations
@@ -104,7 +104,10 @@ class Term:
                     stack[-2:] = [_OPERATORS[argument](*stack[-2:])]
         undefined = ~np.isfinite(stack[0]) & ~missing
         if undefined.any():
-            raise InputError(f"{self.source} is undefined or infinite in row {undefined.argmax() + 1}.")
+            raise InputError(
+                f"{self.source} is undefined or infinite in row {undefined.argmax() + 1}. "
+                "Mend that row, or change the term."
+            )
         return pd.Series(stack[0], index=frame.index, name=self.source)
 
 
@@ -142,6 +145,11 @@ def parse_term(text: str) -> Term:
     return term
 
 
+def role_term(name: str, columns: Container[str] = ()) -> Term:
+    """A column's name as it stands, or else an expression such as log(exposure)."""
+    return parse_term(name) if name not in columns and ("(" in name or "`" in name) else column(name)
+
+
 def parse(text: str) -> Formula:
     if not isinstance(text, str):
         raise InputError(f"The formula comes first and is text, such as 'y ~ a + b', not a {type(text).__name__}.")
@@ -161,7 +169,9 @@ def parse(text: str) -> Formula:
             dot = True
         elif parser.peek() in ("0", "1"):
             if (sign, parser.take("0", "1")) != ("+", "1"):
-                raise InputError("The intercept cannot be removed: it is the reference that every row is anchored to.")
+                raise InputError(
+                    "The intercept cannot be removed, since every fit has one. Leave out the '- 1' or '+ 0'."
+                )
         else:
             parts = parser.interaction()
             if len(parts) > 1 and any(part.scored or part.smooth for part in parts):

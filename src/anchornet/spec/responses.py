@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from anchornet.errors import InputError, unknown
-from anchornet.spec.formula import Term, column, parse, split_responses
+from anchornet.spec.formula import column, parse, role_term, split_responses
 
 MAX_RESPONSES = 20
 # Options that may differ between the responses, as {"claims": ..., "cost": ...}; and what one left out of that gets.
@@ -23,23 +23,15 @@ def each(formula: Any, options: dict[str, Any]) -> list[tuple[Any, dict[str, Any
         raise InputError(f"The formula has {len(names):,} responses; the limit is {MAX_RESPONSES}.")
     taken = [name for own in responses for name in own.columns]
     if len(set(names)) < len(names):
-        raise InputError("The formula names a response twice.")
+        raise InputError("The formula names a response twice. Write it once.")
     first = parse(f"{responses[0].source} ~ {right}")
     if both := [name for term in first.added for name in term.columns if name in names]:
-        raise InputError(f"The response {both[0]!r} is also on the right of the formula.")
+        raise InputError(f"The response {both[0]!r} is also on the right of the formula. Take it out there.")
     found = [{key: _for(name, names, key, value) for key, value in options.items()} for name in names]
     roles = [own[key] for own in found for key in OF_ONE[1:] if isinstance(own[key], str)]
-    hidden = [column(name) for name in taken] + [term for role in roles for term in _columns(role)]
+    hidden = map(column, [*taken, *(name for role in roles for name in role_term(role).columns)])
     less = "".join(f" - {source}" for source in dict.fromkeys(term.source for term in hidden)) if first.dot else ""
     return [(f"{own.source} ~ {right}{less}", chosen) for own, chosen in zip(responses, found, strict=True)]
-
-
-def _columns(role: str) -> list[Term]:
-    return (
-        [column(name) for name in parse(f"{role} ~ 1").response.columns]
-        if "(" in role or "`" in role
-        else [column(role)]
-    )
 
 
 def _for(name: str, names: list[str], key: str, value: Any) -> Any:

@@ -43,7 +43,15 @@ def _of_format_2(record: Record, tensors: dict[str, Tensor]) -> Record:
         "support": support | {"centres": support["landmarks"], "spreads": "support.spreads"},
         "stages": list(filter(None, stages)),
     }
-    return record | {"model": model}
+    return record | {"model": model, "report": _report(record["report"], forecasts=bool(record.get("timeline")))}
+
+
+def _report(report: Record, *, forecasts: bool) -> Record:
+    """Its scores become a note. Those of a forecast were of rows that its drift had seen, and were never shown."""
+    nll, share = report["scores"]
+    more = "" if report.get("headline") else f", 90% coverage or for labels the error rate {share:.3f}"
+    scores = [] if forecasts else [f"Estimated on {report['scored']}: NLL {nll:.3f}{more}."]
+    return report | {"notes": [*report["notes"], *scores]}
 
 
 def _timeline(timeline: Record, tensors: dict[str, Tensor]) -> Record:

@@ -165,7 +165,7 @@ NAMES: dict[type, tuple[str, str]] = {
     ),
     Report: (
         "report",
-        "rows norms scored scores mean largest events follow_up warnings notes shares serial training constant "
+        "rows norms mean largest events follow_up warnings notes shares serial training constant "
         "population headline updates",
     ),
     TrainingRows: ("training_rows", "digests surprise"),
@@ -173,7 +173,7 @@ NAMES: dict[type, tuple[str, str]] = {
     Surprise: ("surprise", "mean variance rows trained"),
     Constant: ("constant", "z nll sd quantiles"),
     Population: ("population", "columns weight"),
-    Headline: ("headline", "figures rows unseen linear_rows columns horizon"),
+    Headline: ("headline", "figures rows unseen linear_rows columns horizon nll"),
     Copula: ("copula", "angles variation stray orders"),
     Variation: ("variation", "hidden output"),
     Dependence: ("dependence", "rows mean low high"),

@@ -21,7 +21,7 @@ def after(model: Model, report: Report, frame: pd.DataFrame) -> tuple[Model, Rep
     """Also gives how many rows with a response were passed over, since the fit has them already."""
     if not model.encoder.factors and not model.encoder.clock:
         raise InputError(
-            "Later rows update the references of groups or of time, and this fit has no group= or time=. Fit it again."
+            "Later rows can update only a fit with group= or time=, and this has neither. Fit it again to all the rows."
         )
     rows = given = observed(model.encoder, model.family, frame)
     model = replace(model, encoder=model.encoder.meeting(frame.iloc[rows.row.numpy()]))

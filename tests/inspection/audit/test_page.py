@@ -2,13 +2,11 @@
 
 import base64
 import json
-import os
 import re
-import shutil
-import subprocess
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import browser
 import matplotlib.image
 import numpy as np
 import pandas as pd
@@ -98,15 +96,15 @@ def test_the_page_is_self_contained_and_repeatable(grouped, page):
         grouped.to_html(page.parent / "missing" / "audit.html")
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+@browser.needs_chromium
+@pytest.mark.parametrize("width", [browser.PHONE, browser.DESK])
+def test_the_page_fits_its_window(page, width):
+    browser.assert_fits(page, width)
+
+
+@browser.needs_chromium
 def test_a_browser_shows_the_verdict_the_plots_and_odd_names_as_text(grouped, page, tmp_path):
-    command = [
-        shutil.which("chromium"), "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
-        "--disable-background-networking", "--disable-component-update", "--disable-sync",
-        f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0),
-        "--window-size=1280,1000", f"--screenshot={tmp_path / 'top.png'}", "--dump-dom", page.as_uri(),
-    ]  # fmt: skip
-    document = Document(subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120).stdout)
+    document = Document(browser.shown(page, "--window-size=1280,1000", f"--screenshot={tmp_path / 'top.png'}"))
     drawings = document.drawings()
     assert f"{grouped.reason} {grouped.advice}" in document.text
     assert document.text.index("typical error") < document.text.index("nats")

@@ -82,7 +82,11 @@ def leaks(held, data=DATA):
 
 def passed_on(fit, path):
     fit.save(path)
-    return {"file": file.read(path), "pickle": pickle.loads(pickle.dumps(fit)), "summary": str(fit.summary())}
+    return {
+        "file": file.read(path),
+        "pickle": pickle.loads(pickle.dumps(fit)),
+        "summary": str(fit.summary(details=True)),
+    }
 
 
 def test_the_walk_finds_what_there_is_to_find():

@@ -55,6 +55,7 @@ def test_polynomials_on_cubes(phi, d, expected, needed, monkeypatch):
     assert (best < 0.9 * figures()).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phi", [SQUARE, "relu", "leaky_relu", "tanh", "erf", "gelu", "sigmoid", "softplus", "silu"])
 def test_at_one_input_it_is_within_three_times_the_true_distance(phi):
     for width in (10**4, 10**5, 10**6, 10**9, 10**15):

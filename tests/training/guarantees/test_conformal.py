@@ -162,6 +162,7 @@ def test_copies_on_both_sides_of_a_split_are_left_out_and_not_refused():
         an.conformalize(fit, table)
 
 
+@pytest.mark.slow
 @allow("equal a training row")
 @pytest.mark.parametrize("digits", [0, 1, 2])
 def test_rows_that_recur_by_chance_are_not_taken_for_training_rows(digits):

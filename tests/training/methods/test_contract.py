@@ -76,7 +76,7 @@ def test_survives_save_and_load(whole, tmp_path):
     loaded = an.load(tmp_path / "model")
     pd.testing.assert_frame_equal(loaded.predict(data[:9]).to_frame(), model.predict(data[:9]).to_frame())
     pd.testing.assert_frame_equal(loaded.references, model.references)
-    assert loaded.summary() == model.summary()
+    assert loaded.summary(details=True) == model.summary(details=True)
     assert f"{data.event.sum()} events" in model.summary()
 
 

@@ -40,7 +40,7 @@ def test_recovers_the_mean_and_the_scale():
     assert fit.parameters(test).scale.corr(test.sd) > 0.95
     lower, upper = fit.predict(test).interval(0.9)
     assert 0.87 < test.y.between(lower, upper).mean() < 0.93
-    assert "stopping rows" in fit.summary()
+    assert "rows held out of training" in fit.summary()
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -115,7 +115,9 @@ def test_absent_components_are_dormant_and_unseen_groups_are_covered():
     options = {"b": 0, "w": 0, "noise_columns": 5}
     data = anchored(1_800, 60, 1, **options)
     fit = an.fit(FORMULA + " + z0 + z1 + z2 + z3 + z4", data, group="g")
-    assert next(line for line in fit.summary().splitlines() if line.startswith("mean")).count("dormant") == 2
+    assert (
+        next(line for line in fit.summary(details=True).splitlines() if line.startswith("mean")).count("dormant") == 2
+    )
     assert any("Constant within groups" in note for note in fit.notes)
     new = anchored(3_000, 300, 2, first_group=100, **options)
     # The true model, with the spread that these 60 groups happen to have.

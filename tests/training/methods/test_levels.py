@@ -77,7 +77,7 @@ def test_five_thousand_levels_of_noise_gain_nothing_and_still_cover():
     noisy, plain = (an.fit(formula, train, method=SMALL) for formula in ("y ~ x + level", "y ~ x"))
     assert nll(noisy, test) == pytest.approx(nll(plain, test), abs=0.004)
     assert covers(noisy, test) == pytest.approx(0.9, abs=0.015)
-    held_out = [own._report.scores[0] for own in (noisy, plain)]
+    held_out = [own._report.headline.nll for own in (noisy, plain)]
     assert held_out[0] == pytest.approx(held_out[1], abs=0.004)
 
 

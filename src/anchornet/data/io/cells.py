@@ -87,7 +87,10 @@ class Cells:
         if decimal:
             for name, text in typed.items():
                 if text.decimal_mark() not in (None, decimal):
-                    raise InputError(f"Column {name!r} does not use {decimal!r} as its decimal mark.")
+                    raise InputError(
+                        f"Column {name!r} does not use {decimal!r} as its decimal mark. "
+                        "Check --decimal, or read_table(..., decimal=)."
+                    )
             return marks | dict.fromkeys(typed, decimal)
         shown = {name: mark for name, text in typed.items() if (mark := text.decimal_mark())}
         marks |= _remembered(typed, readings, "number") | shown

@@ -11,7 +11,9 @@ MAX_SHEET_CELLS = 20_000_000
 
 def check_width(columns: int) -> None:
     if columns > MAX_COLUMNS:
-        raise InputError(f"The table has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
+        raise InputError(
+            f"The table has {columns:,} columns; the limit is {MAX_COLUMNS:,}. Keep only those that the fit needs."
+        )
 
 
 def check_bytes(size: int, file: Path) -> None:

@@ -63,9 +63,13 @@ class Block(ABC):
     def stand_ins(self, *, unseen: bool) -> np.ndarray:
         """(STAND_INS, columns): what a missing value, or an `unseen` level, might be."""
 
-    @abstractmethod
     def contrasts(self) -> dict[str, np.ndarray]:
         """By name, the changes of its columns that a table of coefficients reports, such as one unit of a number."""
+        return {}
+
+    def expanded(self) -> dict[tuple[str, ...], np.ndarray]:
+        """The same, by the names of all the contrasts that act together in each."""
+        return {(name,): own for name, own in self.contrasts().items()}
 
     @property
     def baseline(self) -> np.ndarray:

@@ -190,7 +190,7 @@ def _many_levels(name: str, levels: int, common: int | None) -> str:
     if common is None:
         return (
             f"{name!r} has {levels:,} levels, and those beyond the commonest {INDICATORS} share a compact code. As "
-            "group= it would give every level its own reference."
+            "group= it would give every level its own effect."
         )
     return f"{name!r} has {levels:,} levels. The effects of the {levels - common:,} rare ones are shrunk by their rows."
 
@@ -211,7 +211,10 @@ def note_lookalikes(name: str, levels: list, notes: Notes, rare: Collection = ()
 def levels_of(values: pd.Series) -> list:
     values = words(values)
     if values.nunique() > MAX_LEVELS:
-        raise InputError(f"Column {values.name!r} has {values.nunique():,} levels; the limit is {MAX_LEVELS:,}.")
+        raise InputError(
+            f"Column {values.name!r} has {values.nunique():,} levels; the limit is {MAX_LEVELS:,}. "
+            "Merge the rare ones, or leave it out."
+        )
     levels = labels.distinct(values)
     if values.isna().any() and labels.MISSING not in levels:
         levels.append(labels.MISSING)

@@ -50,9 +50,6 @@ class ProductBlock(Block):
     def stand_ins(self, *, unseen: bool) -> np.ndarray:
         return np.zeros((STAND_INS, len(self.means)))
 
-    def contrasts(self) -> dict[str, np.ndarray]:
-        return {":".join(names): own for names, own in self.expanded().items() if len(names) == len(self.parts)}
-
     def expanded(self) -> dict[tuple[str, ...], np.ndarray]:
         """By the names of some of its parts' contrasts: how they move its columns, with the rest at their baselines."""
         each = [

@@ -16,10 +16,9 @@ from anchornet.inspection.comparison.result import Comparison
 from anchornet.inspection.fit import Fit, model_of
 from anchornet.model.model import Model
 from anchornet.runtime import Runtime, check_device
-from anchornet.spec.formula import column
+from anchornet.spec.formula import column, role_term
 from anchornet.threads import takes_threads
 from anchornet.training.folds.folds import Folds
-from anchornet.training.preparation.formulas import role_term
 from anchornet.training.preparation.prepared import records_of
 
 MAX_FOLDS = 1_000

@@ -34,7 +34,7 @@ SHOWN_SERIES = 4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Backtest:
+class Backtest(display.Shown):
     """What `backtest` returns. Every figure is an estimate.
 
     Attributes:
@@ -113,16 +113,13 @@ class Backtest:
 
     def _conclusion(self) -> str:
         ranking = self.comparison.conclusion() if len(self.comparison.table) > 1 else "All figures are estimates."
-        mase = "MASE is the median's miss, over that of repeating the last season before the origin.\n" * (
-            "mase" in self.table
-        )
-        return f"Coverage is that of 90% intervals. Standard errors take each origin as one draw.\n{mase}{ranking}"
+        lines = ["Coverage is that of 90% intervals. Standard errors take each origin as one draw."]
+        if "mase" in self.table:
+            lines.append("MASE is the median's miss, over that of repeating the last season before the origin.")
+        return "\n".join([*lines, ranking])
 
-    def __repr__(self) -> str:
-        return display.as_text([self._title, display.cells(self.table.round(12), missing="-"), self._conclusion()])
-
-    def _repr_html_(self) -> str:
-        return display.as_html([self._title, display.cells(self.table.round(12), missing="-"), self._conclusion()])
+    def _sections(self) -> list[display.Section]:
+        return [self._title, display.cells(self.table.round(12), missing="-"), self._conclusion()]
 
 
 def _about(

@@ -28,7 +28,7 @@ def _cell(value: float, gap: float, error: float, *, first: bool) -> str:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison:
+class Comparison(display.Shown):
     """What `compare` returns. Every figure is an estimate.
 
     Attributes:
@@ -54,7 +54,7 @@ class Comparison:
         if not all(by in own for own in found.values()):
             raise InputError(
                 "These fits cannot be ranked. One gives a probability to rows that another gives a density, and "
-                "censored rows have no CRPS."
+                "censored rows have no CRPS. Compare families of one kind."
             )
         names = sorted(found, key=lambda name: (np.isnan(found[name][by].value), found[name][by].value))
         table = pd.DataFrame(index=pd.Index(names, name="fit", tupleize_cols=False))
@@ -86,7 +86,11 @@ class Comparison:
         if len(self.table) == 1:
             return "Estimated from rows that each refit never saw."
         rest, by = self.table.iloc[1:], self.ranked_by
-        why = "" if by == "nll" else "The NLLs are in different units, since some count a heap's mass. "
+        why = (
+            ""
+            if by == "nll"
+            else "The NLLs cannot be compared, since only some fits give single values a probability. "
+        )
         near = ", ".join(map(repr, rest.index[rest[f"{by}_diff"] <= 2 * rest[f"{by}_se"]]))
         margin = f"but is within two standard errors of {near}" if near else "by more than two standard errors"
         return (
@@ -94,8 +98,5 @@ class Comparison:
             "In brackets: the difference from it ± one paired standard error. All figures are estimates."
         )
 
-    def __repr__(self) -> str:
-        return display.as_text([self._title, self._cells(), self.conclusion()])
-
-    def _repr_html_(self) -> str:
-        return display.as_html([self._title, self._cells(), self.conclusion()])
+    def _sections(self) -> list[display.Section]:
+        return [self._title, self._cells(), self.conclusion()]

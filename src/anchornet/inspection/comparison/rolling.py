@@ -20,9 +20,9 @@ from anchornet.model import scoring
 from anchornet.model.model import Model
 from anchornet.model.scoring import Scores
 from anchornet.runtime import Runtime, check_device
+from anchornet.spec.formula import role_term
 from anchornet.threads import takes_threads
 from anchornet.training.folds.folds import Folds
-from anchornet.training.preparation.formulas import role_term
 
 MAX_ORIGINS = 1_000
 

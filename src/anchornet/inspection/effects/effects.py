@@ -84,9 +84,12 @@ class Averages:
     def exact(self) -> Tensor:
         return self._after_predicted(linearised.averages(self.study, self.rows, self.shares, self.parameter))
 
+    @cached_property
+    def _predicted(self) -> Tensor:
+        return self.study.predicted(self.rows, self.shares, self.parameter)
+
     def _after_predicted(self, found: Tensor) -> Tensor:
-        predicted = self.study.predicted(self.rows, self.shares, self.parameter)
-        return torch.cat([predicted[None].expand(-1, *found.shape[1:]), found])
+        return torch.cat([self._predicted[None].expand(-1, *found.shape[1:]), found])
 
 
 def _changes(
@@ -133,7 +136,10 @@ def _figures(
 def _of_draws(study: Study, name: str, draws: np.ndarray) -> list[np.ndarray]:
     effect, (lower, upper, low, high) = draws.mean(0), np.quantile(draws, [*study.tails, 0.05, 0.95], axis=0)
     if (~((low <= effect) & (effect <= high)) & (high > low)).any():
-        warn(f"A few extreme draws decide the mean effect of {name!r}, so their median is given.")
+        warn(
+            f"A few extreme draws decide the mean effect of {name!r}, so their median is given. "
+            "A quantile, as of=an.Quantile(level), is steadier."
+        )
     return [np.where((lower <= effect) & (effect <= upper), effect, np.median(draws, axis=0)), lower, upper]
 
 

@@ -45,9 +45,7 @@ class Explainer:
                 raise InputError("against= needs at least one row.")
             background, shares = standing_for(model, frame, weight, AGAINST)
         elif report.population is None:
-            raise InputError(
-                "This model holds no population, as in a file too old for one. Give some rows as against=."
-            )
+            raise InputError("This model file is too old to know its typical rows. Give some as against=.")
         else:
             background, shares = report.population.frame(model), np.array(report.population.weight)
         return cls(model, target, chosen[0] if chosen else None, background, shares)

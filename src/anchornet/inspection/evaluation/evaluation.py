@@ -44,7 +44,7 @@ MEANINGS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Evaluation:
+class Evaluation(display.Shown):
     """What `Fit.evaluate` returns. Every figure is an estimate.
 
     Attributes:
@@ -77,14 +77,7 @@ class Evaluation:
         named = {"table": self.table, "deciles": self.deciles, "by": self.by.rename(index=str).rename_axis("level")}
         return {name: display.records(own) for name, own in named.items()}
 
-    def __repr__(self) -> str:
-        return display.as_text(self._blocks)
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self._blocks)
-
-    @property
-    def _blocks(self) -> list[display.Section]:
+    def _sections(self) -> list[display.Section]:
         return [
             self._title,
             "Scores, beside those of a constant:",
@@ -176,7 +169,8 @@ def _time(rows: Rows, time: Any, *, numeric: bool) -> float | None:
     check_number("time", time, -np.inf)
     if time > followed.max():
         raise InputError(
-            f"time={time:g} needs rows that were followed up to it, and the longest ends at {followed.max():g}."
+            f"time={time:g} needs rows that were followed up to it, and the longest ends at {followed.max():g}. "
+            "Give an earlier time."
         )
     return float(time)
 

@@ -13,7 +13,7 @@ from anchornet.model.joint.predictive import JointPredictive
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class JointEvaluation:
+class JointEvaluation(display.Shown):
     """What `JointFit.evaluate` returns. Every figure is an estimate.
 
     Attributes:
@@ -35,14 +35,7 @@ class JointEvaluation:
             "margins": {name: own.to_dict() for name, own in self.margins.items()},
         }
 
-    def __repr__(self) -> str:
-        return display.as_text(self._blocks)
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self._blocks)
-
-    @property
-    def _blocks(self) -> list[display.Section]:
+    def _sections(self) -> list[display.Section]:
         blocks: list[display.Section] = ["The responses together, beside separate fits. All figures are estimates."]
         blocks.append(display.cells(self.table.rename(index=MEANINGS).rename_axis(None)))
         for name, own in self.margins.items():

@@ -17,6 +17,8 @@ from anchornet.features.factors import groups_of
 from anchornet.features.rows import Rows
 from anchornet.model import scoring
 from anchornet.model.distribution.predictive import Predictive
+from anchornet.model.joint.copula import FARTHEST
+from anchornet.model.joint.predictive import ranks_of
 from anchornet.model.model import Model
 from anchornet.runtime import derive_seed
 from anchornet.spec.formula import column
@@ -26,11 +28,10 @@ if TYPE_CHECKING:
 
 FEWEST_ROWS = 4  # that have a kurtosis
 LAGS, FEWEST_PAIRS = 24, 10
-FARTHEST = 1e-15  # a chance, at which a residual is 7.9. The cdf has no digits beyond
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Residuals:
+class Residuals(display.Shown):
     """What `Fit.residuals` returns. Every figure is an estimate, and counts each row once, whatever its weight.
 
     Attributes:
@@ -103,18 +104,11 @@ class Residuals:
         """`shape` and `correlation` as lists of plain records."""
         return {name: display.records(getattr(self, name)) for name in ("shape", "correlation")}
 
-    def __repr__(self) -> str:
-        return display.as_text(self._blocks)
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self._blocks)
-
-    @property
-    def _blocks(self) -> list[display.Section]:
+    def _sections(self) -> list[display.Section]:
         first = self.correlation.query("lag <= 1")
         names = [f"{'one step apart along' if lag else 'within groups of'} {name}" for name, lag in first.index]
         return [
-            f"Quantile residuals of {len(self._known):,} rows. A figure three sds from its due is a misfit.",
+            f"Quantile residuals of {len(self._known):,} rows. A value three sds from the expected one is a misfit.",
             display.cells(self.shape.rename_axis(None).round(3), 3),
             *([display.cells(first.set_axis(names).round(3), 3)] if names else []),
         ]
@@ -150,14 +144,13 @@ def _ranks(predictive: Predictive, rows: Rows, seed: int) -> np.ndarray:
     """Labels have no cdf, but any fixed order of the classes gives them one."""
     if predictive.family.kind != "label":
         return scoring.pit(predictive, rows, seed)
-    assert rows.y is not None
-    chances, own = predictive.probabilities().to_numpy(), (np.arange(len(rows)), rows.y.long().numpy())
-    return chances.cumsum(1)[own] - chances[own] * np.random.default_rng(derive_seed(seed, 1)).random(len(rows))
+    low, high = ranks_of(predictive, scoring.seen(rows), list(range(len(predictive.classes or ()))))
+    return high - (high - low) * np.random.default_rng(derive_seed(seed, 1)).random(len(rows))
 
 
 def _predicted(predictive: Predictive, name: str) -> pd.Series:
-    if horizon := predictive.family.horizon:
-        return pd.Series(predictive.survival(horizon / 3)[:, 0], name=f"predicted survival to {horizon / 3:.3g}")
+    if times := predictive.family.milestones:
+        return pd.Series(predictive.survival(times[1])[:, 0], name=f"predicted survival to {times[1]:.3g}")
     if predictive.classes is None:
         has_steps = predictive.family.kind != "continuous" or len(predictive.family.heaps)
         kind, values = ("mean", predictive.mean()) if has_steps else ("median", predictive.quantile(0.5))

@@ -35,7 +35,7 @@ PROMISE = (
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Monitor:
+class Monitor(display.Shown):
     """What `Fit.monitor` returns.
 
     Attributes:
@@ -93,14 +93,8 @@ class Monitor:
         shown = self.table[:rows].assign(evidence=self.table["evidence"].round(2)).set_index(["column", "check"])
         return display.cells(shown[["evidence", "figure", "expected", "found", "since"]].astype(object), 3)
 
-    def _blocks(self) -> list[display.Section]:
+    def _sections(self) -> list[display.Section]:
         return [self.verdict, self._cells(SHOWN), f"{self._about}\n{PROMISE}"]
-
-    def __repr__(self) -> str:
-        return display.as_text(self._blocks())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self._blocks())
 
 
 def monitor(model: Model, report: Report, frame: pd.DataFrame) -> Monitor:

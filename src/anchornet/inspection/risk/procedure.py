@@ -102,9 +102,15 @@ def certify_risk(
             "an.backtest estimates its errors on later rows."
         )
     if spec.weights:
-        raise InputError("A risk bound needs rows that are independent draws, so it takes no fit with weights=.")
+        raise InputError(
+            "A risk bound needs rows that are independent draws, so it takes no fit with weights=. "
+            "fit.evaluate estimates its errors."
+        )
     if spec.censors:
-        raise InputError("The loss of a censored row is unknown, so a risk bound takes no fit with censoring.")
+        raise InputError(
+            "The loss of a censored row is unknown, so a risk bound takes no fit with censoring. "
+            "fit.evaluate estimates its scores."
+        )
     runtime, frame = Runtime(check_device(device), progress=progress), model_of(fit).encoder.read(data)
     if unseen:
         with own_settings():
@@ -190,7 +196,7 @@ def certify(
     with single_thread():
         rows = model_of(holdout_fit).observed(bound_rows)
         if len(rows) < bounds.FEWEST_ROWS:
-            raise InputError(f"Only {len(rows)} of the bound rows have a response, which is too few.")
+            raise InputError(f"Only {len(rows)} of the rows that set the bound have a response. Give more rows.")
         assert rows.y is not None
         predictor, kl = _posterior(method, model, fixed, prior, loss, rows, delta, seed, runtime)
         losses, passes = [loss] if rule is None else [loss, rule], min(PASSES, math.ceil(EVALUATIONS / len(rows)))
@@ -312,7 +318,7 @@ def _notes(prepared: Prepared, rows: Rows, prior: str, rule: Loss | None) -> lis
         )
         for name, unseen in zip(names, counts.tolist(), strict=True):
             if unseen:
-                note += f" {unseen:,} bound row(s) are in groups without a prior row, of {name!r},"
+                note += f" {unseen:,} row(s) are in groups that the hold-out fit never saw, of {name!r},"
                 note += " and draw from its population."
         notes.append(note)
     return notes

@@ -1,4 +1,4 @@
-"""Intervals whose width follows their own misses, by adaptive conformal inference. docs/time.md has the theorem."""
+"""Intervals that follow their own misses, by adaptive conformal inference. docs/theory/proofs.md has the theorem."""
 
 import math
 from typing import Any, Self

@@ -55,7 +55,7 @@ def class_codes(values: Any, classes: list, rows: int) -> np.ndarray:
 
 def cause_code(cause: Any, family: Family) -> int:
     if not isinstance(family, Causes) or len(family.causes) < 2:
-        raise InputError("An incidence is for a fit whose event= has several causes. With one, it is the cdf.")
+        raise InputError("An incidence is for a fit whose event= has several causes. With one cause, use cdf.")
     if np.ndim(cause) or (code := int(labels.codes([cause], family.causes)[0])) < 0:
         raise unknown("cause", cause, family.causes)
     return code

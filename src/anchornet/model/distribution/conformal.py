@@ -1,4 +1,4 @@
-"""Split conformal prediction on a fit's own cdf. docs/guarantees.md has the theorem.
+"""Split conformal prediction on a fit's own cdf. docs/theory/proofs.md has the theorem.
 
 A row's score says how well its y suits its prediction. An interval or a set holds every y that would score as well as
 enough of the calibration rows did.

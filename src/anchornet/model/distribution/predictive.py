@@ -35,7 +35,7 @@ class Strangeness(NamedTuple):
         return cls(np.zeros(rows, dtype=bool), np.zeros(rows), np.full(rows, None))
 
 
-class Predictive:
+class Predictive(display.Shown):
     """A distribution of the response for each row, as `Fit.predict` returns it.
 
     The uncertainty of each row's parameters is integrated out. Summaries are NumPy arrays in the response's units. They
@@ -115,13 +115,7 @@ class Predictive:
         found.flag(lambda: Strangeness(*(own[rows] for own in self._flags)))
         return found
 
-    def __repr__(self) -> str:
-        return display.as_text(self._blocks())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self._blocks())
-
-    def _blocks(self) -> list[display.Section]:
+    def _sections(self) -> list[display.Section]:
         head = f"Predictive: {self.family.name}, {len(self):,} rows, {int(self.extrapolating.sum()):,} extrapolating"
         if not len(self):
             return [head]

@@ -47,7 +47,7 @@ def export(
         predictive = model.flagged(model.predictive(encoding.rows), encoding)
         answers = Answers(for_graph(model), predictive, [], level)
         if quantiles is not None and len(np.ravel(quantiles)) and not answers.has_quantiles:
-            raise InputError("Labels have no quantiles. The graph gives their probabilities.")
+            raise InputError("Labels have no quantiles. Leave those out: the export gives their probabilities.")
         levels = QUANTILES if quantiles is None else arguments.levels(np.ravel(quantiles), np.size(quantiles)).tolist()
         answers = Answers(answers.model, predictive, levels * answers.has_quantiles, level)
         expected = answers.expected(predictive)
@@ -63,9 +63,12 @@ def export(
             if gap <= (ROUGH_TOLERANCE if rough else TOLERANCE):
                 break
         else:
-            raise InputError(f"The graph's {name!r} misses that of predict by {gap:.2g} sds, so nothing was written.")
+            raise InputError(
+                f"The export's {name!r} misses that of predict by {gap:.2g} sds, so nothing was written. "
+                "Save the fit, and score with predict."
+            )
     except InexpressibleError as error:
-        raise InputError(f"This fit cannot be exported, since a graph cannot express {error}.") from None
+        raise InputError(f"This fit cannot be exported, since ONNX cannot express {error}.") from None
     with replacing(path) as temporary:
         temporary.write_bytes(content)
 
@@ -85,7 +88,7 @@ def _built(columns: Columns, answers: Answers, *, rough: bool) -> bytes:
         found = for_each_row(graph, of_row, tables)
     if taken := [name for name in (*columns.measured, *columns.texts) if name in names]:
         raise InputError(
-            f"The column {taken[0]!r} has the name of one of the graph's outputs. Rename it, and fit again."
+            f"The column {taken[0]!r} has the name of one of the export's outputs. Rename it, and fit again."
         )
     inputs = [declared(name, np.float64, ["rows"]) for name in columns.measured]
     inputs += [declared(name, object, ["rows"]) for name in columns.texts]

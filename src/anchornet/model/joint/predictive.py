@@ -29,7 +29,7 @@ FEWEST_DRAWS = 100  # of each margin, whose ranks then stand for its normal scor
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class JointPredictive:
+class JointPredictive(display.Shown):
     """The joint distribution of several responses for each row, as `JointFit.predict` returns it.
 
     `p[name]` is one response's `Predictive`, and `p[rows]` picks rows by position or mask.
@@ -176,13 +176,7 @@ class JointPredictive:
         pairs = {f"correlation_{names[a]}_{names[b]}": matrix[:, a, b] for a, b in combinations(range(len(names)), 2)}
         return pd.concat([*parts, pd.DataFrame(pairs, parts[0].index)], axis=1)
 
-    def __repr__(self) -> str:
-        return display.as_text(self._blocks())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self._blocks())
-
-    def _blocks(self) -> list[display.Section]:
+    def _sections(self) -> list[display.Section]:
         head = f"JointPredictive: {', '.join(self.responses)}; {len(self):,} rows"
         return (
             [head, display.cells(self[:SHOWN_ROWS].to_frame()), "to_frame() gives every row."] if len(self) else [head]

@@ -1,4 +1,4 @@
-"""How far a network's prior is from its Gaussian process. docs/width-proofs.md states and proves each result."""
+"""How far a network's prior is from its Gaussian process. docs/theory/width-proofs.md states and proves each result."""
 
 from anchornet.theory.width.certificate import WidthCertificate, certify_width
 from anchornet.theory.width.regions import Ball, Box

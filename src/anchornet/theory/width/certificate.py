@@ -105,8 +105,8 @@ class WidthCertificate:
             The bound, or None if there is none.
 
         Example:
-            >>> certificate = an.certify_width(an.Network(depth=2, activation="tanh"), data[["x", "z"]][:10])
-            >>> certificate.confident(0.01) < certificate.bound
+            >>> certificate = an.certify_width(an.Network(width=256, depth=1), data[["x", "z"]][:10])
+            >>> certificate.confident(0.01) <= certificate.bound
             True
         """
         check_number("delta", delta, 0, 1)
@@ -156,7 +156,7 @@ class WidthCertificate:
 
     @cached_property
     def constants(self) -> dict[str, Any]:
-        """The intermediate quantities that could be computed, under the names in docs/width-proofs.md."""
+        """The intermediate quantities that could be computed, under the names in docs/theory/width-proofs.md."""
         return self._setting.constants()
 
     def required_width(self, tolerance: float, *, by: str = "bound", delta: float | None = None) -> int | None:

@@ -1,4 +1,4 @@
-"""The spectral bound from sampled neurons, false with at most a stated probability. docs/width-proofs.md proves it."""
+"""The spectral bound from sampled neurons, false with a stated probability at most. See docs/theory/width-proofs.md."""
 
 import math
 from dataclasses import dataclass

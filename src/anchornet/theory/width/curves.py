@@ -46,11 +46,15 @@ class Curve:
         return Value(root + self.floor, float(error), self.result)
 
 
+def least(curves: Sequence[Bound], width: float) -> Value:
+    return min((curve.at(width) for curve in curves), key=lambda found: found.value)
+
+
 def chain(layers: Sequence[Sequence[Bound]], gains: Sequence[float], widths: Sequence[float]) -> Value:
     """Each layer adds its least bound to the error that it inherits, which it multiplies by its gain."""
     total, error, names = 0.0, 0.0, {}
     for curves, gain, width in zip(layers, gains, widths, strict=True):
-        own = min((curve.at(width) for curve in curves), key=lambda found: found.value)
+        own = least(curves, width)
         total, error = gain * total + own.value, math.hypot(gain * error, own.error)
         names[own.result] = True
     if not math.isfinite(total):

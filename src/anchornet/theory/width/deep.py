@@ -1,4 +1,4 @@
-"""Deep polynomial networks, layer by layer in every L^p at once. docs/width-proofs.md proves it."""
+"""Deep polynomial networks, layer by layer in every L^p at once. docs/theory/width-proofs.md proves it."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from numpy.polynomial import polynomial
 from scipy.special import gammaln, logsumexp
 
 from anchornet.theory.networks import Polynomial
-from anchornet.theory.width.curves import Bound, Unavailable, Value
+from anchornet.theory.width.curves import Bound, Unavailable, Value, least
 from anchornet.theory.width.layers import Hidden
 
 MAX_DEPTH = 6  # beyond which the moments that it needs overflow
@@ -31,10 +31,7 @@ def chain(phi: Polynomial, layers: Sequence[Hidden], curves: Sequence[Sequence[B
     """Each of a layer's `curves` must bound the root of q_k / width + 2 t_k for some k, apart from its floor."""
     if len(layers) > MAX_DEPTH:
         raise Unavailable(f"For a polynomial, the bound covers up to {MAX_DEPTH} hidden layers.")
-    own = [
-        min((curve.at(m) for curve in each), key=lambda found: found.value)
-        for each, m in zip(curves, widths, strict=True)
-    ]
+    own = [least(each, width) for each, width in zip(curves, widths, strict=True)]
 
     def largest(layer: Hidden, order: int, p: float) -> np.float64:
         """The norm of Taylor's coefficient of this order, at the point where it is largest."""
@@ -42,8 +39,8 @@ def chain(phi: Polynomial, layers: Sequence[Hidden], curves: Sequence[Sequence[B
         return np.exp(logsumexp(p * np.log(norms(taylor, layer.deviations, p))) / p)
 
     @cache
-    def error(at: int, p: float, split: float, raised: bool) -> np.float64:
-        """In L^p, of the pre-activations that the hidden layer `at` feeds. It may be `raised` by a standard error."""
+    def error(at: int, p: float, split: float, raised: int) -> np.float64:
+        """In L^p, of the pre-activations that the hidden layer `at` feeds, `raised` by so many standard errors."""
         layer, total = layers[at], np.float64(p - 1) ** (phi.degree + 0.5) * (own[at].value + raised * own[at].error)
         if at:
             moved = abs(phi.coefficients[-1]) * error(at - 1, phi.degree * p, split, raised) ** phi.degree
@@ -56,9 +53,9 @@ def chain(phi: Polynomial, layers: Sequence[Hidden], curves: Sequence[Sequence[B
         return normal_norm(p) * total
 
     value, split = min(
-        (np.nan_to_num(error(len(layers) - 1, 2.0, own, False), nan=np.inf, posinf=np.inf), own) for own in SPLITS
+        (np.nan_to_num(error(len(layers) - 1, 2.0, own, 0), nan=np.inf, posinf=np.inf), own) for own in SPLITS
     )
     if not np.isfinite(value):
         raise Unavailable("The bound grows with each layer, and overflows at this depth and width.")
     names = " and ".join(dict.fromkeys(found.result for found in own))
-    return Value(float(value), float(error(len(layers) - 1, 2.0, split, True) - value), f"{names}, layer by layer")
+    return Value(float(value), float(error(len(layers) - 1, 2.0, split, 1) - value), f"{names}, layer by layer")

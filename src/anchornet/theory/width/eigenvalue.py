@@ -27,7 +27,10 @@ def least_eigenvalue(layer: Hidden, points: np.ndarray) -> tuple[int, float]:
         if spectrum.values[rank - 1] < 1e8 * spectrum.noise and (found := _exact(layer, net.activation, points)):
             return found
     if rank > spectrum.resolved:
-        raise Unavailable("The least non-zero eigenvalue of the kernel cannot be told from rounding error.")
+        raise Unavailable(
+            "The least non-zero eigenvalue of the kernel cannot be told from rounding error. "
+            "Use fewer points, further apart."
+        )
     return rank, float(spectrum.values[rank - 1])
 
 

@@ -1,4 +1,4 @@
-"""The moments of one neuron that the results of order 1 / width need. docs/width-proofs.md has the symbols."""
+"""The moments of one neuron that the results of order 1 / width need. docs/theory/width-proofs.md has the symbols."""
 
 import math
 from dataclasses import dataclass

@@ -63,7 +63,7 @@ class Conditioned:
     points: np.ndarray | None  # None on a box or a ball
 
     def total_variation(self, width: float) -> Value:
-        """Theorem 2 of docs/width-proofs.md."""
+        """Theorem 2 of docs/theory/width-proofs.md."""
         self.setting.need_one_layer("The bound on the posterior")
         *others, bound = (own.bound(float(width)) for own in self._tilts)
         if bound >= 1:

@@ -1,4 +1,4 @@
-"""Theorem 1 of docs/width-proofs.md, for one hidden layer. In the LEADING directions its error falls as 1 / width."""
+"""Theorem 1 of docs/theory/width-proofs.md, for one hidden layer. The LEADING directions' error falls as 1 / width."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""How far finite width moves the posterior mean, to first order in 1 / width. docs/width-proofs.md derives it."""
+"""How far finite width moves the posterior mean, to first order in 1 / width. See docs/theory/width-proofs.md."""
 
 import math
 from functools import cached_property

@@ -188,7 +188,9 @@ def _scored(panel: Panel, strands: list["_Strand"], unit: ndarray, drift: ndarra
         found = np.stack([strand.follow(own.per(unit)) for strand, own in pairs], -1) * unit[:, None]
         step = next_step(found[0] - drift, panel.static, located=panel.located)
         if not np.isfinite(found).all():
-            raise InputError(f"The drift ran away under {panel.problem.family.name!r}. Try another family.")
+            raise InputError(
+                f"The forecasts grow without limit under the family {panel.problem.family.name!r}. Try another family."
+            )
         if step is None or is_linear(panel.problem, panel.rows):
             return found
         drift = drift + step

@@ -51,7 +51,10 @@ class Unseen:
     def of(cls, model: Model, report: Report, frame: pd.DataFrame, *, reserved: np.ndarray | None = None) -> "Unseen":
         """`reserved` marks the rows of the training table that were set aside at random. Others must show it."""
         if model.spec.censors:
-            raise InputError("Whether a censored row was predicted well is unknown, so this takes no censored fit.")
+            raise InputError(
+                "Whether a censored row was predicted well is unknown, so this takes no censored fit. "
+                "fit.evaluate estimates its scores."
+            )
         known, strange = _with_known_labels(model, frame)
         rows, said = model.observed(known), Notes()
         if reserved is not None:

@@ -81,7 +81,10 @@ def _blocks(
         if size > MAX_INPUTS:
             raise InputError(f"The columns and their levels make more than {MAX_INPUTS:,} inputs, the limit.")
     if size > len(frame):
-        notes.note(f"There are more inputs ({size:,}) than rows ({len(frame):,}), so the prior matters much.")
+        notes.note(
+            f"There are more inputs ({size:,}) than rows ({len(frame):,}), so effects are rough. "
+            "Fewer columns would sharpen them."
+        )
     return blocks
 
 

@@ -27,7 +27,7 @@ def settled(spec: Spec, outcome: Outcome, frame: pd.DataFrame, keep: np.ndarray)
         return spec
     if not (keep & (sides == 1)).any():
         found = labels.distinct(values)
-        hint = f" For R's coding of 1 and 2, give event='I({outcome.event} - 1)'." * (found == [1, 2])
+        hint = f" For R's coding of 1 and 2, give event='I({outcome.event} - 1)'." if found == [1, 2] else ""
         raise InputError(
             f"{column.name!r} holds {repr(found)[1:-1]:.80}, and none says that a row was censored. Write 0 or "
             f"'censored' for such rows, and true or a cause for the rest.{hint}"

@@ -202,7 +202,7 @@ def _reason(best: Trial, trials: list[Trial], support: str) -> str:
 
     found = [f"{own.family.name!r} {against(own)}" for own in trials if own is not best]
     return (
-        f"family='auto' picked {best.family.name!r} for {support}. On {len(best.share):,} held-out rows of quick fits, "
+        f"family='auto' picked {best.family.name!r} for {support}. In quick trials, "
         f"{'; '.join(found) or 'its errors had the shape that it expects'}."
     )
 

@@ -15,18 +15,13 @@ from anchornet.features.blocks.place import coordinates
 from anchornet.features.blocks.text import is_prose
 from anchornet.features.clock import Clock
 from anchornet.spec import by_parameter
-from anchornet.spec.formula import Formula, Term, column, joined, parse, parse_term, quote, scored, written
+from anchornet.spec.formula import Formula, Term, column, joined, parse, parse_term, quote, role_term, scored, written
 from anchornet.spec.outcome import Outcome
 from anchornet.spec.spec import OUTCOME_ROLES, Spec
 from anchornet.spec.terms import Grouping, Terms
 
 MAX_FACTORS = 8
 _PIECE = re.compile(r"`[^`]*`|.", re.DOTALL)
-
-
-def role_term(name: str, columns: pd.Index) -> Term:
-    """A column's name as it stands, or else an expression such as log(exposure)."""
-    return parse_term(name) if name not in columns and ("(" in name or "`" in name) else column(name)
 
 
 def groupings(names: Sequence[str], columns: pd.Index) -> list[Grouping]:
@@ -83,7 +78,9 @@ def covariates(spec: Spec, roles: Terms, frame: pd.DataFrame, notes: Notes) -> l
         column(name).evaluate(frame)
     for term in (*formula.added, *roles.varying):
         if set(term.columns) & set(formula.response.columns) and formula.response.plain:
-            raise InputError(f"The response {formula.response.name!r} is also on the right of the formula.")
+            raise InputError(
+                f"The response {formula.response.name!r} is also on the right of the formula. Take it out there."
+            )
         if term.smooth and kind_of(term.evaluate(frame)) == "category":
             raise InputError(f"{term.source} needs numbers or dates, and {term.name!r} has levels.")
     terms = {term.name: term for term in formula.added}

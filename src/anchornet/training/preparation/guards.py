@@ -72,7 +72,7 @@ def screen(encoder: Encoder, problem: Problem, sample: Rows, records: Records, n
         inputs = zip(encoder.blocks, encoder.spans, strict=True)
         names = [item.term.name for item, span in inputs if span[0] in problem.group_level]
         notes.note(
-            f"Constant within groups: {', '.join(map(repr, names))}. "
+            f"These columns are constant within groups: {', '.join(map(repr, names))}. "
             f"Check unseen groups with by_group={'NAME' if len(encoder.factors) > 1 else True} in an.compare."
         )
     notes.notes.extend(screening.collinear(x, encoder.blocks, encoder.spans))

@@ -56,7 +56,7 @@ def _problem(spec: Spec, encoder: Encoder, family: Family, source: Source) -> Pr
         level = [index for span in encoder.spans if steady[:, list(span)].all(1).any() for index in span]
     components = list(COMPONENTS if spec.components is None else spec.components)
     if fed and {*(spec.components or ())} - {"additive"}:
-        raise InputError("b and W act on every column, so a formula for each parameter goes with neither.")
+        raise InputError("A formula for each parameter goes only with the additive component. Leave components= out.")
     if rows.group is None or spec.without_networks or fed or len(level) == len(encoder.names):
         components = [name for name in components if name == "additive"]
     return Problem(

@@ -44,7 +44,10 @@ def settle(spec: Spec, values: pd.Series, name: str, notes: Notes) -> tuple[Fami
         if len({labels.key(label) for label in classes}) < len(classes):
             raise InputError("classes= names a class twice.")
     if len(classes) > MAX_CLASSES:
-        raise InputError(f"The response {name!r} has {len(classes):,} different labels; the limit is {MAX_CLASSES}.")
+        raise InputError(
+            f"The response {name!r} has {len(classes):,} different labels; the limit is {MAX_CLASSES}. "
+            "Merge the rare ones, or if they are numbers, mend the cells that are not."
+        )
     if len(classes) < 2:
         raise InputError(f"The response {name!r} is constant (it has one class), so there is nothing to fit.")
     family = spec.family or families.resolve("bernoulli" if len(classes) == 2 else "categorical")
@@ -117,19 +120,23 @@ def check_roles(spec: Spec, family: Family) -> None:
     if family.needs_trials != bool(spec.trials):
         raise InputError(f"The family {family.name!r} {'needs' if family.needs_trials else 'takes no'} trials=.")
     if family.kind == "label" and spec.censors:
-        raise InputError("Labels have no order, so they cannot be censored.")
+        raise InputError(
+            "Labels have no order, so they cannot be censored. "
+            "Leave out event= and censored=, or give a response of numbers."
+        )
     if family.kind == "ordinal" and (spec.upper or spec.entry):
         raise InputError("upper= and entry= are for numbers, and 'ordinal' has classes.")
     if isinstance(family, CompetingRisks) and (len(spec.causes or ()) < 2 or spec.upper):
         raise InputError(
-            "'competing_risks' needs event= with two causes or more, at exact times and so without upper=."
+            "'competing_risks' needs event= with two causes or more, at exact times and so without upper=. "
+            "Leave family= out."
         )
     if isinstance(family, Causes) and (not spec.censors or spec.offset or spec.varying or spec.monotone or spec.time):
         raise InputError(
             f"{family.name!r} needs censored rows, and takes no offset=, varying=, monotone= or time=, since it has "
-            "several predictors and no mean."
+            "no mean for those to move. Leave them out, or name family='weibull'."
         )
     if family.leading > 1 and (spec.offset or spec.varying):
         raise InputError(
-            "An offset or a varying slope acts on one predictor, and 'categorical' has one for each class."
+            "More than two unordered labels take no offset= or varying=. Put those columns in the formula."
         )

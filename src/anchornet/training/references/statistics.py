@@ -10,7 +10,7 @@ from torch import Tensor
 
 from anchornet.errors import InputError
 from anchornet.features.rows import Rows
-from anchornet.model.problem import Problem
+from anchornet.model.problem import Problem, factor_of
 from anchornet.runtime import add_rows, scrambled
 
 MAX_ENTRIES = 2**28  # of the information by cell, over all members: 2 GB
@@ -30,16 +30,12 @@ def by_group(values: Tensor, group: Tensor | None, groups: int, dim: int = 0) ->
 
 def for_groups(factors: list[range], values: Tensor) -> Tensor:
     """From (..., factors, q) to (..., groups, q)."""
-    return values.index_select(-2, _factor_of(factors).to(values.device))
+    return values.index_select(-2, factor_of(factors).to(values.device))
 
 
 def by_factor(factors: list[range], values: Tensor) -> Tensor:
     """The sums from (..., groups, q) to (..., factors, q)."""
-    return by_group(values, _factor_of(factors)[:, None].to(values.device), len(factors), values.ndim - 2)
-
-
-def _factor_of(factors: list[range]) -> Tensor:
-    return torch.arange(len(factors)).repeat_interleave(torch.tensor([len(own) for own in factors], dtype=torch.long))
+    return by_group(values, factor_of(factors)[:, None].to(values.device), len(factors), values.ndim - 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,8 +39,8 @@ def guesses(problem: Problem, rows: Rows, predictive: Predictive, seed: int = 0)
     scores = scoring.row_scores(predictive, rows, seed)
     if predictive.classes is not None:
         return scores
-    if horizon := predictive.family.horizon:  # only the order of the centres is read, and a median may never come
-        return scores | {"interval": np.tile(predictive.survival(horizon * np.r_[0.1, 0.3, 1]).mean(1)[:, None], 3)}
+    if times := predictive.family.milestones:  # under censoring only the order of the centres is read
+        return scores | {"interval": np.tile(predictive.survival(times).mean(1)[:, None], 3)}
     middle = predictive.mean() if centre(problem) == "mean" else predictive.quantile(0.5)
     return scores | {"interval": np.column_stack([middle, *predictive.interval(LEVEL)])}
 
@@ -70,7 +70,7 @@ def table(found: Mapping[str, Figures]) -> pd.DataFrame:
         return f"{value:.0%}" if name == "coverage" else f"{value:.1%}" if name in SHARES else display.number(value)
 
     shown = {fit: {HEADINGS[name]: cell(name, value) for name, value in own.items()} for fit, own in found.items()}
-    return pd.DataFrame.from_dict(shown, orient="index")
+    return pd.DataFrame.from_dict(shown, orient="index").fillna("-")
 
 
 def legend(problem: Problem, response: str, found: Figures) -> str:
@@ -81,4 +81,5 @@ def legend(problem: Problem, response: str, found: Figures) -> str:
     miss = (
         "the rms miss of the predicted mean" if centre(problem) == "mean" else "the mean miss of the predicted median"
     )
-    return f"The typical error is {miss}, in the units of {response!r}."
+    whole = " Intervals of whole numbers hold over 90%." if problem.family.kind == "count" else ""
+    return f"The typical error is {miss}, in the units of {response!r}.{whole}"

@@ -12,7 +12,7 @@ from scipy import special
 from anchornet.errors import InputError
 from anchornet.features.rows import Rows
 from anchornet.features.sources import MemorySource, Source
-from anchornet.model import importance, scoring
+from anchornet.model import importance, metrics, scoring
 from anchornet.model.distribution.predictive import Predictive
 from anchornet.model.latent import marginals_of
 from anchornet.model.model import Model
@@ -40,6 +40,7 @@ class Headline:
     linear_rows: int | None  # where the linear fit had only a part of the table
     columns: dict[str, float]  # each main column's share of how far shuffling moves the predictions
     horizon: float | None = None  # with time=, the longest of the forecasts that were scored, in training spans
+    nll: float | None = None  # of the fit, on those rows
 
 
 def measure(
@@ -92,7 +93,8 @@ def scored(
             linear_rows = len(training) if source.rows > len(training) else None
     scores[errors.CONSTANT] = guess(rows, constant.predictive(problem, rows, None))
     found = {name: errors.figures(problem, rows, own) for name, own in scores.items()}
-    return Headline(found, len(rows), unseen, linear_rows, columns)
+    nll = metrics.measure(scores[OWN], rows.weight.numpy(), ranks=False)["nll"].value
+    return Headline(found, len(rows), unseen, linear_rows, columns, nll=nll)
 
 
 def _enough(parts: list[Predicted], source: Source | None) -> list[Predicted]:

@@ -11,11 +11,10 @@ from anchornet.data import disclosure
 from anchornet.errors import FitWarning, public
 from anchornet.features.rows import Rows
 from anchornet.features.sources import Source
-from anchornet.model import metrics, scoring
 from anchornet.model.latent import rows_for
 from anchornet.model.model import Model
+from anchornet.model.predictor import prior_roots
 from anchornet.model.problem import UNSTORED
-from anchornet.model.scoring import Predicted
 from anchornet.runtime import Runtime
 from anchornet.spec.spec import COMPONENTS
 from anchornet.training.report import checks, headline
@@ -33,8 +32,6 @@ DORMANT = 0.05
 class Report:
     rows: int
     norms: dict[str, list[float]]  # the rms of each component and of their "whole", for each entry of z
-    scored: str  # the rows that `scores` are of
-    scores: list[float]  # as `mean_scores` gives them
     mean: float | None  # of the predicted response, where it means something
     largest: float | None  # of the responses
     events: list[int] | None  # how many rows are left-censored, observed, right-censored and interval-censored
@@ -63,10 +60,6 @@ def describe(model: Model, training: Training) -> Report:
     whole = sum(found.values()) - model.predictor.references().population
     checked = checks.Checks(model, prepared, rows, predictive)
     held = [] if model.encoder.clock else training.out_of_fold(model)  # the drift has seen those rows
-    scored = f"{len(rows):,} training rows, which flatter the fit"
-    if held:
-        tuned = "stopping rows, which also tuned the fit" if prepared.method.stops_early else "validation rows"
-        scored = f"{sum(len(own) for _, own in held):,} {tuned}"
     assert source.sample.y is not None
     highest = source.sample.y if source.sample.upper is None else source.sample.upper
     _, largest = disclosure.outer_range(highest.numpy())
@@ -77,8 +70,6 @@ def describe(model: Model, training: Training) -> Report:
     return Report(
         rows=prepared.rows,
         norms={name: (share @ value.square()).sqrt().tolist() for name, value in {**found, "whole": whole}.items()},
-        scored=scored,
-        scores=mean_scores(held or [(predictive, rows)]),
         mean=float(share.numpy() @ checked.means) if numeric and not far_tail and not model.family.horizon else None,
         largest=largest,
         events=events,
@@ -101,15 +92,7 @@ def rescored(report: Report, model: Model, rows: Rows, source: Source | None) ->
     held = [(model.predictive(rows[:: -(-len(rows) // ROWS)]), rows[:: -(-len(rows) // ROWS)])]
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # of unbounded intervals, said already
         top = headline.scored(model, held, source, report.constant, report.headline.columns)
-    scored = f"{len(held[0][1]):,} unseen rows, which also set its intervals"
-    return replace(report, scored=scored, scores=mean_scores(held), headline=top)
-
-
-def mean_scores(parts: list[Predicted]) -> list[float]:
-    """The NLL; and the share of rows in their 90% intervals, or for labels the share that is wrong."""
-    scores = scoring.joined(scoring.row_scores(*part) for part in parts)
-    found = metrics.measure(scores, torch.cat([rows.weight for _, rows in parts]).numpy(), ranks=False)
-    return [found["nll"].value, found["coverage" if "pit" in scores else "error"].value]
+    return replace(report, headline=top)
 
 
 def variance_shares(model: Model, rows: Rows, z: torch.Tensor) -> list[float]:
@@ -122,8 +105,7 @@ def variance_shares(model: Model, rows: Rows, z: torch.Tensor) -> list[float]:
         return []
     moves = problem.jacobian(rows)[:, 0].expand(len(rows), -1)
     found = model.predictor.references()
-    roots = torch.diag_embed(found.spread) if found.correlation is None else found.spread[..., None] * found.correlation
-    between = (moves @ roots).square().sum(-1) @ share
+    between = (moves @ prior_roots(found.spread, found.correlation)).square().sum(-1) @ share
     family, eta = problem.family.latent.given(rows.trials), problem.eta(z, rows)
     noise = share @ family.variance(eta) if family.located else torch.inf
     if not math.isfinite(noise):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from anchornet.features.rows import Rows
 from anchornet.model.latent import LatentGaussian, at_rows
-from anchornet.model.predictor import Predictor, References
+from anchornet.model.predictor import Predictor, References, prior_roots
 from anchornet.model.predictors.joint_error import JointError
 from anchornet.model.predictors.latent.features import ADDITIVE, REFERENCE, Features
 from anchornet.runtime import generator
@@ -31,7 +31,7 @@ class Groups:
     @property
     def roots(self) -> Tensor:
         """Of each factor's prior covariance."""
-        return torch.diag_embed(self.spread) if self.correlation is None else self.spread[..., None] * self.correlation
+        return prior_roots(self.spread, self.correlation)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from anchornet.model.predictors.latent.posterior import LatentPosterior
+from anchornet.model.problem import factor_of
 
 UNSEEN = 1e-4  # a mean diagonal of H, below which a spread counts as a known zero
 
@@ -43,7 +44,7 @@ def freedom(posterior: LatentPosterior, errors: Tensor, residual: float) -> Tens
 def _whitened(posterior: LatentPosterior, entries: list[int]) -> tuple[Tensor, Tensor, list[Tensor]]:
     """D and U; and each E, as a block for each group."""
     groups, factors, size = posterior.groups, posterior.problem.factors, len(entries)
-    factor = torch.arange(len(factors)).repeat_interleave(torch.tensor([*map(len, factors)]))
+    factor = factor_of(factors)
     inverse = torch.linalg.pinv(groups.roots[:, entries][:, :, entries], rtol=1e-12)[factor]
     loading, shared = inverse @ groups.loading[:, entries], inverse @ (groups.coupling[:, entries] @ posterior.root)
     if posterior.joint_error:

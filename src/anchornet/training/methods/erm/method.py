@@ -229,17 +229,14 @@ class ERM(Method):
 
 def _notes(plan: Plan, trained: Trained) -> list[str]:
     function, stopped = plan.function, trained.stopped
-    extras = ", with a linear path, input scales, ramps and sines" if function.stretch else ""
     notes = [
-        f"{len(stopped)} networks of widths {list(function.architecture.network.widths)}{extras}, stopped after "
-        f"{int(stopped.min()):,} to {int(stopped.max()):,} of {plan.steps:,} steps."
+        f"It averages {len(stopped)} networks of widths {list(function.architecture.network.widths)}, which stopped "
+        f"after {int(stopped.min()):,} to {int(stopped.max()):,} of {plan.steps:,} steps."
     ]
     if function.level:
-        notes.append(
-            "Group-level columns that would single out groups enter linearly, so that no network learns those."
-        )
+        notes.append("Columns that would tell the groups apart have only linear effects.")
     if plan.split.assigned and plan.split.assigned > 1:
-        notes.append("Blocks of the later rows stopped and calibrated them.")
+        notes.append("Forecasts of the later rows decided when training stopped.")
     if plan.split.whole_groups:
-        notes.append("Whole groups were held out, so that no network memorises them through group-level columns.")
+        notes.append("Whole groups were held out, since some columns would tell the groups apart.")
     return notes

@@ -3,7 +3,7 @@
 The model of error: a fold's members miss the truth by an amount that all folds share, plus a deviation whose
 variance B is seen as the spread between the folds. Calibration fits a fold's predictive variance to its held-out rows,
 so that variance, V, already holds B. The ensemble averages the deviations away and needs V - B, but as a mixture it
-has V + B. docs/methods.md has the ablation of each step here.
+has V + B. docs/benchmarks.md has the ablation of each step here.
 """
 
 from dataclasses import replace

@@ -57,7 +57,7 @@ def check_room(problem: Problem, weights: int, way_out: str) -> None:
     if weights > room(problem):
         beside = f" beside {problem.groups:,} groups" if room(problem) < MAX_WEIGHTS else ""
         raise InputError(
-            f"This fit would have {weights:,} weights, and a dense solve takes at most {room(problem):,}{beside}. "
+            f"This fit would have {weights:,} weights, and this method takes at most {room(problem):,}{beside}. "
             f"{way_out}, or use method='erm'."
         )
 
@@ -154,7 +154,12 @@ class Selection:
         wider, extra = self.interactions(first)
         size = sum(slot.span.size for slot in first.slots + extra)
         if problem.shrink and size > room(problem):
-            return first._replace(notes=[f"b and W were left out: with them the fit would have {size:,} weights."])
+            return first._replace(
+                notes=[
+                    "The multiplicative and modulated components were left out: with them the fit would have "
+                    f"{size:,} weights."
+                ]
+            )
         if not extra:
             return first
         check_room(problem, size, "Choose components=['additive']")
