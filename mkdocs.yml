@@ -6,40 +6,39 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - Start:
-      - index.md
-      - glossary.md
-  - Tasks:
-      - tariff.md
-      - trial.md
-      - treatments.md
-      - tables.md
-      - several.md
-      - centiles.md
-      - time.md
-      - groups.md
-      - effects.md
-      - explaining.md
-      - constraints.md
-      - text.md
-      - audit.md
-      - guarantees.md
-      - production.md
-      - scale.md
-      - migrating.md
+  - Tutorial: index.md
+  - Whole jobs:
+      - jobs/tariff.md
+      - jobs/trial.md
+      - jobs/treatments.md
+      - jobs/time.md
+      - jobs/groups.md
+      - jobs/tables.md
+      - jobs/centiles.md
+      - jobs/several.md
+      - jobs/effects.md
+      - jobs/audit.md
+      - jobs/guarantees.md
+      - jobs/production.md
+      - jobs/width.md
   - Reference:
-      - api.md
-      - command-line.md
-      - files.md
-      - families.md
-      - methods.md
-      - latent-methods.md
-      - checks.md
+      - reference/api.md
+      - reference/command-line.md
+      - reference/files.md
+      - reference/formulas.md
+      - reference/families.md
+      - reference/methods.md
+      - reference/checks.md
+      - reference/scale.md
+      - reference/kernels.md
+      - reference/migrating.md
+      - reference/glossary.md
       - benchmarks.md
       - architecture.md
   - Theory:
-      - model.md
-      - risk.md
-      - width.md
-      - width-proofs.md
-      - kernels.md
+      - theory/model.md
+      - theory/fitting.md
+      - theory/forecasting.md
+      - theory/inference.md
+      - theory/proofs.md
+      - theory/width-proofs.md

@@ -1,4 +1,4 @@
-"""docs/api.md, from the docstrings."""
+"""The API page, from the docstrings."""
 
 import inspect
 import re
@@ -6,6 +6,7 @@ from functools import cached_property
 
 import anchornet as an
 
+PATH = "docs/reference/api.md"
 HEAD = """# API reference
 
 This page is built from the docstrings, which `help()` shows too. Everything public is a name in `anchornet`, imported

@@ -26,10 +26,10 @@ import anchornet as an
 from anchornet.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *(path.relative_to(ROOT).as_posix() for path in sorted(ROOT.glob("[de]*/*.md")))]
+PAGES = ["README.md", *(path.relative_to(ROOT).as_posix() for path in sorted(ROOT.glob("[de]*/**/*.md")))]
 BLOCK = re.compile(r"^```(python|sh|output)\n(.*?)^```", re.M | re.S)
 COMMAND = re.compile(r"(?:^|\.venv/bin/)anchornet (.*)", re.M)
-IMAGE = re.compile(r"\]\((?:docs/)?images/(.*?)\)")
+IMAGE = re.compile(r"\]\((?:docs/|\.\./)?images/(.*?)\)")
 CUT = "...\n"  # an output that ends so is shown up to its details
 BRIEF_STEPS = 40
 DISPLAY = ("display.width", 120, "display.max_columns", 20, "display.precision", 3)
@@ -106,7 +106,7 @@ def refresh(page):
 
 
 if __name__ == "__main__":
-    (ROOT / "docs" / "api.md").write_text(api_page.page(), "utf-8")
+    (ROOT / api_page.PATH).write_text(api_page.page(), "utf-8")
     for page in sys.argv[1:] or PAGES:
         if page != "api" and "```output" in read(page):
             refresh(page)
