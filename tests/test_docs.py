@@ -63,6 +63,7 @@ def tariff(found):
 
 def trial(found):
     assert 0 < found["five_years"].lower.iloc[-1] < found["five_years"].upper.iloc[-1] < 0.25
+    assert found["recurrences"].lower.iloc[-1] < -0.165 < found["recurrences"].upper.iloc[-1] < 0  # the steps' gap
 
 
 def centiles(found):

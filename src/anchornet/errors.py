@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 DETAIL = "\0"
+LISTED = 30  # names in a message, which is enough for all the families
 _SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)  # see `warned_once`
 
 
@@ -86,8 +87,8 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     near = [by_lower[item] for item in difflib.get_close_matches(str(name).lower()[:200], by_lower)]
     if near:
         return InputError(f"There is no {kind} {name!r}. Did you mean {' or '.join(map(repr, near))}?")
-    more = ", ..." if len(names) > 20 else ""
-    return InputError(f"There is no {kind} {name!r}. Choose from {', '.join(map(repr, names[:20]))}{more}.")
+    more = f" and {len(names) - LISTED:,} more" if len(names) > LISTED else ""
+    return InputError(f"There is no {kind} {name!r}. Choose from {', '.join(map(repr, names[:LISTED]))}{more}.")
 
 
 def check_whole(name: str, value: object, low: int, high: int) -> None:

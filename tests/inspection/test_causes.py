@@ -210,3 +210,9 @@ def test_the_intervals_of_effects_cover():
         found = an.fit("years ~ x", rows, event="end", **LINEAR).effects(rows[["x"]], of=an.Incidence(3, "relapse"))
         covered.append(found.lower[0] < (truth(rows.x + 0.01, 3) - truth(rows.x, 3)).mean() / 0.01 < found.upper[0])
     assert np.mean(covered) >= 0.8
+
+
+def test_a_time_beyond_the_follow_up_is_called_a_guess_and_events_are_those_of_the_cause(fit):
+    with pytest.warns(an.FitWarning, match="incidence at 1095 is a guess"):
+        fit.predict(NEW)[:2].incidence([1, 1095], cause="relapse")
+    assert fit.effects(NEW, of=an.Incidence(3, "relapse")).events[0] == (NEW.end == "relapse").sum()

@@ -218,7 +218,7 @@ def test_mistaken_questions_are_named(found):
 
 
 @pytest.mark.slow
-@allow("resemble next to nobody", "still differ")
+@allow("next to no counterparts", "still differ")
 def test_the_default_is_about_unbiased_under_bent_confounding():
     errors = []
     for seed in range(500, 506):

@@ -99,7 +99,7 @@ def test_refits_keep_the_formulas():
         ({"scale": "y ~ age"}, {}, "in the formula of 'mean'"),
         (EACH, {"constant": ["scale"]}, "same for all rows"),
         (EACH, {"method": "erm"}, "method='linear'"),
-        (EACH, {"group": "kind", "components": ["modulated"]}, "b and W"),
+        (EACH, {"group": "kind", "components": ["modulated"]}, "only with the additive"),
         ("y ~ s(age)", {"method": an.Linear(sampler="hmc")}, "without a sampler"),
         ("y ~ s(kind)", {}, "has levels"),
         ("y ~ s(age, k=5)", {}, "one column or term"),

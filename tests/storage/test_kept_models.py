@@ -24,7 +24,7 @@ def test_every_method_has_a_file():
 @each_file
 def test_opens_and_predicts_as_it_did(path):
     fit, expected = an.load(path), json.loads(path.with_suffix(".json").read_text())
-    assert " ~ " in fit.summary()
+    assert " ~ " in fit.summary(details=True)
     found = predictions(fit, rows_of(path))
     for name in expected.keys() - {"rows"}:
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-4, atol=1e-5, err_msg=name)

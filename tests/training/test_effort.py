@@ -90,7 +90,7 @@ def test_no_descent_can_multiply_a_residual_without_limit():
 def test_a_quick_fit_is_a_whole_model(tmp_path):
     table = rough(500, 0, height=0.0)
     fit = an.Regressor(effort="quick").fit(table[["a", "c"]], table.y).fit_
-    assert any(note.startswith("6 networks") for note in fit.notes)
+    assert any("averages 6 networks" in note for note in fit.notes)
     assert fit.effects(table).set_index("column").effect["c"] == pytest.approx(1, abs=0.05)
     fit.export(tmp_path / "graph.onnx")
 

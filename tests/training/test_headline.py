@@ -107,3 +107,15 @@ def test_a_notebook_gets_tables_and_users_text_stays_text():
 )
 def test_numbers_are_shown_as_people_write_them(value, text):
     assert display.number(value) == text
+
+
+def test_rare_claims_are_scored_on_more_rows_and_noise_is_called_so():
+    random = np.random.default_rng(0)
+    x = random.normal(size=8_000)
+    data = pd.DataFrame({"x": x, "y": random.poisson(0.1 * np.exp(0.8 * x))})
+    fit = an.fit("y ~ x", data, family="poisson", monotone={"x": 1}, effort="quick")
+    found = report_of(fit).headline
+    assert found.rows > 1_000 and found.figures["this fit"]["error"] < found.figures["a constant"]["error"]
+    assert "too noisy" not in fit.summary()
+    noise = (an.fit("z ~ x", data[:500].assign(z=random.normal(size=500)), method="linear") for _ in range(20))
+    assert sum("too noisy" in own.summary() for own in noise) >= 15

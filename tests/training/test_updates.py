@@ -163,7 +163,7 @@ def test_nothing_is_proved_after_an_update():
 
 def test_a_fit_without_references_is_refused_and_no_rows_change_nothing():
     data = panel(4, 30, walk=0)
-    with pytest.raises(an.InputError, match="no group= or time="):
+    with pytest.raises(an.InputError, match="only a fit with group= or time="):
         an.fit("y ~ x", data, method="linear").update(data)
     fit = an.fit("y ~ x", data, group="shop", time="t", method="linear")
     assert fit.update(data[:0]) is fit and fit.update(data.assign(y=np.nan, t=99)) is fit

@@ -9,7 +9,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="+", metavar="MODEL", help="one or more files from anchornet fit --out")
     common.add_table(parser)
     add = parser.add_argument
-    add("--horizon", type=common.literal, metavar="LENGTH", help="of each forecast, such as 28D or 3months")
+    add("--horizon", type=common.literal, metavar="LENGTH", help="of each forecast: steps, or such as 28D or 3months")
     add("--origins", type=int, metavar="N", help="how many forecasts (default 8)")
     add("--time", metavar="COLUMN", help="the order of the rows, where no model has --time")
     add("--out", metavar="FILE", help="also write every forecast: .csv, .tsv, .parquet or .xlsx")

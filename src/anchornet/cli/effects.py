@@ -28,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from anchornet import display
 
     fit = common.model(args, several=True)
     table = fit.effects(
@@ -41,4 +42,4 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(table.to_json(orient="records", indent=2, double_precision=15))
     else:
-        print(table.to_string(index=False, float_format="{:.4g}".format, na_rep=""))
+        print(display.cells(table).to_string(index=False))

@@ -17,3 +17,4 @@ def run(args: argparse.Namespace) -> None:
     from anchornet.api import load
 
     load(args.model).update(common.table(args, args.table)).save(args.out, keep_rows=args.keep_rows)
+    print(f"The updated model is in {args.out}.")

@@ -66,7 +66,8 @@ def run(args: argparse.Namespace) -> None:
         print(f"\nWidth needed for a distance of at most {args.tolerance:g}:")
         for by, label in labels.items():
             if by != "estimate" or needs[by] != needs["bound"]:
-                print(f"  by the {label:<18}{'none found' if needs[by] is None else format(needs[by], ',')}")
+                width = "none: it does not apply, or never gets so small" if needs[by] is None else f"{needs[by]:,}"
+                print(f"  by the {label:<18}{width}")
 
 
 def _where(args: argparse.Namespace) -> Any:

@@ -39,7 +39,7 @@ def for_support(family: Family, y: np.ndarray, *, censored: bool) -> str:
     if shares and family.bounds == (0, 1):
         return "Try family='zero_one_inflated_beta', or if they are shares of a count, 'binomial' with trials=."
     if censored and y.min() == 0 and family.bounds[0] == 0:
-        return "An event at time 0 has no density: give it a small time, or mark it as left-censored at one."
+        return "An event at time 0 has no density. Give it a small time, such as half of the least step of the times."
     if y.min() < 0:
         return "Try family='normal', or mend that row."
     if (y % 1 == 0).all():

@@ -171,6 +171,7 @@ class Fit:
         batch, _, remarks = encoding = found[0]
         _remark(remarks, on_invalid)
         predictive = model.flagged(model.predictive(batch, found[1]), encoding)
+        predictive.follow_up = self._report.follow_up
         end = None if model.family.cures else self._report.follow_up  # a cured row's median never comes
         if end is not None and (late := predictive.cdf(end) < 0.5).any():
             warn(
@@ -217,7 +218,7 @@ class Fit:
         table = predictive.to_frame(level).assign(
             **{f"q_{q:.12g}": own for q, own in zip(quantiles, found, strict=True)}
         )
-        return rows.join(table, rsuffix="_forecast")
+        return rows.join(table.rename(columns={name: f"{name}_forecast" for name in rows}))
 
     @own_settings()
     def sample(self, new: Any, draws: int, *, given: Any = None, seed: int | None = None) -> np.ndarray:
@@ -332,6 +333,9 @@ class Fit:
             draws=draws,
             seed=seed,
         )
+        for name, given in (("base", base), ("step", step)):
+            if not isinstance(given, Mapping | None):
+                raise InputError(f"{name}= takes a dict by column, as in {{COLUMN: {given!r:.40}}}.")
         table = effects.table(study, columns, base or {}, step or {}, by)
         effects.warn_of_far_tail(study, self._report)
         return table

@@ -119,8 +119,8 @@ def _shares(model: Model, report: Report) -> list[str]:
     if not report.shares:  # nor have files of format 1
         return []
     pairs = zip(model.encoder.factors, report.shares, strict=True)
-    each = " and ".join(f"{share:.1%} between groups of {own.name!r}" for own, share in pairs)
-    return [f"The variance that the columns leave lies {each}."]
+    each = " and ".join(f"{share:.1%} lies between groups of {own.name!r}" for own, share in pairs)
+    return [f"Of the unexplained variance, {each}."]
 
 
 def _drift(model: Model) -> list[Section]:
@@ -148,7 +148,7 @@ def _remarks(model: Model, report: Report) -> list[str]:
     elif family.warped:
         lines.append(_describe_warp(family))
     elif family.heaps and family.kind == "continuous":
-        lines.append(f"The response was never below {family.reach[0]:g}, so the normal's mass below that lies there.")
+        lines.append(f"The response was never below {family.reach[0]:g}, and no prediction is.")
     if report.updates:
         lines.append(
             f"{sum(report.updates.values()):,} later rows have updated it. The scores are of the fit before them."
@@ -189,7 +189,9 @@ def _errors(model: Model, headline: Headline) -> list[Section]:
     if "mase" in headline.figures[OWN]:
         lines.append("MASE is the median's miss, over that of repeating the last season within the same series.")
     if headline.linear_rows:
-        lines[0] += " The linear fit had only a part of the table."
+        lines[0] += " To save time, the linear fit had only a part of the table."
+    if not headline.clear:
+        lines.append("These rows are too few or too noisy to tell it from a constant. Evaluate it on more.")
     lines.append(errors.legend(model.problem, model.encoder.outcome.name, headline.figures[OWN]))
     return [errors.table(headline.figures), "\n".join(lines)]
 

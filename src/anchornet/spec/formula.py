@@ -344,6 +344,8 @@ class _Parser:
             self.program.append(("number", float(text)))
         elif kind == "name" and self.peek() == "(":
             function = text.removeprefix("np.")
+            if function == "Surv":
+                raise InputError("Put the time alone left of the ~, and name the status with event=.")
             if function == "offset":
                 raise InputError("Give an offset as offset=, for example offset='log(exposure)'.")
             if function in (*SCORED, "s"):

@@ -94,6 +94,11 @@ class Outcome:
         """The offset and the trials, which predictions need too."""
         found = {}
         if self.offset:
+            for name in (name for name in parse_term(self.offset).columns if name not in frame):
+                raise InputError(
+                    f"There is no column {name!r}, which the offset needs. "
+                    "For a rate per unit of exposure, give it as 1."
+                )
             found["offset"] = complete(self.offset, frame, "a finite offset", np.isfinite)
         if self.trials:
             found["trials"] = complete(

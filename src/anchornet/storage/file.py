@@ -46,7 +46,10 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if b'"format":"anchornet"' not in head:
-        raise InputError(f"{path} is not an anchornet model file, or is truncated to almost nothing.")
+        raise InputError(
+            f"{path} is not an anchornet model file, or is truncated to almost nothing. "
+            "Give one that save or --out wrote."
+        )
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than a model file may be ({MAX_BYTES >> 30} GB).")
     try:

@@ -137,7 +137,7 @@ NAMES: dict[type, tuple[str, str]] = {
     Drift: ("drift", "timeline"),
     Timeline: (
         "timeline",
-        "strands order units weight shifts near far ramp doubt slope_error "
+        "strands order units weight shifts near far ramp doubt=widening slope_error "
         "new_unit proportional logged correlation tails",
     ),
     Strand: ("strand", "tracks"),
@@ -173,7 +173,7 @@ NAMES: dict[type, tuple[str, str]] = {
     Surprise: ("surprise", "mean variance rows trained"),
     Constant: ("constant", "z nll sd quantiles"),
     Population: ("population", "columns weight"),
-    Headline: ("headline", "figures rows unseen linear_rows columns horizon nll"),
+    Headline: ("headline", "figures rows unseen linear_rows columns horizon nll clear"),
     Copula: ("copula", "angles variation stray orders"),
     Variation: ("variation", "hidden output"),
     Dependence: ("dependence", "rows mean low high"),

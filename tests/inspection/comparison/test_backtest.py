@@ -80,7 +80,7 @@ def test_numbers_groups_labels_and_gaps():
     ("name", "options", "message"),
     [
         ("plain", {}, "Give time="),
-        ("timed", {"horizon": 28}, "a duration such as '28D'"),
+        ("timed", {"horizon": 2.5}, "a duration such as '28D'"),
         ("timed", {"horizon": "28"}, "a duration such as '28D'"),
         ("timed", {"horizon": "1.5 months"}, "or '3 months'"),
         ("timed", {"horizon": "-2D"}, "above 0"),
@@ -141,7 +141,7 @@ def test_the_command_line(tmp_path, capsys):
     )
     assert json.loads(capsys.readouterr().out)[-1]["rows"] == len(pd.read_csv(out)) == 21
     assert (tmp_path / "fan.png").read_bytes().startswith(b"\x89PNG")
-    assert main(["backtest", model, table, "--horizon", "7"]) == 2 and "a duration" in capsys.readouterr().err
+    assert main(["backtest", model, table, "--horizon", "7.5"]) == 2 and "a duration" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -191,3 +191,8 @@ def test_a_column_that_first_changes_after_an_origin_is_named():
     with pytest.warns(an.FitWarning, match="'law' first changes"):
         an.backtest(fit, table, horizon="8D", origins=2)
     assert len(an.backtest(fit, table, horizon="8D", origins=1).rows) == 8
+
+
+@pytest.mark.parametrize("frequency", ["MS", "B", "h"])
+def test_a_whole_number_counts_the_table_s_steps(frequency):
+    assert rows_by_origin(pd.DataFrame({"t": pd.date_range("2020", periods=60, freq=frequency)}), 7, 3) == [7, 7, 7]

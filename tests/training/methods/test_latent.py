@@ -280,7 +280,7 @@ def test_refusals():
     rng, x = table(3000, 3000)
     data = case(x, rng.normal(size=3000))
     for method in (Linear(), Spline()):
-        with pytest.raises(InputError, match=r"weights, and a dense solve takes at most 6,000.*method='erm'"):
+        with pytest.raises(InputError, match=r"weights, and this method takes at most 6,000.*method='erm'"):
             data.fit(method)
         with pytest.raises(InputError, match="has no network"):
             data._replace(problem=replace(data.problem, network=Network())).fit(method)

@@ -15,6 +15,7 @@ from anchornet.families.real import Normal
 from anchornet.features import factors
 from anchornet.features.clock import Clock
 from anchornet.features.encoder import Encoder
+from anchornet.features.spacing import MONTH
 from anchornet.inspection.comparison.result import Comparison
 from anchornet.model import metrics, scoring
 from anchornet.model.distribution.marginals import Marginals
@@ -39,7 +40,7 @@ class Backtest(display.Shown):
 
     Attributes:
         table: each fit's scores by horizon and over "all", with standard errors that take each origin as one draw.
-            Horizons are in days for dates. The seasonal naive forecast comes last.
+            Its horizons are in days, D, or months, M. The seasonal naive forecast comes last.
         rows: every forecast beside what happened, under the table's own index.
         comparison: the fits ranked, as a `Comparison`.
 
@@ -71,7 +72,8 @@ class Backtest(display.Shown):
             name: {key: np.concatenate([own[key] for own in parts]) for key in parts[0]}
             for name, parts in scores.items()
         }
-        bins = _bins(about["horizon"].to_numpy(), "D" if clock.date else "")
+        size, unit = (MONTH, "M") if clock.months else (1.0, "D" if clock.date else "")
+        bins = _bins((about["horizon"].to_numpy() / size).round(9), unit)
         repeated = _repeated(records, origins, at, origin, clock, encoder)
         if repeated is not None and encoder.outcome.classes is None:
             about["naive"] = repeated.value

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anchornet.errors import InputError
+from anchornet.errors import InputError, check_whole
 from anchornet.features.clock import Clock
 from anchornet.features.spacing import MONTH
 from anchornet.inspection.forecasting import CALENDAR, DAYS, MONTHS
@@ -52,6 +52,10 @@ def _lengths(clock: Clock, frame: pd.DataFrame, horizon: Any, origins: int) -> C
         if clock.months:
             return lambda _: count * (DAYS[unit] if unit in DAYS else MONTH * MONTHS[unit])
         return partial(_calendar_length, count, unit, None if clock.is_local else clock.values(frame).dt.tz)
+    if clock.date and isinstance(horizon, numbers.Integral) and not isinstance(horizon, bool | np.timedelta64):
+        check_whole("horizon", horizon, 1, len(distinct))
+        earlier = np.r_[np.full(int(horizon), -np.inf), distinct]  # so many of the table's times before each
+        return lambda end: end - earlier[distinct.searchsorted(end)]
     if horizon is None:
         return lambda _: max(TESTED * np.ptp(distinct) / origins, steps.max(initial=0.0))
     length = _fixed_length(horizon, clock)
@@ -77,7 +81,7 @@ def _calendar_length(count: int, unit: str, zone: tzinfo | None, end: float) -> 
 
 def _fixed_length(horizon: Any, clock: Clock) -> float:
     is_number = isinstance(horizon, numbers.Real) and not isinstance(horizon, bool | np.timedelta64)
-    wanted = "a duration such as '28D', '12h' or '3 months'," if clock.date else "a number"
+    wanted = "a whole number of steps, or a duration such as '28D', '12h' or '3 months'," if clock.date else "a number"
     try:
         if is_number == clock.date or (isinstance(horizon, str) and not any(map(str.isalpha, horizon))):
             raise ValueError

@@ -48,8 +48,8 @@ def backtest(
     Args:
         fit: a `Fit`, or a dict of them by name.
         data: a table or a path.
-        horizon: for dates a duration, such as "28D" or "3 months", and a number otherwise. With None the origins share
-            the later half.
+        horizon: a number; or for dates a whole number of steps, or a duration such as "28D" or "3 months". With None
+            the origins share the later half.
         origins: how many.
         time: the column of times, where no fit has time=.
         seed: of the scores' random parts.

@@ -18,9 +18,10 @@ from anchornet.inspection import tallies
 from anchornet.inspection.effects import linearised
 from anchornet.inspection.effects.contrasts import CYCLE_NAMES, Contrast, contrasts, phases
 from anchornet.inspection.effects.study import MAX_LEVELS, TREND, Study
-from anchornet.inspection.effects.targets import Mean
+from anchornet.inspection.effects.targets import Incidence, Mean
 from anchornet.model import importance
 from anchornet.model.stages.drift.stage import timeline_in
+from anchornet.spec.formula import parse_term
 from anchornet.training.report import checks
 from anchornet.training.report.report import Report
 
@@ -43,6 +44,9 @@ def table(
     usual = Averages(study, study.rows, shares, study.parameter)
     lines: list[dict[str, Any]] = []
     counts = tallies.counted(study.model, study.whole, tallies.weights_in(study.model, study.whole), study.chosen)
+    if isinstance(study.target, Incidence) and "events" in counts:
+        ends = parse_term(str(study.model.encoder.outcome.event)).evaluate(study.whole)
+        counts["events"] = counts["events"] * (level_codes(ends, [study.target.cause]) == 0)[:, None]
     members = study.sets(by, study.whole)[0] == np.arange(len(sets))[:, None]
     for name in columns:
         found_contrasts = contrasts(study, name, base.get(name), step.get(name))
@@ -194,10 +198,11 @@ def _beyond_follow_up(study: Study, end: float) -> str | None:
     beyond = predictive.survival(end).mean()
     if beyond <= UNFOLLOWED or study.target.reach(predictive) <= end:
         return None
+    wanted = "the same" if isinstance(study.target, Incidence) else "of=an.RestrictedMean(time) or of=an.Survival(time)"
     return (
         f"No row was followed beyond {end:g}, which {beyond:.0%} of them would outlive. So the assumed tail of "
-        f"{predictive.family.name!r} decides the {study.title}, and not the data. Ask for of=an.RestrictedMean(time) "
-        "or of=an.Survival(time), with a time up to that."
+        f"{predictive.family.name!r} decides the {study.title}, and not the data. Ask for {wanted}, with a time up "
+        "to that."
     )
 
 

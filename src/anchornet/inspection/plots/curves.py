@@ -29,7 +29,7 @@ def incidences(
     figure = Figure(figsize=(2 * WIDTH, lines * HEIGHT), layout="constrained")
     for at, (cause, curves) in enumerate(causes.items()):
         axes = styled(
-            figure.add_subplot(lines, 2, at + 1), clipped(response, 40), f"share with cause {clipped(cause, 24)}"
+            figure.add_subplot(lines, 2, at + 1), clipped(response, 40), f"cumulative incidence of {clipped(cause, 18)}"
         )
         _curves(axes, *curves, "Aalen-Johansen")
         axes.set_ylim(0)

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchornet.figures import BLUE, GREY, HEIGHT, WIDTH, clipped, styled
+from anchornet.figures import BLUE, GREY, HEIGHT, WIDTH, clipped, styled, tick
 
 PANEL = 2.0  # inches
 
@@ -12,8 +12,8 @@ def fans(series: dict[str, pd.DataFrame], response: str) -> Figure:
     """A panel for each series, with a fan from each origin. The tables are as `Backtest.rows`."""
     figure = Figure(figsize=(2 * WIDTH, max(HEIGHT, PANEL * len(series))), layout="constrained")
     for at, (name, rows) in enumerate(series.items(), 1):
-        label = f"{clipped(response, 24)}\n{clipped(name, 24)}".strip()
-        axes = styled(figure.add_subplot(len(series), 1, at), "", label)
+        axes = styled(figure.add_subplot(len(series), 1, at), "", clipped(response, 24))
+        axes.set_title(tick(name, 80), loc="left", fontsize="small")
         for origin, own in rows.groupby("origin"):
             fan = own.groupby("time")[["lower", "lower_50", "median", "upper_50", "upper"]].mean()
             axes.axvline(origin, color=GREY, linewidth=0.5)

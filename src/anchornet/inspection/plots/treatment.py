@@ -38,7 +38,7 @@ def _by_name(axes: Axes, names: pd.Index) -> None:
 
 
 def _overlap(axes: Axes, propensity: np.ndarray, arms: Mapping[str, np.ndarray]) -> None:
-    styled(axes, f"predicted log odds against {clipped(next(iter(arms)), 30)}", "share of the arm")
+    styled(axes, f"propensity, as log odds against {clipped(next(iter(arms)), 24)}", "share of the arm")
     logits = special.logit(propensity)
     edges = np.linspace(min(logits.min(), -2), max(logits.max(), 2), 31)
     shares = (np.histogram(logits, edges, weights=own / own.sum())[0] for own in arms.values())

@@ -91,7 +91,7 @@ def treatment_effect(
         ['b', 'c']
     """
     if not isinstance(target, str) or target not in TARGETS:
-        raise unknown("target", target, TARGETS)
+        raise InputError(f"target= is 'all' for the ATE, 'treated' for the ATT, or 'overlap', not {target!r:.40}.")
     if not isinstance(treatment, str):
         raise InputError(f"treatment= takes the name of a column, not a {type(treatment).__name__}.")
     check_number("level", level, 0, 1)

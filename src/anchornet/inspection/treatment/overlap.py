@@ -53,9 +53,8 @@ def check(scores: Scores, treatment: str) -> None:
     if share <= DOUBTED:
         return None
     arm = scores.sample.arms[int(arms["unmatched"].argmax())]
-    found = (
-        f"{share:.0%} of {TARGETS[scores.target]} resemble next to nobody in some arm, above all {treatment} = {arm}"
-    )
+    whose = f"{share:.0%} of {TARGETS[scores.target]}"
+    found = f"{whose} have next to no counterparts in some arm, mostly in {treatment} = {arm}"
     if share <= REFUSED:
         return warn(
             f"{found}. For those, the effect rests on the response's model alone. target='overlap' needs no such guess."
@@ -65,7 +64,9 @@ def check(scores: Scores, treatment: str) -> None:
     remedy = f"Ask for {' or '.join(offered)}." if offered else "Is a column decided by the treatment?"
     if scores.target == "treated":
         remedy += f" If {scores.sample.arms[0]!r} is not the untreated arm, name that with base=."
-    raise InputError(f"The arms do not overlap: {found}, so the table cannot say what that would do to them. {remedy}")
+    raise InputError(
+        f"The arms do not overlap: {found}, so the table cannot say what the treatment would do to them. {remedy}"
+    )
 
 
 def balance(scores: Scores, x: np.ndarray, names: list[str]) -> pd.DataFrame:

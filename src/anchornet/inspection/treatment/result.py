@@ -223,7 +223,7 @@ class TreatmentEffect(display.Shown):
         lines = [
             f"That every row has the same effect has a p-value of {self.heterogeneity:.2g}.",
             f"To undo {'the' if len(shown) == 1 else 'the weakest'} effect, a missing confounder would have to explain "
-            f"{weakest['effect']:.1%} of what the columns leave of both the treatment and the response.",
+            f"{weakest['effect']:.1%} of the unexplained variance of both the treatment and the response.",
         ]
         if len(self.balance):
             before, after = self.balance[["before", "after"]].abs().max()
@@ -232,7 +232,9 @@ class TreatmentEffect(display.Shown):
             f"The effect of {wording.treatment!r} on the {wording.quantity}, for {TARGETS[self._scores.target]}.\n"
             f"These are estimates, with {100 * self._level:g}% intervals{clusters}.",
             display.cells(shown.rename_axis(None)),
-            display.cells(self.overlap.rename_axis(None).round({"unmatched": 3}), 3),
+            display.cells(
+                self.overlap.rename_axis(None).assign(unmatched=self.overlap["unmatched"].map("{:.1%}".format)), 3
+            ),
             "\n".join(lines),
             "\n".join(["It is a cause only if these hold, which the table cannot show:", *self._assumptions]),
         ]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from anchornet import display
-from anchornet.errors import InputError, check_number, check_whole
+from anchornet.errors import InputError, check_number, check_whole, warn
 from anchornet.families import Family
 from anchornet.families.causes import Causes
 from anchornet.model.distribution import arguments
@@ -65,6 +65,7 @@ class Predictive(display.Shown):
         self.family, self.marginals = family, marginals
         self._strangeness: Strangeness | Callable[[], Strangeness] = partial(Strangeness.none, len(self))
         self.trials, self.classes, self.floor, self.steady = trials, classes, floor, steady
+        self.follow_up: float | None = None  # the longest in training, where a `Fit` made it
         self.index = pd.RangeIndex(len(self)) if index is None else index
         if classes is None and family.kind in ("label", "ordinal"):
             self.classes = list(range(family.probabilities(marginals.mean[:1, :0]).shape[-1]))
@@ -112,6 +113,7 @@ class Predictive(display.Shown):
             floor=self.floor,
             steady=self.steady,
         )
+        found.follow_up = self.follow_up
         found.flag(lambda: Strangeness(*(own[rows] for own in self._flags)))
         return found
 
@@ -241,6 +243,11 @@ class Predictive(display.Shown):
             (40, 2)
         """
         code, grid = np.full(len(self), arguments.cause_code(cause, self.family)), arguments.grid("times", times)
+        if self.follow_up is not None and grid.max(initial=0) > self.follow_up:
+            warn(
+                f"No row was followed beyond {self.follow_up:g}, so an incidence at {grid.max():g} is a guess. "
+                "Check the unit of the times, or ask about an earlier one."
+            )
         found = self._map(Mixture.incidence, np.broadcast_to(grid, (len(self), len(grid))), code, shape=grid.shape)
         if entry is None:
             return found

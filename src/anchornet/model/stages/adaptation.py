@@ -36,6 +36,7 @@ class Adaptation(Stage):
         return (
             f"Whatever the rows do, over T updated times the {SHOWN_LEVEL:.0%} intervals for the next time hold on "
             f"average at least {SHOWN_LEVEL:g} - {(WIDEST + STEP) / STEP:.0f}/T of the rows of known series (proved). "
+            "That says little until T is in the hundreds. "
             f"Over the {self.times:,} so far they held {held:.1%}."
         )
 

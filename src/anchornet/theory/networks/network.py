@@ -152,7 +152,7 @@ def as_points(x: Any, name: str = "x") -> Tensor:
             array = np.asarray(x)
             x = torch.tensor(np.ascontiguousarray(array, np.float32 if array.dtype == np.float32 else np.float64))
         except (TypeError, ValueError):
-            raise InputError(f"{name} must hold numbers, one row a point.") from None
+            raise InputError(f"{name} must be an array or a DataFrame of numbers only, one row a point.") from None
     if x.dtype not in (torch.float32, torch.float64):
         x = x.double()
     if x.ndim == 1:

@@ -39,6 +39,7 @@ LABELS = {
 SCOPE = "These distances concern the prior: the network before it sees data. They say nothing about a trained network."
 MAX_REQUIRED, MAX_OUTPUTS, MAX_DERIVATIVES = 10**30, 10**6, 4
 DELTA = 0.05
+ROOM = 0.5  # of the bound. An estimate below that shows that sampling would gain much
 
 
 class WidthCertificate:
@@ -109,7 +110,7 @@ class WidthCertificate:
             >>> certificate.confident(0.01) <= certificate.bound
             True
         """
-        check_number("delta", delta, 0, 1)
+        check_number("delta, the chance that the bound is false,", delta, 0, 0.5)
         self._delta = float(delta)
         self._found.pop("confident", None)
         return self._field("confident")
@@ -287,6 +288,15 @@ class WidthCertificate:
             notes.insert(0, "The coupling lies above the best bound, which proves that a closer coupling exists.")
         if self.bound and min(self.bound, self._field("confident") if self._delta else math.inf) >= self.size:
             notes.insert(0, "The best upper bound exceeds the size of the output, so it says little at this width.")
+        if (
+            not self._delta
+            and not setting.sup
+            and setting.name
+            and self.bound
+            and self.estimate
+            and self.estimate < ROOM * self.bound
+        ):
+            notes.insert(0, "confident(0.05), or --delta 0.05, gives a far closer bound, with 95% confidence.")
         after = ["", repr(self.posterior)] if self.posterior else []
         return "\n".join([title, "", *rows, "", *notes, SCOPE, *after])
 

@@ -85,8 +85,10 @@ class Calibration:
         far = _far(self._to_cover(later), allowed=max(near, size) if self.located else near)
         tails = _tails([first, later], far, len(self.value)) if self.located else []
         far = float(np.clip(far, FAR[0] if forecasts >= ENOUGH else 1.0, FAR[1] if self.located else LINK_FAR))
-        doubt = STUDENT / (SEPARATE * max(forecasts, 1.0)) / middle
-        found = replace(timeline, near=near, ramp=self.ramp, far=far, doubt=doubt, correlation=correlation, tails=tails)
+        widening = STUDENT / (SEPARATE * max(forecasts, 1.0)) / middle
+        found = replace(
+            timeline, near=near, ramp=self.ramp, far=far, widening=widening, correlation=correlation, tails=tails
+        )
         return with_shifts(found, self.problem, rolling.rows, rolling.static.z)
 
     def _to_cover(self, later: Errors) -> list[Errors]:

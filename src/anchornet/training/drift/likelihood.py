@@ -17,7 +17,7 @@ from anchornet.training.drift.prior import Shape
 Noise = Literal["own", "shared", "known"]
 WITHHELD = 24  # a series' last observations, or its last third, are withheld from the process that is tried on them
 LINK_STEP = 0.03  # the most variance that a step on a link is expected to have, however little the rows tell
-MOST_DOUBT = 0.7  # the variance of a log scale, beyond which a series' intervals are widened no further
+MOST_SAMPLING = 0.7  # the variance of a log scale, beyond which a series' intervals are widened no further
 
 
 class Sums(NamedTuple):
@@ -131,8 +131,8 @@ class Likelihood:
             return -(sums.squares + sums.logs) / 2
         found = -(sums.logs + sums.counts * np.log(self._squares(sums))) / 2
         if np.isfinite(scales.variance):
-            estimate, doubt = self.log_scales(sums)
-            variance = scales.variance + doubt
+            estimate, sampling = self.log_scales(sums)
+            variance = scales.variance + sampling
             found -= np.where(sums.counts > 0, (estimate - scales.mean) ** 2 / variance + np.log(variance), 0.0) / 2
         return found
 
@@ -150,11 +150,11 @@ class Likelihood:
         """Each series' posterior mean, which widens a short one's intervals much as Student's t would."""
         if self.noise != "own":
             return self.size
-        estimate, doubt = self.log_scales(sums)
-        estimate, doubt = (weights * estimate).sum(1), doubt[:, 0]
-        pull = doubt / (scales.variance + doubt)
+        estimate, sampling = self.log_scales(sums)
+        estimate, sampling = (weights * estimate).sum(1), sampling[:, 0]
+        pull = sampling / (scales.variance + sampling)
         posterior = np.where(sums.counts[:, 0] > 0, estimate + pull * (scales.mean - estimate), scales.mean)
-        return self.variance * np.exp(posterior + np.minimum((1 - pull) * doubt, MOST_DOUBT) / 2)
+        return self.variance * np.exp(posterior + np.minimum((1 - pull) * sampling, MOST_SAMPLING) / 2)
 
     def in_units(self, process: Process, scale: ndarray) -> Process:
         """One process for each series, at its scale."""

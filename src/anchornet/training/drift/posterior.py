@@ -163,8 +163,8 @@ def _scales(some: Likelihood, sums: Sums, logs: ndarray) -> Scales:
     counted = (sums.counts[:, 0] > 0) & (sums.squares[:, 0] > 0)
     if some.noise != "own" or counted.sum() < FEWEST_SERIES:
         return Scales()
-    estimate, doubt = some.log_scales(sums)
-    estimate, doubt = (special.softmax(logs, 1) * estimate).sum(1)[counted], doubt[counted, 0]
-    weight = 1 / (doubt + 1)
+    estimate, sampling = some.log_scales(sums)
+    estimate, sampling = (special.softmax(logs, 1) * estimate).sum(1)[counted], sampling[counted, 0]
+    weight = 1 / (sampling + 1)
     mean = np.average(estimate, weights=weight)
-    return Scales(mean, max(np.average((estimate - mean) ** 2 - doubt, weights=weight**2), ALIKE))
+    return Scales(mean, max(np.average((estimate - mean) ** 2 - sampling, weights=weight**2), ALIKE))

@@ -104,7 +104,7 @@ def check_monotone(monotone: Mapping[str, int], terms: Terms, family: Family, fr
         if name in roles:
             raise InputError(f"monotone= is for columns of the formula alone, and {name!r} has another role.")
         if not own:
-            raise unknown("column of the formula, as monotone= needs, called", name, covariates)
+            raise InputError(f"monotone= is for columns of the formula. {unknown('term', name, covariates)}")
         if kind_of(frame[name]) != "number" or any(term.categorical for term in own):
             raise InputError(f"monotone= needs numbers, and {name!r} has levels or dates. Give its order as numbers.")
         if any(len(term.columns) > 1 for term in own):

@@ -131,10 +131,12 @@ def check_roles(spec: Spec, family: Family) -> None:
             "'competing_risks' needs event= with two causes or more, at exact times and so without upper=. "
             "Leave family= out."
         )
-    if isinstance(family, Causes) and (not spec.censors or spec.offset or spec.varying or spec.monotone or spec.time):
+    if isinstance(family, Causes) and spec.time:
+        raise InputError(f"time= is for forecasts, which {family.name!r} cannot make. A lifetime goes left of the ~.")
+    if isinstance(family, Causes) and (not spec.censors or spec.offset or spec.varying or spec.monotone):
         raise InputError(
-            f"{family.name!r} needs censored rows, and takes no offset=, varying=, monotone= or time=, since it has "
-            "no mean for those to move. Leave them out, or name family='weibull'."
+            f"{family.name!r} needs censored rows, and takes no offset=, varying= or monotone=, since it has "
+            "no mean for those to move. Leave them out."
         )
     if family.leading > 1 and (spec.offset or spec.varying):
         raise InputError(

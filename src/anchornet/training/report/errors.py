@@ -46,6 +46,14 @@ def guesses(problem: Problem, rows: Rows, predictive: Predictive, seed: int = 0)
 
 
 @np.errstate(invalid="ignore", over="ignore")
+def losses(problem: Problem, rows: Rows, scores: Scores) -> np.ndarray:
+    """Each row's part in the typical error, or where there is none its NLL."""
+    if "probabilities" in scores or rows.hides_responses:
+        return scores["nll"]
+    return np.abs(scores["y"] - scores["interval"][:, 0]) ** (2 if centre(problem) == "mean" else 1)
+
+
+@np.errstate(invalid="ignore", over="ignore")
 def figures(problem: Problem, rows: Rows, scores: Scores) -> Figures:
     """From the `guesses` at these rows."""
     share, y = (rows.weight / rows.weight.sum()).numpy(), scores["y"]
@@ -56,7 +64,7 @@ def figures(problem: Problem, rows: Rows, scores: Scores) -> Figures:
     if rows.hides_responses:
         found = {"concordance": concordance(Spans.of(rows), -middle).value}
         return found | {"coverage": float(share @ scoring.covered(scores["pit"], LEVEL))}
-    error = np.sqrt(share @ (y - middle) ** 2) if centre(problem) == "mean" else share @ np.abs(y - middle)
+    error = (share @ losses(problem, rows, scores)) ** (0.5 if centre(problem) == "mean" else 1)
     found = {"error": error, "coverage": share @ ((lower <= y) & (y <= upper)), "width": share @ (upper - lower)}
     return {name: float(own) for name, own in found.items()}
 

@@ -16,7 +16,8 @@ from anchornet.model import importance, metrics, scoring
 from anchornet.model.distribution.predictive import Predictive
 from anchornet.model.latent import marginals_of
 from anchornet.model.model import Model
-from anchornet.model.scoring import Predicted
+from anchornet.model.problem import Problem
+from anchornet.model.scoring import Predicted, Scores
 from anchornet.runtime import Runtime
 from anchornet.training.drift import naive
 from anchornet.training.drift.fitting import Forecasts
@@ -24,11 +25,12 @@ from anchornet.training.methods import Linear
 from anchornet.training.report import errors
 from anchornet.training.report.constant import Constant
 from anchornet.training.report.errors import Figures
-from anchornet.training.stages.training import Training
+from anchornet.training.stages.training import Training, rows_to_score
 
 OWN, LINEAR = "this fit", "a linear fit"
 ROWS, FEWEST_ROWS = 500, 20  # that are scored: enough for two digits, and the fewest that say anything
 SCORED_SHARE = 0.02  # of the table, where that is more rows. A large table's response is often rare
+CLEAR = 2.0  # standard errors
 LINEAR_ROWS, LINEAR_WEIGHTS = 3_000, 400  # so that the linear fit costs little beside a network's
 
 
@@ -41,6 +43,7 @@ class Headline:
     columns: dict[str, float]  # each main column's share of how far shuffling moves the predictions
     horizon: float | None = None  # with time=, the longest of the forecasts that were scored, in training spans
     nll: float | None = None  # of the fit, on those rows
+    clear: bool = True  # whether they tell its error from a constant's
 
 
 def measure(
@@ -93,13 +96,21 @@ def scored(
             linear_rows = len(training) if source.rows > len(training) else None
     scores[errors.CONSTANT] = guess(rows, constant.predictive(problem, rows, None))
     found = {name: errors.figures(problem, rows, own) for name, own in scores.items()}
-    nll = metrics.measure(scores[OWN], rows.weight.numpy(), ranks=False)["nll"].value
-    return Headline(found, len(rows), unseen, linear_rows, columns, nll=nll)
+    nll = metrics.mean(scores[OWN]["nll"], rows.weight.numpy()).value
+    clear = not problem.inputs or _differ(problem, rows, scores[OWN], scores[errors.CONSTANT])
+    return Headline(found, len(rows), unseen, linear_rows, columns, nll=nll, clear=clear)
+
+
+def _differ(problem: Problem, rows: Rows, first: Scores, second: Scores) -> bool:
+    """Whether their errors clearly do, or differ in the way that their likelihoods clearly do."""
+    pairs = [errors.losses(problem, rows, own) for own in (first, second)], [first["nll"], second["nll"]]
+    error, nll = (metrics.mean(a - b, rows.weight.numpy()) for a, b in pairs)
+    return any(own.value * np.sign(error.value) > CLEAR * own.error() for own in (error, nll))
 
 
 def _enough(parts: list[Predicted], source: Source | None) -> list[Predicted]:
     """Each part costs a linear fit."""
-    most = max(ROWS, SCORED_SHARE * source.rows if source else 0)
+    most = max(rows_to_score(source.sample, ROWS), SCORED_SHARE * source.rows) if source else ROWS
     found: list[Predicted] = []
     for predictive, rows in parts:
         if sum(len(own) for _, own in found) < most // 2:

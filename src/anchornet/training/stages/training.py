@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
+from anchornet.features.rows import Rows
 from anchornet.features.sources import Source
 from anchornet.model.model import Model, Stage
 from anchornet.model.predictor import Fold
@@ -13,6 +14,14 @@ from anchornet.training.methods.method import Method
 from anchornet.training.preparation.prepared import Prepared
 
 FEWEST_ROWS, EVALUATIONS = 500, 16_000  # out of fold: rows that are always affordable, and the predictor's work beyond
+RAREST = 1 / 8  # of the rows. For a rarer response, more of them would cost too much time
+
+
+def rows_to_score(sample: Rows, telling: int) -> int:
+    """How many rows it takes to have so many that tell something, where most share one response, such as no claim."""
+    assert sample.y is not None
+    others = 1 - int(sample.y.unique(return_counts=True)[1].max()) / len(sample)
+    return telling if others > 0.5 else round(telling / max(others, RAREST))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +51,6 @@ class Training:
     def out_of_fold(self, model: Model) -> list[Predicted]:
         """Each fold's rows, as those predict them."""
         rows = sum(len(fold.rows) for fold in self.folds)
-        step = math.ceil(rows / max(FEWEST_ROWS, EVALUATIONS // model.cost))
+        step = math.ceil(rows / max(rows_to_score(self.source.sample, FEWEST_ROWS), EVALUATIONS // model.cost))
         held = (fold.rows[::step] for fold in self.folds)
         return [(own.predictive(rows), rows) for own, rows in zip(self.models(model), held, strict=True)]

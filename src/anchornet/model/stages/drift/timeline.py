@@ -42,7 +42,7 @@ class Timeline:
     near: float = 1.0  # a factor on the sd of every error
     far: float = 1.0  # and a further one on what the level gains after a series' last observation
     ramp: list[float] = field(default_factory=list)  # the horizons between which that factor comes in; none, at once
-    doubt: float = 0.0  # that gain grows by this share for each unit of time, since long forecasts were tried on few
+    widening: float = 0.0  # that gain grows by this share for each unit of time, since long forecasts were tried on few
     slope_error: Tensor | None = None  # as `Slopes.error`
     new_unit: float | None = None  # of an unseen series. In a file of format 2, each row's `Static.sd` stands for it
     proportional: bool = False  # whether a series' unit is its size
@@ -89,7 +89,7 @@ class Timeline:
 
     def scaled(self, forecast: Forecast, unit: Tensor) -> Moments:
         """A track's part, at the width that the fit has learnt."""
-        far = (1 + (self.far**2 - 1) * risen(forecast.gap, self.ramp)) * (1 + self.doubt * forecast.gap.clamp_max(1))
+        far = (1 + (self.far**2 - 1) * risen(forecast.gap, self.ramp)) * (1 + self.widening * forecast.gap.clamp_max(1))
         variance = forecast.variance + (far - 1) * forecast.gained
         return Moments(unit * forecast.mean, (self.near * unit).square() * variance)
 
