@@ -126,7 +126,7 @@ def test_ordering_is_isotonic_regression(direction):
     [
         ("y ~ a", {"monotone": ["a"]}, "takes columns with their directions"),
         ("y ~ a", {"monotone": {"a": 2}}, "needs 1 .never falls."),
-        ("y ~ a", {"monotone": {"b": 1}}, "column of the formula"),
+        ("y ~ a", {"monotone": {"b": 1}}, "columns of the formula"),
         ("y ~ k", {"monotone": {"k": 1}}, "has levels or dates"),
         ("y ~ I(a / b)", {"monotone": {"a": 1}}, "combines it"),
         ("y ~ a", {"monotone": {"a": 1}, "offset": "a"}, "another role"),

@@ -131,6 +131,7 @@ def test_time_zones_files_and_the_order_of_rows_change_nothing(tmp_path):
     ) and "drifts along 't'" in fit.summary(details=True)
 
 
+@allow("taken as one series")
 def test_several_rows_at_a_time_and_uneven_times():
     table = drifting(300, 6, groups=4).assign(y=lambda rows: rows.y - rows.groupby("g").drift.transform("first"))
     table = table.sample(frac=0.5, random_state=0)

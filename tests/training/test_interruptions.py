@@ -27,6 +27,7 @@ def recovery(since):
     return 1 - 0.8 * (since >= 0) * np.exp(-5 * since.clip(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("frequency", "factor"), [("MS", box), ("W", box), ("D", box), ("W", recovery)])
 def test_forecasts_are_as_if_it_had_not_happened(frequency, factor):
     table = series(frequency, factor)

@@ -135,6 +135,7 @@ def test_the_references_show_it():
     assert (later.references.mean_sd.iloc[2:12] < fit.references.mean_sd.iloc[2:] / 2).all()
 
 
+@allow("taken as one series")
 @pytest.mark.parametrize("roles", [{"group": "shop"}, {"time": "t"}], ids=str)
 def test_a_job_that_runs_twice_counts_its_rows_once(roles, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

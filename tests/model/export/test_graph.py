@@ -260,6 +260,7 @@ assert not {"torch", "pandas", "anchornet"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frequency", ["MS", "QE", "D"])
 def test_seasons_holidays_and_adapted_intervals(frequency, tmp_path):
     day, random = pd.date_range("2001-12-01", periods=60, freq=frequency, tz="Europe/Paris"), np.random.default_rng(0)

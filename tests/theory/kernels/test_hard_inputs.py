@@ -11,6 +11,7 @@ X = [[0.0, 0.0, 0.0], [0.3, -1.1, 0.7], [0.3, -1.1, 0.7], [-0.3, 1.1, -0.7], [0.
 KERNELS = [an.nngp, an.ntk, an.empirical_ntk]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("kernel", [an.nngp, an.ntk])
 @pytest.mark.parametrize(
@@ -83,7 +84,7 @@ def test_answers_have_the_type_of_the_question(kernel):
         (([[1.0], [np.nan]],), "x1 has a missing or infinite value in row 2"),
         ((np.ones((2, 3)), np.ones((2, 4))), "3 inputs a row, but x2 has 4"),
         ((np.ones((2, 2, 2)),), "shape"),
-        ((["a", "b"],), "must hold numbers"),
+        ((["a", "b"],), "of numbers only"),
     ],
 )
 def test_bad_rows_are_refused(kernel, arguments, message):

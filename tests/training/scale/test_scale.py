@@ -176,6 +176,7 @@ def test_asking_for_a_gpu_that_is_not_there():
         an.fit(FORMULA, TRAIN, device="cuda:99")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [an.ERM(members=6, steps=20), an.Linear(prior="flat")], ids=["erm", "linear"])
 def test_a_table_in_memory_travels_once(client, monkeypatch, method):
     sizes, scattered, submit, scatter = [], [], client.submit, client.scatter
