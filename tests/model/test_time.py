@@ -181,6 +181,7 @@ def responses(family, signal):
     return 1 / (1 + np.exp(-noisy)) if kind.bounds[1] == 1 else np.exp(noisy) if kind().never_negative else noisy
 
 
+@allow("taken as one series")
 @pytest.mark.parametrize(("at", "family"), list(enumerate(FAMILIES)))
 @pytest.mark.slow
 @allow("'hurdle_gamma' probably does not suit")  # whose chance of a zero does not drift

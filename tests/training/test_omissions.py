@@ -32,3 +32,12 @@ def test_the_warning_spells_out_the_role_and_goes_once_that_is_given(formula, co
 @pytest.mark.parametrize("formula", ["y ~ x + exposure", "y ~ C(month) + exposure", "days ~ status + exposure"])
 def test_no_warning_where_the_columns_have_a_use(formula):
     assert "There are no warnings." in an.fit(formula, TABLE, method="linear").summary()
+
+
+@pytest.mark.parametrize(
+    ("formula", "roles"), [("y ~ 1", {"time": "month", "group": False}), ("y ~ month", {"time": False})]
+)
+def test_nor_where_the_role_is_ruled_out(formula, roles):
+    assert (
+        "There are no warnings." in an.fit(formula, TABLE[["y", "month", "shop"]], method="linear", **roles).summary()
+    )

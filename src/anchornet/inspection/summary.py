@@ -47,8 +47,11 @@ def render(model: Model, report: Report, claims: list[str], *, details: bool) ->
     columns = _main_columns(model, top) if top else []
     blocks = [
         _title(model, report, details=details),
+        "\n".join(claims),
         *(_errors(model, top) if top else []),
-        "\n".join([*columns, *_shares(model, report), *_remarks(model, report), *(claims or [unproved(model)])]),
+        "\n".join(
+            [*columns, *_shares(model, report), *_remarks(model, report), *([] if claims else [unproved(model)])]
+        ),
         listed(report.warnings, report.notes, details=details),
     ]
     if details:

@@ -118,7 +118,7 @@ def test_absent_components_are_dormant_and_unseen_groups_are_covered():
     assert (
         next(line for line in fit.summary(details=True).splitlines() if line.startswith("mean")).count("dormant") == 2
     )
-    assert any("Constant within groups" in note for note in fit.notes)
+    assert any("constant within groups" in note for note in fit.notes)
     new = anchored(3_000, 300, 2, first_group=100, **options)
     # The true model, with the spread that these 60 groups happen to have.
     spread = data.groupby("g").reference.first().std()

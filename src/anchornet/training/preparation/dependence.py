@@ -22,7 +22,7 @@ from anchornet.runtime import lottery
 from anchornet.spec.formula import parse
 from anchornet.spec.spec import Spec
 from anchornet.spec.units import Units
-from anchornet.training.preparation import pilots, repeats
+from anchornet.training.preparation import omissions, pilots, repeats
 from anchornet.training.preparation.prepared import Prepared
 from anchornet.training.preparation.targets import normal_scores
 
@@ -70,8 +70,15 @@ class Search:
     may_forecast: bool
 
     def run(self, prepared: Prepared, *, units: bool, dates: bool) -> Prepared:
-        if len(prepared.frame) < FEWEST_ROWS:
-            return prepared
+        if len(prepared.frame) >= FEWEST_ROWS:
+            prepared = self._with_structure(prepared, units=units, dates=dates)
+        rows = prepared.table.frame[prepared.table.keep]
+        prepared.notes.warnings.extend(
+            omissions.warnings(prepared.spec, prepared.encoder, rows, units=units, dates=dates)
+        )
+        return prepared
+
+    def _with_structure(self, prepared: Prepared, *, units: bool, dates: bool) -> Prepared:
         spec, notes = self.asked, []
         if units and not spec.group and (found := self._with_units(prepared)):
             spec, prepared, notes = found[0], found[1], [found[2]]

@@ -18,11 +18,11 @@ MOST_ENDS = 4  # values of a column that says how lifetimes ended: censored, and
 FILLED = 0.5  # of all the pairs of a series and a time, that a panel has at least
 
 
-def warnings(spec: Spec, encoder: Encoder, frame: pd.DataFrame) -> Iterator[str]:
-    """`frame` has the table's usable rows, with all its columns."""
+def warnings(spec: Spec, encoder: Encoder, frame: pd.DataFrame, *, units: bool, dates: bool) -> Iterator[str]:
+    """`frame` has all the table's columns. `units` and `dates` are false where the user has ruled those out."""
     outcome, unused = encoder.outcome, [name for name in frame if name not in encoder.columns]
     if not spec.censors and LIFETIME.fullmatch(outcome.name):
-        for name in (name for name in unused if EVENT.fullmatch(name) and 1 < frame[name].nunique() <= MOST_ENDS):
+        for name in (name for name in unused if EVENT.fullmatch(name) and _is_status(frame[name])):
             yield (
                 f"Every {outcome.name!r} was taken as complete. If {name!r} says that some were cut short, give "
                 f"event={name!r}; if not, drop that column."
@@ -30,18 +30,23 @@ def warnings(spec: Spec, encoder: Encoder, frame: pd.DataFrame) -> Iterator[str]
     if not spec.offset and not spec.weights:
         for name in (name for name in unused if EXPOSURE.fullmatch(name) and _is_positive(frame[name])):
             yield f"The fit ignores {name!r}. For a rate per unit, give offset='log({name})'; or drop that column."
-    if encoder.clock and not encoder.factors and (series := _series(frame, encoder.clock.term.evaluate(frame), unused)):
+    clock = encoder.clock
+    if units and clock and not encoder.factors and (series := _series(frame, clock.term.evaluate(frame), unused)):
         yield (
             f"Each time has a row for each {series!r}, and all were taken as one series. To forecast each, give "
-            f"group={series!r}; to pool them, drop that column."
+            f"group={series!r}; group=False pools them."
         )
-    if not encoder.clock:
+    if dates and not clock:
         named = (term for term in encoder.terms.covariates if term.plain and not term.categorical)
         for term in (term for term in named if _is_periods(frame[term.name])):
             yield (
                 f"{term.name!r} looks like months, quarters or weeks, but was taken as levels with no order. To "
                 f"forecast, give time={term.name!r}; to keep the levels, write C({term.source})."
             )
+
+
+def _is_status(values: pd.Series) -> bool:
+    return 1 < values.dropna().astype(str).nunique() <= MOST_ENDS
 
 
 def _is_positive(values: pd.Series) -> bool:

@@ -33,7 +33,6 @@ from anchornet.training.preparation import (
     causes,
     formulas,
     guards,
-    omissions,
     problems,
     response,
     seasons,
@@ -189,7 +188,6 @@ def _encoded(
     spec = replace(spec, family=family, classes=classes)
     if screen:
         guards.screen(encoder, problem, sample, records, notes)
-        notes.warnings.extend(omissions.warnings(spec, encoder, frame[table.keep]))
     effective_rows = (
         source.weight if table.pieces or records.coarse else weight.sum() / np.average(weight, weights=weight)
     )
