@@ -34,6 +34,7 @@ def test_a_few_far_rows_do_not_run_away_with_a_lognormal_mean():
     assert found["total"] == pytest.approx(1, abs=0.15) and 0.85 < found[0.9] < 0.97
 
 
+@pytest.mark.slow
 def test_overdispersed_counts_are_no_poisson_s_though_its_pilot_has_the_nearer_means():
     found = known_tables.judge(known_tables.draw(FIRST + 25, (300, 1_500)))
     assert found["family"] != "poisson" and found[0.9] > 0.86

@@ -194,6 +194,7 @@ def test_a_new_district_has_new_schools(schools):
     assert districts.count("new") == 2 and within == "these groups of district, new groups of district/school"
 
 
+@pytest.mark.slow
 def test_compare_holds_out_the_factor_that_is_named(schools):
     fit, table = schools
     found = [an.compare({"a": fit}, table, folds=3, by_group=name) for name in (False, "school", "district")]

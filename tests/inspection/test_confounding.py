@@ -71,6 +71,7 @@ def test_a_long_table_is_debiased_on_all_its_rows(streamed, monkeypatch, tmp_pat
     assert effect == pytest.approx(expected, abs=error) and 0.8 < sd / error < 1.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("pooled", [False, True])
 def test_a_varying_slope_s_average_takes_nothing_from_the_columns_or_the_levels(wide, pooled, monkeypatch, tmp_path):

@@ -58,6 +58,7 @@ def test_rows_that_were_examined_once():
     assert (abs(found.estimate[["x", "arm"]] - [0.3, 0.4]) < 3 * found.sd[["x", "arm"]]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::anchornet.FitWarning")
 @pytest.mark.parametrize(
     ("method", "family"),

@@ -107,6 +107,7 @@ def test_three_arms_against_the_one_called_placebo():
     own.plot("kind").savefig(io.BytesIO())
 
 
+@pytest.mark.slow
 def test_labels_and_counts_over_an_exposure():
     random, data = np.random.default_rng(1), table(3_000)
     data["years"] = random.uniform(0.5, 2, 3_000) * (1 + data.t)

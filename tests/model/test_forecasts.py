@@ -80,6 +80,7 @@ def test_the_summary_and_the_backtest_show_the_seasonal_naive_forecast(chain):
     assert test.rows.naive.sum() == pytest.approx(by_shop[48:60].to_numpy().sum()) and len(test.rows) == 12 * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("period", [1, 7])
 def test_where_the_naive_forecast_is_the_best_there_is_the_fit_is_as_good(period):
     y = np.random.default_rng(period).normal(size=(420 // period, period)).cumsum(0).ravel()
@@ -135,6 +136,7 @@ def test_a_falling_series_stays_above_zero():
     assert lower.min() >= 0 and table.y[360:].between(lower, upper).mean() > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["auto", "negative_binomial", "tweedie"])
 def test_products_that_never_sold_or_have_stopped(family):
     rates = np.r_[0, 0, 0, np.linspace(0.2, 3, 6), 20][:, None] * np.ones(42)
@@ -147,6 +149,7 @@ def test_products_that_never_sold_or_have_stopped(family):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [True, False])
 def test_a_closed_day_has_no_sales(counts):
     random, day = np.random.default_rng(0), pd.date_range("2023-01-02", periods=210)
@@ -237,6 +240,7 @@ def test_holidays_are_a_term_of_the_formula(tmp_path):
             an.fit(formula, rows, time="day", method="linear")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["noise", "jumps", "none"])
 def test_after_updates_intervals_cover_in_the_long_run_whatever_happens(change):
     random, t = np.random.default_rng(0), np.arange(500)

@@ -138,6 +138,7 @@ def test_refusals(formula, options, message):
         an.fit(formula, base().assign(k=list("xyz") * 100), method="linear", **options)
 
 
+@pytest.mark.slow
 @allow("go against", "missing or absurd")
 def test_the_command_and_the_estimator(tmp_path):
     (table := wavy(200, 0)).to_csv(tmp_path / "t.csv", index=False)

@@ -36,6 +36,7 @@ def table(shape, rows=900, seed=0):
     return pd.DataFrame({"y": y, "x": x, "g": np.arange(rows) % 9, "t": np.arange(rows) % 2})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "family"),
     [
@@ -72,6 +73,7 @@ def test_the_flexible_family_is_picked_where_it_predicts_better(shape):
     assert picked.predict(test).interval(0.99)[0].min() >= 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "options"),
     [

@@ -14,6 +14,7 @@ def series(rows=260):
     return data.assign(y=data.x + 0.05 * data.t + random.normal(0, 0.3, rows))
 
 
+@pytest.mark.slow
 @allow("chains have not converged", "diverge")
 @pytest.mark.parametrize(
     "method",

@@ -20,6 +20,7 @@ def prepared(formula, data, **options):
     return encoded(Spec(formula, None, an.Linear(), **options), data, Runtime())
 
 
+@pytest.mark.slow
 @every_method
 def test_new_units_give_the_same_fit(method):
     usual = numbers(fit(method=method), DATA)
@@ -105,6 +106,7 @@ def test_missing_y_is_left_out_and_counted():
     np.testing.assert_array_equal(numbers(model, DATA), numbers(fit(DATA[3:]), DATA))
 
 
+@pytest.mark.slow
 @allow("were left out")
 def test_a_row_without_y_needs_nothing_else():
     data = DATA.assign(y=np.arange(80) % 3, w=2.0, n=4, o=0.1).shift()

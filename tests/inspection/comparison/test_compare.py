@@ -32,6 +32,7 @@ def linear(formula, data, **options):
     return an.fit(formula, data, method="linear", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("response", "options"), [("y", {"weights": "w"}), ("time", {"event": "seen", "family": "lognormal"})]
 )

@@ -44,6 +44,7 @@ def classifier():
     return an.fit("label ~ x + z", DATA, **QUICK)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"loss": "nll"}, {"prior": "network"}])
 @allow("no better than a constant")
 def test_the_bound_rows_cannot_change_the_prior_the_preprocessing_or_the_loss(options, monkeypatch):

@@ -28,6 +28,7 @@ def fit(request):
     return an.fit("y ~ x", TABLE, group="g", method=request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [TABLE, TABLE[:300], pd.concat([TABLE[:200].round(3), NEW[:100]])])
 def test_no_reserved_row_reaches_the_fit_as_a_validation_row(rows, monkeypatch):
     masks, chosen = [], reserve.chosen

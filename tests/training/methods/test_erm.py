@@ -34,6 +34,7 @@ def excess(fit, rows):
     return (stats.norm.logpdf(rows.y, rows["mean"], rows.sd) - fit.predict(rows).log_prob(rows.y)).mean()
 
 
+@pytest.mark.slow
 def test_recovers_the_mean_and_the_scale():
     fit, test = an.fit("y ~ a + b", wavy(1_500, 0)), wavy(4_000, 1)
     assert excess(fit, test) < 0.04
