@@ -144,7 +144,9 @@ def names():
     return {"an": an, "joint": joint, "data": data, "new": new, "fit": fit, "p": fit.predict(new)}
 
 
-@pytest.mark.parametrize("name", DOCUMENTED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if name.endswith(".confident") else ()) for name in DOCUMENTED]
+)
 def test_a_docstring_has_each_argument_and_an_example_that_runs(name, names, tmp_path, monkeypatch):
     own, parts = DOCUMENTED[name], api_page.parts(DOCUMENTED[name])
     if callable(own) and name not in api_page.UNSIGNED:

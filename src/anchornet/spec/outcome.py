@@ -8,6 +8,7 @@ import pandas as pd
 
 from anchornet.data import intervals, labels
 from anchornet.data.columns import Text, is_text, kind_of, numbers, words
+from anchornet.data.readings import no_column
 from anchornet.errors import InputError
 from anchornet.spec.formula import Term, parse_term
 
@@ -94,11 +95,8 @@ class Outcome:
         """The offset and the trials, which predictions need too."""
         found = {}
         if self.offset:
-            for name in (name for name in parse_term(self.offset).columns if name not in frame):
-                raise InputError(
-                    f"There is no column {name!r}, which the offset needs. "
-                    "For a rate per unit of exposure, give it as 1."
-                )
+            if absent := [name for name in parse_term(self.offset).columns if name not in frame]:
+                raise InputError(f"{no_column(absent[0], frame)} The offset needs it. An exposure of 1 gives a rate.")
             found["offset"] = complete(self.offset, frame, "a finite offset", np.isfinite)
         if self.trials:
             found["trials"] = complete(

@@ -110,6 +110,10 @@ class TermBlock(Block):
     def learn(cls, column: Column) -> Self | None:
         """None for a column that tells nothing."""
 
+    @abstractmethod
+    def contrasts(self) -> dict[str, np.ndarray]:
+        """A term must have them, or a table of coefficients would leave it out unsaid."""
+
 
 def typical(values: np.ndarray, weight: np.ndarray) -> list:
     """The middle value of each of STAND_INS equal shares of the rows."""

@@ -78,9 +78,13 @@ class Scores:
         The scores' variance leaves out the product of the two fits' errors. The sieve takes out the part that it can
         see, and the size of that correction stands for the rest.
         """
-        estimate, before = estimand(self), self.nuisances.before
-        remainder = estimate.value - estimand(replace(self, nuisances=before)).value if before else 0.0
+        estimate = estimand(self)
+        remainder = estimate.value - estimand(self._before_sieve).value
         return estimate.value, self.sample.summary(estimate, level, remainder)
+
+    @cached_property
+    def _before_sieve(self) -> "Scores":
+        return replace(self, nuisances=self.nuisances.before or self.nuisances)
 
 
 Estimand = Callable[[Scores], Estimate]

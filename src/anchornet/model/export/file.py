@@ -49,7 +49,7 @@ def export(
         if quantiles is not None and len(np.ravel(quantiles)) and not answers.has_quantiles:
             raise InputError("Labels have no quantiles. Leave those out: the export gives their probabilities.")
         levels = QUANTILES if quantiles is None else arguments.levels(np.ravel(quantiles), np.size(quantiles)).tolist()
-        answers = Answers(answers.model, predictive, levels * answers.has_quantiles, level)
+        answers = Answers(answers.model, predictive, levels if answers.has_quantiles else [], level)
         expected = answers.expected(predictive)
     try:
         columns = Columns(model.encoder)

@@ -106,8 +106,8 @@ class WidthCertificate:
             The bound, or None if there is none.
 
         Example:
-            >>> certificate = an.certify_width(an.Network(width=256, depth=1), data[["x", "z"]][:10])
-            >>> certificate.confident(0.01) <= certificate.bound
+            >>> certificate = an.certify_width(an.Network(depth=2, activation="relu"), data[["x", "z"]][:10])
+            >>> certificate.confident(0.01) < certificate.bound
             True
         """
         check_number("delta, the chance that the bound is false,", delta, 0, 0.5)
